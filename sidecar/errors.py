@@ -1,0 +1,22 @@
+"""Every error that the sidecar raises on purpose."""
+
+
+class SidecarError(Exception):
+    """An error whose message is meant for a person."""
+
+
+class ConfigError(SidecarError):
+    """A rule file or format file that cannot be loaded. The message is complete, with `file:line:column`."""
+
+
+class RequestError(SidecarError):
+    """A request that is answered with an error in OpenAI's shape. `param` names the field at fault."""
+
+    def __init__(self, message: str, param: str | None = None, status: int = 400) -> None:
+        super().__init__(message)
+        self.param = param
+        self.status = status
+
+
+class EngineError(SidecarError):
+    """The engine could not be reached, or broke off its reply."""
