@@ -1,0 +1,63 @@
+"""Rule files on disk to a RuleSet whose tests pass. The server, at start and on reload, and every command use it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from sidecar.errors import ConfigError, SidecarError
+from sidecar.formats import Catalog
+from sidecar.rules import RuleSet, parse_rules
+from sidecar.rules.source import printable
+from sidecar.textfile import decode, read_bytes
+
+_RULES = ".rules"
+_FORMAT = ".format.toml"
+_MAX_FILE_BYTES = 4 * 2**20
+
+# What is on disk at one moment: each file's path and its bytes, in the order of loading.
+Snapshot = Mapping[str, bytes]
+
+
+def load(path: Path | None) -> RuleSet:
+    """The rules in a file or folder; with None, the built-in rules alone. Raises ConfigError."""
+    return build(read(path) if path else {})
+
+
+def read(path: Path) -> Snapshot:
+    """A rule file, or every `*.rules` in a folder, and the format files beside them."""
+    if os.path.isdir(path):
+        paths = _listed(path, (_RULES, _FORMAT))
+        if not paths:
+            raise ConfigError(f"{printable(str(path))}: this folder holds no *{_RULES} file")
+    else:
+        # The path is not resolved: in a ConfigMap it is a link whose target changes.
+        beside = _listed(path.parent, (_FORMAT,)) if os.access(path.parent, os.R_OK) else []
+        paths = list(dict.fromkeys([path, *beside]))
+    try:
+        return {str(each): read_bytes(each, _MAX_FILE_BYTES) for each in paths}
+    except SidecarError as error:
+        raise ConfigError(str(error)) from None
+
+
+def _listed(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
+    """Hidden names are left out: editors' lock files, and the `..data` folder behind a ConfigMap's links."""
+    try:
+        names = [name for name in os.listdir(folder) if name.lower().endswith(suffixes) and not name.startswith(".")]
+    except OSError as error:
+        raise ConfigError(f"{printable(str(folder))}: cannot be read: {error.strerror}") from None
+    return [folder / name for name in sorted(names) if not os.path.isdir(folder / name)]
+
+
+def build(snapshot: Snapshot) -> RuleSet:
+    try:
+        texts = {name: decode(data, name) for name, data in snapshot.items()}
+    except SidecarError as error:
+        raise ConfigError(str(error)) from None
+    formats = {name: text for name, text in texts.items() if name.lower().endswith(_FORMAT)}
+    catalog = Catalog.builtin().extended(formats) if formats else Catalog.builtin()
+    rules = parse_rules({name: text for name, text in texts.items() if name not in formats}, catalog, formats.values())
+    if rules.tests:
+        from sidecar.verify.cases import run_tests  # the planner is needed only by files that have tests
+
+        run_tests(rules)
+    return rules

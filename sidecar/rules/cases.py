@@ -1,0 +1,114 @@
+"""`test` blocks, checked and ready to run. `sidecar.verify` runs them."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sidecar.formats import Catalog
+from sidecar.rules import nodes
+from sidecar.rules.settings import (
+    CONDITIONS,
+    SETTINGS,
+    WIRING,
+    is_template_argument,
+    read_wiring,
+    setting_name,
+    unknown_name,
+)
+from sidecar.rules.source import Place
+from sidecar.rules.values import Choice, Kind, Switch, json_value
+
+CHAT = "/v1/chat/completions"
+
+# What `expect` can name, besides the wiring and chat_template_kwargs.KEY.
+_DECISIONS: Mapping[str, Kind] = {
+    "model": Kind(),
+    **CONDITIONS,
+    **SETTINGS,
+    "reasoning_owner": Choice(("engine", "sidecar", "nobody")),
+    "require_reasoning": Switch(),
+    "starts_in_reasoning": Switch(),
+    "tag": Kind(),
+}
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """`value` is None where the test expects the decision to be `unset`."""
+
+    decision: str
+    value: Any
+    place: Place
+
+
+@dataclass(frozen=True)
+class Case:
+    """One `send`, with the `expect` lines that follow it."""
+
+    route: str
+    body: bytes
+    place: Place
+    expectations: tuple[Expectation, ...]
+
+
+@dataclass(frozen=True)
+class RuleTest:
+    name: str
+    engine: str
+    engine_has: frozenset[str]
+    cases: tuple[Case, ...]
+
+
+def read_test(node: nodes.Test, catalog: Catalog) -> RuleTest:
+    sends = [step for step in node.steps if isinstance(step, nodes.Send)]
+    if not sends:
+        raise node.name.place.error('this test sends nothing; expected a line such as `send {"model": "NAME"}`')
+    expected: list[list[Expectation]] = [[] for _ in sends]
+    sent = 0
+    for step in node.steps:
+        if isinstance(step, nodes.Send):
+            sent += 1
+        elif isinstance(step, nodes.Expect):
+            expected[max(sent - 1, 0)].append(_expectation(step, catalog))
+    cases = tuple(_case(send, expectations) for send, expectations in zip(sends, expected, strict=True))
+    return RuleTest(node.name.text, *_engine(node), cases)
+
+
+def _engine(node: nodes.Test) -> tuple[str, frozenset[str]]:
+    engines = [step for step in node.steps if isinstance(step, nodes.Engine)]
+    if not engines:
+        return "sglang", frozenset()
+    first, *others = engines
+    if others:
+        raise others[0].kind.place.error(f"this test already names its engine, at {first.kind.place.origin}")
+    parsers = Choice(("reasoning", "tools"))
+    kind = Choice(("sglang", "vllm")).read("engine", first.kind)
+    return kind, frozenset(parsers.read("`has`", word) for word in first.has)
+
+
+def _case(send: nodes.Send, expectations: list[Expectation]) -> Case:
+    if not expectations:
+        raise send.place.error("nothing is expected of this request; expected a line such as `expect thinking off`")
+    route = send.route.text if send.route else CHAT
+    body = json_value(send.body)
+    if route in (CHAT, "/v1/messages"):
+        body.setdefault("messages", [{"role": "user", "content": "Hello."}])
+    return Case(route, json.dumps(body).encode(), send.place, tuple(expectations))
+
+
+def _expectation(node: nodes.Expect, catalog: Catalog) -> Expectation:
+    name = setting_name(node.decision.text)
+    if name not in _DECISIONS and name not in WIRING and not is_template_argument(name):
+        raise unknown_name(node.decision, "decision", [*_DECISIONS, *WIRING])
+    if node.in_sidecar and name not in WIRING:
+        raise node.in_sidecar.place.error("`in sidecar` goes only with reasoning_parser and tool_parser")
+    word = node.value.text.lower() if isinstance(node.value, nodes.Word) and not node.value.in_quotes else None
+    value: Any
+    if word in ("unset", "null"):
+        value = None
+    elif name in WIRING:
+        value = read_wiring(name, node.value, node.in_sidecar, catalog)
+    else:
+        value = _DECISIONS.get(name, Kind()).read(name, node.value)
+    return Expectation(name, value, node.value.place)

@@ -1,0 +1,99 @@
+"""A rule file as it was written, before any name or value is checked. One class for each line of the grammar."""
+
+from dataclasses import dataclass
+
+from sidecar.rules.source import Place
+
+
+@dataclass(slots=True)
+class Word:
+    """A bare word or number, or a string with its quotes and escapes undone."""
+
+    place: Place
+    text: str
+    in_quotes: bool = False
+
+
+@dataclass(slots=True)
+class Array:
+    place: Place
+    items: list["Value"]
+
+
+@dataclass(slots=True)
+class Object:
+    place: Place
+    pairs: list[tuple[Word, "Value"]]
+
+
+Value = Word | Array | Object
+
+
+@dataclass(slots=True)
+class Rule:
+    strength: Word
+    setting: Word
+    value: Value
+
+
+@dataclass(slots=True)
+class Wiring:
+    setting: Word
+    value: Word
+    in_sidecar: Word | None
+
+
+@dataclass(slots=True)
+class When:
+    conditions: list[tuple[Word, list[Word]]]
+    rules: list[Rule]
+
+
+Scoped = Rule | Wiring | When
+
+
+@dataclass(slots=True)
+class Model:
+    patterns: list[Word]
+    body: list[Scoped]
+
+
+@dataclass(slots=True)
+class Alias:
+    name: Word
+    target: Word
+    body: list[Scoped]
+
+
+@dataclass(slots=True)
+class Expose:
+    paths: list[Word]
+
+
+@dataclass(slots=True)
+class Engine:
+    kind: Word
+    has: list[Word]
+
+
+@dataclass(slots=True)
+class Send:
+    place: Place
+    route: Word | None
+    body: Object
+
+
+@dataclass(slots=True)
+class Expect:
+    decision: Word
+    value: Value
+    in_sidecar: Word | None
+
+
+@dataclass(slots=True)
+class Test:
+    name: Word
+    steps: list[Engine | Send | Expect]
+
+
+Statement = Scoped | Model | Alias | Expose | Test

@@ -1,0 +1,161 @@
+"""Checked rules, and which of them hold for a request.
+
+Rules lie in blocks: an alias, a `model` block, the top level, a built-in block. A Scope is the blocks that one model
+name meets, strongest first. Each setting is settled by itself, so a block overrules a weaker one only where both speak.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sidecar.formats import Catalog
+from sidecar.rules.cases import RuleTest
+from sidecar.rules.pattern import Pattern
+from sidecar.rules.settings import CONDITIONS
+from sidecar.rules.source import Place
+
+_CACHED_SCOPES = 4096
+_LONGEST_CACHED_NAME = 1024
+
+# A request's thinking, effort and tool_choice; None where it has none.
+Situation = tuple[str | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Ruled:
+    """A value, the `file:line` that set it, and the weaker rules of the same strength that it beat."""
+
+    value: Any
+    origin: str
+    builtin: bool = False
+    overruled: tuple["Ruled", ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Alias:
+    name: str
+    target: str
+    origin: str
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Policy:
+    """What the rules say about one request, by strength and then by setting."""
+
+    default: Mapping[str, Ruled]
+    force: Mapping[str, Ruled]
+    limit: Mapping[str, Ruled]
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """One line. `strength` is "default", "force", "limit" or "wiring"; `when` is None for a plain rule."""
+
+    strength: str
+    setting: str
+    value: Any
+    place: Place
+    when: frozenset[Situation] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    """The rules of one scope, those under `when` first. No two of one rank disagree."""
+
+    rules: tuple[Rule, ...]
+    patterns: tuple[Pattern, ...] = ()
+    builtin: bool = False
+
+
+class Scope:
+    """The rules that one model name meets."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._blocks = blocks
+        self._policies: dict[Situation, Policy] = {}
+        self.wiring: Mapping[str, Ruled] = self._settle("wiring", ())
+
+    def policy(self, thinking: str | None = None, effort: str | None = None, tool_choice: str | None = None) -> Policy:
+        situation: Situation = (thinking, effort, tool_choice)
+        if policy := self._policies.get(situation):
+            return policy
+        # A word that no `when` can name counts as none, which also keeps a client's words out of the cache.
+        given = zip(situation, CONDITIONS.values(), strict=True)
+        situation = tuple(word if word in choice.words else None for word, choice in given)
+        if situation not in self._policies:
+            settled = (self._settle(strength, situation) for strength in ("default", "force", "limit"))
+            self._policies[situation] = Policy(*settled)
+        return self._policies[situation]
+
+    def _settle(self, strength: str, situation: Situation) -> dict[str, Ruled]:
+        claims: dict[str, list[Ruled]] = {}
+        for block in self._blocks:
+            for rule in block.rules:
+                if rule.strength == strength and (rule.when is None or situation in rule.when):
+                    claims.setdefault(rule.setting, []).append(Ruled(rule.value, rule.place.origin, block.builtin))
+        # Sorted, so that not even the order of a body's fields depends on the order of the rules.
+        return {setting: _strongest(*claims[setting]) for setting in sorted(claims)}
+
+
+def _strongest(winner: Ruled, *others: Ruled) -> Ruled:
+    overruled = tuple(other for other in others if other.value != winner.value)
+    return Ruled(winner.value, winner.origin, winner.builtin, overruled)
+
+
+@dataclass(frozen=True)
+class Layer:
+    """The blocks of the operator's files, or those of builtin.rules."""
+
+    top: Block
+    models: tuple[Block, ...]
+    aliased: Mapping[str, Block]
+
+    def matching(self, names: Iterable[str]) -> list[Block]:
+        """The `model` blocks that match any of the names: most literal characters first, the later one on a tie."""
+        ranks: dict[int, int] = {}
+        for name in names:
+            for index, block in enumerate(self.models):
+                for pattern in block.patterns:
+                    if pattern.matches(name):
+                        ranks[index] = max(ranks.get(index, 0), pattern.specificity)
+        return [self.models[index] for index in sorted(ranks, key=lambda index: (ranks[index], index), reverse=True)]
+
+
+@dataclass(frozen=True, eq=False)
+class RuleSet:
+    """The operator's rule files on top of the built-in rules. A request keeps its RuleSet until its reply ends."""
+
+    digest: str
+    files: tuple[str, ...]
+    catalog: Catalog = field(repr=False)
+    aliases: Mapping[str, Alias] = field(repr=False)
+    exposed: tuple[str, ...] = field(repr=False)
+    tests: tuple[RuleTest, ...] = field(repr=False)
+    own: Layer = field(repr=False)
+    builtin: Layer = field(repr=False)
+    _scopes: dict[tuple[object, ...], Scope] = field(default_factory=dict, init=False, repr=False)
+
+    def scope(self, model: str, alias: Alias | None = None, hints: tuple[str, ...] = ()) -> Scope:
+        """The rules for `model`, asked for under `alias`.
+
+        `hints` are other names of the model, such as the engine's path to it. They are tried in turn against the
+        built-in rules when none of those matches `model`.
+        """
+        key = (model, alias, hints)
+        if scope := self._scopes.get(key):
+            return scope
+        scope = self._find_scope(model, alias, hints)
+        if len(model) <= _LONGEST_CACHED_NAME:
+            if len(self._scopes) >= _CACHED_SCOPES:
+                self._scopes.clear()
+            self._scopes[key] = scope
+        return scope
+
+    def _find_scope(self, model: str, alias: Alias | None, hints: tuple[str, ...]) -> Scope:
+        if alias:
+            blocks = [self.own.aliased[alias.name.casefold()], *self.own.matching([model, alias.name])]
+        else:
+            blocks = self.own.matching([model])
+        # An alias is a name of the operator's choosing, so it says nothing about the model's format.
+        builtin = next(filter(None, (self.builtin.matching([name]) for name in (model, *hints))), [])
+        return Scope([*blocks, self.own.top, *builtin, self.builtin.top])

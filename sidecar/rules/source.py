@@ -1,0 +1,109 @@
+"""Places in a text file, and messages that point at them as a compiler's do."""
+
+import difflib
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sidecar.errors import ConfigError
+
+_SHOWN_AROUND_CARET = 100
+_LONGEST_QUOTE = 60
+_MOST_ERRORS = 20
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with whatever a terminal would obey or hide written as an escape."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def quoted(text: str) -> str:
+    """A word from a file, for use inside a message."""
+    return f"`{text[:_LONGEST_QUOTE]}...`" if len(text) > _LONGEST_QUOTE else f"`{text}`"
+
+
+def one_of(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} or {last}" if others else last
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """The end of a message that offers the nearest known word, or nothing if none is near."""
+    word = word[:_LONGEST_QUOTE].lower()
+    known = list(known)
+    same_letters = [each for each in known if sorted(each) == sorted(word)]  # difflib rates `no` far from `on`
+    nearest = same_letters or difflib.get_close_matches(word, known, n=1)
+    return f"; did you mean `{nearest[0]}`?" if nearest else ""
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A file's name and its text, in which every line ends with LF."""
+
+    name: str
+    text: str
+
+    def place(self, offset: int) -> "Place":
+        line_start = self.text.rfind("\n", 0, offset) + 1
+        return Place(self, self.text.count("\n", 0, offset) + 1, offset - line_start + 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    source: Source
+    line: int
+    column: int
+
+    @property
+    def origin(self) -> str:
+        return f"{printable(self.source.name)}:{self.line}"
+
+    def report(self, message: str, kind: str = "error") -> str:
+        """`file:line:column: kind: message`, then the line, then a caret under the column."""
+        line = self.source.text.split("\n", self.line)[self.line - 1].replace("\t", " ")
+        before, after = line[: self.column - 1], line[self.column - 1 :]
+        if len(before) > _SHOWN_AROUND_CARET:
+            before = "..." + before[-_SHOWN_AROUND_CARET:]
+        if len(after) > _SHOWN_AROUND_CARET:
+            after = after[:_SHOWN_AROUND_CARET] + "..."
+        before, after = printable(before), printable(after)
+        return f"{self.origin}:{self.column}: {kind}: {printable(message)}\n{before}{after}\n{' ' * _width(before)}^"
+
+    def error(self, message: str) -> ConfigError:
+        return ConfigError(self.report(message))
+
+
+def _width(text: str) -> int:
+    """How many cells of a terminal the text takes."""
+    visible = (char for char in text if not unicodedata.combining(char))
+    return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)
+
+
+def joined_error(reports: Sequence[str]) -> ConfigError:
+    shown = list(reports[:_MOST_ERRORS])
+    if len(reports) > _MOST_ERRORS:
+        shown.append("... and more errors, which are not shown")
+    return ConfigError("\n".join(shown))
+
+
+class Errors:
+    """Gathers errors, so that one run reports all of a file's mistakes."""
+
+    def __init__(self) -> None:
+        self._reports: list[str] = []
+
+    @contextmanager
+    def caught(self) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError as error:
+            if len(self._reports) > _MOST_ERRORS:
+                raise joined_error(self._reports) from None
+            self._reports.append(str(error))
+
+    def raise_any(self) -> None:
+        if self._reports:
+            raise joined_error(self._reports)

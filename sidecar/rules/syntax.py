@@ -1,0 +1,152 @@
+"""Text to nodes, by grammars/rules.lark."""
+
+import json
+import re
+from functools import cache
+from typing import Any
+
+from lark import Lark, Token, Tree, UnexpectedInput
+from lark.exceptions import VisitError
+from lark.visitors import Transformer_NonRecursive
+
+from sidecar import shipped
+from sidecar.rules import nodes
+from sidecar.rules.mistakes import syntax_error
+from sidecar.rules.settings import WIRING
+from sidecar.rules.source import Place, Source
+
+# Bytes that were not UTF-8, as `sidecar.textfile` keeps them. In a comment they do no harm.
+_UNDECODED = re.compile("[\udc80-\udcff]")
+_ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4})+|\\.""")
+
+
+def parse_file(source: Source) -> list[nodes.Statement]:
+    statements: list[nodes.Statement] = _parse(source, "file")
+    return statements
+
+
+def parse_value(source: Source) -> nodes.Value:
+    """A whole text that is one JSON value, read as forgivingly as what follows `send`."""
+    value: nodes.Value = _parse(source, "value")
+    return value
+
+
+def _parse(source: Source, start: str) -> Any:
+    try:
+        tree: Tree[Token] = _parser().parse(source.text, start=start)
+    except UnexpectedInput as error:
+        raise syntax_error(source, error, _parser().lex(source.text)) from None
+    try:
+        return _Nodes(source).transform(tree)
+    except VisitError as error:
+        raise error.orig_exc from None
+
+
+@cache
+def _parser() -> Lark:
+    grammar = (shipped.GRAMMARS / "rules.lark").read_text(encoding="utf-8")
+    # The basic lexer always takes a whole word; the contextual one would read `defaults` as `default` and `s`.
+    return Lark(grammar, parser="lalr", lexer="basic", start=["file", "value"], lexer_callbacks={"WORD": _mark_wiring})
+
+
+def _mark_wiring(token: Token) -> Token:
+    if token.lower() in WIRING:
+        token.type = "WIRING"
+    return token
+
+
+class _Nodes(Transformer_NonRecursive[Token, Any]):
+    """Each method is named after a line of the grammar, and gets that line's parts."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(visit_tokens=False)
+        self._source = source
+
+    def __default__(self, data: str, children: list[Any], meta: Any) -> list[Any]:
+        return children
+
+    def _place(self, token: Token) -> Place:
+        return Place(self._source, token.line or 1, token.column or 1)
+
+    def _word(self, token: Token) -> nodes.Word:
+        place = self._place(token)
+        if token.type == "STRING":
+            return nodes.Word(place, _unquote(token, place), in_quotes=True)
+        return nodes.Word(place, str(token))
+
+    def word(self, parts: list[Token]) -> nodes.Word:
+        return self._word(parts[0])
+
+    name = key = word
+
+    def strings(self, parts: list[Token]) -> list[nodes.Word]:
+        return [self._word(token) for token in parts]
+
+    def pair(self, parts: list[Any]) -> tuple[Any, ...]:
+        return tuple(parts)
+
+    condition = pair
+
+    def array(self, parts: list[Any]) -> nodes.Array:
+        return nodes.Array(self._place(parts[0]), parts[1:])
+
+    def object(self, parts: list[Any]) -> nodes.Object:
+        return nodes.Object(self._place(parts[0]), parts[1:])
+
+    def scope(self, parts: list[Any]) -> list[nodes.Scoped]:
+        return parts[1:]
+
+    def rule(self, parts: list[Any]) -> nodes.Rule:
+        strength, setting, value = parts
+        return nodes.Rule(self._word(strength), setting, value)
+
+    def wiring(self, parts: list[Any]) -> nodes.Wiring:
+        setting, value, sidecar = parts
+        return nodes.Wiring(self._word(setting), value, sidecar and self._word(sidecar))
+
+    def when(self, parts: list[Any]) -> nodes.When:
+        _, conditions, _, rules = parts
+        return nodes.When(conditions, rules)
+
+    def model(self, parts: list[Any]) -> nodes.Model:
+        _, patterns, body = parts
+        return nodes.Model(patterns, body)
+
+    def alias(self, parts: list[Any]) -> nodes.Alias:
+        _, name, target, body = parts
+        return nodes.Alias(self._word(name), self._word(target), body or [])
+
+    def expose(self, parts: list[Any]) -> nodes.Expose:
+        return nodes.Expose(parts[1])
+
+    def test(self, parts: list[Any]) -> nodes.Test:
+        _, name, _, *steps = parts
+        return nodes.Test(self._word(name), steps)
+
+    def engine(self, parts: list[Any]) -> nodes.Engine:
+        _, kind, has = parts
+        return nodes.Engine(kind, has or [])
+
+    def send(self, parts: list[Any]) -> nodes.Send:
+        keyword, route, body = parts
+        return nodes.Send(self._place(keyword), route and self._word(route), body)
+
+    def expect(self, parts: list[Any]) -> nodes.Expect:
+        _, decision, value, sidecar = parts
+        return nodes.Expect(decision, value, sidecar and self._word(sidecar))
+
+
+def _unquote(token: str, place: Place) -> str:
+    def at(match: re.Match[str]) -> Place:
+        return Place(place.source, place.line, place.column + 1 + match.start())
+
+    def unescape(match: re.Match[str]) -> str:
+        try:
+            return "'" if match[0] == "\\'" else str(json.loads(f'"{match[0]}"'))
+        except ValueError:
+            raise at(match).error(f"unknown escape `{match[0]}`; write `\\\\` for a backslash") from None
+
+    text = token[1:-1]
+    if undecoded := _UNDECODED.search(text):
+        raise at(undecoded).error("this is not UTF-8; save the file as UTF-8")
+    return _ESCAPE.sub(unescape, text)

@@ -1,0 +1,143 @@
+"""The kinds of value that a setting can take. Each kind reads a node, or raises an error that points at it."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from sidecar.errors import ConfigError
+from sidecar.rules import nodes
+from sidecar.rules.source import did_you_mean, one_of, quoted
+
+MAX_DEPTH = 128
+
+SWITCHES = {"on": "on", "enabled": "on", "true": "on", "off": "off", "disabled": "off", "false": "off"}
+_JSON_WORDS = {"true": True, "false": False, "null": None, "none": None}
+_NUMBER = re.compile(r"[+-]?(\d+(_\d{3})*\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+_WHOLE = re.compile(r"[+-]?[\d_]{1,30}")
+
+
+def number_in(text: str) -> int | float | None:
+    if not _NUMBER.fullmatch(text):
+        return None
+    if _WHOLE.fullmatch(text):
+        return int(text)
+    return float(text) if math.isfinite(float(text)) else None
+
+
+def json_value(node: nodes.Value, depth: int = 0) -> Any:
+    """A value as JSON. `True` and `None` count as `true` and `null`; any other text needs quotes."""
+    if depth > MAX_DEPTH:
+        raise node.place.error(f"this value nests more than {MAX_DEPTH} levels deep")
+    if isinstance(node, nodes.Array):
+        return [json_value(item, depth + 1) for item in node.items]
+    if isinstance(node, nodes.Object):
+        return {key.text: json_value(value, depth + 1) for key, value in node.pairs}
+    if node.in_quotes:
+        return node.text
+    if node.text.lower() in _JSON_WORDS:
+        return _JSON_WORDS[node.text.lower()]
+    number = number_in(node.text)
+    if number is None:
+        advice = did_you_mean(node.text, ("true", "false", "null")) or "; text goes in quotes"
+        raise node.place.error(f"expected a JSON value, found {quoted(node.text)}{advice}")
+    return number
+
+
+def wrong_value(setting: str, wanted: str, node: nodes.Value, advice: str = "") -> ConfigError:
+    if isinstance(node, nodes.Word):
+        found = quoted(node.text)
+    else:
+        found = "a list" if isinstance(node, nodes.Array) else "an object"
+    return node.place.error(f"expected {wanted} for {setting}, found {found}{advice}")
+
+
+class Kind:
+    """Any JSON value. A bare word is text, unless it is a number, `null`, or a way to say on or off."""
+
+    def read(self, setting: str, node: nodes.Value) -> Any:
+        if isinstance(node, nodes.Word) and not node.in_quotes:
+            word = node.text.lower()
+            if word in SWITCHES:
+                return SWITCHES[word] == "on"  # as text, "off" would be true in a chat template
+            if word != "null" and number_in(word) is None:
+                return node.text
+        return json_value(node)
+
+
+@dataclass(frozen=True)
+class Choice(Kind):
+    words: tuple[str, ...]
+
+    def read(self, setting: str, node: nodes.Value) -> str:
+        text = node.text.lower() if isinstance(node, nodes.Word) else ""
+        word = SWITCHES.get(text, text)
+        if word not in self.words:
+            spellings = [*self.words, *(each for each, meaning in SWITCHES.items() if meaning in self.words)]
+            raise wrong_value(setting, one_of(self.words), node, did_you_mean(text, spellings))
+        return word
+
+
+class Switch(Kind):
+    def read(self, setting: str, node: nodes.Value) -> bool:
+        return Choice(("on", "off")).read(setting, node) == "on"
+
+
+@dataclass(frozen=True)
+class Number(Kind):
+    low: float
+    high: float
+    low_is_allowed: bool = True
+
+    def read(self, setting: str, node: nodes.Value) -> float:
+        number = number_in(node.text) if isinstance(node, nodes.Word) else None
+        if self.low_is_allowed:
+            wanted = f"a number from {self.low:g} to {self.high:g}"
+        else:
+            wanted = f"a number above {self.low:g} and at most {self.high:g}"
+        if number is None:
+            raise wrong_value(setting, wanted, node)
+        if not self.low <= number <= self.high or (number == self.low and not self.low_is_allowed):
+            raise wrong_value(setting, wanted, node, ", which is out of range")
+        return float(number)
+
+
+@dataclass(frozen=True)
+class Whole(Kind):
+    low: int
+    high: int = 2**31 - 1
+
+    def read(self, setting: str, node: nodes.Value) -> int:
+        number = number_in(node.text) if isinstance(node, nodes.Word) else None
+        wanted = f"a whole number from {self.low} to {self.high}"
+        if number is None or number != int(number):
+            raise wrong_value(setting, wanted, node)
+        if not self.low <= number <= self.high:
+            raise wrong_value(setting, wanted, node, ", which is out of range")
+        return int(number)
+
+
+class Text(Kind):
+    def read(self, setting: str, node: nodes.Value) -> str:
+        if not (isinstance(node, nodes.Word) and node.in_quotes and node.text):
+            raise wrong_value(setting, "some text in quotes", node)
+        return node.text
+
+
+@dataclass(frozen=True)
+class ListOf(Kind):
+    """A list in brackets, or its only item without them."""
+
+    item: Kind
+
+    def read(self, setting: str, node: nodes.Value) -> list[Any]:
+        items = node.items if isinstance(node, nodes.Array) else [node]
+        return [self.item.read(setting, each) for each in items]
+
+
+class TokenBiases(Kind):
+    def read(self, setting: str, node: nodes.Value) -> dict[str, float]:
+        if not isinstance(node, nodes.Object):
+            raise wrong_value(setting, 'an object such as {"1234": -100}', node)
+        token, bias = Whole(0), Number(-100, 100)
+        return {str(token.read("a token id", key)): bias.read(setting, value) for key, value in node.pairs}

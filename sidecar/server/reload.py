@@ -1,0 +1,144 @@
+"""The live RuleSet, swapped whole when its files change. A failed reload leaves the old one in place.
+
+The files are read again ten times a second and compared. Change notifications would miss a swapped symlink higher up
+the path and anything on a network mount, and would not say when a writer has finished.
+"""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sidecar import loader
+from sidecar.errors import ConfigError
+from sidecar.rules import RuleSet
+from sidecar.rules.source import printable
+from sidecar.textfile import sniff_encoding
+
+log = logging.getLogger(__name__)
+
+# The files, or why they could not be read.
+_Seen = loader.Snapshot | str
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Seconds. A file cut at the end of a line still parses, so a change is loaded only once it has stood still."""
+
+    poll: float = 0.1
+    settle: float = 0.25
+    # For a change that only takes text or files away, which is how a save looks halfway through.
+    settle_loss: float = 0.65
+
+
+class LiveRules:
+    def __init__(self, path: Path | None, pace: Pace | None = None) -> None:
+        self._path = path
+        self._pace = pace or Pace()
+        self._live: loader.Snapshot = loader.read(path) if path else {}
+        self._tried: _Seen = self._live
+        self._asked = asyncio.Event()
+        self._from_pipe = path is not None and not (os.path.isfile(path) or os.path.isdir(path))
+        self.current: RuleSet = loader.build(self._live)
+        self.loaded_at: float = time.time()
+        self.error: str | None = None
+        self.on_reload: list[Callable[[bool], None]] = []
+
+    def request_reload(self) -> None:
+        """Load now, without waiting for the files to settle. Call it in the event loop's thread."""
+        self._asked.set()
+
+    async def watch(self) -> None:
+        if self._path is None or self._from_pipe:
+            while True:
+                await self._asked.wait()
+                self._asked.clear()
+                log.info("nothing to reload: the rules did not come from a file or folder")
+        while True:
+            await self._reload(await self._next_change(self._path))
+
+    async def _next_change(self, path: Path) -> _Seen:
+        """What is on disk, once it has changed and settled, or as soon as a reload is asked for."""
+        seen = self._tried
+        first_change = last_change = time.monotonic()
+        while True:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._pace.poll):
+                    await self._asked.wait()
+            if self._asked.is_set():
+                self._asked.clear()
+                return await asyncio.to_thread(_look_twice, path)
+            before, seen = seen, await asyncio.to_thread(_look, path)
+            now = time.monotonic()
+            if seen != before:
+                last_change = now
+            if seen == before == self._tried:
+                first_change = now
+            if seen == self._tried:
+                continue
+            if now - last_change >= (self._pace.settle_loss if _part_of(seen, self._live) else self._pace.settle):
+                return seen
+            # Whole saves that follow each other without a pause must not hold all of them back.
+            rewritten = not (_part_of(before, seen) or _part_of(seen, before) or _part_of(seen, self._live))
+            if rewritten and now - first_change >= self._pace.settle_loss:
+                return seen
+
+    async def _reload(self, seen: _Seen) -> None:
+        self._tried = seen
+        try:
+            if isinstance(seen, str):
+                raise ConfigError(seen)
+            self._refuse_emptied(seen)
+            rules = await asyncio.to_thread(loader.build, seen)  # in a thread, so that streams go on meanwhile
+        except ConfigError as error:
+            self.error = str(error)
+            log.error("rules not reloaded, keeping %s: %s", self.current.digest, error)
+        except Exception as error:
+            self.error = f"the loader failed: {error!r}"
+            log.exception("rules not reloaded, keeping %s: the loader failed", self.current.digest)
+        else:
+            self.current, self._live, self.loaded_at, self.error = rules, seen, time.time(), None
+            log.info("rules reloaded: %s", rules.digest)
+        for callback in self.on_reload:
+            callback(self.error is None)
+
+    def _refuse_emptied(self, seen: loader.Snapshot) -> None:
+        for name, data in seen.items():
+            if _blank(data) and not _blank(self._live.get(name, b"")):
+                raise ConfigError(
+                    f"{printable(name)}: the file is empty, as after a failed save; "
+                    "to drop its rules on purpose, leave a comment in it, such as `# none`"
+                )
+
+
+def _look(path: Path) -> _Seen:
+    try:
+        return loader.read(path)
+    except ConfigError as error:
+        return str(error)
+
+
+def _look_twice(path: Path) -> _Seen:
+    """Two readings that agree, so that a swap in the middle of one does not mix old files with new."""
+    seen = _look(path)
+    for _ in range(5):
+        before, seen = seen, _look(path)
+        if seen == before:
+            break
+    return seen
+
+
+def _part_of(part: _Seen, whole: _Seen) -> bool:
+    """Whether `part` could be `whole` on its way to the disk."""
+    if isinstance(part, str) or isinstance(whole, str):
+        return True
+    return all(whole.get(name, b"").startswith(data) for name, data in part.items())
+
+
+def _blank(data: bytes) -> bool:
+    _, mark = sniff_encoding(data)
+    return not data[len(mark) :].strip(b" \t\r\n\0")
