@@ -1,0 +1,210 @@
+"""One HTTP/1.1 connection to the engine, and the reply that is arriving on it.
+
+A reply's bytes go to a plain function from inside `data_received`. No task wakes for them, which is most of what an
+ordinary HTTP client costs a token.
+"""
+
+import asyncio
+import fcntl
+import socket
+import sys
+import termios
+from collections.abc import Callable
+from typing import cast
+
+import httptools
+
+from sidecar.errors import EngineError
+
+Header = tuple[bytes, bytes]
+
+
+class Reply:
+    """The engine's answer to one request. Whoever asked for it closes it."""
+
+    def __init__(self, connection: "Connection") -> None:
+        self.status = 0
+        self.headers: list[Header] = []
+        """Names are in lower case."""
+        self.ended = False
+        self.error: str | None = None
+        self.unanswered = False
+        """It failed before the engine's first byte."""
+        self.unread = False
+        """It failed, and the engine cannot have read the whole request."""
+        self._connection = connection
+        self._body: list[bytes] = []
+        self._waiter: asyncio.Future[None] | None = None
+        self.sink: Callable[[bytes], None] = self._body.append
+
+    def header(self, name: bytes) -> bytes:
+        for key, value in self.headers:
+            if key == name:
+                return value
+        return b""
+
+    async def changed(self) -> None:
+        """Wait until the head arrives, the reply ends or it is paused."""
+        self._waiter = asyncio.get_running_loop().create_future()
+        await self._waiter
+
+    def wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def read(self) -> bytes:
+        while not self.ended:
+            await self.changed()
+        if self.error:
+            raise EngineError(self.error)
+        return self._take()
+
+    def divert(self, sink: Callable[[bytes], None]) -> None:
+        """Give `sink` the body so far, and then each read as it happens."""
+        self.sink = sink
+        if self._body:
+            sink(self._take())
+
+    def _take(self) -> bytes:
+        body = b"".join(self._body)
+        self._body.clear()
+        return body
+
+    def pause(self) -> None:
+        if not self.ended:
+            self._connection.transport.pause_reading()
+            self.wake()
+
+    def resume(self) -> None:
+        if not self.ended:
+            self._connection.transport.resume_reading()
+
+    def close(self) -> None:
+        """Stop a reply that has not ended. Closing its connection is what makes the engine stop generating."""
+        if not self.ended:
+            self._connection.fail("the request was abandoned")
+
+
+class Connection(asyncio.Protocol):
+    """Carries one request at a time. The `on_*` methods are httptools' callbacks."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, idle: Callable[["Connection"], None], lost: Callable[["Connection"], None]) -> None:
+        self._idle = idle
+        self._lost = lost
+        self._pieces: list[bytes] = []
+        self.on_body = self._pieces.append  # runs no Python for each HTTP chunk
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)  # type: ignore[arg-type]
+        self._reply: Reply | None = None
+        self._headers: list[Header] = []
+        self._bodiless = self._begun = self._complete = self._reusable = False
+
+    def send(self, head: bytes, body: bytes) -> Reply:
+        self._reply = Reply(self)
+        self._bodiless = head.startswith(b"HEAD ")
+        self._begun = self._complete = False
+        self.transport.writelines((head, body))
+        return self._reply
+
+    def fail(self, reason: str, unread: bool = False) -> None:
+        """Drop the connection, and with it any reply that has not ended."""
+        self.transport.abort()
+        reply, self._reply = self._reply, None
+        if reply is not None:
+            reply.ended, reply.error = True, reason
+            reply.unanswered = not self._begun
+            reply.unread = unread and not self._begun
+            reply.wake()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        reply = self._reply
+        if reply is None or self._parser is None:
+            self.transport.abort()
+            return
+        garbled = False
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            garbled = self._begun = True
+            self._reusable = False
+        if self._pieces:
+            body = b"".join(self._pieces)
+            self._pieces.clear()
+            reply.sink(body)
+        if self._complete:
+            self._finish()
+        elif garbled:
+            self.fail("the engine's reply is not valid HTTP")
+
+    def eof_received(self) -> None:
+        reply = self._reply
+        if reply is not None and reply.status and _ends_at_close(reply):
+            self._reusable = False
+            self._finish()
+        else:
+            self.fail(self._how_it_broke(), unread=reply is not None and self._request_undelivered())
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        # A peer that closes a socket with bytes still unread sends a reset; one that had read them all does not.
+        self.fail(self._how_it_broke(), unread=isinstance(exc, ConnectionError))
+        self._parser = None  # it points back here, and a cycle would wait for the collector
+        self._lost(self)
+
+    def on_message_begin(self) -> None:
+        self._begun = True
+        self._headers = []
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        self._headers.append((name.lower(), value))
+
+    def on_headers_complete(self) -> None:
+        assert self._parser is not None and self._reply is not None
+        if self._complete:
+            raise EngineError("a second reply to one request")
+        status = self._parser.get_status_code()
+        if status < 200:
+            return
+        self._reply.status, self._reply.headers = status, self._headers
+        self._headers = []
+        # httptools cannot be told that a reply to HEAD has no body, so its connection is not used again.
+        self._complete = self._bodiless
+        self._reusable = self._parser.should_keep_alive() and not self._bodiless
+        self._reply.wake()
+
+    def on_message_complete(self) -> None:
+        self._complete = self._reply is not None and self._reply.status != 0
+
+    def _finish(self) -> None:
+        reply, self._reply = self._reply, None
+        if reply is None:
+            return
+        reply.ended = True
+        reply.wake()
+        if self._reusable and not self.transport.get_write_buffer_size():
+            self.transport.resume_reading()
+            self._idle(self)
+        else:
+            self.transport.abort()
+
+    def _how_it_broke(self) -> str:
+        return f"the engine closed the connection {'in the middle of its reply' if self._begun else 'without a reply'}"
+
+    def _request_undelivered(self) -> bool:
+        """Whether the engine's close crossed our request: a close acknowledges every byte that arrived before it."""
+        if self.transport.get_write_buffer_size():
+            return True
+        sock = self.transport.get_extra_info("socket")
+        try:
+            if sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
+                return True
+            return int.from_bytes(fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, bytes(4)), sys.byteorder) > 0
+        except (OSError, ValueError, AttributeError):
+            return False
+
+
+def _ends_at_close(reply: Reply) -> bool:
+    return not reply.header(b"content-length") and b"chunked" not in reply.header(b"transfer-encoding").lower()

@@ -1,0 +1,85 @@
+"""Prometheus metrics. Every label's values come from a fixed set, the rules or the engine, and never from a client."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    disable_created_metrics,
+    generate_latest,
+    multiprocess,
+    values,
+)
+
+from sidecar.server import doors
+from sidecar.server.record import Record
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_WAITS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
+_COSTS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
+
+
+class Metrics:
+    def __init__(self, shared: Path | None = None) -> None:
+        """With `shared`, values live in files there, and any worker reports the sum over all of them."""
+        # The library chooses its storage at import, by a variable that an engine in the same environment may have set.
+        if shared is not None:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(shared)
+        values.ValueClass = values.MultiProcessValue() if shared else values.MutexValue  # type: ignore[no-untyped-call]
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._shared = shared
+        self._registry = CollectorRegistry()
+
+        requests = self._counter("requests", "Finished requests.", "route", "model", "outcome")
+        notes = self._counter("notes", "Things that happened to a request besides its outcome.", "model", "note")
+        first_token = self._histogram("time_to_first_token", "From a request to its stream's first bytes.", _WAITS)
+        overhead = self._histogram("overhead", "Time that a request spent being planned and rewritten.", _COSTS)
+        # `labels` checks its arguments under a lock, which costs more than the count.
+        self._requests, self._notes = cache(requests.labels), cache(notes.labels)
+        self._first_token, self._overhead = cache(first_token.labels), cache(overhead.labels)
+
+        self.in_flight = Gauge(
+            "sidecar_requests_in_flight", "Open requests.", registry=self._registry, multiprocess_mode="livesum"
+        )
+        self.reloads = self._counter("rule_reloads", "Attempts to reload the rules.", "result")
+        self.reloads.labels("ok")
+        self.reloads.labels("error")
+        self.reload_ok = self._gauge("rules_last_reload_successful", "0 while a broken edit is being ignored.")
+        self.loaded_at = self._gauge("rules_loaded_timestamp_seconds", "When the live rules were loaded.")
+        self.unmet = self._gauge("rules_unmet", "Rules that this engine cannot honour.")
+        self.engine_up = self._gauge("engine_up", "1 while the engine answers.")
+
+    def count(self, record: Record) -> None:
+        route = record.path if record.path in doors.KNOWN else "other"
+        self._requests(route, record.model, record.outcome).inc()
+        for note in record.notes:
+            self._notes(record.model, note).inc()
+        if record.planned:
+            self._overhead(record.model).observe(record.overhead)
+            if record.first_token:
+                self._first_token(record.model).observe(record.first_token - record.began)
+
+    def render(self) -> bytes:
+        if self._shared is None:
+            return generate_latest(self._registry)
+        registry = CollectorRegistry()
+        multiprocess.MultiProcessCollector(registry, str(self._shared))  # type: ignore[no-untyped-call]
+        return generate_latest(registry)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"sidecar_{name}", meaning, labels, registry=self._registry)
+
+    def _gauge(self, name: str, meaning: str) -> Gauge:
+        return Gauge(f"sidecar_{name}", meaning, registry=self._registry, multiprocess_mode="livemostrecent")
+
+    def _histogram(self, name: str, meaning: str, buckets: tuple[float, ...]) -> Histogram:
+        return Histogram(f"sidecar_{name}_seconds", meaning, ["model"], registry=self._registry, buckets=buckets)
+
+
+def forget_worker(pid: int, shared: Path) -> None:
+    """Drop a dead worker's gauges. Its counters stay, so that the sums never fall."""
+    multiprocess.mark_process_dead(pid, str(shared))  # type: ignore[no-untyped-call]

@@ -1,0 +1,144 @@
+"""What the sidecar says about itself: its own routes, each request's line and count, and warnings given once."""
+
+import hashlib
+import json
+import logging
+import os
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+
+from sidecar.engines.watch import EngineWatch
+from sidecar.request import unmet_rules
+from sidecar.response import error_body
+from sidecar.server import doors, metrics
+from sidecar.server.logs import log_fault, log_request
+from sidecar.server.record import Record
+from sidecar.server.reload import LiveRules
+from sidecar.server.settings import Address
+
+log = logging.getLogger(__name__)
+
+MAX_UNMET = 1000
+
+
+class Monitor:
+    def __init__(self, address: Address, rules: LiveRules, watch: EngineWatch, shared: Path | None) -> None:
+        """`shared` is a folder that all workers see."""
+        self.draining = False
+        self.in_flight = 0
+        self._address = address
+        self._rules = rules
+        self._watch = watch
+        self._shared = shared
+        self._metrics = metrics.Metrics(shared)
+        self._unmet: dict[str, None] = {}
+        self._warned: set[str] = set()
+        rules.on_reload.append(self._reloaded)
+        watch.on_change.append(self._review)
+        self._review()
+
+    def began(self) -> None:
+        self.in_flight += 1
+        self._metrics.in_flight.set(self.in_flight)
+
+    def ended(self, record: Record) -> None:
+        self.in_flight -= 1
+        self._metrics.in_flight.set(self.in_flight)
+        self._metrics.count(record)
+        routine = record.path in doors.POLLED and record.outcome == "ok"
+        log_request(logging.DEBUG if routine else logging.INFO, record)
+        if "markers_without_format" in record.notes:
+            self._warn_once(
+                f"a reply from {record.model!r} shows reasoning markers, but no format is set for that model, so "
+                f"they stay in `content`. For the cure, run: sidecar doctor --upstream {self._address.url}"
+            )
+
+    def report_unmet(self, unmet: Iterable[str]) -> None:
+        for line in unmet:
+            if line not in self._unmet and len(self._unmet) < MAX_UNMET:
+                self._unmet[line] = None
+                self._metrics.unmet.set(len(self._unmet))
+                self._warn_once(f"this engine cannot honour {line}")
+
+    def answer(self, method: str, name: str) -> web.Response:
+        """Answer `/_sidecar/NAME`."""
+        name = name.rstrip("/")
+        if name not in ("health", "ready", "status", "metrics"):
+            return _json(error_body("The sidecar's routes are health, ready, status and metrics.", 404), 404)
+        if method not in ("GET", "HEAD"):
+            response = _json(error_body("The sidecar's routes take GET.", 405), 405)
+            response.headers["allow"] = "GET, HEAD"
+            return response
+        if name == "metrics":
+            self._set_gauges()
+            return web.Response(body=self._metrics.render(), headers={"content-type": metrics.CONTENT_TYPE})
+        if name == "status":
+            return _json(json.dumps(self._status(), indent=2).encode() + b"\n", 200)
+        state = "ok" if name == "health" else self._state()
+        return _json(b'{"status": "%b"}\n' % state.encode(), 200 if state in ("ok", "ready") else 503)
+
+    def _state(self) -> str:
+        if self.draining:
+            return "draining"
+        if self._watch.ready:
+            return "ready"
+        return "probing" if self._watch.up else "engine_down"
+
+    def _status(self) -> dict[str, Any]:
+        rules = self._rules.current
+        return {
+            "status": self._state(),
+            "pid": os.getpid(),
+            "requests_in_flight": self.in_flight,
+            "rules": {
+                "hash": rules.digest,
+                "files": list(rules.files),
+                "loaded_at": datetime.fromtimestamp(self._rules.loaded_at, UTC).isoformat(timespec="milliseconds"),
+                "last_reload_error": self._rules.error,
+                "unmet": list(self._unmet),
+            },
+            "engine": {"url": self._address.url, "up": self._watch.up, **self._watch.engine.facts()},
+        }
+
+    def _reloaded(self, success: bool) -> None:
+        self._metrics.reloads.labels("ok" if success else "error").inc()
+        if success:
+            self._review()
+        self._set_gauges()
+
+    def _review(self) -> None:
+        """The rules or the engine changed, so what cannot be honoured may have too."""
+        if self._watch.ready:
+            self._unmet = {}
+            try:
+                self.report_unmet(unmet_rules(self._rules.current, self._watch.engine))
+            except Exception as fault:
+                log_fault(log, "checking the rules against the engine failed", fault)
+        self._set_gauges()
+
+    def _set_gauges(self) -> None:
+        self._metrics.engine_up.set(self._watch.up)
+        self._metrics.reload_ok.set(self._rules.error is None)
+        self._metrics.loaded_at.set(self._rules.loaded_at)
+        self._metrics.unmet.set(len(self._unmet))
+
+    def _warn_once(self, message: str) -> None:
+        if message in self._warned:
+            return
+        self._warned.add(message)
+        if self._shared is not None:
+            try:
+                (self._shared / f"{hashlib.sha256(ascii(message).encode()).hexdigest()}.said").touch(exist_ok=False)
+            except FileExistsError:
+                return  # another worker has said it
+            except OSError:
+                pass
+        log.warning("%s", message)
+
+
+def _json(body: bytes, status: int) -> web.Response:
+    return web.Response(status=status, body=body, content_type="application/json")

@@ -1,0 +1,126 @@
+"""Answers each request: the doors, the limits, the plan, and the one place where an error becomes a reply."""
+
+import asyncio
+import logging
+from time import perf_counter
+
+import msgspec
+from aiohttp import web
+
+from sidecar.engines.watch import EngineWatch
+from sidecar.errors import EngineError, RequestError
+from sidecar.request import Plan, plan_request
+from sidecar.response import error_body, list_models
+from sidecar.rules import RuleSet
+from sidecar.server import doors
+from sidecar.server.bodies import read_body
+from sidecar.server.exchange import OWN_FAULT, Exchange
+from sidecar.server.logs import log_fault
+from sidecar.server.monitor import Monitor
+from sidecar.server.pool import Pool
+from sidecar.server.record import Record
+from sidecar.server.reload import LiveRules
+from sidecar.server.settings import Address, Settings
+
+log = logging.getLogger(__name__)
+
+
+class Proxy:
+    def __init__(self, settings: Settings, address: Address, rules: LiveRules, watch: EngineWatch, monitor: Monitor):
+        self.pool = Pool(address, watch.suspect)
+        self._settings = settings
+        self._address = address
+        self._rules = rules
+        self._watch = watch
+        self._monitor = monitor
+
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        raw_path, _, query = _origin_form(request).partition("?")
+        if raw_path.startswith(doors.OWN):
+            return self._monitor.answer(request.method, raw_path.removeprefix(doors.OWN))
+        record = Record(request.method, request.headers.get("x-request-id"))
+        self._monitor.began()
+        try:
+            response = await self._answer(request, raw_path, query, record)
+            record.status = response.status
+            if self._monitor.draining:
+                response.force_close()
+            return response
+        except asyncio.CancelledError:
+            self._left(record)
+            raise
+        finally:
+            self._monitor.ended(record)
+
+    async def _answer(self, request: web.BaseRequest, raw_path: str, query: str, record: Record) -> web.StreamResponse:
+        try:
+            record.path = doors.plain_path(raw_path)
+            return await self._forward(request, doors.target(record.path, query), record)
+        except RequestError as error:
+            record.fail("refused")
+            return _error(record, str(error), error.status, error.param)
+        except EngineError as error:
+            record.fail("sidecar_error" if self.pool.closed else "engine_error", str(error))
+            return _error(record, f"The request failed: {error}.", 503 if self.pool.closed else 502)
+        except ConnectionError:
+            raise asyncio.CancelledError from None  # the client left, and aiohttp is about to cancel this handler
+        except Exception as fault:
+            record.fail("sidecar_error", "an unexpected exception")
+            log_fault(log, f"request {record.identify()} failed", fault)
+            return _error(record, OWN_FAULT, 500)
+
+    async def _forward(self, request: web.BaseRequest, target: str, record: Record) -> web.StreamResponse:
+        rules, path = self._rules.current, record.path  # a request keeps its rules to the end
+        doors.admit(path, rules.exposed)
+        if self._monitor.draining:
+            raise RequestError("The sidecar is shutting down. Send the request again.", status=503)
+        body = await read_body(request, self._settings.max_body)
+        exchange = Exchange(request, record, self.pool, self._address)
+        # Any method counts, since SGLang also generates on PUT.
+        route = doors.planned_as(path, body) if body or request.method == "POST" else None
+        if route is not None:
+            if not self._watch.settled:
+                await self._watch.settle(request.headers.get("authorization"))
+            plan = self._plan(route, body, rules, record)
+            del body  # a stream may last an hour
+            return await exchange.planned(target, plan, self._settings.max_held)
+        if request.method == "GET" and rules.aliases:
+            if path == doors.MODELS:
+                return await exchange.edited(target, lambda listing: list_models(listing, rules))
+            if (name := path.removeprefix(f"{doors.MODELS}/").casefold()) in rules.aliases:
+                return await exchange.edited(doors.MODELS, lambda listing: _card(list_models(listing, rules), name))
+        return await exchange.unchanged(target, body)
+
+    def _plan(self, route: str, body: bytes, rules: RuleSet, record: Record) -> Plan:
+        began = perf_counter()
+        plan = plan_request(route, body, rules, self._watch.engine, self._settings.default_thinking)
+        record.overhead = perf_counter() - began
+        record.planned, record.model, record.notes = True, plan.model_label, plan.notes
+        if plan.unmet and rules is self._rules.current:
+            self._monitor.report_unmet(plan.unmet)
+        return plan
+
+    def _left(self, record: Record) -> None:
+        if record.delivered:
+            return
+        if self.pool.closed:
+            record.fail("sidecar_error", self.pool.closed)
+        else:
+            record.fail("client_closed")
+
+
+def _origin_form(request: web.BaseRequest) -> str:
+    """The path and query as sent. A client that takes the sidecar for a forward proxy sends a whole URL."""
+    return request.raw_path if request.raw_path.startswith("/") else request.rel_url.raw_path_qs
+
+
+def _card(listing: bytes, name: str) -> bytes:
+    for card in msgspec.json.decode(listing).get("data", ()):
+        if card["id"].casefold() == name:
+            return msgspec.json.encode(card)
+    raise RequestError("The engine does not serve the model behind this alias.", "model", 404)
+
+
+def _error(record: Record, message: str, status: int, param: str | None = None) -> web.Response:
+    headers = {"content-type": "application/json", "x-request-id": record.identify()}
+    return web.Response(status=status, headers=headers, body=error_body(message, status, param))

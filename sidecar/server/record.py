@@ -1,0 +1,40 @@
+"""What is known about one request, for its log line and the metrics."""
+
+import random
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from time import perf_counter
+
+_PLAIN_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
+
+
+@dataclass(slots=True)
+class Record:
+    method: str
+    given_id: str | None
+    """The client's `X-Request-Id`."""
+    path: str = ""
+    planned: bool = False
+    model: str = ""
+    status: int = 0
+    outcome: str = "ok"
+    notes: Collection[str] = ()
+    cause: str = ""
+    """Why it failed, in the sidecar's own words: never a client's or an engine's text."""
+    delivered: bool = False
+    """The client has been sent all that it needs, so its leaving is no longer an outcome."""
+    began: float = field(default_factory=perf_counter)
+    first_token: float = 0.0
+    overhead: float = 0.0
+    id: str = ""
+
+    def identify(self, engine_id: str | None = None) -> str:
+        """Settle on the client's id, else the engine's, else a new one."""
+        if not self.id:
+            offered = self.given_id or engine_id
+            self.id = offered if offered and _PLAIN_ID.fullmatch(offered) else random.randbytes(8).hex()
+        return self.id
+
+    def fail(self, outcome: str, cause: str = "") -> None:
+        self.outcome, self.cause = outcome, cause

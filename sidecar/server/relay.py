@@ -1,0 +1,102 @@
+"""Writes a reply to the client as it arrives: one write for each read, and no faster than the client reads."""
+
+import asyncio
+from collections.abc import Callable
+from time import perf_counter
+
+from aiohttp import HttpVersion11, web
+
+from sidecar.server.connection import Reply
+from sidecar.server.record import Record
+
+MAX_UNSENT = 256 * 1024
+COMMENT_SECONDS = 2.0
+COMMENT = b": keep-alive\n\n"
+
+
+class Relay:
+    """The body of one streamed response. aiohttp sends its head and its end; the rest goes straight to the socket."""
+
+    def __init__(self, request: web.BaseRequest, response: web.StreamResponse, record: Record) -> None:
+        if request.transport is None:
+            raise ConnectionResetError
+        self._request = request
+        self._response = response
+        self._record = record
+        self._transport = request.transport
+        self._chunked = response.content_length is None and request.version >= HttpVersion11
+        self._comment_timer: asyncio.TimerHandle | None = None
+        self._last = b""
+
+    async def start(self) -> None:
+        if self._response.content_length is None and not self._chunked:
+            self._response.force_close()  # in HTTP/1.0 only the close can end a body of unknown length
+        await self._response.prepare(self._request)
+
+    async def pump(self, reply: Reply, feed: Callable[[bytes], bytes]) -> None:
+        """Send `reply` through `feed` until it ends, well or badly. An exception in `feed` is raised here."""
+        record, transport = self._record, self._transport
+        faults: list[Exception] = []
+
+        def on_read(data: bytes) -> None:
+            began = perf_counter()
+            try:
+                out = feed(data)
+            except Exception as fault:
+                faults.append(fault)
+                reply.close()
+                return
+            record.overhead += perf_counter() - began
+            if not record.first_token:
+                record.first_token = began
+            if not out:
+                self.keep_alive()
+                return
+            self.write(out)
+            if transport.get_write_buffer_size() > MAX_UNSENT:
+                reply.pause()
+
+        try:
+            reply.divert(on_read)
+            while not reply.ended:
+                if transport.get_write_buffer_size() > MAX_UNSENT:
+                    await self._request.writer.drain()
+                reply.resume()
+                if not reply.ended:
+                    await reply.changed()
+        finally:
+            reply.close()
+        if faults:
+            raise faults.pop()
+
+    def write(self, data: bytes) -> None:
+        if self._comment_timer is not None:
+            self.stop_comments()
+        if data and not self._transport.is_closing():
+            self._last = data
+            self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+
+    def keep_alive(self) -> None:
+        """Send SSE comments until the next write, so that nothing in front takes a held call for a dead stream."""
+        if self._comment_timer is None:
+            self._comment_timer = asyncio.get_running_loop().call_later(COMMENT_SECONDS, self._comment)
+
+    def stop_comments(self) -> None:
+        if self._comment_timer is not None:
+            self._comment_timer.cancel()
+            self._comment_timer = None
+
+    def _comment(self) -> None:
+        self._comment_timer = None
+        if not self._transport.get_write_buffer_size():
+            self.write(COMMENT)
+        self.keep_alive()
+
+    @property
+    def said_done(self) -> bool:
+        """Clients hang up on reading `[DONE]`, which can be before the engine's body ends."""
+        return self._last[-32:].rstrip().endswith(b"[DONE]")
+
+    def break_off(self) -> None:
+        """Close without ending the body, so that the client cannot take it for whole."""
+        self._transport.close()

@@ -1,0 +1,68 @@
+"""What the operator sets when starting the server."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+from sidecar.errors import SidecarError
+
+MB = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Settings:
+    upstream: str = field(repr=False)
+    host: str = "127.0.0.1"
+    port: int = 8080
+    rules: Path | None = None
+    default_thinking: str | None = None
+    engine: str = "auto"
+    api_key: str | None = field(default=None, repr=False)
+    """For probes only."""
+    max_body: int = 128 * MB
+    max_held: int = 16 * MB
+    drain_timeout: float = 30.0
+
+
+@dataclass(frozen=True)
+class Address:
+    """Where the engine is. It keeps no credentials and no query, so it is safe to show."""
+
+    host: str
+    port: int
+    tls: bool
+    authority: str
+    prefix: str
+    dropped_secrets: bool
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.tls else 'http'}://{self.authority}{self.prefix}"
+
+    @classmethod
+    def parse(cls, url: str) -> "Address":
+        """Read a URL as people give it: with or without `http://`, a last slash, or the `/v1` that clients need."""
+        url = url.strip()
+        try:
+            parts = urlsplit(url if "://" in url else f"http://{url}")
+            port = parts.port
+            host = (parts.hostname or "").encode("idna").decode()
+        except ValueError:
+            # The URL is not quoted: it may hold a password.
+            raise SidecarError("the engine's URL has a bad host or port; write it as http://127.0.0.1:30000") from None
+        if parts.scheme not in ("http", "https") or not host or " " in host:
+            raise SidecarError("the engine's URL must be http or https with a host, as in http://127.0.0.1:30000")
+        tls = parts.scheme == "https"
+        return cls(
+            host=host,
+            port=port or (443 if tls else 80),
+            tls=tls,
+            authority=bracketed(host) + (f":{port}" if port else ""),
+            prefix=quote(parts.path.rstrip("/").removesuffix("/v1"), safe="/%:@"),
+            dropped_secrets="@" in parts.netloc or bool(parts.query),
+        )
+
+
+def bracketed(host: str) -> str:
+    """A host as a URL writes it."""
+    return f"[{host}]" if ":" in host else host
