@@ -1,0 +1,33 @@
+"""A format's description, and the two things made from it: a stream parser and a structural tag."""
+
+from sidecar.formats.catalog import Catalog
+from sidecar.formats.events import Call, CallArguments, CallStart, Content, Event, Reasoning
+from sidecar.formats.model import CallFormat, Format, PromptSwitch, ReasoningFormat, Start, Tool
+from sidecar.formats.parser import Parser
+from sidecar.formats.syntax import Syntax
+from sidecar.formats.tags.calls import answer_tag, calls_tag
+from sidecar.formats.tags.classify import without_reasoning
+from sidecar.formats.tags.reasoning import after_gate, with_reasoning
+
+__all__ = [
+    "Call",
+    "CallArguments",
+    "CallFormat",
+    "CallStart",
+    "Catalog",
+    "Content",
+    "Event",
+    "Format",
+    "Parser",
+    "PromptSwitch",
+    "Reasoning",
+    "ReasoningFormat",
+    "Start",
+    "Syntax",
+    "Tool",
+    "after_gate",
+    "answer_tag",
+    "calls_tag",
+    "with_reasoning",
+    "without_reasoning",
+]

@@ -1,0 +1,160 @@
+"""Arguments in notations close to JSON: Python's keyword arguments, and objects with bare keys."""
+
+import math
+import re
+from functools import lru_cache
+from io import StringIO
+
+from sidecar.formats.codecs.json_text import MAX_DEPTH, escaped, quoted
+from sidecar.formats.tape import Markers, Mismatch, Reading, Tape, Write
+
+JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
+CONSTANTS = {"true": "true", "false": "false", "null": "null", "none": "null"}
+_ATOM = re.compile(r"[\w.+-]*")
+_BARE_KEY = re.compile(r"[^:=,(){}\[\]<\n]*")
+_HEX = re.compile(r"[0-9a-fA-F]*")
+_OCTAL = re.compile(r"[0-7]*")
+_PYTHON_QUOTES = ('"""', "'''", '"', "'")
+_ESCAPES = dict(zip("\\'\"/abfnrtv", "\\'\"/\a\b\f\n\r\t\v", strict=True)) | {"\n": ""}
+_HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
+_MAX_KEY = 256
+_MAX_ATOM = 65536
+
+
+@lru_cache(maxsize=64)
+def _markers(*markers: str) -> Markers:
+    return Markers(markers)
+
+
+class LiteralReader:
+    """`quote` is a marker that delimits strings with no escapes. Python's quotes are always understood."""
+
+    def __init__(self, tape: Tape, write: Write, quote: str = "") -> None:
+        self._tape = tape
+        self._write = write
+        self._quote = quote
+
+    def keywords(self, closer: str) -> Reading[None]:
+        """`key=value, ...` up to a closer, which is left unread."""
+        return self._members("=", closer, depth=1)
+
+    def value(self, depth: int = 0) -> Reading[None]:
+        tape = self._tape
+        if depth > MAX_DEPTH:
+            raise Mismatch
+        yield from tape.skip_space()
+        if quote := (yield from tape.sees_any((self._quote, *_PYTHON_QUOTES))):
+            self._write('"')
+            yield from self._string(quote, lambda piece: self._write(escaped(piece)))
+            self._write('"')
+        elif (yield from tape.accept("{")):
+            yield from self._members(":", "}", depth + 1)
+            yield from tape.expect("}")
+        elif bracket := (yield from tape.sees_any("[(")):
+            tape.skip(1)
+            yield from self._entries("]" if bracket == "[" else ")", depth + 1)
+        else:
+            self._write(_atom((yield from tape.run(_ATOM, _MAX_ATOM))))
+
+    def _members(self, equals: str, closer: str, depth: int) -> Reading[None]:
+        self._write("{")
+        first = True
+        while (yield from self._another(closer, first)):
+            key = yield from self._key()
+            yield from self._tape.expect(equals)
+            self._write(f"{'' if first else ', '}{quoted(key)}: ")
+            yield from self.value(depth)
+            first = False
+        self._write("}")
+
+    def _entries(self, closer: str, depth: int) -> Reading[None]:
+        self._write("[")
+        first = True
+        while (yield from self._another(closer, first)):
+            self._write("" if first else ", ")
+            yield from self.value(depth)
+            first = False
+        yield from self._tape.expect(closer)
+        self._write("]")
+
+    def _another(self, closer: str, first: bool) -> Reading[bool]:
+        """Read the comma before the next entry, if there is a next. A last comma is allowed."""
+        tape = self._tape
+        yield from tape.skip_space()
+        if not first and not (yield from tape.sees(closer)):
+            yield from tape.expect(",")
+            yield from tape.skip_space()
+        return not (yield from tape.sees(closer))
+
+    def _key(self) -> Reading[str]:
+        if quote := (yield from self._tape.sees_any((self._quote, *_PYTHON_QUOTES))):
+            key = StringIO(newline="")
+            yield from self._string(quote, key.write)
+            return key.getvalue()
+        if bare := (yield from self._tape.run(_BARE_KEY, _MAX_KEY)).strip():
+            return bare
+        raise Mismatch
+
+    def _string(self, quote: str, write: Write) -> Reading[None]:
+        tape = self._tape
+        tape.skip(len(quote))
+        stops = _markers(quote) if quote == self._quote else _markers(quote, "\\")
+        while marker := (yield from tape.copy_until(stops, write)):
+            tape.skip(len(marker))
+            if marker == quote:
+                return
+            write((yield from self._escape()))
+        raise Mismatch
+
+    def _escape(self) -> Reading[str]:
+        """What follows a backslash. As in Python, an unknown escape keeps its backslash."""
+        tape = self._tape
+        if octal := (yield from tape.run(_OCTAL, 3)):
+            return chr(int(octal, 8))
+        letter = yield from tape.peek()
+        tape.skip(len(letter))
+        if letter not in _HEX_DIGITS:
+            return _ESCAPES.get(letter, f"\\{letter}")
+        digits = yield from tape.run(_HEX, _HEX_DIGITS[letter])
+        if len(digits) < _HEX_DIGITS[letter] or int(digits, 16) > 0x10FFFF:
+            return f"\\{letter}{digits}"
+        return (yield from self._code_point(int(digits, 16)))
+
+    def _code_point(self, code: int) -> Reading[str]:
+        """Models write characters beyond the basic plane as JSON does, in two halves."""
+        if 0xD800 <= code < 0xDC00:
+            following = yield from self._tape.peek(6)
+            if re.fullmatch(r"\\u[dD][c-fC-F][0-9a-fA-F]{2}", following):
+                self._tape.skip(6)
+                return chr(0x10000 + ((code - 0xD800) << 10) + int(following[2:], 16) - 0xDC00)
+        return chr(code)
+
+
+def _atom(text: str) -> str:
+    if JSON_NUMBER.fullmatch(text):
+        return text
+    if text.lower() in CONSTANTS:
+        return CONSTANTS[text.lower()]
+    try:
+        return str(int(text, 0))
+    except ValueError:
+        pass
+    try:
+        number = float(text)
+    except ValueError:
+        raise Mismatch from None
+    if not math.isfinite(number):
+        raise Mismatch
+    return repr(number)
+
+
+def literal_as_json(text: str) -> str | None:
+    """A whole Python literal as JSON, or None if the text is not one."""
+    tape, result = Tape(), StringIO(newline="")
+    tape.append(text)
+    tape.ended = True
+    try:
+        next(LiteralReader(tape, result.write).value(), None)  # never waits, since the text has ended
+    except Mismatch:
+        return None
+    return result.getvalue() if tape.exhausted else None

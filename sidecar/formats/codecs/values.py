@@ -1,0 +1,91 @@
+"""Raw text as a JSON value, typed by the tool's schema. What does not fit its type stays a string."""
+
+from io import StringIO
+
+from sidecar.formats.codecs.json_text import decoded, escaped, quoted
+from sidecar.formats.codecs.literals import CONSTANTS, JSON_NUMBER, literal_as_json
+from sidecar.formats.schema import JSON_TYPES, Schema
+from sidecar.formats.tape import WHITESPACE, Mismatch, Write
+
+_FIRST_CHARACTERS = {"integer": "-0123456789", "number": "-0123456789", "array": "[(", "object": "{"}
+_UNDECIDED = 64  # more than any constant, with its whitespace, is likely to need
+
+
+class ValueWriter:
+    """Takes one value's text in pieces. Once it can only be a string, pieces go straight on."""
+
+    def __init__(self, write: Write, schema: Schema, types: frozenset[str], padding: tuple[str, str]) -> None:
+        self._write = write
+        self._constants = schema.constants
+        self._types = types
+        self._lead, self._trail = padding
+        self._text = StringIO(newline="")
+        self._deciding = True
+        self._streaming = False
+        self._last = ""  # may turn out to be padding
+
+    def write(self, piece: str) -> None:
+        if self._streaming:
+            self._stream(piece)
+            return
+        self._text.write(piece)
+        if self._deciding and self._text.tell() > (len(self._lead) if self._is_free_text() else _UNDECIDED):
+            self._deciding = False
+            self._decide(self._text.getvalue().removeprefix(self._lead))
+
+    def close(self) -> None:
+        if self._streaming:
+            self._write(escaped(self._last.removesuffix(self._trail)) + '"')
+            return
+        text = self._text.getvalue().removeprefix(self._lead).removesuffix(self._trail)
+        if text not in self._constants and text.strip(WHITESPACE) in self._constants:
+            text = text.strip(WHITESPACE)  # xgrammar lets whitespace surround an enum's value
+        self._write(typed(text, self._types))
+
+    def _is_free_text(self) -> bool:
+        return self._types == {"string"} and not self._constants
+
+    def _decide(self, text: str) -> None:
+        if self._is_free_text() or not (self._constants or _may_be_typed(text, self._types)):
+            self._streaming = True
+            self._write('"')
+            self._stream(text)
+
+    def _stream(self, piece: str) -> None:
+        text = self._last + piece
+        end = max(len(text) - len(self._trail), 0)
+        self._last = text[end:]
+        if end:
+            self._write(escaped(text[:end]))
+
+
+def _may_be_typed(beginning: str, types: frozenset[str]) -> bool:
+    bare = beginning.strip(WHITESPACE)
+    if len(bare) <= len("false") or types == JSON_TYPES:
+        return True
+    return any(bare[0] in _FIRST_CHARACTERS.get(name, "") for name in types or JSON_TYPES)
+
+
+def typed(text: str, types: frozenset[str]) -> str:
+    """The JSON for a text. With no types known, only strict JSON is taken for more than a string.
+
+    All of `JSON_TYPES` means that the wire itself calls the text JSON, so a quoted string is unquoted too.
+    """
+    bare = text.strip(WHITESPACE)
+    allowed = types or JSON_TYPES
+    if constant := CONSTANTS.get(bare.lower()):
+        fits = ("null" if constant == "null" else "boolean") in allowed
+        # Where a string would do, "none" and "TRUE" are likelier words than constants.
+        spelled = bare == constant or (bool(types) and ("string" not in types or bare in ("True", "False", "None")))
+        return constant if fits and spelled else quoted(text)
+    if JSON_NUMBER.fullmatch(bare):
+        whole = bare.lstrip("-").isdigit() or float(bare).is_integer()
+        return bare if "number" in allowed or (whole and "integer" in allowed) else quoted(text)
+    kind = {"{": "object", "[": "array", "(": "array"}.get(bare[:1])
+    if kind in allowed or (types == JSON_TYPES and bare.startswith('"')):
+        try:
+            decoded(bare)
+        except Mismatch:
+            return (literal_as_json(bare) if types and "string" not in types else None) or quoted(text)
+        return bare
+    return quoted(text)

@@ -1,0 +1,218 @@
+"""The description of a model family's wire format. docs/formats.md explains each key of the files behind it.
+
+Descriptions are immutable and compare by identity, so they are cheap cache keys.
+"""
+
+import hashlib
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+from sidecar.formats.template import Template
+
+
+class Start(Enum):
+    """Where the model's output begins, relative to its reasoning."""
+
+    INSIDE = "inside"  # the prompt opened the block
+    BEFORE = "before"  # the model may open it
+    AFTER = "after"  # no reasoning will come
+
+
+class Codec(Enum):
+    """How a call's arguments are written. The value is the field that stands for them in a template."""
+
+    JSON = "json"
+    OBJECT = "object"  # a JSON object that holds the name too
+    PAIRS = "pairs"
+    ELEMENTS = "elements"  # pairs that nest
+    PYTHON = "python"
+    LITERAL = "literal"  # an object with bare keys and a marker for a quote
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    parameters: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class PromptSwitch:
+    """Words in a message of this role that the template obeys over its arguments."""
+
+    role: str
+    on: str
+    off: str
+
+
+@dataclass(frozen=True, eq=False)
+class AnswerBlock:
+    """The markers that some families put around the answer itself. The first opener and closer are the usual ones."""
+
+    openers: tuple[Template, ...]
+    closers: tuple[str, ...]
+    joiner: str  # between two blocks
+    end: str  # after the last
+    always: bool  # the block is written even when empty, and the prompt may have opened it
+
+    @cached_property
+    def enders(self) -> tuple[str, ...]:
+        """Every marker that ends the answer's text."""
+        return tuple(marker for marker in (*self.closers, self.joiner, self.end) if marker)
+
+
+@dataclass(frozen=True, eq=False)
+class Framing:
+    """What a family's reasoning and calls share. Both carry it, since either can be used without the other."""
+
+    answer: AnswerBlock | None
+    control_tokens: tuple[str, ...]
+    request_fields: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The half of a format that an engine calls a parser."""
+
+    name: str
+    names: Mapping[str, tuple[str, ...]]  # by engine; the first is the one to recommend
+    aliases: tuple[str, ...]
+    framing: Framing
+
+    @cached_property
+    def spellings(self) -> frozenset[str]:
+        """Every name that it answers to. Engines use one name for several formats, so these may overlap another's."""
+        return frozenset((self.name, *self.aliases, *(name for names in self.names.values() for name in names)))
+
+
+@dataclass(frozen=True, eq=False)
+class ReasoningFormat(Part):
+    opener: str
+    closer: str
+    other_closers: tuple[str, ...]
+    reopens: bool  # a block may open between any two others, whatever the prompt said
+    newline_after_prompt: bool  # when the prompt closed the block, the model still writes the line break after it
+    native_thinking: str
+    native_by_engine: Mapping[str, str]
+    reasoning_starts: str
+    starts_after_tool: str | None
+    thinking_switch: str
+    prompt_switch: PromptSwitch | None
+    effort_kwarg: str | None
+    efforts: tuple[str, ...]
+
+    @cached_property
+    def closers(self) -> tuple[str, ...]:
+        return (self.closer, *self.other_closers)
+
+
+@dataclass(frozen=True, eq=False)
+class CallForm:
+    """One way to write one call: a head that names the tool, the arguments, and a tail."""
+
+    head: Template
+    codec: Codec | None
+    tail: Template
+    in_tag: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """One way to write a run of calls: an opening, calls with separators between them, and a closing."""
+
+    opening: Template
+    forms: tuple[CallForm, ...]
+    separator: Template
+    closing: Template
+    unmarked: bool  # nothing but an offered tool's name tells it from an answer
+    at_start: bool  # it counts only before any text, or straight after a marker
+
+    @cached_property
+    def call_openers(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(form.head.opener for form in self.forms if form.head.opener))
+
+    @cached_property
+    def openers(self) -> tuple[str, ...]:
+        """The tokens that a run can start with. Models leave openings out, so a call's own opener counts."""
+        return (self.opening.opener, *self.call_openers) if self.opening.opener else self.call_openers
+
+
+@dataclass(frozen=True, eq=False)
+class PairForm:
+    """One argument of a key-value call."""
+
+    head: Template  # up to the value
+    tail: Template
+    padding: tuple[str, str]  # whitespace before and after the value that is no part of it
+    string_type: str  # the `{type}` of a raw string
+    json_type: str  # the `{type}` of anything else; "" for the name of its JSON type
+    item_key: str  # the key of a list's entries, where pairs nest
+
+
+@dataclass(frozen=True, eq=False)
+class TagHints:
+    style: str | None  # xgrammar's name for the arguments' syntax
+    sorted_keys: bool  # the template sorts keys, so the model may
+    python_booleans: bool  # the template writes True and False
+
+
+@dataclass(frozen=True, eq=False)
+class CallFormat(Part):
+    layouts: tuple[Layout, ...]
+    pair: PairForm | None
+    quote: str
+    name_key: str
+    argument_keys: tuple[str, ...]
+    escapes: Mapping[str, str]  # in names and keys
+    id_template: Template | None
+    id_length: int | None
+    tag: TagHints
+    engine_owns_tag: frozenset[str]
+
+    @cached_property
+    def openers(self) -> tuple[str, ...]:
+        """The markers that open a call wherever they stand."""
+        return tuple(dict.fromkeys(mark for layout in self.layouts if not layout.at_start for mark in layout.openers))
+
+    @property
+    def rewrites_history(self) -> bool:
+        return self.id_template is not None or self.id_length is not None
+
+    def new_id(self, name: str, index: int) -> str:
+        """An id for the conversation's call number `index`, counted from 0."""
+        if self.id_template:
+            return self.id_template.render(name=name, index=str(index))
+        if self.id_length:
+            return secrets.token_hex(self.id_length)[: self.id_length]
+        return f"call_{secrets.token_hex(12)}"
+
+    def history_id(self, given: str, name: str, index: int) -> str:
+        """The id that the template needs for an earlier call. It is deterministic, for the prefix cache."""
+        if self.id_template:
+            return self.new_id(name, index)
+        if self.id_length is None or (len(given) == self.id_length and given.isascii() and given.isalnum()):
+            return given
+        seed = f"{index}:{given}".encode(errors="surrogatepass")
+        return hashlib.shake_128(seed).hexdigest(self.id_length)[: self.id_length]
+
+    def escape(self, text: str) -> str:
+        for plain, escaped in self.escapes.items():
+            text = text.replace(plain, escaped)
+        return text
+
+    def unescape(self, text: str) -> str:
+        for plain, escaped in reversed(list(self.escapes.items())):
+            text = text.replace(escaped, plain)
+        return text
+
+
+@dataclass(frozen=True, eq=False)
+class Format:
+    name: str
+    reasoning: ReasoningFormat | None
+    calls: CallFormat | None
+    sample: str = ""
+    prompt_marks: tuple[str, ...] = ()  # text that gives the family away in a rendered prompt

@@ -1,0 +1,119 @@
+"""Checked access to one table of a TOML file."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Iterable
+from typing import Any
+
+from sidecar.errors import ConfigError
+
+_KINDS = {str: "a string", int: "a whole number", bool: "true or false", dict: "a table", list: "a list"}
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A hint to put after a complaint about a word."""
+    known = sorted(known)
+    close = difflib.get_close_matches(word, known, n=1)
+    return f"did you mean `{close[0]}`?" if close else f"expected one of {', '.join(known)}"
+
+
+def parse_toml(path: str, text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text.removeprefix("\ufeff"))
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r" \(at line (\d+), column (\d+)\)", str(error))
+        line, column = place.groups() if place else (text.count("\n") + 1, 1)
+        raise ConfigError(f"{path}:{line}:{column}: not valid TOML: {str(error).split(' (at ')[0]}") from None
+    except (RecursionError, ValueError):
+        raise ConfigError(f"{path}:1:1: not valid TOML: a value is too deep or too long") from None
+
+
+class Table:
+    """Remembers which keys were asked for, so that `finish` can refuse all others."""
+
+    def __init__(self, path: str, text: str, data: dict[str, Any], prefix: str = "") -> None:
+        self._path = path
+        self._text = text
+        self._data = data
+        self._prefix = prefix
+        self._known: set[str] = set()
+        self._children: list[Table] = []
+
+    def __contains__(self, key: str) -> bool:
+        self._known.add(key)
+        return key in self._data
+
+    def names(self) -> list[str]:
+        self._known.update(self._data)
+        return list(self._data)
+
+    def get(self, key: str, kind: type, default: Any) -> Any:
+        if key not in self:
+            return default
+        if type(self._data[key]) is not kind:
+            raise self.error(key, f"must be {_KINDS[kind]}")
+        return self._data[key]
+
+    def choice(self, key: str, choices: tuple[str, ...], default: str) -> str:
+        value: str = self.get(key, str, default)
+        if key in self and value not in choices:
+            raise self.error(key, f"cannot be `{value}`; {nearest(value, choices)}")
+        return value
+
+    def marker(self, key: str) -> str:
+        """A string that must be there, and hold more than whitespace."""
+        self.get(key, str, None)
+        return self.markers(key, required=True)[0]
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        """A string, or a list of strings."""
+        value = self._data[key] if key in self else []
+        texts = [value] if isinstance(value, str) else value
+        if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
+            raise self.error(key, "must be a string or a list of strings")
+        return tuple(texts)
+
+    def markers(self, key: str, required: bool = False) -> tuple[str, ...]:
+        markers = self.texts(key)
+        if required and not markers:
+            misspelt = difflib.get_close_matches(key, set(self._data) - self._known, n=1, cutoff=0.75)
+            if misspelt:
+                raise self.error(misspelt[0], f"is not a known key; did you mean `{key}`?")
+            raise self.error(key, "is missing")
+        if not all(marker.strip() for marker in markers):
+            raise self.error(key, "must not be blank")
+        return markers
+
+    def table(self, key: str) -> "Table":
+        return self._child(key, self.get(key, dict, {}))
+
+    def tables(self, key: str) -> list["Table"]:
+        entries = self.get(key, list, [])
+        if not all(isinstance(entry, dict) for entry in entries):
+            raise self.error(key, f"must be written as [[{self._prefix}{key}]] tables")
+        return [self._child(key, entry) for entry in entries]
+
+    def finish(self) -> None:
+        for key in self._data:
+            if key not in self._known:
+                raise self.error(key, f"is not a known key; {nearest(key, self._known)}")
+        for child in self._children:
+            child.finish()
+
+    def error(self, key: str, complaint: str) -> ConfigError:
+        subject = f"`{self._prefix}{key}` " if key else ""
+        return ConfigError(f"{self._path}:{self._line(key)}:1: {subject}{complaint}")
+
+    def _child(self, key: str, data: dict[str, Any]) -> "Table":
+        self._children.append(Table(self._path, self._text, data, f"{self._prefix}{key}."))
+        return self._children[-1]
+
+    def _line(self, key: str) -> int:
+        """tomllib keeps no positions, so look for each name of the key's path in turn."""
+        position = 0
+        for name in filter(None, f"{self._prefix}{key}".split(".")):
+            pattern = re.compile(rf"^[ \t\[]*(?:[\w-]+\.)*{re.escape(name)}[ \t]*[=.\]]", re.MULTILINE)
+            if found := pattern.search(self._text, position):
+                position = found.start()
+        return self._text.count("\n", 0, position) + 1

@@ -1,0 +1,162 @@
+"""The grammar of what follows the reasoning: calls, an answer, or both."""
+
+from collections.abc import Sequence
+from os.path import commonprefix
+
+from sidecar.formats.codecs.json_text import quoted
+from sidecar.formats.model import AnswerBlock, CallForm, CallFormat, Codec, Layout, Tool
+from sidecar.formats.syntax import Syntax
+from sidecar.formats.tags.arguments import arguments_tag
+from sidecar.formats.tags.nodes import GAP, Node, any_text, const, one_of, optional, regex, sequence, tag
+from sidecar.formats.template import SPACE, Template
+
+_INDEX = regex("[0-9]{1,6}")
+_ID = regex("[A-Za-z0-9_-]{1,64}")
+
+
+def calls_tag(syntax: Syntax, tools: Sequence[Tool], *, required: bool, parallel: bool) -> Node:
+    """Calls to these tools. Unless they are `required`, free text may stand around them or in their place."""
+    calls, answer = syntax.calls, syntax.answer
+    if calls is None or not tools:
+        return answer_tag(syntax, any_text(_never_in_text(syntax)))
+    layouts = [layout for layout in calls.layouts if any(form.in_tag for form in layout.forms)]
+    if answer or required:
+        runs = one_of(*(_run(calls, layouts_alike, tools, parallel) for layouts_alike in _grouped(layouts)))
+        return _after_answer(syntax, answer, runs, required) if answer else sequence(GAP, runs)
+    return _among_text(syntax, calls, layouts, tools, parallel)
+
+
+def answer_tag(syntax: Syntax, constraint: Node) -> Node:
+    """An answer that is exactly what the constraint allows, inside the family's answer markers if it has any."""
+    answer = syntax.answer
+    if answer is None:
+        return constraint
+    # The closer is optional because in some families it is the stop token, which a grammar must not ask for.
+    return sequence(_maybe(answer.joiner), _opener(answer), constraint, optional(answer.closers[0]), _maybe(answer.end))
+
+
+def _maybe(marker: str) -> Node | None:
+    return optional(marker) if marker else None
+
+
+def _opener(answer: AnswerBlock) -> Node:
+    opener = one_of(*(const(opener.render()) for opener in answer.openers if not opener.fields))
+    return optional(opener) if answer.always else opener
+
+
+def _never_in_text(syntax: Syntax) -> list[str]:
+    """Markers that would make the parser, or the model, leave the answer."""
+    markers = [syntax.reasoning.opener.strip(), syntax.reasoning.closer] if syntax.reasoning else []
+    if syntax.answer:
+        markers += [*syntax.answer.enders, *(syntax.calls.openers if syntax.calls else ())]
+    return markers
+
+
+def _after_answer(syntax: Syntax, answer: AnswerBlock, runs: Node, required: bool) -> Node:
+    """Calls in a family whose text is a block of its own, which comes before them."""
+    text = None if required else any_text(_never_in_text(syntax))
+    block = sequence(_opener(answer), text, answer.closers[0], answer.joiner)
+    lead = block if answer.always else None if required else optional(block)
+    with_calls = sequence(_maybe(answer.joiner), lead, runs, _maybe(answer.end))
+    return with_calls if text is None else one_of(with_calls, answer_tag(syntax, text))
+
+
+def _among_text(
+    syntax: Syntax, calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool], parallel: bool
+) -> Node:
+    leading = [layout for layout in layouts if layout.at_start]
+    tags = [
+        entry
+        for layout in layouts
+        if not layout.at_start
+        for entry in (
+            [_run(calls, [layout], tools, parallel)] if layout.opening.steps else _each(calls, [layout], tools)
+        )
+    ]
+    triggers = [opener for opener in calls.openers if any(entry["begin"].startswith(opener) for entry in tags)]
+    # Free text must not hold what the parser would take for a call, or the call would escape its schema.
+    excludes = _never_in_text(syntax) + [opener for opener in calls.openers if opener not in triggers]
+    excludes += [start for layout in leading for start in _starts(calls, layout, tools)]
+    text = any_text(excludes)
+    if tags:
+        text = {"type": "triggered_tags", "triggers": triggers, "tags": tags, "excludes": text["excludes"]}
+        text["stop_after_first"] = not parallel
+    return one_of(*(sequence(GAP, _run(calls, [layout], tools, parallel)) for layout in leading), text)
+
+
+def _starts(calls: CallFormat, layout: Layout, tools: Sequence[Tool]) -> list[str]:
+    """The texts that commit a model to a call that has no marker."""
+    form = layout.forms[0]
+    if form.codec is Codec.OBJECT:
+        return [f'{layout.opening.render()}{form.head.render()}{{{quoted(calls.name_key)}: "']
+    return [layout.opening.render() + form.head.render(name=tool.name) for tool in tools]
+
+
+def _grouped(layouts: list[Layout]) -> list[list[Layout]]:
+    """Layouts that differ only in their calls' heads, whose calls may therefore be mixed in one run."""
+    groups: dict[tuple[Template, ...], list[Layout]] = {}
+    for layout in layouts:
+        groups.setdefault((layout.opening, layout.separator, layout.closing), []).append(layout)
+    return list(groups.values())
+
+
+def _run(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool], parallel: bool) -> Node:
+    layout = layouts[0]
+    run = {
+        "type": "tags_with_separator",
+        "tags": _each(calls, layouts, tools),
+        "separator": layout.separator.render(),
+        "at_least_one": True,
+        "stop_after_first": not parallel,
+    }
+    if not layout.opening.steps:
+        return run
+    return tag(*_written(layout.opening, calls), run, *_written(layout.closing, calls))
+
+
+def _each(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool]) -> list[Node]:
+    """One `tag` a tool. Forms that differ only in their heads share it, so that its schema is compiled once."""
+    groups: dict[tuple[Codec | None, Template], list[CallForm]] = {}
+    for form in (form for layout in layouts for form in layout.forms if form.in_tag):
+        groups.setdefault((form.codec, form.tail), []).append(form)
+    return [_call(calls, forms, tool) for tool in tools for forms in groups.values()]
+
+
+def _call(calls: CallFormat, forms: list[CallForm], tool: Tool) -> Node:
+    codec = forms[0].codec
+    heads = [_written(form.head, calls, tool.name) for form in forms]
+    tail = _written(forms[0].tail, calls)
+    if codec in (Codec.PAIRS, Codec.ELEMENTS):  # their grammar has whitespace around it, also when it is empty
+        heads = [[*head[:-1], head[-1].rstrip()] if isinstance(head[-1], str) else head for head in heads]
+        tail = [tail[0].lstrip(), *tail[1:]] if isinstance(tail[0], str) else tail
+    arguments: list[Node | str] = [arguments_tag(calls, codec, tool.parameters)]
+    if codec is Codec.OBJECT:
+        members = f"{quoted(calls.name_key)}: {quoted(tool.name)}, {quoted(calls.argument_keys[0])}: "
+        arguments = ["{" + members, *arguments, "}"]
+    return tag(*_either(heads), *arguments, *tail)
+
+
+def _either(heads: list[list[Node | str]]) -> list[Node | str]:
+    """Any one of the heads, with their common beginning in front, where a trigger can find it."""
+    if len(heads) == 1:
+        return heads[0]
+    tags = [tag(*head) for head in heads]
+    common = commonprefix([entry["begin"] for entry in tags])  # noqa: RUF071 (text, not paths)
+    rests = (sequence(entry["begin"][len(common) :], entry["content"], entry["end"]) for entry in tags)
+    return [common, one_of(*rests)]
+
+
+def _written(template: Template, calls: CallFormat, name: str = "") -> list[Node | str]:
+    items: list[Node | str] = []
+    for part in template.parts:
+        if isinstance(part, str):
+            items.append(part)
+        elif part == SPACE:
+            items.append(GAP)
+        elif part.name == "name":
+            items.append(calls.escape(name))
+        elif part.name == "index":
+            items.append(_INDEX)
+        else:
+            items.extend(_written(calls.id_template, calls, name) if calls.id_template else [_ID])
+    return items

@@ -1,0 +1,71 @@
+"""The reasoning section of a tag: written when the sidecar owns it, and left out when the engine's gate does."""
+
+from sidecar.formats.model import ReasoningFormat, Start
+from sidecar.formats.syntax import Syntax
+from sidecar.formats.tags import nodes
+from sidecar.formats.tags.nodes import GAP, Node, any_text, const, one_of, sequence
+
+
+def after_gate(syntax: Syntax, rest: Node) -> Node:
+    """What follows a gate. The whitespace is optional because a call opener also ends the gate, and counts here."""
+    return rest if syntax.answer or _after_gap(rest) is not rest else sequence(GAP, rest)
+
+
+def with_reasoning(
+    syntax: Syntax, rest: Node, start: Start, *, optional: bool, budget: int | None, calls_follow: bool
+) -> Node:
+    """A reasoning section of at most `budget` tokens, then the rest.
+
+    With `calls_follow`, a call also ends the section, as it does for the parser. A model that is made to close its
+    reasoning after a call would write the call a second time.
+    """
+    reasoning = syntax.reasoning
+    if reasoning is None or start is Start.AFTER:
+        return rest
+    openers = syntax.calls.openers if syntax.calls and calls_follow else ()
+    text = any_text((*reasoning.closers, *openers), budget)
+    lead, opener = (None, "") if start is Start.INSIDE else (None if syntax.answer else GAP, reasoning.opener)
+    may_skip = optional and start is Start.BEFORE
+    calls = _opening_with_call(rest, openers) if syntax.answer is None else None
+    following = after_gate(syntax, rest)
+
+    if calls == _after_gap(rest):
+        section = sequence(lead, opener, text, nodes.optional(reasoning.closer))
+        return sequence(_skippable(reasoning, section) if may_skip else section, following)
+    section = sequence(lead, {"type": "tag", "begin": opener, "content": text, "end": reasoning.closer})
+    if may_skip:  # whitespace belongs to the section, so that an answer without one is exactly the rest
+        closed = sequence(_skippable(reasoning, sequence(section, None if syntax.answer else GAP)), rest)
+    else:
+        closed = sequence(section, following)
+    return one_of(closed, sequence(lead, opener, text, calls)) if calls else closed
+
+
+def _skippable(reasoning: ReasoningFormat, section: Node) -> Node:
+    """A model that decides for itself may decline with a lone closer."""
+    declines = reasoning.native_thinking == "adaptive"
+    return nodes.optional(one_of(section, const(reasoning.closer)) if declines else section)
+
+
+def _after_gap(node: Node) -> Node:
+    if node.get("type") == "sequence" and node["elements"][:1] == [GAP]:
+        return sequence(*node["elements"][1:])
+    return node
+
+
+def _opening_with_call(node: Node, openers: tuple[str, ...]) -> Node | None:
+    """The part of a grammar whose text begins with a call opener, if it has one."""
+    node = _after_gap(node)
+    match node.get("type"):
+        case "or":
+            found = [part for element in node["elements"] if (part := _opening_with_call(element, openers))]
+            return one_of(*found) if found else None
+        case "sequence":
+            first = node["elements"][:1]
+            return node if first and _opening_with_call(first[0], openers) == first[0] else None
+        case "const_string" | "tag":
+            text = node.get("value", node.get("begin"))
+            return node if isinstance(text, str) and text.startswith(openers) else None
+        case "tags_with_separator" | "triggered_tags":
+            if node["tags"] and all(_opening_with_call({"type": "tag", **entry}, openers) for entry in node["tags"]):
+                return node | {"at_least_one": True}
+    return None

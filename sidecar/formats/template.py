@@ -1,0 +1,62 @@
+"""Wire text with `{fields}` in it, which the parser reads and the tag builder writes.
+
+The tag takes a template's text exactly. The parser takes it as tokens, and allows any whitespace between them: a token
+ends at a field, at `{space}` and at a line break.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+_FIELD = re.compile(r"\{([a-z_]+)\}")
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+
+
+SPACE = Field("space")
+
+
+@dataclass(frozen=True)
+class Template:
+    parts: tuple[str | Field, ...] = ()
+
+    @classmethod
+    def parse(cls, text: str) -> "Template":
+        pieces = enumerate(_FIELD.split(text))
+        return cls(tuple(Field(piece) if position % 2 else piece for position, piece in pieces if piece))
+
+    @cached_property
+    def steps(self) -> tuple[str | Field, ...]:
+        """The tokens and fields, in order."""
+        steps: list[str | Field] = []
+        for part in self.parts:
+            if isinstance(part, str):
+                steps.extend(line.strip() for line in part.split("\n") if line.strip())
+            elif part != SPACE:
+                steps.append(part)
+        return tuple(steps)
+
+    @cached_property
+    def tokens(self) -> tuple[str, ...]:
+        return tuple(step for step in self.steps if isinstance(step, str))
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        return tuple(step.name for step in self.steps if isinstance(step, Field))
+
+    @cached_property
+    def opener(self) -> str:
+        """The token that it starts with, or "" if it starts with none."""
+        return self.steps[0] if self.steps and isinstance(self.steps[0], str) else ""
+
+    def around(self, field: str) -> tuple["Template", "Template"]:
+        """What comes before a field, and what comes after it."""
+        at = self.parts.index(Field(field))
+        return Template(self.parts[:at]), Template(self.parts[at + 1 :])
+
+    def render(self, **values: str) -> str:
+        """The text with its fields filled in. A field with no value is left empty."""
+        return "".join(part if isinstance(part, str) else values.get(part.name, "") for part in self.parts)
