@@ -86,7 +86,7 @@ class _Builder:
 
     def _add(self, node: nodes.Statement) -> None:
         if isinstance(node, nodes.Model):
-            patterns = tuple(Pattern(_name(word, "a pattern")) for word in node.patterns)
+            patterns = tuple(Pattern(_name(word, "a pattern"), word.place) for word in node.patterns)
             self._models.append(self._block(node.body, patterns))
         elif isinstance(node, nodes.Alias):
             self._add_alias(node)
@@ -102,7 +102,7 @@ class _Builder:
             error = node.name.place.report(f"the alias {quoted(name)} is already defined at {first.name.place.origin}")
             raise ConfigError(f"{error}\n{first.name.place.report('the first is here', 'note')}")
         self._alias_nodes[key] = node
-        self.aliases[key] = Alias(name, target, node.name.place.origin)
+        self.aliases[key] = Alias(name, target, node.name.place)
         self._aliased[key] = self._block(node.body)
 
     def _refuse_chain(self, node: nodes.Alias) -> None:

@@ -29,7 +29,7 @@ _DECISIONS: Mapping[str, Kind] = {
     "reasoning_owner": Choice(("engine", "sidecar", "nobody")),
     "require_reasoning": Switch(),
     "starts_in_reasoning": Switch(),
-    "tag": Kind(),
+    "tag": Choice(("sidecar", "client", "none")),
 }
 
 

@@ -3,14 +3,16 @@
 import re
 from fnmatch import fnmatchcase
 
+from sidecar.rules.source import Place
+
 _WILDCARD = re.compile(r"[*?]|\[!?+\]?+[^\]]*\]")
 
 
 class Pattern:
-    __slots__ = ("_glob", "_longest_literal", "specificity", "text")
+    __slots__ = ("_glob", "_longest_literal", "place", "specificity")
 
-    def __init__(self, text: str) -> None:
-        self.text = text
+    def __init__(self, text: str, place: Place) -> None:
+        self.place = place
         self._glob = text.casefold()
         literals = _WILDCARD.split(self._glob)
         self._longest_literal = max(literals, key=len)
@@ -20,3 +22,13 @@ class Pattern:
         name = name.casefold()
         # fnmatch compiles a regular expression for each glob that it sees; the substring test spares it nearly all.
         return self._longest_literal in name and fnmatchcase(name, self._glob)
+
+    def example(self) -> str:
+        """A short name that the glob matches."""
+        return _WILDCARD.sub(_fill, self._glob) or "model"
+
+
+def _fill(wildcard: re.Match[str]) -> str:
+    if wildcard[0] == "*":
+        return ""
+    return next((char for char in "x0_" + wildcard[0] if fnmatchcase(char, wildcard[0])), "")

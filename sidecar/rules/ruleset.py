@@ -35,7 +35,11 @@ class Ruled:
 class Alias:
     name: str
     target: str
-    origin: str
+    place: Place
+
+    @property
+    def origin(self) -> str:
+        return self.place.origin
 
 
 @dataclass(frozen=True, slots=True, eq=False)

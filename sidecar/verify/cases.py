@@ -1,9 +1,9 @@
 """Runs `test` blocks through the same planner that serves requests."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
+from sidecar import jsonio
 from sidecar.engines import assumed_engine
 from sidecar.errors import RequestError
 from sidecar.request import PLANNED_ROUTES, Plan, plan_request
@@ -41,6 +41,8 @@ def _holds(expectation: Expectation, plan: Plan, rules: RuleSet) -> bool:
     wanted, got = expectation.value, decision.value if decision else None
     if isinstance(wanted, ParserChoice):
         return _same_parser(expectation.decision, wanted, got, rules)
+    if expectation.decision == "require_reasoning" and wanted is False:
+        return not got  # to an engine, absent is false
     if expectation.decision == "stop" and isinstance(got, str):
         got = [got]
     return bool(wanted == got) and isinstance(wanted, bool) == isinstance(got, bool)
@@ -57,7 +59,7 @@ def _mismatch(expectation: Expectation, plan: Plan) -> str:
     expected = f"expected {expectation.decision} {shown(expectation.value)}"
     decision = plan.decisions.get(expectation.decision)
     if decision is None:
-        return f"{expected}, but neither a rule nor the request sets it"
+        return f"{expected}, but nothing sets it for this request"
     overruled = f"; overruled: {'; '.join(decision.overruled)}" if decision.overruled else ""
     return f"{expected}, got {shown(decision.value)} ({decision.why}{overruled})"
 
@@ -66,4 +68,4 @@ def shown(value: Any) -> str:
     """A decision's value, much as `expect` takes it."""
     if value is None:
         return "unset"
-    return str(value) if isinstance(value, str | ParserChoice) else json.dumps(value, ensure_ascii=False)
+    return str(value) if isinstance(value, str | ParserChoice) else jsonio.dumps(value).decode()

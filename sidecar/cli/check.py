@@ -1,0 +1,32 @@
+"""`sidecar check`: load rules as the server would, before the server does."""
+
+from pathlib import Path
+
+import click
+
+from sidecar.loader import load
+from sidecar.rules import RuleSet
+from sidecar.rules.source import printable
+from sidecar.verify.tags import can_compile, compile_tags
+
+
+@click.command()
+@click.argument("path", metavar="FILE_OR_FOLDER", type=click.Path(path_type=Path))
+@click.option("--tags/--no-tags", default=True, help="Compile the rules' structural tags, if xgrammar is installed.")
+def check(path: Path, tags: bool) -> None:
+    """Load rules with the server's own loader and run their tests."""
+    rules = load(path)
+    findings = [f"{_count(len(rules.files), 'rule file')} loaded", f"{_count(len(rules.tests), 'test')} passed"]
+    if tags:
+        findings.append(_compiled(rules))
+    click.echo(f"{printable(str(path))}: ok, {', '.join(findings)} (hash {rules.digest})")
+
+
+def _compiled(rules: RuleSet) -> str:
+    if not can_compile():
+        return "tags not compiled without the [xgrammar] extra"
+    return f"{_count(compile_tags(rules), 'tag')} compiled"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

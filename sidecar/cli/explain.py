@@ -1,0 +1,119 @@
+"""`sidecar explain`: what the sidecar would decide about one request, and why."""
+
+import asyncio
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from sidecar import jsonio
+from sidecar.engines import Engine, assumed_engine
+from sidecar.errors import RequestError, SidecarError
+from sidecar.loader import load
+from sidecar.request import PLANNED_ROUTES, Plan, plan_request
+from sidecar.rules.cases import CHAT
+from sidecar.rules.source import printable
+from sidecar.textfile import read_request
+from sidecar.verify.cases import shown
+
+_PARSERS = ("reasoning", "tools")
+_WIDEST_VALUE = 24
+
+
+def _parsers(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> set[str]:
+    parsers = {word.strip().lower() for words in given for word in words.split(",") if word.strip()}
+    if not parsers <= set(_PARSERS):
+        raise click.BadParameter("expected reasoning, tools, or both with a comma between")
+    return parsers
+
+
+@click.command()
+@click.argument("request", metavar="REQUEST.json", type=click.Path(path_type=Path))
+@click.option("--rules", type=click.Path(path_type=Path), metavar="PATH", help="A rule file, or a folder of them.")
+@click.option("--upstream", metavar="URL", help="Probe this engine. The request itself is not sent.")
+@click.option("--engine", type=click.Choice(["sglang", "vllm"], case_sensitive=False), help="Assume this engine.")
+@click.option(
+    "--engine-has", multiple=True, callback=_parsers, metavar="reasoning,tools", help="...with these parsers."
+)
+@click.option(
+    "--default-thinking-mode",
+    type=click.Choice(["enabled", "disabled"], case_sensitive=False),
+    envvar="SIDECAR_DEFAULT_THINKING_MODE",
+    help="As for `serve`.",
+)
+@click.option("--route", type=click.Choice(sorted(PLANNED_ROUTES)), default=CHAT, show_default=True)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
+def explain(
+    request: Path,
+    rules: Path | None,
+    upstream: str | None,
+    engine: str | None,
+    engine_has: set[str],
+    default_thinking_mode: str | None,
+    route: str,
+    as_json: bool,
+) -> None:
+    """Show each decision about a request, its reason, and the body that the engine would get."""
+    if not upstream and not engine:
+        raise click.UsageError("give --upstream URL to probe an engine, or --engine sglang|vllm to assume one")
+    if upstream and (engine or engine_has):
+        raise click.UsageError("--upstream probes an engine and --engine assumes one; give only one of them")
+    body, rule_set = read_request(request), load(rules)
+    facts = assumed_engine(engine, engine_has) if engine else _probe(upstream or "")
+    default_thinking = {"enabled": "on", "disabled": "off"}.get(default_thinking_mode or "")
+    try:
+        plan = plan_request(route, body, rule_set, facts, default_thinking)
+    except RequestError as error:
+        raise SidecarError(printable(f"{request}: the sidecar would answer {error.status}: {error}")) from None
+    if as_json:
+        click.echo(json.dumps(_report(plan, facts, route, rule_set.digest), indent=2))
+    else:
+        click.echo("\n".join(_lines(plan, facts, route)))
+
+
+def _probe(url: str) -> Engine:
+    from sidecar.engines.probe import probe_url  # brings in aiohttp, which --engine does without
+
+    return asyncio.run(probe_url(url, api_key=os.environ.get("SIDECAR_UPSTREAM_API_KEY") or None))
+
+
+def _report(plan: Plan, engine: Engine, route: str, digest: str) -> dict[str, Any]:
+    return {
+        "engine": engine.facts(),
+        "rules": digest,
+        "route": route,
+        "decisions": {
+            name: {"value": json.loads(jsonio.dumps(value)), "why": why, "overruled": overruled}
+            for name, (value, why, overruled) in plan.decisions.items()
+        },
+        "unmet": list(plan.unmet),
+        "prelude": plan.prelude.path if plan.prelude else None,
+        "body": json.loads(plan.body),
+    }
+
+
+def _lines(plan: Plan, engine: Engine, route: str) -> Iterator[str]:
+    yield f"Engine: {printable(engine.describe())}\n"
+    yield from _table(plan)
+    if plan.unmet:
+        yield "\nRules that this engine cannot honour:"
+        yield from (f"  {printable(line)}" for line in plan.unmet)
+    if plan.prelude:
+        yield f"\nThe sidecar first asks the engine's {plan.prelude.path}, and adapts this body to the answer."
+    yield f"\nBody for POST {route}:"
+    for line in json.dumps(json.loads(plan.body), indent=2, ensure_ascii=False).split("\n"):
+        # Unprintable characters stand only inside strings, where JSON's own escapes mean the same.
+        yield line if line.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line)
+
+
+def _table(plan: Plan) -> Iterator[str]:
+    rows = [(printable(name), printable(shown(each.value)), each) for name, each in plan.decisions.items()]
+    names = max((len(name) for name, _, _ in rows), default=0)
+    values = max((len(value) for _, value, _ in rows if len(value) <= _WIDEST_VALUE), default=0)
+    for name, value, decision in rows:
+        yield f"{name:<{names}}  {value:<{values}}  {printable(decision.why)}"
+        for loser in decision.overruled:
+            yield f"{'':<{names}}  {'':<{values}}    overruled: {printable(loser)}"

@@ -1,0 +1,71 @@
+import codecs
+
+import pytest
+
+from sidecar.errors import ConfigError
+from sidecar.loader import load
+from tests.rules.support import EXAMPLE, rules, values
+
+
+def refusal(path):
+    with pytest.raises(ConfigError) as raised:
+        load(path)
+    return str(raised.value)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_files_as_people_save_them_load_the_same(tmp_path, encoding, line_end):
+    path = tmp_path / "my.rules"
+    path.write_bytes(EXAMPLE.rstrip().replace("\n", line_end).encode(encoding))
+
+    loaded = load(path)
+
+    assert loaded.digest == rules(EXAMPLE).digest
+    assert loaded.aliases["kimi-fast"].origin == f"{path}:17"
+
+
+def test_a_legacy_encoding_is_harmless_in_a_comment(tmp_path):
+    (tmp_path / "a.rules").write_bytes("# café\ndefault n 1".encode("cp1252"))
+
+    assert values(load(tmp_path).scope("m").policy().default) == {"n": 1}
+
+
+@pytest.mark.parametrize(
+    ("data", "says"),
+    [
+        ('model "café" {}'.encode("cp1252"), "a.rules:1:11: error: this is not UTF-8"),
+        ("model “a” {}".encode("cp1252"), "a.rules:1:7: error: curly quotes"),
+        (codecs.BOM_UTF16_LE + b"#\0x", "a.rules: not valid UTF-16-LE text"),
+        (b" " * (4 * 2**20 + 1), "a.rules: larger than the limit of 4 MB"),
+    ],
+    ids=["legacy", "curly", "cut", "large"],
+)
+def test_unreadable_text_is_refused_with_its_cause(tmp_path, data, says):
+    (tmp_path / "a.rules").write_bytes(data)
+
+    assert says in refusal(tmp_path)
+
+
+def test_a_folder_loads_its_rule_files_by_name_and_nothing_else(tmp_path):
+    for name in ("b.rules", "a.RULES", ".#a.rules", "a.rules~", "README.md"):
+        (tmp_path / name).write_text("default n 1")
+    (tmp_path / "old.rules").mkdir()
+
+    assert load(tmp_path).files == (str(tmp_path / "a.RULES"), str(tmp_path / "b.rules"))
+
+
+def test_a_missing_file_and_a_folder_without_rules_are_errors(tmp_path):
+    assert refusal(tmp_path / "no.rules") == f"{tmp_path}/no.rules: cannot be read: No such file or directory"
+    assert refusal(tmp_path) == f"{tmp_path}: this folder holds no *.rules file"
+
+
+def test_no_path_gives_the_built_in_rules():
+    assert load(None).scope("moonshotai/Kimi-K2.6").wiring["tool_parser"].builtin
+
+
+def test_a_broken_format_file_beside_the_rules_is_named(tmp_path):
+    (tmp_path / "a.rules").write_text("default n 1")
+    (tmp_path / "acme.format.toml").write_text("= not toml")
+
+    assert "acme.format.toml" in refusal(tmp_path / "a.rules")
