@@ -1,0 +1,204 @@
+"""Finds the assistant turns in one decoded row and mends them in place."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from sidecar.formats import Tool
+from sidecar.repair.split import Split, Splitter
+
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+
+_ASSISTANT = ("assistant", "gpt", "model")
+_CONVERSATIONS = ("messages", "conversations")
+# Where batch output and request logs keep a request or a response.
+_WRAPPERS = ("request", "response", "body")
+
+
+@dataclass
+class Turn:
+    """An assistant's text at `holder[key]`. Reasoning and calls go beside it."""
+
+    holder: dict[str, Any]
+    key: str
+    choice: dict[str, Any] | None = None
+    # The ids by which the tool results after this turn refer to its calls.
+    result_ids: Sequence[str] = ()
+
+
+@dataclass
+class Findings:
+    """What one row turned out to hold."""
+
+    turns: int = 0
+    mended: int = 0
+    already_split: int = 0
+    calls: int = 0
+    reasoning: int = 0
+    warnings: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Mender:
+    splitter: Splitter
+    field: str | None = None
+    reasoning_fields: Sequence[str] = REASONING_FIELDS
+    # For rows that do not list their own.
+    tools: Sequence[Tool] = ()
+
+    def mend(self, row: dict[str, Any]) -> Findings:
+        findings = Findings()
+        tools = tools_in(row) or self.tools
+        calls_so_far = 0
+        for turn in _turns_at(row, self.field) if self.field else _turns_in(row):
+            findings.turns += 1
+            self._mend_turn(turn, tools, calls_so_far, findings)
+            # Choices are alternatives, so one does not continue the count of another.
+            if turn.choice is None and isinstance(calls := turn.holder.get("tool_calls"), list):
+                calls_so_far += len(calls)
+        return findings
+
+    def _mend_turn(self, turn: Turn, tools: Sequence[Tool], first_index: int, findings: Findings) -> None:
+        reasoned = any(_filled(turn.holder.get(name)) for name in REASONING_FIELDS if name != turn.key)
+        called = _filled(turn.holder.get("tool_calls"))
+        cut = (turn.choice or turn.holder).get("finish_reason") in ("length", "abort")
+
+        def split(text: str, reasoned: bool, called: bool) -> Split | None:
+            """The text's parts, unless there is nothing to take out of it."""
+            parts = self.splitter.split(text, None if called else tools, first_index, cut, reasoned)
+            if reasoned:
+                return parts if parts.calls else None
+            return parts if parts.reasoning or parts.calls or parts.content.strip() != text.strip() else None
+
+        text = _text_of(turn.holder.get(turn.key))
+        parts = split(text, reasoned, called) if text else None
+        if parts is None:
+            findings.already_split += reasoned or called
+        elif split(parts.content, reasoned or _filled(parts.reasoning), called or bool(parts.calls)):
+            # A second run could not tell this turn from one that still needs mending.
+            findings.warnings.append("left as it is: its answer would still hold markers")
+        else:
+            self._write(turn, parts)
+            _record(parts, findings)
+
+    def _write(self, turn: Turn, parts: Split) -> None:
+        holder = turn.holder
+        if isinstance(holder[turn.key], list):
+            holder[turn.key] = [{**holder[turn.key][0], "text": parts.content}] if parts.content else []
+        else:
+            holder[turn.key] = None if turn.key == "content" and parts.calls and not parts.content else parts.content
+        if parts.reasoning:
+            holder.update({name: parts.reasoning for name in self.reasoning_fields if name != turn.key})
+        if parts.calls:
+            holder["tool_calls"] = [
+                {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+                for call_id, call in zip(self._ids(turn, parts), parts.calls, strict=True)
+            ]
+            if turn.choice and turn.choice.get("finish_reason") == "stop":
+                turn.choice["finish_reason"] = "tool_calls"
+
+    def _ids(self, turn: Turn, parts: Split) -> Sequence[str]:
+        """Tool results are not ours to change, so calls take the ids that those use, if the family allows any id."""
+        family = self.splitter.syntax.calls
+        if len(turn.result_ids) == len(parts.calls) and family and not family.rewrites_history:
+            return turn.result_ids
+        return [call.id for call in parts.calls]
+
+
+def _record(parts: Split, findings: Findings) -> None:
+    findings.mended += 1
+    findings.reasoning += bool(parts.reasoning)
+    findings.calls += len(parts.calls)
+    if parts.cut_off:
+        findings.warnings.append("a call that was cut off is left out")
+    if parts.malformed:
+        findings.warnings.append("a malformed call stays in the text")
+
+
+def _filled(value: Any) -> bool:
+    return bool(value.strip() if isinstance(value, str) else value)
+
+
+def _text_of(content: Any) -> str | None:
+    """A string, or a list of nothing but text parts."""
+    if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
+        texts = [part.get("text") for part in content]
+        return "".join(texts) if all(isinstance(text, str) for text in texts) else None
+    return content if isinstance(content, str) else None
+
+
+def _objects(value: Any) -> list[dict[str, Any]]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def _speaker(message: dict[str, Any]) -> str | None:
+    speaker = message.get("role", message.get("from"))
+    return speaker.lower() if isinstance(speaker, str) else None
+
+
+def _turns_in(value: Any) -> Iterator[Turn]:
+    """The assistant turns of a message, a conversation, a response, or a row that wraps any of them."""
+    if isinstance(value, list):
+        yield from _conversation(_objects(value))
+    elif isinstance(value, dict):
+        yield from _conversation([value])
+        for name in _CONVERSATIONS:
+            yield from _conversation(_objects(value.get(name)))
+        for choice in _objects(value.get("choices")):
+            message = choice.get("message")
+            if isinstance(message, dict) and _speaker(message) in (None, *_ASSISTANT):
+                yield Turn(message, "content", choice)
+        for name in _WRAPPERS:
+            yield from _turns_in(value.get(name))
+
+
+def _conversation(messages: list[dict[str, Any]]) -> Iterator[Turn]:
+    for index, message in enumerate(messages):
+        key = "content" if "role" in message else "value"
+        if _speaker(message) in _ASSISTANT and (key in message or "tool_calls" in message):
+            yield Turn(message, key, result_ids=_result_ids(messages, index + 1))
+
+
+def _result_ids(messages: list[dict[str, Any]], start: int) -> list[str]:
+    ids = []
+    for index in range(start, len(messages)):
+        if not isinstance(call_id := messages[index].get("tool_call_id"), str):
+            break
+        ids.append(call_id)
+    return ids
+
+
+def _turns_at(value: Any, path: str) -> Iterator[Turn]:
+    """The turns under a dotted path. A number in it picks an item of a list; with none, every item is followed."""
+    head, _, rest = path.partition(".")
+    if isinstance(value, list):
+        if not head.isdecimal():
+            for item in value:
+                yield from _turns_at(item, path)
+        elif int(head) < len(value):
+            yield from _turns_at(value[int(head)], rest) if rest else _turns_in(value[int(head)])
+    elif isinstance(value, dict):
+        if path not in value:
+            yield from _turns_at(value.get(head), rest) if rest else ()
+        elif _text_of(value[path]) is None and value[path] is not None:
+            yield from _turns_in(value[path])
+        elif _speaker(value) in (None, *_ASSISTANT):
+            yield Turn(value, path)
+
+
+def tools_in(row: dict[str, Any]) -> list[Tool]:
+    """The tools that a row or a request lists. Some formats need their schemas to tell "1" from 1."""
+    listed = row.get("tools")
+    if isinstance(listed, str):  # data sets often keep them as JSON text
+        with suppress(ValueError):
+            listed = json.loads(listed)
+    tools = []
+    for entry in _objects(listed):
+        function = entry.get("function", entry)
+        if isinstance(function, dict) and isinstance(function.get("name"), str):
+            parameters = function.get("parameters")
+            tools.append(Tool(function["name"], parameters if isinstance(parameters, dict) else None))
+    wrapped = (tools_in(row[name]) for name in _WRAPPERS if isinstance(row.get(name), dict))
+    return tools or next(filter(None, wrapped), [])

@@ -1,0 +1,143 @@
+"""A whole file, one line at a time. Every input line gives one output line, the same bytes unless it was mended."""
+
+import codecs
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from sidecar import jsonio
+from sidecar.errors import SidecarError
+from sidecar.repair import files
+from sidecar.repair.rows import Findings, Mender
+
+
+def _as_spelled(number: str) -> msgspec.Raw:
+    """Floats stay text, so that mending a row rounds none of its numbers."""
+    return msgspec.Raw(number.encode())
+
+
+_DECODER = msgspec.json.Decoder(float_hook=_as_spelled)
+_LINE_ENDS = (b"\n", b"\r")
+
+
+@dataclass
+class Counts:
+    """Rows, by what became of them; then what came out of the mended ones."""
+
+    mended: int = 0
+    already_split: int = 0
+    no_markers: int = 0
+    unclear: int = 0
+    no_assistant_turn: int = 0
+    unreadable: int = 0
+    reasoning: int = 0
+    calls: int = 0
+
+    @property
+    def with_turns(self) -> int:
+        return self.mended + self.already_split + self.no_markers + self.unclear
+
+    @property
+    def rows(self) -> int:
+        return self.with_turns + self.no_assistant_turn + self.unreadable
+
+    def add(self, findings: Findings) -> None:
+        self.reasoning += findings.reasoning
+        self.calls += findings.calls
+        if findings.mended:
+            self.mended += 1
+        elif findings.warnings:
+            self.unclear += 1
+        elif findings.already_split:
+            self.already_split += 1
+        elif findings.turns:
+            self.no_markers += 1
+        else:
+            self.no_assistant_turn += 1
+
+
+class _Unreadable(Exception):
+    """Why a line is not a row."""
+
+
+def repair_file(
+    source: Path,
+    output: Path,
+    mender: Mender,
+    report: Callable[[int, str], None],
+    progress: Callable[[int], None] = lambda position: None,
+) -> Counts:
+    """`report` gets a line's number and what is wrong with it; `progress`, how many bytes have been read."""
+    counts = Counts()
+    try:
+        file = source.open("rb")
+    except OSError as error:
+        raise SidecarError(f"{source}: cannot be read: {error.strerror}") from None
+    with file:
+        files.check_output(source, output)
+        lines = files.read_lines(file, str(source))
+        with files.atomic_output(output) as out:
+            for number, line in enumerate(lines, 1):
+                try:
+                    line, warnings = _mend_line(line, mender, counts)
+                except _Unreadable as error:
+                    counts.unreadable += 1
+                    warnings = [f"copied as it is: {error}"]
+                out.write(line)
+                out.writelines(_rest_of(line, lines))
+                for warning in warnings:
+                    report(number, warning)
+                if number % 64 == 0 and file.seekable():
+                    progress(file.tell())
+    return counts
+
+
+def _rest_of(line: bytes, lines: Iterator[bytes]) -> Iterator[bytes]:
+    """The further pieces of a line that was too long to hold."""
+    while line and not line.endswith(_LINE_ENDS):
+        line = next(lines, b"")
+        yield line
+
+
+def _mend_line(line: bytes, mender: Mender, counts: Counts) -> tuple[bytes, list[str]]:
+    if len(line) >= files.MAX_LINE:
+        raise _Unreadable(f"longer than {files.MAX_LINE // 2**20} MB")
+    # Files that were joined end to end keep their byte-order marks.
+    text = line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
+    if not text.strip():
+        return line, []
+    try:
+        row = _decode(text)
+        findings = mender.mend(row)
+        if findings.mended:
+            line = jsonio.dumps(row) + line[len(line.rstrip(b"\r\n")) :]
+    except RecursionError:
+        raise _Unreadable("nested too deeply") from None
+    counts.add(findings)
+    return line, findings.warnings
+
+
+def _decode(text: bytes) -> dict[str, Any]:
+    try:
+        row = _DECODER.decode(text)
+    except ValueError:
+        row = _decode_leniently(text)
+    if not isinstance(row, dict):
+        raise _Unreadable("not a JSON object")
+    return row
+
+
+def _decode_leniently(text: bytes) -> Any:
+    """msgspec refuses NaN and lone surrogates, which Python's own writer produces."""
+    try:
+        return json.loads(text.decode(), parse_float=_as_spelled, parse_constant=_as_spelled)
+    except UnicodeDecodeError as error:
+        raise _Unreadable(f"not UTF-8 (byte {error.start + 1})") from None
+    except json.JSONDecodeError as error:
+        raise _Unreadable(f"not JSON (column {error.colno}: {error.msg.removesuffix(' at')})") from None
+    except ValueError as error:
+        raise _Unreadable(f"not JSON ({error})") from None
