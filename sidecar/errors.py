@@ -20,3 +20,11 @@ class RequestError(SidecarError):
 
 class EngineError(SidecarError):
     """The engine could not be reached, or broke off its reply."""
+
+
+class EngineLockedError(EngineError):
+    """The engine is there, but refuses the probe's credentials."""
+
+
+class CallTooLongError(SidecarError):
+    """A stream would have to hold more text for one tool call than the limit allows."""

@@ -1,0 +1,105 @@
+"""A JSON request that is read and edited a field at a time. Fields that nobody opens are never decoded."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar, cast, overload
+
+from msgspec import Raw
+
+from sidecar import jsonio
+from sidecar.errors import RequestError
+
+T = TypeVar("T")
+
+_KIND_NAMES = {
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    str: "a string",
+    list: "an array",
+    dict: "an object",
+}
+
+
+def checked(value: Any, kind: type[T], name: str) -> T | None:
+    """`value` if it is null or of that kind, else a 400 that names the field."""
+    if value is None or type(value) is kind or (kind is float and type(value) is int):
+        return cast("T | None", value)
+    if kind is int and type(value) is float and value.is_integer():
+        return cast(T, int(value))
+    raise RequestError(f"{name} must be {_KIND_NAMES[kind]}", name)
+
+
+class Body:
+    """Values that it returns are shared: to change one, `set` a copy."""
+
+    def __init__(self, data: bytes) -> None:
+        try:
+            self._fields: dict[str, Any] = jsonio.members(data)
+        except ValueError as error:
+            raise RequestError(f"the request body is not a JSON object: {error}") from None
+        self._opened: dict[str, Any] = {}
+        self._data = data
+        self._changed = False
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._fields
+
+    @overload
+    def get(self, name: str) -> Any: ...
+    @overload
+    def get(self, name: str, kind: type[T]) -> T | None: ...
+    def get(self, name: str, kind: type[Any] | None = None) -> Any:
+        """A field's value, or None when it is absent or null."""
+        if name not in self._fields:
+            return None
+        if name not in self._opened:
+            value = self._fields[name]
+            try:
+                self._opened[name] = jsonio.loads(value) if isinstance(value, Raw) else value
+            except ValueError as error:
+                raise RequestError(f"{name} is not valid JSON: {error}", name) from None
+        value = self._opened[name]
+        return value if kind is None else checked(value, kind, name)
+
+    def raw(self, name: str) -> Raw | None:
+        """A field as JSON text, or None when it is absent or null."""
+        value = self._fields.get(name)
+        if value is None or value == _NULL:
+            return None
+        return value if isinstance(value, Raw) else Raw(jsonio.dumps(value))
+
+    def set(self, name: str, value: Any) -> None:
+        self._fields[name] = value
+        self._opened.pop(name, None)
+        self._changed = True
+
+    def update(self, fields: Mapping[str, Any]) -> None:
+        for name, value in fields.items():
+            self.set(name, value)
+
+    def merge(self, name: str, members: Mapping[str, Any]) -> None:
+        """Set some members of an object field."""
+        self.set(name, {**(self.get(name, dict) or {}), **members})
+
+    def remove(self, *names: str) -> None:
+        for name in names:
+            if name in self._fields:
+                del self._fields[name]
+                self._changed = True
+
+    def remove_members(self, name: str, *members: str) -> None:
+        """Remove some members of an object field, and the field with its last member."""
+        value = self.get(name)
+        if not isinstance(value, dict) or value.keys().isdisjoint(members):
+            return
+        if rest := {key: item for key, item in value.items() if key not in members}:
+            self.set(name, rest)
+        else:
+            self.remove(name)
+
+    def encode(self) -> bytes:
+        """The request as it came, byte for byte, unless something changed it."""
+        return jsonio.dumps(self._fields) if self._changed else self._data
+
+
+_NULL = Raw(b"null")

@@ -1,0 +1,154 @@
+"""The facts that a probe can learn, and the behaviour assumed of a frontend that it does not recognise."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from sidecar.body import Body
+from sidecar.jsonio import Json
+
+THINKING_KWARGS = ("thinking", "enable_thinking", "thinking_mode")
+PROBE_TEXT = "Hello there"
+
+
+def thinking_kwargs(mode: str) -> Json:
+    """A thinking mode in the spelling of every chat template."""
+    if mode == "adaptive":
+        return {"thinking_mode": "adaptive"}
+    on = mode == "on"
+    return {"thinking": on, "enable_thinking": on, "thinking_mode": "enabled" if on else "disabled"}
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    """A fact is None where the probe could not tell. The methods write one engine's spelling into a request."""
+
+    kind: ClassVar[str] = "unknown"
+    title: ClassVar[str] = "an unknown frontend"
+    constraint_fields: ClassVar[tuple[str, ...]] = ("regex", "ebnf", "structured_outputs")
+    """The fields besides `response_format` in which it reads a grammar."""
+    reads_require_reasoning: ClassVar[bool] = False
+    gives_raw_text: ClassVar[bool] = False
+    """Whether a request can go round its parsers."""
+    appends_continuation: ClassVar[bool] = False
+    """Whether a continued message is pasted after the generation prompt, rather than rendered as a turn."""
+    gates_adaptive: ClassVar[bool] = True
+    """Whether the gate is armed when a model is left to choose whether to think."""
+    history_reasoning: ClassVar[str | None] = None
+    """The field in which every release reads an earlier turn's reasoning."""
+
+    version: str | None = None
+    roots: Mapping[str, str] = field(default_factory=dict)
+    """Each served name, in the engine's order, and the path of the weights behind it."""
+    context_length: int | None = None
+    parses_reasoning: bool | None = None
+    parses_tools: bool | None = None
+    reasoning_parser: str | None = None
+    tool_parser: str | None = None
+    gate: bool | None = None
+    """Whether it holds a grammar back until reasoning ends."""
+    takes_tags: bool = True
+    first_token_in: str | None = None
+    """The field that got the first token of a reply with thinking on: "reasoning" or "content"."""
+    own_thinking_default: bool = False
+    """Whether its own template arguments set thinking, perhaps in a spelling that only some of its parts read."""
+    template_defaults: Mapping[str, object] = field(default_factory=dict)
+    prompts: Mapping[str, str] = field(default_factory=dict)
+    """One short chat as its template renders it: "unasked", "on" and "off"."""
+
+    @property
+    def models(self) -> tuple[str, ...]:
+        return tuple(self.roots)
+
+    @property
+    def name(self) -> str:
+        return f"{self.title} {self.version}" if self.version else self.title
+
+    @property
+    def efforts(self) -> tuple[str, ...]:
+        """The values of `reasoning_effort` that it accepts; empty for any."""
+        return ()
+
+    @property
+    def lifts_gate(self) -> bool:
+        return False
+
+    @property
+    def forces_calls(self) -> bool:
+        """Whether a required or named choice works when it is passed on as it is."""
+        return self.parses_tools is not False and self.takes_tags
+
+    @property
+    def takes_token_ids(self) -> bool:
+        """Whether it turns a chat into token ids, and takes those in place of the chat's own prompt."""
+        return False
+
+    @property
+    def has_budget(self) -> bool:
+        return False
+
+    def describe(self) -> str:
+        gate = {True: "gates grammars", False: "does not gate grammars", None: "gate unknown"}[self.gate]
+        reasoning = _parser("reasoning", self.parses_reasoning, self.reasoning_parser)
+        tools = _parser("tool", self.parses_tools, self.tool_parser)
+        return f"{self.name}: {reasoning}, {tools}, {gate}{'' if self.takes_tags else ', takes no structural tags'}"
+
+    def facts(self) -> Json:
+        return {
+            "kind": self.kind,
+            "version": self.version,
+            "models": list(self.roots),
+            "reasoning_parser": self.reasoning_parser or self.parses_reasoning,
+            "tool_parser": self.tool_parser or self.parses_tools,
+            "gate": self.gate,
+            "structural_tags": self.takes_tags,
+            "thinking_budget": self.has_budget,
+            "renders_prompts": bool(self.prompts),
+        }
+
+    def flags(self, reasoning_parser: str | None, tool_parser: str | None) -> str:
+        """The command-line flags that give it these parsers."""
+        pairs = (("--reasoning-parser", reasoning_parser), ("--tool-call-parser", tool_parser))
+        return " ".join(f"{flag} {name}" for flag, name in pairs if name)
+
+    def offer_tools(self, body: Body, *, constrained: bool) -> None:
+        """Show the model its tools, with no grammar of the engine's own. `constrained`: the request has ours."""
+        body.set("tool_choice", "auto")
+
+    def prepare_parsing(self, body: Body, fields: Mapping[str, object]) -> tuple[str, ...]:
+        """Ask for text with its markers in place, given the `fields` that the format needs.
+
+        Returns the stop strings that will now be left in the text.
+        """
+        body.update(fields)
+        return ()
+
+    def skip_reasoning_parser(self, body: Body) -> None:
+        """Only where `gives_raw_text`."""
+
+    def lift_gate(self, body: Body) -> None:
+        """Only where `lifts_gate`."""
+
+    def set_budget(self, body: Body, tokens: int) -> None:
+        """Only where `has_budget`."""
+
+    def set_messages_thinking(self, body: Body, mode: str, *, kwargs: bool) -> bool:
+        """Write a thinking mode into a /v1/messages request. False if the engine has no way to obey it.
+
+        `kwargs`: the model's switch is a template argument.
+        """
+        if kwargs:
+            body.remove_members("chat_template_kwargs", *THINKING_KWARGS)
+            body.merge("chat_template_kwargs", thinking_kwargs(mode))
+        asked = body.get("thinking", dict) or {}
+        if mode == "off":
+            body.set("thinking", {"type": "disabled"})
+        elif asked.get("type") == "disabled" or not self.has_budget:
+            body.remove("thinking")  # `enabled` only sets a budget, which is an error on an engine that has none
+        return True
+
+
+def _parser(role: str, present: bool | None, name: str | None) -> str:
+    if name:
+        return f"{role} parser {name}"
+    return {True: f"a {role} parser", False: f"no {role} parser", None: f"{role} parser unknown"}[present]

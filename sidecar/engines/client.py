@@ -1,0 +1,137 @@
+"""The small JSON calls that the probe and the doctor make."""
+
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+
+from sidecar import jsonio
+from sidecar.engines.base import PROBE_TEXT, thinking_kwargs
+from sidecar.errors import EngineError, EngineLockedError
+from sidecar.jsonio import Json
+
+_QUICK = 5.0  # seconds, for a route that does not wait for the model
+_PATIENT = 60.0
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: int
+    json: Json
+    """Empty unless the body was a JSON object."""
+
+    @property
+    def choice(self) -> Json:
+        choices = self.json.get("choices")
+        return _object(choices[0]) if isinstance(choices, list) and choices else {}
+
+    @property
+    def message(self) -> Json:
+        return _object(self.choice.get("message"))
+
+    @property
+    def error(self) -> str:
+        """The engine's message, in either engine's shape; empty after a success."""
+        if self.status == 200:
+            return ""
+        return str((_object(self.json.get("error")) or self.json).get("message") or f"HTTP {self.status}")
+
+
+class Client:
+    def __init__(
+        self, session: aiohttp.ClientSession, url: str, authorization: str | None = None, patience: float = _PATIENT
+    ) -> None:
+        self._session = session
+        self._url = url.rstrip("/").removesuffix("/v1")
+        self._headers = {"Authorization": authorization} if authorization else {}
+        self._patience = patience
+        self.cards: list[Json] = []
+
+    @property
+    def roots(self) -> dict[str, str]:
+        """Each served name and the weights behind it; an adapter's are its parent's."""
+        own = {card["id"]: str(card.get("root") or card["id"]) for card in self.cards}
+        return {card["id"]: own.get(str(card.get("parent")), own[card["id"]]) for card in self.cards}
+
+    @property
+    def model(self) -> str | None:
+        return next(iter(self.roots), None)
+
+    @property
+    def context_length(self) -> int | None:
+        length = self.cards[0].get("max_model_len") if self.cards else None
+        return length if isinstance(length, int) else None
+
+    async def list_models(self) -> None:
+        """Fill `cards`. This is also the test of whether the engine is there."""
+        answer = await self._send("GET", "/v1/models", None, _QUICK)
+        if answer.status in (401, 403):
+            raise EngineLockedError("the engine wants an API key: set SIDECAR_UPSTREAM_API_KEY")
+        if answer.status >= 500:
+            raise EngineError(f"the engine answers /v1/models with HTTP {answer.status}")
+        cards = answer.json.get("data")
+        self.cards = [c for c in cards if isinstance(_object(c).get("id"), str)] if isinstance(cards, list) else []
+
+    async def get(self, path: str) -> Json | None:
+        """None where the route is missing or refuses."""
+        answer = await self._send("GET", path, None, self._patience)
+        return answer.json if answer.status == 200 else None
+
+    async def post(self, path: str, body: Json | bytes) -> Answer:
+        data = body if isinstance(body, bytes) else jsonio.dumps(body)
+        return await self._send("POST", path, data, self._patience)
+
+    async def chat(self, fields: Json) -> Answer:
+        """A one-token reply to a greeting."""
+        answer = await self.post("/v1/chat/completions", self._greeting({"max_tokens": 1, "temperature": 0, **fields}))
+        if answer.status in (429, 502, 503, 504):  # busy or still starting: a guess now would stay wrong
+            raise EngineError(f"the engine answers a chat with HTTP {answer.status}")
+        return answer
+
+    async def prompts(self, render: Callable[["Client", Json], Awaitable[str | None]]) -> dict[str, str]:
+        """The greeting as the template renders it in each thinking mode; empty if the engine cannot say."""
+        prompts = {}
+        for mode in ("unasked", "on", "off"):
+            fields = {} if mode == "unasked" else {"chat_template_kwargs": thinking_kwargs(mode)}
+            prompt = await render(self, self._greeting(fields))
+            if prompt is None or PROBE_TEXT not in prompt:
+                return {}
+            prompts[mode] = prompt
+        return prompts
+
+    def _greeting(self, fields: Json) -> Json:
+        model = {"model": self.model} if self.model else {}
+        return {**model, "messages": [{"role": "user", "content": PROBE_TEXT}], **fields}
+
+    async def _send(self, method: str, path: str, data: bytes | None, seconds: float) -> Answer:
+        headers = {**self._headers, "Content-Type": "application/json"} if data else self._headers
+        timeout = aiohttp.ClientTimeout(total=seconds)
+        try:
+            async with self._session.request(
+                method, self._url + path, data=data, headers=headers, timeout=timeout, allow_redirects=False
+            ) as response:
+                status, body = response.status, await response.read()
+        except TimeoutError:
+            raise EngineError(f"the engine did not answer {path} within {seconds:g} s") from None
+        except aiohttp.ClientError as error:
+            cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+            raise EngineError(f"the engine cannot be reached: {cause}") from None
+        try:
+            return Answer(status, _object(json.loads(body)))
+        except (ValueError, RecursionError):
+            return Answer(status, {})
+
+
+def new_session() -> aiohttp.ClientSession:
+    """Connections are not reused: both engines close idle ones, and a stale one would look like an outage."""
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(force_close=True), cookie_jar=aiohttp.DummyCookieJar())
+
+
+def bearer(api_key: str | None) -> str | None:
+    return f"Bearer {api_key.strip()}" if api_key else None
+
+
+def _object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,32 @@
+"""Finds out which engine is at a URL, and hands over to that engine's own probe."""
+
+from sidecar.engines import sglang, vllm
+from sidecar.engines.base import Engine
+from sidecar.engines.client import Client, bearer, new_session
+
+
+async def probe_url(url: str, kind: str = "auto", api_key: str | None = None) -> Engine:
+    async with new_session() as session:
+        return await probe(Client(session, url, bearer(api_key)), kind)
+
+
+async def probe(client: Client, kind: str = "auto") -> Engine:
+    """Raises EngineError when the engine does not answer. A route that is missing only leaves a fact unknown."""
+    await client.list_models()
+    if kind == "auto":
+        kind = await _identify(client)
+    if kind == "sglang":
+        return await sglang.probe(client)
+    if kind == "vllm":
+        return await vllm.probe(client)
+    return Engine(roots=client.roots, context_length=client.context_length)
+
+
+async def _identify(client: Client) -> str:
+    owner = str(client.cards[0].get("owned_by")) if client.cards else ""
+    for kind in ("sglang", "vllm"):
+        if owner.startswith(kind):  # vLLM's Rust frontend says vllm-frontend-rs
+            return kind
+    if "model_path" in (await client.get("/model_info") or {}):
+        return "sglang"
+    return "vllm" if "version" in (await client.get("/version") or {}) else "unknown"

@@ -1,0 +1,70 @@
+"""JSON in and out: msgspec for speed, `json` for what msgspec refuses and real peers send (lone surrogates, NaN).
+
+Readers raise ValueError for text that is not JSON of the expected shape, and RecursionError for extreme nesting.
+"""
+
+import json
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+Json = dict[str, Any]
+Members = dict[str, Raw]
+"""An object whose values are still text: cheap to read, and written back exactly."""
+
+_ANY = msgspec.json.Decoder()
+_MEMBERS = msgspec.json.Decoder(Members)
+_OBJECTS = msgspec.json.Decoder(list[Members])
+_ENCODER = msgspec.json.Encoder()
+
+
+def loads(data: bytes | str | Raw) -> Any:
+    """Decode any value. NaN and the infinities come back as `Raw`, because msgspec would write them as null."""
+    try:
+        return _ANY.decode(data)
+    except (msgspec.DecodeError, UnicodeError):
+        text = data if isinstance(data, str) else bytes(data)
+        return json.loads(text, parse_constant=lambda name: Raw(name.encode()))
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        return _ENCODER.encode(value)
+    except UnicodeEncodeError:
+        return _ENCODER.encode(_escaped(value))
+
+
+def members(data: bytes | Raw) -> Members:
+    try:
+        return _MEMBERS.decode(data)
+    except (msgspec.DecodeError, UnicodeError):
+        return _as_members(loads(data))
+
+
+def objects(data: bytes | Raw) -> list[Members]:
+    try:
+        return _OBJECTS.decode(data)
+    except (msgspec.DecodeError, UnicodeError):
+        items = loads(data)
+    if not isinstance(items, list):
+        raise ValueError("expected an array")
+    return [_as_members(item) for item in items]
+
+
+def _as_members(value: Any) -> Members:
+    if not isinstance(value, dict):
+        raise ValueError("expected an object")
+    return {key: Raw(dumps(item)) for key, item in value.items()}
+
+
+def _escaped(value: Any) -> Any:
+    """The same value with its strings written as ASCII escapes, the only form that a lone surrogate has."""
+    if isinstance(value, str):
+        return Raw(json.dumps(value).encode())
+    if isinstance(value, dict):
+        pairs = (json.dumps(key).encode() + b":" + dumps(item) for key, item in value.items())
+        return Raw(b"{" + b",".join(pairs) + b"}")
+    if isinstance(value, list | tuple):
+        return [_escaped(item) for item in value]
+    return value

@@ -1,0 +1,120 @@
+"""The grammar that a client brought, in any engine's spelling, as a part that a structural tag can hold."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sidecar import jsonio
+from sidecar.body import Body, checked
+from sidecar.engines import Engine
+from sidecar.errors import RequestError
+from sidecar.formats.tags.nodes import json_schema
+from sidecar.jsonio import Json
+from sidecar.request.tools import grammar_schema
+
+_ANY_OBJECT = {"type": "object"}
+
+
+@dataclass(frozen=True, slots=True)
+class Constraint:
+    field: str
+    """The request's field that holds it."""
+    kind: str
+    """structural_tag, json, regex, choice or grammar."""
+    value: Any
+    strict: bool = False
+
+    @property
+    def is_tag(self) -> bool:
+        return self.kind == "structural_tag"
+
+    def as_format(self) -> Json:
+        if self.kind == "structural_tag":
+            return tag_format(self.value, self.field)
+        if self.kind == "json":
+            return json_schema(grammar_schema(self.value, self.strict, self.field, self.field))
+        if self.kind == "regex":
+            return {"type": "regex", "pattern": self.value}
+        if self.kind == "choice":
+            return {"type": "or", "elements": [{"type": "const_string", "value": str(word)} for word in self.value]}
+        lark = {} if "::=" in self.value else {"syntax": "lark"}
+        return {"type": "grammar", "grammar": self.value, **lark}
+
+
+def read_constraint(body: Body, engine: Engine) -> Constraint | None:
+    """Only the fields that this engine reads count."""
+    found = [_response_format(body.get("response_format", dict))] if "response_format" in body else []
+    for field in engine.constraint_fields:
+        if field == "structured_outputs":
+            found.append(_structured_outputs(body.get(field, dict) or {}))
+        elif text := body.get(field, str):
+            found.append(Constraint(field, "regex" if field == "regex" else "grammar", text))
+    constraints = [constraint for constraint in found if constraint]
+    if len(constraints) > 1:
+        first, second = constraints[0].field, constraints[1].field
+        raise RequestError(f"{first} and {second} both constrain the output; send one of them", second)
+    return constraints[0] if constraints else None
+
+
+def whole_tag(inner: Json) -> Json:
+    return {"type": "structural_tag", "format": inner}
+
+
+def tag_format(tag: Any, name: str) -> Json:
+    """The `format` of a tag in either shape, given as an object or as JSON text."""
+    tag = _parsed(tag, name)
+    if isinstance(tag, dict) and isinstance(tag.get("format"), dict):
+        inner: Json = tag["format"]
+        return inner
+    try:
+        tags = [
+            {
+                "type": "tag",
+                "begin": structure["begin"],
+                "content": {"type": "json_schema", "json_schema": structure.get("schema") or {}},
+                "end": structure["end"],
+            }
+            for structure in tag["structures"]
+        ]
+        at_least_one = bool(tag.get("at_least_one"))
+        return {"type": "triggered_tags", "triggers": tag["triggers"], "tags": tags, "at_least_one": at_least_one}
+    except (KeyError, TypeError, AttributeError):
+        raise RequestError(
+            f"the structural tag in {name} needs `format`, or `structures` and `triggers`", name
+        ) from None
+
+
+def _response_format(given: Json | None) -> Constraint | None:
+    kind = given.get("type") if given else None
+    if kind == "structural_tag":
+        return Constraint("response_format", "structural_tag", given)
+    if kind == "json_object":
+        return Constraint("response_format", "json", _ANY_OBJECT)
+    if given is None or kind != "json_schema":
+        return None
+    # SGLang also takes the schema one level up.
+    holder = checked(given.get("json_schema"), dict, "response_format.json_schema") or given
+    schema = checked(holder.get("schema"), dict, "response_format.json_schema.schema")
+    if schema is None:
+        raise RequestError("response_format.json_schema.schema is missing", "response_format")
+    return Constraint("response_format", "json", schema, holder.get("strict") is True)
+
+
+def _structured_outputs(given: Json) -> Constraint | None:
+    field = "structured_outputs"
+    if given.get("json") is not None:
+        return Constraint(field, "json", _parsed(given["json"], f"{field}.json"))
+    if given.get("json_object"):
+        return Constraint(field, "json", _ANY_OBJECT)
+    if given.get("structural_tag"):
+        return Constraint(field, "structural_tag", given["structural_tag"])
+    for kind, shape in (("regex", str), ("grammar", str), ("choice", list)):
+        if value := checked(given.get(kind), shape, f"{field}.{kind}"):
+            return Constraint(field, kind, value)
+    return None
+
+
+def _parsed(value: Any, name: str) -> Any:
+    try:
+        return jsonio.loads(value) if isinstance(value, str) else value
+    except ValueError as error:
+        raise RequestError(f"{name} is not valid JSON: {error}", name) from None

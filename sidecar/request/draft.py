@@ -1,0 +1,81 @@
+"""A request on its way to a Plan, with the steps that every route shares."""
+
+from collections.abc import Callable
+from typing import Any
+
+from sidecar.body import Body
+from sidecar.engines import Engine
+from sidecar.request.plan import Decision, Plan
+from sidecar.request.profile import Profile, profile_for
+from sidecar.request.settings import Fields, apply_settings, settle
+from sidecar.request.spellings import Asked
+from sidecar.request.thinking import Thinking, decide_thinking
+from sidecar.request.tools import choice_kind
+from sidecar.rules import Policy, RuleSet
+
+
+class Draft:
+    def __init__(self, route: str, data: bytes, rules: RuleSet, engine: Engine, flag: str | None) -> None:
+        self.route = route
+        self.flag = flag
+        self.body = Body(data)
+        self.profile = profile_for(self.body.get("model", str), rules, engine)
+        self.ledger = self.profile.ledger()
+        self.again: Callable[[], Draft] = lambda: Draft(route, data, rules, engine, flag)
+        """A fresh draft of the same request, under the same rules."""
+        if self.profile.alias:
+            self.body.set("model", self.profile.alias.target)
+
+    def thinking(self, asked: Asked, override: Decision | None = None) -> Thinking:
+        return decide_thinking(asked, self.profile, self.flag, self.ledger, override)
+
+    def settings(self, thinking: Thinking, fields: Fields, tool_choice: str | None = None) -> Policy:
+        if tool_choice is None:
+            tools = self.body.raw("tools")
+            tool_choice = choice_kind(self.body.get("tool_choice"), tools is not None and len(tools) > len(b"[ ]"))
+        self.ledger.decide("tool_choice", tool_choice, "the request")
+        policy = thinking.policy(self.profile, tool_choice)
+        apply_settings(self.body, policy, fields, self.profile.engine, self.ledger)
+        return policy
+
+    def budget(self, asked: Asked, policy: Policy, thinks: str | None, *, in_tag: bool = False) -> int | None:
+        """Give the thinking budget to the engine, or return it for the tag if `in_tag`, or report that neither can."""
+        body, engine = self.body, self.profile.engine
+        decision = settle("thinking_budget", asked.budgets, policy)
+        by_rule = decision is not None and all(decision.why != claim.why for claim in asked.budgets)
+        if not (self.profile.wired or by_rule):
+            return None
+        body.remove("thinking_token_budget")  # an error on a vLLM that cannot obey it
+        if decision is None or thinks == "off":
+            return None
+        self.ledger.decisions["thinking_budget"] = decision
+        if in_tag and (self.profile.lifts_gate or not engine.has_budget):
+            return int(decision.value)
+        if engine.has_budget:
+            engine.set_budget(body, decision.value)
+            return None
+        cause = no_budget(self.profile)
+        self.ledger.decisions["thinking_budget"] = Decision(None, cause, (f"{decision.value} ({decision.why})",))
+        self.ledger.notes.append("budget_ignored")
+        if by_rule:
+            self.ledger.unmet.append(f"{decision.why.partition(' at ')[2]}: thinking_budget, but {cause}")
+        return None
+
+    def plan(self, **parts: Any) -> Plan:
+        profile, ledger = self.profile, self.ledger
+        return Plan(
+            route=self.route,
+            body=self.body.encode(),
+            stream=bool(self.body.get("stream", bool)),
+            model_label=profile.label,
+            decisions=ledger.decisions,
+            unmet=tuple(ledger.unmet),
+            notes=tuple(ledger.notes),
+            alias=profile.alias.name if profile.alias else None,
+            **parts,
+        )
+
+
+def no_budget(profile: Profile) -> str:
+    engine = profile.engine
+    return f"{engine.name} has no budget of its own as it is started, and no tag of the sidecar's holds the reasoning"

@@ -1,0 +1,123 @@
+"""The Plan: everything decided about one request, and the ledger in which the reasons collect."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from msgspec import Raw
+
+from sidecar import jsonio
+from sidecar.formats import Start, Syntax, Tool
+from sidecar.jsonio import Json
+from sidecar.rules import Ruled
+
+
+class Decision(NamedTuple):
+    value: Any
+    why: str
+    """A rule's `file:line`, a field of the request, or a fact about the engine or the model."""
+    overruled: tuple[str, ...] = ()
+
+
+def ruled(rule: Ruled, strength: str = "") -> Decision:
+    why = f"{strength} at {rule.origin}" if strength else rule.origin
+    return Decision(rule.value, why, tuple(f"{other.value} ({other.origin})" for other in rule.overruled))
+
+
+def claim(rules: Mapping[str, Ruled], setting: str, strength: str) -> list[Decision]:
+    """What the rules of one strength say about a setting: one claim or none."""
+    return [ruled(rules[setting], strength)] if setting in rules else []
+
+
+def strongest(winner: Decision, *others: Decision) -> Decision:
+    """The first claim, with a record of those that wanted something else."""
+    beaten = tuple(f"{other.value} ({other.why})" for other in others if other.value != winner.value)
+    return Decision(winner.value, winner.why, winner.overruled + beaten) if beaten else winner
+
+
+@dataclass(slots=True)
+class Ledger:
+    decisions: dict[str, Decision] = field(default_factory=dict)
+    unmet: list[str] = field(default_factory=list)
+    """Rules that this engine or model cannot honour, each as "file:line: cause"."""
+    notes: list[str] = field(default_factory=list)
+    """Words from a small fixed set, for the metrics."""
+
+    def decide(self, name: str, value: Any, why: str) -> None:
+        self.decisions[name] = Decision(value, why)
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """How the reply to a chat is taken apart."""
+
+    syntax: Syntax
+    start: Start
+    """Where the text in `content` begins, unless the engine has sent reasoning in a field of its own."""
+    tools: tuple[Tool, ...] | None = None
+    """None: call markup is text."""
+    first_index: int = 0
+    choices: int = 1
+    reasoning_field: str = "both"
+    """A value of the rule, or "hidden"."""
+    incremental: bool = False
+    needs_call: bool = False
+    call_array: bool = False
+    """The calls come as a bare JSON array, not in the model's own syntax."""
+    engine_parses_reasoning: bool = False
+    engine_parses_calls: bool = False
+    """With the last: markup that still reaches `content` counts as recovered."""
+    stops: tuple[str, ...] = ()
+    """Stop strings that the engine was told to leave in the text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prelude:
+    """A request that renders the prompt first, so that the chat itself can name tokens instead of messages."""
+
+    path: str
+    body: bytes
+    apply: Callable[[bytes], bytes]
+    """From the reply to this request, the body to send in place of the Plan's."""
+
+
+@dataclass(frozen=True, slots=True)
+class SecondTry:
+    """What is known when a required call did not come."""
+
+    reasoning: str
+    choices: int
+    max_tokens: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    plan: Callable[[SecondTry], "Plan"]
+    max_tokens: int | None
+    hides_usage: bool
+    """The stream's usage was asked for by the sidecar, to learn what is left of `max_tokens`, not by the client."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    route: str
+    body: bytes
+    stream: bool
+    model_label: str
+    """An alias or a served name; never the client's own text."""
+    decisions: Mapping[str, Decision]
+    unmet: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    alias: str | None = None
+    reading: Reading | None = None
+    """None: the reply is not parsed."""
+    strays: tuple[bytes, ...] = ()
+    """Reasoning markers to watch for in the reply of a model with no format."""
+    encoded_tag: Raw | None = None
+    prelude: Prelude | None = None
+    retry: Retry | None = None
+
+    @property
+    def tag(self) -> Json | None:
+        """The structural tag's `format`, if the sidecar wrote one."""
+        return None if self.encoded_tag is None else jsonio.loads(self.encoded_tag)["format"]

@@ -1,0 +1,148 @@
+"""The tools that a request offers, and what its `tool_choice` demands."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Raw
+
+from sidecar import jsonio
+from sidecar.body import Body, checked
+from sidecar.errors import RequestError
+from sidecar.formats import Tool
+from sidecar.request.schema import SchemaError, relax
+
+_LARGEST_CACHED = 256 * 1024  # bytes of JSON
+_TAGS_PER_TOOLSET = 4
+_NO_ARGUMENTS = {"type": "object", "properties": {}}
+
+
+def grammar_schema(schema: Any, strict: bool | None, owner: str, param: str) -> jsonio.Json:
+    """A schema that xgrammar compiles. A strict one is never weakened."""
+    try:
+        relaxed, dropped = relax(schema)
+    except SchemaError as error:
+        raise RequestError(f"the schema of {owner} {error}", param) from None
+    if strict and dropped:
+        cure = "remove the keyword, or drop `strict` to have it ignored"
+        raise RequestError(f"{owner} is strict, but a grammar cannot enforce its `{dropped[0]}`: {cure}", param)
+    return relaxed
+
+
+class ToolSet:
+    """Agents send the same tools with every turn, so a set is read once and keeps the tags made from it."""
+
+    def __init__(self, text: bytes) -> None:
+        self.entries: list[Any] = checked(jsonio.loads(text), list, "tools") or []
+        self._strict: dict[str, bool | None] = {}
+        self._tags: dict[Hashable, Raw] = {}
+        self.tools = tuple(tool for index, entry in enumerate(self.entries) if (tool := self._read(entry, index)))
+        self.names = tuple(self._strict)
+        self.any_strict = any(self._strict.values())
+
+    def for_grammar(self, names: tuple[str, ...], enforce_all: bool) -> list[Tool]:
+        chosen = {tool.name: tool for tool in self.tools if tool.name in names}
+        return [self._enforced(tool, enforce_all) for tool in chosen.values()]
+
+    def only(self, names: tuple[str, ...]) -> list[Any]:
+        return [entry for entry in self.entries if (entry.get("function") or {}).get("name") in names]
+
+    def tag(self, key: Hashable, build: Callable[[], Raw]) -> Raw:
+        if (tag := self._tags.get(key)) is None:
+            if len(self._tags) >= _TAGS_PER_TOOLSET:
+                self._tags.clear()
+            tag = self._tags[key] = build()
+        return tag
+
+    def _read(self, entry: Any, index: int) -> Tool | None:
+        name = f"tools[{index}]"
+        if not isinstance(entry, dict):
+            raise RequestError(f"{name} must be an object", name)
+        function = checked(entry.get("function"), dict, f"{name}.function")
+        if entry.get("type", "function") != "function":
+            return None  # the engine's to judge
+        if not function or not checked(function.get("name"), str, f"{name}.function.name"):
+            raise RequestError(f"{name}.function.name is missing", f"{name}.function.name")
+        self._strict[function["name"]] = checked(function.get("strict"), bool, f"{name}.function.strict")
+        return Tool(function["name"], checked(function.get("parameters"), dict, f"{name}.function.parameters"))
+
+    def _enforced(self, tool: Tool, enforce_all: bool) -> Tool:
+        strict = self._strict[tool.name]
+        if strict is False and not enforce_all:
+            return Tool(tool.name, None)
+        schema = grammar_schema(tool.parameters or _NO_ARGUMENTS, strict, f"tool {tool.name!r}", "tools")
+        if schema.keys().isdisjoint(("type", "$ref", "anyOf", "oneOf", "allOf")):
+            schema = {"type": "object", **schema}  # arguments are an object, whether or not the schema says so
+        return Tool(tool.name, schema)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolChoice:
+    kind: str
+    """none, auto, required or named."""
+    toolset: ToolSet | None = None
+    names: tuple[str, ...] = ()
+    """The tools that may be called."""
+    parallel: bool = True
+
+    @property
+    def forced(self) -> bool:
+        return self.kind in ("required", "named")
+
+    @property
+    def narrowed(self) -> bool:
+        return self.toolset is not None and len(self.names) < len(self.toolset.names)
+
+
+def choice_kind(choice: Any, has_tools: bool) -> str:
+    """The word that `when tool_choice` tests, from the spelling of any route."""
+    if isinstance(choice, dict):
+        allowed = choice.get("allowed_tools", choice)
+        choice = allowed.get("mode") if choice.get("type") == "allowed_tools" and allowed else choice.get("type")
+        choice = choice if choice in ("none", "auto", "required", "any") else "named"
+    if choice is None or (choice == "auto" and not has_tools):
+        return "auto" if has_tools else "none"
+    return "required" if choice == "any" else str(choice)
+
+
+def read_tool_choice(body: Body) -> ToolChoice:
+    raw, choice = body.raw("tools"), body.get("tool_choice")
+    toolset = None if raw is None else _toolset(bytes(raw))
+    if toolset is not None and not toolset.tools:
+        toolset = None
+    if isinstance(choice, dict):
+        checked(choice.get("allowed_tools"), dict, "tool_choice.allowed_tools")
+    elif choice not in (None, "none", "auto", "required"):
+        raise RequestError("tool_choice must be none, auto, required or an object that names tools", "tool_choice")
+    kind = choice_kind(choice, toolset is not None)
+    if toolset is None or kind == "none":
+        return ToolChoice(kind)
+    names = _chosen_names(choice, toolset) if isinstance(choice, dict) else toolset.names
+    return ToolChoice(kind, toolset, names, kind != "named" and body.get("parallel_tool_calls", bool) is not False)
+
+
+def _chosen_names(choice: jsonio.Json, toolset: ToolSet) -> tuple[str, ...]:
+    entries = [choice]
+    if choice.get("type") == "allowed_tools":
+        allowed = choice.get("allowed_tools") or choice
+        entries = checked(allowed.get("tools"), list, "tool_choice.allowed_tools.tools") or []
+        if allowed.get("mode") not in ("auto", "required") or not entries:
+            raise RequestError("allowed_tools needs a mode, auto or required, and at least one tool", "tool_choice")
+    names = []
+    for entry in entries:
+        function = entry.get("function", entry) if isinstance(entry, dict) else None
+        name = function.get("name") if isinstance(function, dict) else None
+        if not isinstance(name, str):
+            raise RequestError('tool_choice names a tool as {"function": {"name": ...}}', "tool_choice")
+        if name not in toolset.names:
+            raise RequestError(f"tool_choice names {name!r}, which is not among the tools", "tool_choice")
+        names.append(name)
+    return tuple(dict.fromkeys(names))
+
+
+def _toolset(text: bytes) -> ToolSet:
+    return _cached_toolset(text) if len(text) <= _LARGEST_CACHED else ToolSet(text)
+
+
+_cached_toolset = lru_cache(maxsize=32)(ToolSet)
