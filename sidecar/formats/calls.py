@@ -138,6 +138,8 @@ class CallReader:
                     raise Mismatch
                 tape.skip_rest()
             elif (stray := (yield from self._stray_text(layout.closing.opener))) is not None:
+                if any(opener in stray for opener in layout.call_openers):
+                    raise Mismatch
                 yield from self._accept(layout.closing)
                 self._deliver(stray)
             return
@@ -179,13 +181,13 @@ class CallReader:
 
     def _stray_text(self, token: str) -> Reading[str | None]:
         """A few words that stand between here and a marker of the section."""
-        start = self._tape.position
+        start, starved = self._tape.position, self._tape.starved
         try:
             if len(token) > 1:  # a lone bracket could as well belong to the words
                 return (yield from self._tape.until(token, _MAX_ASIDE))
         except Mismatch:
             self._tape.seek(start)
-            self._tape.starved = False  # text that merely ran out is not a call that was cut off
+            self._tape.starved = starved  # text that merely ran out is not a call that was cut off
         return None
 
     def _head_of(self, layout: Layout) -> Reading[CallForm | None]:

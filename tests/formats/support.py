@@ -1,0 +1,87 @@
+"""Drives a parser, and sums up its events so that how the text was split cannot matter."""
+
+import json
+from dataclasses import dataclass, field
+
+from sidecar.formats import Call, CallArguments, CallStart, Catalog, Content, Parser, Reasoning, Start, Tool
+from sidecar.rules import parse_rules
+
+CATALOG = Catalog.builtin()
+RULES = parse_rules({})
+WEATHER = Tool("get_weather", {"type": "object", "properties": {"city": {"type": "string"}}})
+
+
+def syntax_of(name, catalog=CATALOG):
+    entry = catalog.formats[name]
+    return catalog.syntax(entry.reasoning, entry.calls)
+
+
+def wiring_of(model):
+    return {key: getattr(ruled.value, "name", ruled.value) for key, ruled in RULES.scope(model).wiring.items()}
+
+
+def setup_for(model, thinking=None, after_tool=False):
+    """The syntax of a model under the built-in rules, and where its output starts."""
+    wiring = wiring_of(model)
+    reasoning = CATALOG.reasoning_names.get(wiring.get("reasoning_parser"))
+    syntax = CATALOG.syntax(reasoning, CATALOG.tool_names.get(wiring.get("tool_parser")))
+    if reasoning is None:
+        return syntax, Start.AFTER
+    mode = wiring.get("native_thinking", reasoning.native_thinking)
+    if thinking is not None and mode not in ("always", "never"):
+        mode = "on" if thinking else "off"
+    starts = (after_tool and reasoning.starts_after_tool) or wiring.get("reasoning_starts", reasoning.reasoning_starts)
+    if mode in ("off", "never") or starts == "closed":
+        return syntax, Start.AFTER
+    return syntax, Start.INSIDE if starts == "prompt" and mode != "adaptive" else Start.BEFORE
+
+
+def tools_of(listed):
+    return [Tool(tool["function"]["name"], tool["function"].get("parameters")) for tool in listed]
+
+
+@dataclass
+class Reply:
+    reasoning: str = ""
+    content: str = ""
+    written: list = field(default_factory=list)  # each call's name and JSON text
+    cut_off: bool = False
+    malformed: bool = False
+    overflowed: bool = False
+
+    @property
+    def calls(self):
+        return [(name, json.loads(arguments)) for name, arguments in self.written]
+
+
+def parse(syntax, pieces, start=Start.AFTER, tools=(WEATHER,), cut=False, **options):
+    """`syntax` may be a format's name, and `pieces` one text."""
+    parser = Parser(syntax_of(syntax) if isinstance(syntax, str) else syntax, start, tools, **options)
+    events = [event for piece in ([pieces] if isinstance(pieces, str) else pieces) for event in parser.feed(piece)]
+    events += parser.finish(cut)
+    assert parser.held() == ""
+
+    written = []
+    for event in events:
+        if isinstance(event, Call | CallStart):
+            written.append((event.name, [getattr(event, "arguments", "")]))
+        elif isinstance(event, CallArguments):
+            written[-1][1].append(event.text)
+    assert parser.calls == len(written)
+    return Reply(
+        reasoning="".join(event.text for event in events if isinstance(event, Reasoning)),
+        content="".join(event.text for event in events if isinstance(event, Content)),
+        written=[(name, "".join(parts)) for name, parts in written],
+        cut_off=parser.cut_off,
+        malformed=parser.malformed,
+        overflowed=parser.overflowed,
+    )
+
+
+def parse_any_split(syntax, text, start=Start.AFTER, **options):
+    """The reply, which must be the same whole, by character and split in two at any point."""
+    whole = parse(syntax, text, start, **options)
+    assert parse(syntax, list(text), start, **options) == whole
+    for at in range(1, len(text)):
+        assert parse(syntax, [text[:at], text[at:]], start, **options) == whole, at
+    return whole
