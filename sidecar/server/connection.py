@@ -95,7 +95,7 @@ class Connection(asyncio.Protocol):
         self._lost = lost
         self._pieces: list[bytes] = []
         self.on_body = self._pieces.append  # runs no Python for each HTTP chunk
-        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)  # type: ignore[arg-type]
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
         self._reply: Reply | None = None
         self._headers: list[Header] = []
         self._bodiless = self._begun = self._complete = self._reusable = False

@@ -72,7 +72,7 @@ class Exchange:
             if reply.status >= 400:
                 self._record.fail("engine_error")
             relay = await self._start(response)
-            await relay.pump(reply, bytes)
+            await relay.pump(reply)
         finally:
             reply.close()
         if reply.error:
@@ -133,7 +133,9 @@ class Exchange:
         return response
 
     async def _stream_through(self, relay: Relay, reply: Reply, rewriter: Rewriter) -> None:
-        await relay.pump(reply, rewriter.feed)
+        await relay.pump(reply, rewriter)
+        if rewriter.stopped:
+            return
         if reply.error and not relay.said_done:
             self._broke(reply.error)
             relay.write(rewriter.broken(reply.error))

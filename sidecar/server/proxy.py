@@ -1,6 +1,7 @@
 """Answers each request: the doors, the limits, the plan, and the one place where an error becomes a reply."""
 
 import asyncio
+import contextlib
 import logging
 from time import perf_counter
 
@@ -23,6 +24,8 @@ from sidecar.server.reload import LiveRules
 from sidecar.server.settings import Address, Settings
 
 log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 0.1
 
 
 class Proxy:
@@ -61,6 +64,7 @@ class Proxy:
             return _error(record, str(error), error.status, error.param)
         except EngineError as error:
             record.fail("sidecar_error" if self.pool.closed else "engine_error", str(error))
+            await self._look_again()
             return _error(record, f"The request failed: {error}.", 503 if self.pool.closed else 502)
         except ConnectionError:
             raise asyncio.CancelledError from None  # the client left, and aiohttp is about to cancel this handler
@@ -99,6 +103,12 @@ class Proxy:
         if plan.unmet and rules is self._rules.current:
             self._monitor.report_unmet(plan.unmet)
         return plan
+
+    async def _look_again(self) -> None:
+        """Let the watch notice a dead engine, so that whoever gets the 502 finds readiness already off."""
+        if self._watch.ready and not self.pool.closed:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._watch.settle(None), LOOK_SECONDS)
 
     def _left(self, record: Record) -> None:
         if record.delivered:

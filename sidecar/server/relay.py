@@ -1,11 +1,11 @@
 """Writes a reply to the client as it arrives: one write for each read, and no faster than the client reads."""
 
 import asyncio
-from collections.abc import Callable
 from time import perf_counter
 
 from aiohttp import HttpVersion11, web
 
+from sidecar.response import Rewriter
 from sidecar.server.connection import Reply
 from sidecar.server.record import Record
 
@@ -33,15 +33,15 @@ class Relay:
             self._response.force_close()  # in HTTP/1.0 only the close can end a body of unknown length
         await self._response.prepare(self._request)
 
-    async def pump(self, reply: Reply, feed: Callable[[bytes], bytes]) -> None:
-        """Send `reply` through `feed` until it ends, well or badly. An exception in `feed` is raised here."""
+    async def pump(self, reply: Reply, rewriter: Rewriter | None = None) -> None:
+        """Send `reply` on until it ends, well or badly, or the rewriter stops it. A rewriter's bug is raised here."""
         record, transport = self._record, self._transport
         faults: list[Exception] = []
 
         def on_read(data: bytes) -> None:
             began = perf_counter()
             try:
-                out = feed(data)
+                out = rewriter.feed(data) if rewriter else data
             except Exception as fault:
                 faults.append(fault)
                 reply.close()
@@ -49,11 +49,13 @@ class Relay:
             record.overhead += perf_counter() - began
             if not record.first_token:
                 record.first_token = began
-            if not out:
+            if out:
+                self.write(out)
+            else:
                 self.keep_alive()
-                return
-            self.write(out)
-            if transport.get_write_buffer_size() > MAX_UNSENT:
+            if rewriter and rewriter.stopped:
+                reply.close()
+            elif transport.get_write_buffer_size() > MAX_UNSENT:
                 reply.pause()
 
         try:
