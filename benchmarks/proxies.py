@@ -1,0 +1,175 @@
+"""The CPU time that the sidecar, nginx and SMG each spend on the same traffic from one mock engine.
+
+    python -m benchmarks.proxies [--rounds N] [--only LOAD]
+
+Wall time on a shared machine is noise, so the proxies take each load at the same moment, each one's own CPU time is
+read before and after, and the result is the median over rounds of the ratio within a round.
+"""
+
+import argparse
+import asyncio
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from statistics import median
+
+import uvloop
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from benchmarks.load import Answer, Caller
+from benchmarks.script import MODEL, WORDS, Heard, Script, tool
+from benchmarks.servers import Server, Servers
+
+TURN = "".join(WORDS * 16)[:4900]
+HISTORY = tuple({"role": ("user", "assistant")[turn % 2], "content": f"{turn}.{TURN}"} for turn in range(199))
+MANY_TOOLS = [tool("get_weather"), *(tool(f"look_up_{number}") for number in range(39))]
+
+
+@dataclass(frozen=True)
+class Load:
+    title: str
+    callers: int
+    words: int
+    pace_ms: int = 0
+    waves: int = 1
+    """How many times in a round each caller asks."""
+    fields: dict = field(default_factory=lambda: {"stream": True})
+
+    @property
+    def units(self) -> int:
+        """Chunks in a round, or requests if it does not stream."""
+        return self.callers * self.waves * (len(Script(self.words).pieces()) + 2 if self.fields.get("stream") else 1)
+
+
+PACED = Load("Paced: 100 streams, a chunk every 20 ms (us a chunk)", callers=100, words=238, pace_ms=20)
+BURSTS = Load("Bursts: 32 streams of 2,000 chunks (us a chunk)", callers=32, words=1988, waves=2)
+SMALL = Load("Small whole requests, 16 at a time (us a request)", callers=16, words=20, waves=150, fields={})
+LARGE = Load(
+    "1 MB, 200 messages, 40 tools, required (us a request)",
+    callers=4,
+    words=20,
+    waves=20,
+    fields={"history": HISTORY, "tools": MANY_TOOLS, "tool_choice": "required"},
+)
+TARGETS = {"paced": (PACED, "nginx", 1.8), "bursts": (BURSTS, "SMG", 0.75), "small": (SMALL, "SMG", 1.0)}
+TARGETS["large"] = (LARGE, "SMG", 0.5)
+
+Costs = dict[str, list[float]]
+"""Microseconds a unit, by server and round."""
+
+
+async def one_round(loads: dict[str, tuple[Server, Load]]) -> dict[str, float]:
+    """Put each server under its load, wave by wave together, and check every reply afterwards."""
+    callers = {name: [Caller(server.port) for _ in range(load.callers)] for name, (server, load) in loads.items()}
+    await asyncio.gather(*(caller.connect() for group in callers.values() for caller in group))
+    answers: list[tuple[Server, Script, Answer]] = []
+
+    async def ask(server: Server, load: Load, caller: Caller, place: float) -> None:
+        script = Script(load.words, load.pace_ms)
+        if load.pace_ms:
+            await asyncio.sleep(place * 10 * load.pace_ms / 1000)  # real streams are not in step
+        answers.append((server, script, await caller.ask(script.request(**load.fields))))
+
+    before = {name: server.cpu() for name, (server, _) in loads.items()}
+    for _ in range(max(load.waves for _, load in loads.values())):
+        await asyncio.gather(
+            *(
+                ask(server, load, caller, number * 0.618 % 1)
+                for name, (server, load) in loads.items()
+                for number, caller in enumerate(callers[name])
+            )
+        )
+    costs = {name: (server.cpu() - before[name]) / load.units * 1e6 for name, (server, load) in loads.items()}
+    for caller in (caller for group in callers.values() for caller in group):
+        caller.close()
+    for server, script, answer in answers:
+        heard = Heard.of(answer.body)
+        if not (heard.is_parsed(script) if server.name == "sidecar" else heard.is_raw(script)):
+            sys.exit(f"{server.name} gave a wrong reply ({answer.status}): {answer.body[-600:]!r}")
+    return costs
+
+
+def measure(loads: dict[str, tuple[Server, Load]], rounds: int) -> Costs:
+    results = [uvloop.run(one_round(loads)) for _ in range(rounds + 1)][1:]  # the first only warms up
+    return {name: [result[name] for result in results] for name in loads}
+
+
+def ratio(costs: Costs, name: str, base: str) -> tuple[float, str]:
+    ratios = [ours / theirs for ours, theirs in zip(costs[name], costs[base], strict=True)]
+    return median(ratios), f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+
+def compare(servers: Servers, engine: Server, wanted: Callable[[str], bool], rounds: int) -> Table:
+    proxies = [servers.nginx(engine), servers.smg([engine]), servers.sidecar(engine)]
+    table = Table("Load", *(proxy.name for proxy in proxies), "x nginx", "x SMG", "Target", box=box.MARKDOWN)
+    time.sleep(1)
+    memory, start = [proxy.memory() for proxy in proxies], [proxy.started_in for proxy in proxies]
+    for key, (load, base, limit) in TARGETS.items():
+        if wanted(key):
+            print(f"{load.title} ...", file=sys.stderr)
+            costs = measure({proxy.name: (proxy, load) for proxy in proxies}, rounds)
+            table.add_row(
+                load.title,
+                *(f"{median(costs[proxy.name]):,.1f}" for proxy in proxies),
+                *(ratio(costs, "sidecar", other)[1] for other in ("nginx", "SMG")),
+                verdict(ratio(costs, "sidecar", base)[0], limit, f"x {base}"),
+            )
+    table.add_row("Idle memory (MB)", *(f"{size:.0f}" for size in memory), "", "", verdict(memory[-1], 60, "MB"))
+    table.add_row("Start to first reply (s)", *(f"{took:.2f}" for took in start), "", "", verdict(start[-1], 1, "s"))
+    for proxy in proxies:
+        proxy.kill()
+    return table
+
+
+def verdict(value: float, limit: float, unit: str) -> str:
+    return f"{limit:g} {unit}: {'met' if value <= limit else 'MISSED'}"
+
+
+def scaling(servers: Servers, engine: Server, rounds: int) -> Table:
+    """Two sidecars at once, whose loads or rules differ in one thing."""
+
+    def with_rules(count: int) -> Server:
+        path = servers.folder / f"{count}.rules"
+        blocks = [f'model "*team-{number}/*" {{ default temperature 0.{number % 10} }}' for number in range(count - 1)]
+        path.write_text("\n".join([*blocks, f'model "{MODEL}" {{ default temperature 0.6 }}']))
+        return servers.sidecar(engine, "--rules", path)
+
+    few, other, many = with_rules(10), with_rules(10), with_rules(1000)
+    # At 20 ms a chunk, 1,000 streams would need more than two cores for the engine, the sidecar and the client.
+    hundred = Load("", callers=100, words=138, pace_ms=60)
+    thousand = Load("", callers=1000, words=138, pace_ms=60)
+    table = Table("Paced chunks (us a chunk)", "Few", "Many", "Many / few", box=box.MARKDOWN)
+    for title, loads in {
+        "100 and 1,000 streams": {"few": (few, hundred), "many": (other, thousand)},
+        "10 and 1,000 rules": {"few": (few, PACED), "many": (many, PACED)},
+    }.items():
+        print(f"{title} ...", file=sys.stderr)
+        costs = measure(loads, rounds)
+        table.add_row(title, *(f"{median(costs[name]):.1f}" for name in loads), ratio(costs, "many", "few")[1])
+    return table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--only", action="append", choices=[*TARGETS, "scaling"])
+    options = parser.parse_args()
+    console = Console(width=180)
+
+    def wanted(key: str) -> bool:
+        return not options.only or key in options.only
+
+    with Servers() as servers:
+        engine = servers.engine()
+        if any(map(wanted, TARGETS)):
+            console.print(compare(servers, engine, wanted, options.rounds))
+        if wanted("scaling"):
+            console.print(scaling(servers, engine, options.rounds))
+    print("Every reply was checked.")
+
+
+if __name__ == "__main__":
+    main()
