@@ -76,6 +76,8 @@ class Mender:
         parts = split(text, reasoned, called) if text else None
         if parts is None:
             findings.already_split += reasoned or called
+            if text and not reasoned and self.splitter.has_closer(text):
+                findings.warnings.append("left as it is: its reasoning marker reads as part of the answer")
         elif split(parts.content, reasoned or _filled(parts.reasoning), called or bool(parts.calls)):
             # A second run could not tell this turn from one that still needs mending.
             findings.warnings.append("left as it is: its answer would still hold markers")
@@ -135,7 +137,7 @@ def _objects(value: Any) -> list[dict[str, Any]]:
 
 def _speaker(message: dict[str, Any]) -> str | None:
     speaker = message.get("role", message.get("from"))
-    return speaker.lower() if isinstance(speaker, str) else None
+    return speaker.strip().lower() if isinstance(speaker, str) else None
 
 
 def _turns_in(value: Any) -> Iterator[Turn]:

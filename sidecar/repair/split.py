@@ -59,9 +59,12 @@ class Splitter:
         if not self._closes_unopened_block(text):
             return self._parse(text, Start.BEFORE, tools, first_index, cut)
         split = self._parse(text, Start.BEFORE, tools, first_index, cut) if self._has_call(text) else None
-        if split and split.calls and self.syntax.reasoning.closer not in split.content:
+        if split and split.calls and not self.has_closer(split.content):
             return split  # the closer was part of a call's arguments
         return self._parse(text, Start.INSIDE, tools, first_index, cut)
+
+    def has_closer(self, text: str) -> bool:
+        return self.syntax.reasoning is not None and self.syntax.reasoning.closer in text
 
     def _has_call(self, text: str) -> bool:
         calls = self.syntax.calls
@@ -74,13 +77,11 @@ class Splitter:
         before, closer, after = text.partition(reasoning.closer)
         if not closer or reasoning.opener.strip() in before:
             return False
-        if self.reasoning_starts == "output" and (before.endswith(" ") or self._opens_otherwise(before)):
+        if before.lstrip().startswith(self.syntax.markers):
+            return False  # in some formats the closer also ends messages that are not reasoning
+        if self.reasoning_starts == "output" and before.endswith(" "):
             return False  # such a model writes its opener, so give the benefit of any doubt to the answer
         return not _is_mention(before, after)
-
-    def _opens_otherwise(self, before: str) -> bool:
-        """In some formats the closer also ends messages that are not reasoning, and those begin with a marker."""
-        return before.lstrip().startswith(self.syntax.markers)
 
     def _parse(self, text: str, start: Start, tools: Sequence[Tool] | None, first_index: int, cut: bool) -> Split:
         parser = Parser(self.syntax, start, tools, first_index=first_index, max_held=4 * len(text) + 1)

@@ -62,6 +62,16 @@ def test_line_ends_stay_and_the_output_is_utf_8(repair, encoding, end, pack):
     assert repair(pack(data))[1] == end.join([MENDED, b"", PLAIN, b""])
 
 
+@pytest.mark.parametrize("text", ["The tag </think> ends it.", "<think></think>a</think>b"])
+def test_an_unclear_row_is_left_alone_and_reported(repair, text):
+    row = json.dumps({"role": "assistant", "content": text}).encode()
+    result, written = repair(row)
+
+    assert written == row
+    assert "line 1: left as it is" in result.stderr
+    assert "1 unclear" in result.stdout
+
+
 def test_the_output_is_gzipped_when_its_name_says_so(repair):
     assert gzip.decompress(repair(BROKEN, output="out.jsonl.gz")[1]) == MENDED
 

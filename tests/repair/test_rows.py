@@ -85,6 +85,11 @@ def test_a_model_that_never_thinks_has_no_unopened_block():
     assert mended(assistant("a</think>b"), "moonshotai/Kimi-K2-Instruct") == assistant("a</think>b")
 
 
+@pytest.mark.parametrize("model", ["harmony", "openai/gpt-oss-20b"])
+def test_a_closer_that_ends_an_answer_makes_no_reasoning(model):
+    assert mended(assistant("<|channel|>final<|message|>Hello.<|end|>"), model) == assistant("Hello.")
+
+
 def test_a_closer_inside_arguments_is_an_argument():
     message = mended(assistant(KIMI_CALL.replace('"x"', '"a</think>b"')), KIMI)
 
@@ -124,6 +129,10 @@ def test_a_half_split_turn_gets_the_other_half():
 
     assert (with_reasoning["reasoning"], calls(with_reasoning)) == ("Hm.", [("f", {"a": "x"})])
     assert with_calls == {**MENDED, "tool_calls": [{"id": "1"}]}
+
+
+def test_a_role_is_read_whatever_its_case_and_padding():
+    assert mended({"role": " Assistant ", "content": RAW})["content"] == "Hello."
 
 
 def test_an_empty_block_is_removed():
