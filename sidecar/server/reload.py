@@ -1,6 +1,6 @@
 """The live RuleSet, swapped whole when its files change. A failed reload leaves the old one in place.
 
-The files are read again ten times a second and compared. Change notifications would miss a swapped symlink higher up
+The files are read again five times a second and compared. Change notifications would miss a swapped symlink higher up
 the path and anything on a network mount, and would not say when a writer has finished.
 """
 
@@ -29,10 +29,10 @@ _Seen = loader.Snapshot | str
 class Pace:
     """Seconds. A file cut at the end of a line still parses, so a change is loaded only once it has stood still."""
 
-    poll: float = 0.1
+    poll: float = 0.2
     settle: float = 0.25
     # For a change that only takes text or files away, which is how a save looks halfway through.
-    settle_loss: float = 0.65
+    settle_loss: float = 0.55
 
 
 class LiveRules:
@@ -67,7 +67,7 @@ class LiveRules:
         first_change = last_change = time.monotonic()
         while True:
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._pace.poll):
+                async with asyncio.timeout(self._pace.poll if seen == self._tried else self._pace.poll / 4):
                     await self._asked.wait()
             if self._asked.is_set():
                 self._asked.clear()
