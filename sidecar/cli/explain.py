@@ -13,8 +13,7 @@ from sidecar import jsonio
 from sidecar.engines import Engine, assumed_engine
 from sidecar.errors import RequestError, SidecarError
 from sidecar.loader import load
-from sidecar.request import PLANNED_ROUTES, Plan, plan_request
-from sidecar.rules.cases import CHAT
+from sidecar.request import CHAT, PLANNED_ROUTES, Plan, plan_request
 from sidecar.rules.source import printable
 from sidecar.textfile import read_request
 from sidecar.verify.cases import shown

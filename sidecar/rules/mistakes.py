@@ -48,6 +48,10 @@ def _bad_character(source: Source, offset: int) -> ConfigError:
         message = "curly quotes (“ ” ‘ ’) do not make a string; use straight quotes, \" or '"
     elif "\udc80" <= char <= "\udcff":
         message = "this is not UTF-8; save the file as UTF-8"
+    elif char == "\x1b":
+        message = "unexpected terminal escape code; save the text without its colours"
+    elif source.text.startswith("```", offset):
+        message = "unexpected Markdown fence; remove this line, and the one that closes it"
     elif char == "/":
         message = 'unexpected `/`; a path goes in quotes, as in "/path", and a comment starts with `#`'
     elif char.isascii() and char.isprintable():

@@ -9,9 +9,8 @@ from typing import Any
 
 from sidecar.engines import assumed_engine
 from sidecar.errors import RequestError
-from sidecar.request import plan_request
+from sidecar.request import CHAT, plan_request
 from sidecar.rules import RuleSet
-from sidecar.rules.cases import CHAT
 from sidecar.rules.source import Place, joined_error, quoted
 
 _SCHEMA = {

@@ -58,6 +58,8 @@ def test_an_error_gives_the_place_the_line_a_caret_and_the_nearest_word():
         ('model "a” {}', "1:9", "curly quotes"),
         ('model "a" {\n  default n 1\n', "1:11", "this `{` is never closed"),
         ('model "a" {\n  default n 1\nmodel "b" {}', "3:1", "is the `{` on line 1 missing its `}`?"),
+        ("```rules\ndefault n 1\n```", "1:1", "Markdown fence"),
+        ("\x1b[32mdefault n 1", "1:1", "terminal escape code"),
         ("}", "1:1", "found `}`"),
         ("when thinkin on {}", "1:6", "did you mean `thinking`?"),
         ("when tool_choice any {}", "1:18", "none, auto, required or named"),
