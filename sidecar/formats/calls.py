@@ -18,6 +18,7 @@ _MAX_FIELD = 256
 _MAX_ASIDE = 64  # of stray text between the calls of a section
 _NAME = re.compile(r"\w[\w.:/@-]*")
 _DIGITS = re.compile(r"[0-9]*")
+_ARGUMENT_KEYS = ("arguments", "parameters")  # models write one for the other, whatever their format
 _BOOKKEEPING_KEYS = ("id", "type")
 
 
@@ -292,7 +293,7 @@ class CallReader:
             yield from tape.skip_space()
             if key == self._calls.name_key and out.name is None:
                 out.name = self._named(layout, (yield from read_value(tape)))
-            elif key in self._calls.argument_keys and not has_arguments:
+            elif key in (*self._calls.argument_keys, *_ARGUMENT_KEYS) and not has_arguments:
                 has_arguments = True
                 yield from read_arguments(tape, out.write)
             else:

@@ -118,7 +118,7 @@ def _calls(name: str, table: Table, framing: Framing) -> CallFormat:
         pair=_pair(table, Codec.ELEMENTS in codecs) if "pair" in table or codecs & _PAIRED else None,
         quote=table.marker("quote") if "quote" in table or Codec.LITERAL in codecs else "",
         name_key=table.get("name_key", str, "name"),
-        argument_keys=table.markers("argument_keys") or ("arguments", "parameters"),
+        argument_keys=table.markers("argument_keys") or ("arguments",),
         escapes={key: escapes.marker(key) for key in escapes.names()},
         id_template=_id(table) if "id" in table else None,
         id_length=table.get("id_length", int, None),

@@ -8,6 +8,23 @@ from sidecar.rules import parse_rules
 
 CATALOG = Catalog.builtin()
 RULES = parse_rules({})
+XGRAMMAR_NAMES = {
+    "deepseek_r1": "deepseek_r1",
+    "deepseek_v31": "deepseek_v3_1",
+    "deepseek_v32": "deepseek_v3_2",
+    "deepseek_v4": "deepseek_v4",
+    "deepseek_v41": "deepseek_v4_1",
+    "gemma4": "gemma_4",
+    "glm47": "glm_4_7",
+    "harmony": "harmony",
+    "hermes": "qwen_3",
+    "kimi_k2": "kimi",
+    "kimi_k3": "kimi_k3",
+    "llama3_json": "llama",
+    "minimax_m2": "minimax",
+    "minimax_m3": "minimax_m3",
+    "qwen3_coder": "qwen_3_5",
+}
 WEATHER = Tool("get_weather", {"type": "object", "properties": {"city": {"type": "string"}}})
 
 

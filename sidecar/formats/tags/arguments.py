@@ -27,6 +27,7 @@ def arguments_tag(calls: CallFormat, codec: Codec | None, parameters: dict[str, 
     # xgrammar 0.2.9 refuses nested elements whose keys or types the schema leaves open.
     if calls.pair and (calls.tag.style is None or (codec is Codec.ELEMENTS and not _is_closed(schema))):
         return _Pairs(calls, calls.pair, nested=codec is Codec.ELEMENTS).of(Schema(schema))
+    schema = _mapped(schema, _with_items)
     if calls.tag.python_booleans:
         schema = _with_python_booleans(schema)
     orders = [schema]
@@ -48,6 +49,12 @@ def _mapped(node: Any, change: Callable[[dict[str, Any]], dict[str, Any]]) -> An
         elif keyword in _SCHEMA_MAPS and isinstance(value, dict):
             copy[keyword] = {key: _mapped(entry, change) for key, entry in value.items()}
     return change(copy)
+
+
+def _with_items(node: dict[str, Any]) -> dict[str, Any]:
+    """In its XML styles, xgrammar 0.2.9 takes an array with no `items` to be empty."""
+    is_bare = "type" in node and "prefixItems" not in node and "array" in Schema({"type": node["type"]}).types
+    return {"items": {}} | node if is_bare else node
 
 
 def _sorted_properties(node: dict[str, Any]) -> dict[str, Any]:

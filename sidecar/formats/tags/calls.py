@@ -31,8 +31,7 @@ def answer_tag(syntax: Syntax, constraint: Node) -> Node:
     answer = syntax.answer
     if answer is None:
         return constraint
-    # The closer is optional because in some families it is the stop token, which a grammar must not ask for.
-    return sequence(_maybe(answer.joiner), _opener(answer), constraint, optional(answer.closers[0]), _maybe(answer.end))
+    return sequence(_maybe(answer.joiner), _opener(answer), constraint, _closer(answer), _maybe(answer.end))
 
 
 def _maybe(marker: str) -> Node | None:
@@ -42,6 +41,11 @@ def _maybe(marker: str) -> Node | None:
 def _opener(answer: AnswerBlock) -> Node:
     opener = one_of(*(const(opener.render()) for opener in answer.openers if not opener.fields))
     return optional(opener) if answer.always else opener
+
+
+def _closer(answer: AnswerBlock) -> Node:
+    """Optional, because in some families it is the stop token, which a grammar must not ask for."""
+    return optional(one_of(*map(const, answer.closers)))
 
 
 def _never_in_text(syntax: Syntax) -> list[str]:
@@ -57,31 +61,32 @@ def _after_answer(syntax: Syntax, answer: AnswerBlock, runs: Node, required: boo
     text = None if required else any_text(_never_in_text(syntax))
     block = sequence(_opener(answer), text, answer.closers[0], answer.joiner)
     lead = block if answer.always else None if required else optional(block)
-    with_calls = sequence(_maybe(answer.joiner), lead, runs, _maybe(answer.end))
+    closer = None if answer.always else _closer(answer)  # where calls are blocks like any other
+    with_calls = sequence(_maybe(answer.joiner), lead, runs, closer, _maybe(answer.end))
     return with_calls if text is None else one_of(with_calls, answer_tag(syntax, text))
 
 
 def _among_text(
     syntax: Syntax, calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool], parallel: bool
 ) -> Node:
-    leading = [layout for layout in layouts if layout.at_start]
-    tags = [
-        entry
-        for layout in layouts
-        if not layout.at_start
-        for entry in (
-            [_run(calls, [layout], tools, parallel)] if layout.opening.steps else _each(calls, [layout], tools)
-        )
-    ]
+    leading: list[Node] = []  # runs that are the whole reply
+    trailing: list[Node] = []  # runs that nothing closes, so no text can follow them
+    tags: list[Node] = []
+    # Free text must not hold what the parser would take for a call, or that call would escape its schema.
+    excludes = _never_in_text(syntax)
+    for layout in layouts:
+        if layout.at_start:
+            leading.append(sequence(GAP, _run(calls, [layout], tools, parallel)))
+            excludes += _starts(calls, layout, tools)
+        elif layout.opening.steps:
+            (tags if layout.closing.steps else trailing).append(_run(calls, [layout], tools, parallel))
+        else:
+            tags += _each(calls, [layout], tools)
     triggers = [opener for opener in calls.openers if any(entry["begin"].startswith(opener) for entry in tags)]
-    # Free text must not hold what the parser would take for a call, or the call would escape its schema.
-    excludes = _never_in_text(syntax) + [opener for opener in calls.openers if opener not in triggers]
-    excludes += [start for layout in leading for start in _starts(calls, layout, tools)]
-    text = any_text(excludes)
+    text = any_text(excludes + [opener for opener in calls.openers if opener not in triggers])
     if tags:
-        text = {"type": "triggered_tags", "triggers": triggers, "tags": tags, "excludes": text["excludes"]}
-        text["stop_after_first"] = not parallel
-    return one_of(*(sequence(GAP, _run(calls, [layout], tools, parallel)) for layout in leading), text)
+        text |= {"type": "triggered_tags", "triggers": triggers, "tags": tags, "stop_after_first": not parallel}
+    return one_of(*leading, sequence(text, optional(one_of(*trailing)) if trailing else None))
 
 
 def _starts(calls: CallFormat, layout: Layout, tools: Sequence[Tool]) -> list[str]:
@@ -102,16 +107,24 @@ def _grouped(layouts: list[Layout]) -> list[list[Layout]]:
 
 def _run(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool], parallel: bool) -> Node:
     layout = layouts[0]
+    each, separator = _each(calls, layouts, tools), layout.separator.render()
+    if not separator.strip() and (separator or not layout.opening.steps):
+        # Models differ on the line break between calls, and some write one after the last.
+        each, separator = [_then_gap(entry) for entry in each], ""
     run = {
         "type": "tags_with_separator",
-        "tags": _each(calls, layouts, tools),
-        "separator": layout.separator.render(),
+        "tags": each,
+        "separator": separator,
         "at_least_one": True,
         "stop_after_first": not parallel,
     }
-    if not layout.opening.steps:
-        return run
-    return tag(*_written(layout.opening, calls), run, *_written(layout.closing, calls))
+    whole = tag if layout.closing.steps else sequence  # xgrammar refuses a list in a tag that has no end
+    return whole(*_written(layout.opening, calls), run, *_written(layout.closing, calls))
+
+
+def _then_gap(call: Node) -> Node:
+    """The end stays in a tag of its own, since xgrammar wants one after content of unlimited length."""
+    return tag(call["begin"], call | {"begin": ""} if call["end"] else call["content"], GAP)
 
 
 def _each(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool]) -> list[Node]:
@@ -131,8 +144,8 @@ def _call(calls: CallFormat, forms: list[CallForm], tool: Tool) -> Node:
         tail = [tail[0].lstrip(), *tail[1:]] if isinstance(tail[0], str) else tail
     arguments: list[Node | str] = [arguments_tag(calls, codec, tool.parameters)]
     if codec is Codec.OBJECT:
-        members = f"{quoted(calls.name_key)}: {quoted(tool.name)}, {quoted(calls.argument_keys[0])}: "
-        arguments = ["{" + members, *arguments, "}"]
+        key = one_of(*(const(f"{quoted(key)}: ") for key in calls.argument_keys))
+        arguments = [f"{{{quoted(calls.name_key)}: {quoted(tool.name)}, ", key, *arguments, "}"]
     return tag(*_either(heads), *arguments, *tail)
 
 

@@ -52,8 +52,12 @@ class _Finder:
         return sequence(*rest) if rest else None
 
     def mentions_reasoning(self, node: Node) -> bool:
-        markers = (self._opener,) if self._closer_is_shared else (self._opener, self._closer)
-        return any(marker in text.replace("\\", "") for text in _strings(node) for marker in markers)
+        return any(text is None or self._is_mention(text.replace("\\", "")) for text in _strings(node))
+
+    def _is_mention(self, text: str) -> bool:
+        if self._closer_is_shared:  # and the opener may be the end of a call's header
+            return text.removeprefix(self._joiner).startswith(self._opener)
+        return self._opener in text or self._closer in text
 
     def _strip_alternatives(self, elements: list[Node]) -> Node | None:
         rests = [self.strip(element) for element in elements]
@@ -149,12 +153,17 @@ def _past_whitespace(items: list[Node], at: int) -> int:
     return at
 
 
-def _strings(node: Any) -> Iterator[str]:
-    """All text that a tag can produce or wait for. What it excludes, or says in a schema, is neither."""
+def _strings(node: Any) -> Iterator[str | None]:
+    """All text that a tag can produce or wait for, and None for a token id, which could be any text.
+
+    What a tag excludes, or says in a schema, does not count.
+    """
     if isinstance(node, str):
         yield node
     elif isinstance(node, list):
         for entry in node:
             yield from _strings(entry)
+    elif isinstance(node, dict) and isinstance(node.get("token"), int):
+        yield None
     elif isinstance(node, dict):
         yield from _strings([v for key, v in node.items() if key not in ("excludes", "exclude_tokens", "json_schema")])
