@@ -131,7 +131,9 @@ class Servers(contextlib.ExitStack):
 
     def _start(self, name: str, port: int, *command: object) -> Server:
         log = self.folder / f"{port}.log"
-        environment = {key: value for key, value in os.environ.items() if not key.startswith("SIDECAR_")}
+        # As installed: with default flags, and with its bytecode compiled once.
+        unwanted = ("SIDECAR_", "PYTHONDONTWRITEBYTECODE")
+        environment = {key: value for key, value in os.environ.items() if not key.startswith(unwanted)}
         began = time.perf_counter()
         with log.open("ab") as output:
             process = subprocess.Popen(

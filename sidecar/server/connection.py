@@ -26,6 +26,8 @@ class Reply:
         self.status = 0
         self.headers: list[Header] = []
         """Names are in lower case."""
+        self.fields: dict[bytes, bytes] = {}
+        """The same, by name."""
         self.ended = False
         self.error: str | None = None
         self.unanswered = False
@@ -37,20 +39,31 @@ class Reply:
         self._waiter: asyncio.Future[None] | None = None
         self.sink: Callable[[bytes], None] = self._body.append
 
-    def header(self, name: bytes) -> bytes:
-        for key, value in self.headers:
-            if key == name:
-                return value
-        return b""
+    @property
+    def is_event_stream(self) -> bool:
+        return self.fields.get(b"content-type", b"").lower().startswith(b"text/event-stream")
 
-    async def changed(self) -> None:
-        """Wait until the head arrives, the reply ends or it is paused."""
-        self._waiter = asyncio.get_running_loop().create_future()
-        await self._waiter
+    @property
+    def is_compressed(self) -> bool:
+        return self.fields.get(b"content-encoding", b"").lower() not in (b"", b"identity")
+
+    @property
+    def ends_at_close(self) -> bool:
+        return b"content-length" not in self.fields and b"transfer-encoding" not in self.fields
+
+    def changed(self) -> asyncio.Future[None]:
+        """Done when the head arrives, the reply ends or it is paused."""
+        self._waiter = asyncio.Future()
+        return self._waiter
 
     def wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result(None)
+
+    def end(self) -> None:
+        self.ended = True
+        self.sink = self._body.append  # a relay's sink points back here, and a cycle would wait for the collector
+        self.wake()
 
     async def read(self) -> bytes:
         while not self.ended:
@@ -61,7 +74,8 @@ class Reply:
 
     def divert(self, sink: Callable[[bytes], None]) -> None:
         """Give `sink` the body so far, and then each read as it happens."""
-        self.sink = sink
+        if not self.ended:
+            self.sink = sink
         if self._body:
             sink(self._take())
 
@@ -112,10 +126,10 @@ class Connection(asyncio.Protocol):
         self.transport.abort()
         reply, self._reply = self._reply, None
         if reply is not None:
-            reply.ended, reply.error = True, reason
+            reply.error = reason
             reply.unanswered = not self._begun
             reply.unread = unread and not self._begun
-            reply.wake()
+            reply.end()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -142,7 +156,7 @@ class Connection(asyncio.Protocol):
 
     def eof_received(self) -> None:
         reply = self._reply
-        if reply is not None and reply.status and _ends_at_close(reply):
+        if reply is not None and reply.status and reply.ends_at_close:
             self._reusable = False
             self._finish()
         else:
@@ -168,7 +182,7 @@ class Connection(asyncio.Protocol):
         status = self._parser.get_status_code()
         if status < 200:
             return
-        self._reply.status, self._reply.headers = status, self._headers
+        self._reply.status, self._reply.headers, self._reply.fields = status, self._headers, dict(self._headers)
         self._headers = []
         # httptools cannot be told that a reply to HEAD has no body, so its connection is not used again.
         self._complete = self._bodiless
@@ -182,8 +196,7 @@ class Connection(asyncio.Protocol):
         reply, self._reply = self._reply, None
         if reply is None:
             return
-        reply.ended = True
-        reply.wake()
+        reply.end()
         if self._reusable and not self.transport.get_write_buffer_size():
             self.transport.resume_reading()
             self._idle(self)
@@ -204,7 +217,3 @@ class Connection(asyncio.Protocol):
             return int.from_bytes(fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, bytes(4)), sys.byteorder) > 0
         except (OSError, ValueError, AttributeError):
             return False
-
-
-def _ends_at_close(reply: Reply) -> bool:
-    return not reply.header(b"content-length") and b"chunked" not in reply.header(b"transfer-encoding").lower()

@@ -39,7 +39,7 @@ class Exchange:
     async def edited(self, target: str, edit: Callable[[bytes], bytes]) -> web.StreamResponse:
         """Answer a GET with the engine's reply, changed by `edit` if it is a 200."""
         reply = await self._pool.send(self._head("GET", target), b"")
-        if reply.status != 200 or _is_compressed(reply):
+        if reply.status != 200 or reply.is_compressed:
             return await self._pass_on(reply)
         body = edit(await self._read(reply))
         return web.Response(status=200, headers=self._headers(reply, rewritten=True), body=body)
@@ -48,10 +48,10 @@ class Exchange:
         head = self._head(self._request.method, target)
         reply = await self._pool.send(head, await self._after_prelude(plan) if plan.prelude else plan.body)
         try:
-            if _is_compressed(reply):
+            if reply.is_compressed:
                 self._record.notes = (*plan.notes, "compressed_reply")
                 return await self._pass_on(reply)
-            streamed = _is_event_stream(reply)
+            streamed = reply.is_event_stream
             rewriter = rewriter_for(plan, reply.status, streamed, max_held)
             try:
                 return await (self._stream if streamed else self._whole)(head, reply, rewriter)
@@ -77,7 +77,7 @@ class Exchange:
             reply.close()
         if reply.error:
             self._broke(reply.error)
-            if _is_event_stream(reply) and not _is_compressed(reply):
+            if reply.is_event_stream and not reply.is_compressed:
                 relay.write(b"\n\n" + _error_event(reply.error, 502))
             relay.break_off()
         return response
@@ -150,7 +150,7 @@ class Exchange:
             relay.write(rewriter.give_up())
             return
         try:
-            if reply.status == 200 and _is_event_stream(reply):
+            if reply.status == 200 and reply.is_event_stream:
                 rewriter.resume()
                 await self._stream_through(relay, reply, rewriter)
             else:
@@ -188,14 +188,6 @@ class Exchange:
     def _own_fault(self, fault: Exception) -> None:
         self._record.fail("sidecar_error", "rewriting the reply failed")
         log_fault(log, f"request {self._record.identify()}: rewriting the reply failed", fault)
-
-
-def _is_event_stream(reply: Reply) -> bool:
-    return reply.header(b"content-type").lower().startswith(b"text/event-stream")
-
-
-def _is_compressed(reply: Reply) -> bool:
-    return reply.header(b"content-encoding").lower() not in (b"", b"identity")
 
 
 def _error_event(message: str, status: int) -> bytes:

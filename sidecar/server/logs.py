@@ -13,43 +13,71 @@ from functools import lru_cache
 from typing import Any
 from urllib.parse import quote
 
-import msgspec
-
+from sidecar import jsonio
 from sidecar.server import doors
 from sidecar.server.record import Record
 
 MAX_WAITING_LINES = 20_000
-GATHER_SECONDS = 0.02
+GATHER_SECONDS = 0.05
+CLIENT_LEFT = 499
 
 _requests = logging.getLogger("sidecar.requests")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 _BARE_VALUE = re.compile(r"[\w./:@+,%=-]+", re.ASCII)
 
 
-def log_request(level: int, record: Record) -> None:
-    if not _requests.isEnabledFor(level):
-        return
-    fields: dict[str, Any] = {
-        "id": record.identify(),
-        "method": record.method,
-        "path": record.path if record.path in doors.KNOWN else quote(record.path[:200]),
-        "status": record.status or 499,
-        "outcome": record.outcome,
-        "ms": round((time.perf_counter() - record.began) * 1000, 1),
-    }
-    if record.planned:
-        fields["model"] = record.model
-        fields["overhead_ms"] = round(record.overhead * 1000, 2)
-        if record.first_token:
-            fields["first_token_ms"] = round((record.first_token - record.began) * 1000, 1)
-    if record.notes:
-        fields["notes"] = ",".join(sorted(record.notes))
-    if record.cause:
-        fields["cause"] = record.cause
-    # Built by hand, since `Logger.log` walks the stack to find its caller.
-    entry = logging.LogRecord(_requests.name, level, "", 0, "request", None, None)
-    entry.fields = fields
-    _requests.handle(entry)
+class RequestLine(logging.LogRecord):
+    """A request's entry. It starts from a copy, since `LogRecord.__init__` costs more than the rest of the line."""
+
+    _BLANK = vars(logging.LogRecord(_requests.name, logging.INFO, "", 0, "request", (), None))
+
+    def __init__(self, level: int, request: Record) -> None:
+        self.__dict__ = self._BLANK.copy()
+        self.levelno, self.levelname = level, logging.getLevelName(level)
+        self.created = time.time()
+        self.msecs = self.created % 1 * 1000
+        self.request = request
+        self.ms = (time.perf_counter() - request.began) * 1000
+
+    def getMessage(self) -> str:
+        request = self.request
+        text = (
+            f"request id={request.identify()} method={request.method} path={_path(request.path)} "
+            f"status={request.status or CLIENT_LEFT} outcome={request.outcome} ms={self.ms:.1f}"
+        )
+        if request.planned:
+            text += f" model={_word(request.model)} overhead_ms={request.overhead * 1000:.2f}"
+            if request.first_token:
+                text += f" first_token_ms={(request.first_token - request.began) * 1000:.1f}"
+        if request.notes:
+            text += f" notes={','.join(sorted(request.notes))}"
+        return f"{text} cause={_word(request.cause)}" if request.cause else text
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        request = self.request
+        fields: dict[str, Any] = {
+            "id": request.identify(),
+            "method": request.method,
+            "path": _path(request.path),
+            "status": request.status or CLIENT_LEFT,
+            "outcome": request.outcome,
+            "ms": round(self.ms, 1),
+        }
+        if request.planned:
+            fields |= {"model": request.model, "overhead_ms": round(request.overhead * 1000, 2)}
+            if request.first_token:
+                fields["first_token_ms"] = round((request.first_token - request.began) * 1000, 1)
+        if request.notes:
+            fields["notes"] = sorted(request.notes)
+        if request.cause:
+            fields["cause"] = request.cause
+        return fields
+
+
+def log_request(level: int, request: Record) -> None:
+    if _requests.isEnabledFor(level):
+        _requests.callHandlers(RequestLine(level, request))
 
 
 def log_fault(logger: logging.Logger, what: str, fault: BaseException) -> None:
@@ -68,22 +96,23 @@ class Lines(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         when = f"{_second(int(record.created))}.{int(record.msecs):03}Z"
-        fields: dict[str, Any] | None = getattr(record, "fields", None)
-        message = record.getMessage()
-        if record.exc_info and record.exc_info[1]:
-            message += "\n" + _trace(record.exc_info[1])
         if self._json:
-            line = {"time": when, "level": record.levelname.lower(), "message": message, **(fields or {})}
-            try:
-                return msgspec.json.encode(line).decode()
-            except UnicodeEncodeError:
-                return json.dumps(line)
-        if fields:
-            message += "".join([f" {key}={_word(v) if type(v) is str else v}" for key, v in fields.items()])
-        else:
-            # Further lines are indented, so that no text can pass for a line of the log.
-            message = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], message).replace("\n", "\n    ")
+            said = (
+                {"message": "request", **record.fields}
+                if isinstance(record, RequestLine)
+                else {"message": _message(record)}
+            )
+            return jsonio.dumps({"time": when, "level": record.levelname.lower(), **said}).decode()
+        if isinstance(record, RequestLine):
+            return f"{when} {record.levelname} {record.getMessage()}"
+        # Further lines are indented, so that no text can pass for a line of the log.
+        message = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], _message(record)).replace("\n", "\n    ")
         return f"{when} {record.levelname} {message}"
+
+
+def _message(record: logging.LogRecord) -> str:
+    fault = record.exc_info[1] if record.exc_info else None
+    return f"{record.getMessage()}\n{_trace(fault)}" if fault else record.getMessage()
 
 
 @lru_cache(maxsize=1)
@@ -91,37 +120,40 @@ def _second(epoch: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(epoch))
 
 
+@lru_cache(maxsize=256)
 def _word(value: str) -> str:
     return value if _BARE_VALUE.fullmatch(value) else json.dumps(value)
 
 
+def _path(path: str) -> str:
+    return path if path in doors.KNOWN else quote(path[:200]) or "-"
+
+
 class Background(logging.Handler):
-    """Writes from a thread, in batches. If nothing reads the log, lines are dropped and serving goes on."""
+    """Formats and writes in a thread, in batches. If nothing reads the log, lines are dropped and serving goes on."""
 
     def __init__(self, descriptor: int) -> None:
         super().__init__()
         self._descriptor = descriptor
-        self._lines: deque[str] = deque()
+        self._waiting: deque[logging.LogRecord] = deque()
         self._dropped = 0
         self._closing = False
         self._wanted = threading.Event()
         self._writer = threading.Thread(target=self._run, name="log", daemon=True)
         self._writer.start()
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if len(self._lines) >= MAX_WAITING_LINES:
+    def handle(self, record: logging.LogRecord) -> bool:
+        if len(self._waiting) >= MAX_WAITING_LINES:
             self._dropped += 1
-            return
+            return False
         if self._dropped:
             lost = f"{self._dropped} log lines were dropped, because nothing was reading them"
-            self._lines.append(self.format(logging.LogRecord(__name__, logging.WARNING, "", 0, lost, None, None)))
+            self._waiting.append(logging.LogRecord(__name__, logging.WARNING, "", 0, lost, None, None))
             self._dropped = 0
-        try:
-            self._lines.append(self.format(record))
-        except Exception:
-            self.handleError(record)
+        self._waiting.append(record)
         if not self._wanted.is_set():
             self._wanted.set()
+        return True
 
     def close(self) -> None:
         self._closing = True
@@ -130,7 +162,7 @@ class Background(logging.Handler):
         super().close()
 
     def _run(self) -> None:
-        while not self._closing or self._lines:
+        while not self._closing or self._waiting:
             if not self._closing:
                 self._wanted.wait()
             self._wanted.clear()
@@ -139,8 +171,13 @@ class Background(logging.Handler):
 
     def _write_waiting(self) -> None:
         batch = b""
-        for _ in range(len(self._lines)):
-            line = self._lines.popleft().encode("utf-8", "backslashreplace") + b"\n"
+        for _ in range(len(self._waiting)):
+            record = self._waiting.popleft()
+            try:
+                line = self.format(record).encode("utf-8", "backslashreplace") + b"\n"
+            except Exception:
+                self.handleError(record)
+                continue
             # A pipe keeps a write of this size whole, so workers' lines do not mix.
             if len(batch) + len(line) > select.PIPE_BUF:
                 self._write(batch)

@@ -43,11 +43,13 @@ class Monitor:
 
     def began(self) -> None:
         self.in_flight += 1
-        self._metrics.in_flight.set(self.in_flight)
+        if self._shared:  # another worker may be the one that is scraped
+            self._metrics.in_flight.set(self.in_flight)
 
     def ended(self, record: Record) -> None:
         self.in_flight -= 1
-        self._metrics.in_flight.set(self.in_flight)
+        if self._shared:
+            self._metrics.in_flight.set(self.in_flight)
         self._metrics.count(record)
         routine = record.path in doors.POLLED and record.outcome == "ok"
         log_request(logging.DEBUG if routine else logging.INFO, record)
@@ -121,6 +123,7 @@ class Monitor:
         self._set_gauges()
 
     def _set_gauges(self) -> None:
+        self._metrics.in_flight.set(self.in_flight)
         self._metrics.engine_up.set(self._watch.up)
         self._metrics.reload_ok.set(self._rules.error is None)
         self._metrics.loaded_at.set(self._rules.loaded_at)

@@ -27,6 +27,7 @@ class Relay:
         self._chunked = response.content_length is None and request.version >= HttpVersion11
         self._comment_timer: asyncio.TimerHandle | None = None
         self._last = b""
+        self._fault: Exception | None = None
 
     async def start(self) -> None:
         if self._response.content_length is None and not self._chunked:
@@ -35,41 +36,45 @@ class Relay:
 
     async def pump(self, reply: Reply, rewriter: Rewriter | None = None) -> None:
         """Send `reply` on until it ends, well or badly, or the rewriter stops it. A rewriter's bug is raised here."""
-        record, transport = self._record, self._transport
-        faults: list[Exception] = []
-
-        def on_read(data: bytes) -> None:
-            began = perf_counter()
-            try:
-                out = rewriter.feed(data) if rewriter else data
-            except Exception as fault:
-                faults.append(fault)
-                reply.close()
-                return
-            record.overhead += perf_counter() - began
-            if not record.first_token:
-                record.first_token = began
-            if out:
-                self.write(out)
-            else:
-                self.keep_alive()
-            if rewriter and rewriter.stopped:
-                reply.close()
-            elif transport.get_write_buffer_size() > MAX_UNSENT:
-                reply.pause()
-
+        self._reply, self._rewriter = reply, rewriter
         try:
-            reply.divert(on_read)
+            reply.divert(self._on_read if self._record.first_token else self._on_first_read)
             while not reply.ended:
-                if transport.get_write_buffer_size() > MAX_UNSENT:
+                if self._transport.get_write_buffer_size() > MAX_UNSENT:
                     await self._request.writer.drain()
                 reply.resume()
                 if not reply.ended:
                     await reply.changed()
         finally:
             reply.close()
-        if faults:
-            raise faults.pop()
+        if self._fault is not None:
+            raise self._fault
+
+    def _on_first_read(self, data: bytes) -> None:
+        self._record.first_token = perf_counter()
+        self._reply.divert(self._on_read)
+        self._on_read(data)
+
+    def _on_read(self, data: bytes) -> None:
+        """Runs for every token, when each call that it makes is felt."""
+        rewriter = self._rewriter
+        if rewriter is not None:
+            began = perf_counter()
+            try:
+                data = rewriter.feed(data)
+            except Exception as fault:
+                self._fault = fault
+                self._reply.close()
+                return
+            self._record.overhead += perf_counter() - began
+            if rewriter.stopped:
+                self._reply.close()
+        if not data:
+            self.keep_alive()
+            return
+        self.write(data)
+        if self._transport.get_write_buffer_size() > MAX_UNSENT:
+            self._reply.pause()
 
     def write(self, data: bytes) -> None:
         if self._comment_timer is not None:

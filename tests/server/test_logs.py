@@ -1,8 +1,10 @@
 import json
 import logging
 import os
+import re
 
 from sidecar.server import logs
+from sidecar.server.record import Record
 
 
 def entry(message, **extra):
@@ -10,8 +12,15 @@ def entry(message, **extra):
 
 
 def test_a_value_cannot_pass_for_another_field_or_line():
-    line = logs.Lines("text").format(entry("request", fields={"model": 'a outcome=ok\n"', "status": 200}))
-    assert line.endswith(r'INFO request model="a outcome=ok\n\"" status=200')
+    request = Record("GET", "my id", path="/a b\n", planned=True, model='a outcome=ok\n"')
+    line = logs.Lines("text").format(logs.RequestLine(logging.INFO, request))
+    assert " path=/a%20b%0A " in line and r' model="a outcome=ok\n\"" ' in line and "my id" not in line
+
+
+def test_text_and_json_have_the_same_fields():
+    request = Record("POST", "r1", planned=True, model="m", notes=["retried"], cause="why", first_token=1.0)
+    text, as_json = (logs.Lines(style).format(logs.RequestLine(logging.INFO, request)) for style in ("text", "json"))
+    assert ["time", "level", "message", *re.findall(r"(\w+)=", text)] == list(json.loads(as_json))
 
 
 def test_a_message_cannot_forge_a_line_or_drive_the_terminal():
