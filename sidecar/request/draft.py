@@ -33,7 +33,8 @@ class Draft:
         if tool_choice is None:
             tools = self.body.raw("tools")
             tool_choice = choice_kind(self.body.get("tool_choice"), tools is not None and len(tools) > len(b"[ ]"))
-        self.ledger.decide("tool_choice", tool_choice, "the request")
+        why = "the request's tool_choice" if self.body.raw("tool_choice") else "the request's tools, or their absence"
+        self.ledger.decide("tool_choice", tool_choice, why)
         policy = thinking.policy(self.profile, tool_choice)
         apply_settings(self.body, policy, fields, self.profile.engine, self.ledger)
         return policy

@@ -89,6 +89,8 @@ class _Relaxer:
         self._drop(node, *(key for key, kind in _SHAPES.items() if key in node and not isinstance(node[key], kind)))
         self._type(node)
         self._children(node, depth + 1)
+        if depth and node.get("properties") == {}:  # any object, where xgrammar would allow only an empty one
+            node.setdefault("additionalProperties", True)
         self._numbers(node)
         self._counts(node)
         if node.get("enum") == []:

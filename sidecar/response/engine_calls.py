@@ -49,7 +49,7 @@ class EngineCalls:
         events: list[Event] = []
         calls, self._held = list(self._held.values()), {}
         for call in calls:
-            arguments = "".join(call.parts)
+            arguments = self._without_closers("".join(call.parts))
             # vLLM 0.35 makes up `{}` for a call that was cut before its arguments.
             doubtful = cut and call is calls[-1] and arguments.strip() in ("", "{}")
             state = "cut" if doubtful or not call.name else _state(arguments or "{}")
@@ -62,6 +62,13 @@ class EngineCalls:
             elif state == "malformed":
                 events.append(Content(f"{call.name}({arguments})"))
         return events
+
+    def _without_closers(self, arguments: str) -> str:
+        """vLLM 0.35 streams the markers that end a call as arguments, when the model spells them in plain tokens."""
+        end = arguments.rfind("}") + 1
+        rest = arguments[end:].lstrip()
+        closers = (token for layout in self._format.layouts for form in layout.forms for token in form.tail.tokens)
+        return arguments[:end] if end and rest and rest.startswith(tuple(closers)) else arguments
 
     def _release_whole(self) -> list[Event]:
         """A new call has begun, so the earlier ones are over, unless the engine interleaves them."""

@@ -45,7 +45,7 @@ class ChatStream(ChatRewriter):
         return b"".join(written)
 
     def end(self) -> bytes:
-        written = self.feed(b"\n\n") if self._ends_with_whole_event() else b""
+        written = self.feed(self._last_event())
         if self.stopped:
             return written
         unfinished = len(self._choices) < self._reading.choices or not all(c.finished for c in self._choices.values())
@@ -74,14 +74,11 @@ class ChatStream(ChatRewriter):
         """Whether the reply being read will be followed by a second try."""
         return bool(self._missing) and not self._resumed
 
-    def _ends_with_whole_event(self) -> bool:
+    def _last_event(self) -> bytes:
         """Keep a last event that lacks only its blank line, and drop one that is cut short."""
-        rest = self._buffer.rest()
-        data = take_data(split_events(rest)[0])[1]
-        if data is None or (data.strip() != b"[DONE]" and _object(data) is None):
-            return False
-        self._buffer.feed(rest)
-        return True
+        event = split_events(self._buffer.rest())[0].strip(b"\n")
+        data = take_data(event)[1]
+        return b"" if data is None or (data.strip() != b"[DONE]" and _object(data) is None) else event + b"\n\n"
 
     def _event(self, event: bytes) -> bytes:
         others, data = take_data(event)

@@ -1,0 +1,205 @@
+"""What a reply promises, streamed and whole."""
+
+import json
+
+import pytest
+
+from sidecar.formats import Parser
+from sidecar.response import rewriter_for
+from tests.request.planning import CALL, CLOSES, OPENS, PARSING, QWEN, TOOLS, VLLM_PARSING, engine, kimi_call, plan
+from tests.response.wire import DONE, chunk, events, piece, read, rewrite, stream, whole
+
+OSLO = ("functions.get_weather:0", "get_weather", '{"city": "Oslo"}')
+
+
+def both(text, finish="stop", row=None, **request):
+    """The result and the outcome, which must not depend on streaming."""
+    streamed = rewrite(plan(stream=True, **request), stream(*text, finish=finish, row=row))
+    unstreamed = rewrite(plan(**request), whole(text, finish=finish, row=row))
+    results = [(*read(data), rewriter.outcome) for rewriter, data in (streamed, unstreamed)]
+    assert results[0] == results[1]
+    return results[0]
+
+
+def test_reasoning_content_and_a_call_are_separated():
+    assert both("Hm.</think>Sure." + CALL, tools=TOOLS) == ("Hm.", "Sure.", [OSLO], "tool_calls", "ok")
+
+
+def test_text_streams_as_it_arrives():
+    rewriter = rewriter_for(plan(stream=True), 200, True)
+    assert read(rewriter.feed(chunk({"content": "Let me"})))[0] == "Let me"
+    assert read(rewriter.feed(chunk({"content": " see</th"})))[0] == " see"
+    assert read(rewriter.feed(chunk({"content": "ink>Yes"})))[1] == "Yes"
+
+
+def test_length_wins_and_only_complete_calls_are_sent():
+    text = "</think>" + OPENS + kimi_call() + kimi_call(index=1)[:-22]
+    assert both(text, "length", tools=TOOLS) == ("", "", [OSLO], "length", "call_cut_off")
+
+
+def test_a_stop_string_inside_a_call_cuts_it_off():
+    result = both("</think>" + CALL[:-50], row={"matched_stop": "Oslo"}, tools=TOOLS)
+    assert result == ("", "", [], "stop", "call_cut_off")
+
+
+def test_a_malformed_call_comes_back_as_content():
+    markup = OPENS + kimi_call(arguments="{oops}") + CLOSES
+    assert both("</think>" + markup, tools=TOOLS) == ("", markup, [], "stop", "call_malformed")
+
+
+def test_running_out_of_tokens_while_thinking_has_its_own_outcome():
+    assert both("Hm, and", "length") == ("Hm, and", "", [], "length", "length_in_reasoning")
+
+
+def test_markup_is_text_when_no_tool_may_be_called():
+    assert both("</think>" + CALL, tools=TOOLS, tool_choice="none")[1:3] == (CALL, [])
+
+
+def test_each_choice_has_its_own_parser():
+    texts = ["A</think>one", "B</think>" + CALL]
+    pieces = [chunk({"content": text[at : at + 3]}, index=i) for at in range(0, 200, 3) for i, text in enumerate(texts)]
+    data = b"".join(pieces) + chunk({}, "stop") + chunk({}, "stop", index=1) + DONE
+    for reply, streamed in ((data, True), (whole(*texts), False)):
+        _, written = rewrite(plan(n=2, tools=TOOLS, stream=streamed), reply)
+        assert [read(written, index) for index in (0, 1)] == [("A", "one", [], "stop"), ("B", "", [OSLO], "tool_calls")]
+
+
+@pytest.mark.parametrize(
+    ("field", "message"),
+    [
+        ("both", {"content": "Yes", "reasoning_content": "Hm.", "reasoning": "Hm."}),
+        ("reasoning", {"content": "Yes", "reasoning": "Hm."}),
+        ("reasoning_content", {"content": "Yes", "reasoning_content": "Hm."}),
+        ("inline", {"content": "<think>Hm.</think>Yes"}),
+    ],
+)
+@pytest.mark.parametrize(
+    ("on", "given"), [(engine(), "Hm.</think>Yes"), (PARSING, {"reasoning": "Hm.", "content": "Yes"})]
+)
+def test_reasoning_field(field, message, on, given):
+    _, data = rewrite(plan(f"reasoning_field {field}", on), whole(given))
+    assert json.loads(data)["choices"][0]["message"] == {"role": "assistant", **message}
+
+
+def test_hidden_reasoning():
+    assert both("Hm.</think>Yes", include_reasoning=False)[:2] == ("", "Yes")
+
+
+def test_an_alias_is_echoed():
+    rules = 'alias "fast" = "moonshotai/Kimi-K2.6" {}'
+    _, data = rewrite(plan(rules, model="fast", stream=True), stream("a", "b", "c"))
+    assert {each["model"] for each in events(data)} == {"fast"}
+    assert json.loads(rewrite(plan(rules, model="fast"), whole("a"))[1])["model"] == "fast"
+
+
+def test_an_answer_after_empty_reasoning_is_content_when_the_engine_parses():
+    assert both("Yes", on=PARSING)[:2] == ("", "Yes")
+
+
+def test_markup_that_the_engines_parsers_miss_is_recovered():
+    wrong = engine("vllm", "reasoning tools", first_token_in="content")
+    assert both("Hm.</think>" + CALL, tools=TOOLS, on=wrong) == ("Hm.", "", [OSLO], "tool_calls", "markup_recovered")
+
+
+def test_a_json_array_of_calls_becomes_calls():
+    request = {"rules": "structural_tag off", "tools": TOOLS, "tool_choice": "required"}
+    array = '[{"name": "get_weather", "parameters": {"city": "Oslo"}}'
+    assert both(array + "]", **request) == ("", "", [OSLO], "tool_calls", "ok")
+    assert both(array + ', {"name": "ge', "length", **request) == ("", "", [OSLO], "length", "call_cut_off")
+
+
+def test_a_parser_fault_costs_only_the_parsing(monkeypatch, caplog):
+    feed = Parser.feed
+
+    def faulty(parser, text):
+        if "boom" in text:
+            raise KeyError(text)
+        return feed(parser, text)
+
+    monkeypatch.setattr(Parser, "feed", faulty)
+    rewriter, data = rewrite(plan(stream=True), stream("Hm</th", "boom<", "ink>Yes"))
+    assert read(data) == ("Hm", "</thboom<ink>Yes", [], "stop")
+    assert rewriter.notes == {"parser_fault"}
+    assert "KeyError" in caplog.text
+    assert "boom<" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("on", "pieces"),
+    [
+        (engine(), ["</think>" + CALL[:-48], *["x" * 100] * 20]),
+        (PARSING, [piece(0, "get_weather", '{"city": "'), *[piece(0, None, "x" * 100)] * 20]),
+    ],
+)
+def test_a_call_beyond_the_limit_ends_the_stream_with_an_error(on, pieces):
+    rewriter, data = rewrite(plan(on=on, tools=TOOLS, stream=True), stream(*pieces), max_held=1000)
+    assert "limit of 1000 characters" in events(data)[-1]["error"]["message"]
+    assert rewriter.stopped
+    assert b"xxx" not in data
+
+
+def from_engine(*pieces, finish="tool_calls", rules="", **request):
+    rewriter, data = rewrite(plan(rules, PARSING, tools=TOOLS, stream=True, **request), stream(*pieces, finish=finish))
+    return (*read(data)[1:], rewriter.outcome)
+
+
+@pytest.mark.parametrize("rules", ["", "tool_stream incremental"])
+def test_the_engines_calls_get_the_familys_ids_once(rules):
+    pieces = [
+        piece(0, "get_weather", '{"city"', "call_1"),
+        piece(0, "get_weather", ': "Oslo"}'),
+        piece(1, "now", "", "b"),
+    ]
+    calls = [OSLO, ("functions.now:1", "now", "{}")]
+    assert from_engine("\n", *pieces, finish="stop", rules=rules) == ("", calls, "tool_calls", "ok")
+
+
+def test_interleaved_calls_from_the_engine():
+    pieces = [
+        piece(0, "get_weather", '{"city"'),
+        piece(1, "now", "{"),
+        piece(0, None, ': "Oslo"}'),
+        piece(1, None, "}"),
+    ]
+    assert from_engine(*pieces)[1] == [OSLO, ("functions.now:1", "now", "{}")]
+
+
+@pytest.mark.parametrize("arguments", ['{"city": "Os', '{"city": ', '{"city": tr', '{"city": "a",', "{"])
+def test_a_call_that_the_engine_reports_but_did_not_finish_is_dropped(arguments):
+    assert from_engine(piece(0, "get_weather", arguments)) == ("", [], "stop", "call_cut_off")
+
+
+def test_empty_arguments_under_length_are_not_trusted():
+    assert from_engine(piece(0, "get_weather", "{}"), finish="length") == ("", [], "length", "call_cut_off")
+
+
+def test_a_malformed_call_from_the_engine_is_not_lost():
+    assert from_engine(piece(0, "f", '{"a" 1, "b": 2}')) == ('f({"a" 1, "b": 2})', [], "stop", "call_malformed")
+
+
+def test_closing_markers_in_the_engines_arguments_are_dropped():
+    assert from_engine(piece(0, "get_weather", OSLO[2] + "<|tool_call_end|>" + CLOSES))[1] == [OSLO]
+
+
+def test_tool_parser_engine_is_hands_off():
+    result = from_engine(piece(0, "f", '{"a', "call_1"), rules="tool_parser engine")
+    assert result == ("", [("call_1", "f", '{"a')], "tool_calls", "ok")
+
+
+@pytest.mark.parametrize(
+    ("pieces", "row", "content"),
+    [
+        (["Hi E", "N", "D"], {"stop_reason": "END"}, "Hi "),
+        (["Hi E", "N"], None, "Hi EN"),
+        (["Hi EN", "ough"], None, "Hi ENough"),
+    ],
+)
+def test_stop_strings_that_vllm_was_told_to_keep_are_taken_out(pieces, row, content):
+    planned = plan(on=VLLM_PARSING, model=QWEN, tools=TOOLS, stream=True, stop="END")
+    assert json.loads(planned.body)["include_stop_str_in_output"] is True
+    assert read(rewrite(planned, stream(*pieces, row=row))[1])[1] == content
+
+
+def test_the_end_token_that_comes_with_them_is_taken_out():
+    planned = plan(on=VLLM_PARSING, model=QWEN, tools=TOOLS, stream=True, stop="END")
+    assert read(rewrite(planned, chunk({"content": "Hi<|im_end|>"}, "stop") + DONE)[1])[1] == "Hi"
