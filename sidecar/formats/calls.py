@@ -116,7 +116,8 @@ class CallReader:
             raise Mismatch
         self.certain = self.certain or not layout.unmarked
         if opener == layout.opening.opener:
-            yield from self._expect(layout.opening)
+            if not (yield from self._accept(layout.opening)):
+                raise Mismatch
             if not layout.unmarked and (yield from self._closed(layout)):
                 return
         if not (yield from self._next_call(layout)):
@@ -206,8 +207,8 @@ class CallReader:
     def _head(self, layout: Layout, form: CallForm) -> Reading[str | None]:
         tape, name = self._tape, None
         starts = self._argument_starts(form)
-        for position, step in enumerate(form.head.steps):
-            following = tuple(map(str, form.head.steps[position + 1 : position + 2])) or starts
+        for step, token in form.head.followed:
+            following = (token,) if token else starts
             if isinstance(step, str):
                 yield from tape.expect(step)
             elif step.name == "name":
@@ -215,7 +216,7 @@ class CallReader:
             elif step.name == "index":
                 yield from tape.run(_DIGITS, _MAX_FIELD)
             else:
-                written = (yield from tape.until(following[0], _MAX_FIELD)).strip()
+                written = (yield from tape.until(token, _MAX_FIELD)).strip()
                 if name is None and self._calls.id_template:
                     name = self._tools.name_in(written, self._calls.id_template)
         if starts:
@@ -321,18 +322,17 @@ class CallReader:
                 return
             raise Mismatch
 
-    def _expect(self, template: Template) -> Reading[None]:
-        for token in template.tokens:
-            yield from self._tape.expect(token)
-
     def _accept(self, template: Template) -> Reading[bool]:
+        if not template.tokens:
+            return False
         start = self._tape.position
         try:
-            yield from self._expect(template)
+            for token in template.tokens:
+                yield from self._tape.expect(token)
         except Mismatch:
             self._tape.seek(start)
             return False
-        return bool(template.tokens)
+        return True
 
 
 def _is_one_expression(layout: Layout) -> bool:

@@ -24,6 +24,8 @@ class Lane:
         return self._begun and not self.waiting and not self._framed
 
     def write(self, text: str) -> None:
+        if not text:
+            return
         text = self.waiting + text
         if self._framed and not self._begun:
             text = _unframed(text)

@@ -156,6 +156,8 @@ def _layout(table: Table, options: dict[str, tuple[str, ...]], in_tag: bool | No
         raise table.error("section", "has a closing, so it needs an opening before {calls}")
     if not unmarked and not opening.opener and not all(form.head.opener for form in forms):
         raise table.error("call", "must begin with a marker, or stand in a `section`; or else set unmarked = true")
+    if not opening.opener and not all(form.head.opener or form.codec is Codec.OBJECT for form in forms):
+        raise table.error("call", "must begin with some text or with {object}, or stand in a `section`")
     separator = _template(table, "separator", table.get("separator", str, ""), ())
     return Layout(opening, tuple(forms), separator, closing, unmarked, table.get("at_start", bool, False) or unmarked)
 

@@ -105,10 +105,10 @@ class Parser:
         tape = self._tape
         self._content.write((yield from tape.space(MAX_FRAME)))
         tape.commit()
-        if not (yield from tape.peek()):
+        may_open, self._may_open = self._may_open, False
+        if tape.unread(1) not in self._syntax.boundary_chars:
             return False
         tape.starved = False
-        may_open, self._may_open = self._may_open, False
         if (yield from self._open_reasoning(may_open)) or (yield from self._answer_marker()):
             return True
         starved = tape.starved

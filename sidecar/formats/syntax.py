@@ -32,4 +32,10 @@ class Syntax:
         starts += [opener.opener for opener in self.answer.openers] if self.answer else []
         self.markers = tuple(dict.fromkeys((*starts, *closers, *enders, *openers)))
         self.wake_chars = "".join(sorted({marker[0] for marker in self.markers}))
+        self.boundary_chars = frozenset(self.wake_chars + (_first_characters(calls) if calls else ""))
         self.wakes = re.compile(f"[{re.escape(self.wake_chars)}]" if self.wake_chars else "(?!)").search
+
+
+def _first_characters(calls: CallFormat) -> str:
+    """Of any run of calls. One that opens with no token is a JSON object."""
+    return "".join(opener[0] for layout in calls.layouts for opener in layout.openers or ("{",))

@@ -101,8 +101,9 @@ class Tape:
         self.commit()
         return text
 
-    def unread(self) -> str:
-        return self._window[self._at :]
+    def unread(self, most: int | None = None) -> str:
+        """The text that has arrived and has not been read."""
+        return self._window[self._at : None if most is None else self._at + most]
 
     def skip(self, length: int) -> None:
         """Pass over characters that are known to have arrived."""
@@ -112,7 +113,7 @@ class Tape:
         self._at = len(self._window)
 
     def check_limit(self) -> None:
-        if self.limit is not None and self.position - self.anchor > self.limit:
+        if self.limit is not None and self._offset + self._at - self.anchor > self.limit:
             raise Overflow
 
     def take(self, pattern: re.Pattern[str]) -> str:
@@ -164,16 +165,18 @@ class Tape:
         return None
 
     def accept(self, token: str) -> Reading[bool]:
-        found = yield from self.sees(token)
-        if found:
+        if token and (self._window.startswith(token, self._at) or (yield from self.sees(token))):
             self._at += len(token)
-        return found
+            return True
+        return False
 
     def expect(self, token: str) -> Reading[None]:
         """Read a token, and any whitespace before it."""
-        yield from self.skip_space()
-        if not (yield from self.accept(token)):
-            raise Mismatch
+        if not self._window.startswith(token, self._at):
+            yield from self.skip_space()
+            if not (yield from self.sees(token)):
+                raise Mismatch
+        self._at += len(token)
 
     def run(self, characters: re.Pattern[str], most: int) -> Reading[str]:
         """A run of the characters that a `[...]*` pattern allows, up to a length."""
@@ -188,12 +191,14 @@ class Tape:
                 return "".join(pieces)
 
     def space(self, most: int) -> Reading[str]:
-        return self.run(_SPACES, most)
+        if self._window[self._at : self._at + 1] not in WHITESPACE:
+            return ""
+        return (yield from self.run(_SPACES, most))
 
     def skip_space(self) -> Reading[None]:
-        self.take(_SPACES)
-        while self.exhausted and (yield from self.more()):
-            self.take(_SPACES)
+        while self._window[self._at : self._at + 1] in WHITESPACE:  # as "" is, when the window is used up
+            if not self.take(_SPACES) and not (yield from self.more()):
+                return
 
     def copy_until(self, markers: Markers, write: Write) -> Reading[str | None]:
         """Pass text on until a marker is next, and return that marker; None if the text ends first."""
@@ -206,9 +211,12 @@ class Tape:
 
     def until(self, token: str, most: int) -> Reading[str]:
         """A short text that ends where a token begins. The token is left unread."""
+        if (end := self._window.find(token, self._at, self._at + most + len(token))) >= 0:
+            text, self._at = self._window[self._at : end], end
+            return text
         start = self.position
         others = re.compile(f"[^{re.escape(token[0])}]*")
-        while (room := most - (self.position - start)) > 0:
+        while (room := most - (self.position - start)) >= 0:
             yield from self.run(others, room)
             if (yield from self.sees(token)):
                 return self.since(start)

@@ -7,6 +7,7 @@ ends at a field, at `{space}` and at a line break.
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 _FIELD = re.compile(r"\{([a-z_]+)\}")
 
@@ -38,6 +39,11 @@ class Template:
             elif part != SPACE:
                 steps.append(part)
         return tuple(steps)
+
+    @cached_property
+    def followed(self) -> tuple[tuple[str | Field, str], ...]:
+        """Each step, with the token that comes straight after it, or ""."""
+        return tuple((step, after if isinstance(after, str) else "") for step, after in pairwise((*self.steps, "")))
 
     @cached_property
     def tokens(self) -> tuple[str, ...]:

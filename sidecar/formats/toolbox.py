@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from sidecar.formats.model import Tool
 from sidecar.formats.schema import Schema
@@ -31,10 +31,8 @@ class Toolbox:
 
     def name_in(self, written: str, template: Template) -> str | None:
         """The tool that an id names. Models drop the prefix or the punctuation, or copy an id of another shape."""
-        before, after = template.around("name")
-        prefix, counter = before.render(index="0"), after.render(index="0")
-        numbered = re.fullmatch(f"(.+){re.escape(counter).replace('0', '[0-9]+')}", written.removeprefix(prefix), re.S)
-        if numbered:
+        prefix, pattern = _id_shape(template)
+        if numbered := pattern.fullmatch(written.removeprefix(prefix)):
             return numbered.group(1)
         squeezed = _squeezed(written).removeprefix(_squeezed(prefix))
         for name in sorted(self.offered, key=len, reverse=True):
@@ -50,6 +48,14 @@ class Toolbox:
         schemas = {name: self.schema(name) for name in self.offered}
         fitting = [name for name, schema in schemas.items() if schema.required <= keys <= set(schema.keys)]
         return fitting[0] if len(fitting) == 1 else None
+
+
+@lru_cache(maxsize=16)
+def _id_shape(template: Template) -> tuple[str, re.Pattern[str]]:
+    """What comes before the name in an id, and a pattern for the rest."""
+    before, after = template.around("name")
+    counter = "".join(re.escape(part) if isinstance(part, str) else "[0-9]+" for part in after.parts)
+    return before.render(), re.compile(f"(.+){counter}", re.DOTALL)
 
 
 def _squeezed(text: str) -> str:

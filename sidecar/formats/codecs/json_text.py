@@ -7,7 +7,14 @@ from typing import Any, NoReturn
 
 from sidecar.formats.tape import Mismatch, Reading, Tape, Write
 
+
+def _refuse(constant: str) -> NoReturn:
+    raise ValueError(constant)
+
+
 MAX_DEPTH = 128
+_SHORT = 4096
+_DECODER = json.JSONDecoder(parse_int=float, parse_constant=_refuse)
 _OUTSIDE_STRINGS = re.compile(r"[ \t\r\n,:0-9a-zA-Z.+-]*")
 _SCALAR = re.compile(r"[0-9a-zA-Z.+-]*")
 _INSIDE_STRING = re.compile(r'[^"\\]*(?:\\[^\x00-\x1f][^"\\]*)*')
@@ -27,18 +34,30 @@ def escaped(text: str) -> str:
 def decoded(text: str) -> Any:
     """The value of strict JSON. Integers come back as floats, which no number of digits can make fail."""
     try:
-        return json.loads(text, parse_int=float, parse_constant=_refuse)
+        return _DECODER.decode(text)
     except (ValueError, RecursionError):
         raise Mismatch from None
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(constant)
+def _arrived(tape: Tape) -> tuple[str, Any] | None:
+    """Read a short object or string in one step, if all of it is here. Most are, in a reply that is not streamed."""
+    text = tape.unread(_SHORT)
+    try:
+        value, end = _DECODER.raw_decode(text)
+    except (ValueError, RecursionError):
+        return None
+    if end > 2 * MAX_DEPTH and text.count("[", 0, end) + text.count("{", 0, end) > MAX_DEPTH:
+        return None
+    tape.skip(end)
+    return text[:end], value
 
 
 def read_arguments(tape: Tape, write: Write) -> Reading[None]:
     """An object; or what models write in its place: the object encoded as a string, an empty string, or null."""
     if (yield from tape.peek()) == "{":
+        if whole := _arrived(tape):
+            write(whole[0])
+            return
         copy = StringIO(newline="")
         yield from _copy_container(tape, lambda piece: (copy.write(piece), write(piece)))
         decoded(copy.getvalue())
@@ -52,8 +71,10 @@ def read_arguments(tape: Tape, write: Write) -> Reading[None]:
 
 
 def read_value(tape: Tape) -> Reading[Any]:
-    text = StringIO(newline="")
     first = yield from tape.peek()
+    if first == '"' and (whole := _arrived(tape)):
+        return whole[1]
+    text = StringIO(newline="")
     if first == '"':
         yield from _copy_string(tape, text.write)
     elif first in ("{", "["):

@@ -31,12 +31,11 @@ class _Reader:
     def _head(self) -> Reading[dict[str, str]]:
         """The fields of the markup before a value."""
         fields = {}
-        steps = self._pair.head.steps
-        for position, step in enumerate(steps):
+        for step, token in self._pair.head.followed:
             if isinstance(step, str):
                 yield from self._tape.expect(step)
             else:
-                text = yield from self._tape.until(str(steps[position + 1]), _MAX_FIELD)
+                text = yield from self._tape.until(token, _MAX_FIELD)
                 fields[step.name] = self._calls.unescape(text.strip())
         return fields
 
