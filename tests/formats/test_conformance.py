@@ -1,0 +1,18 @@
+"""The canitoolcall score that docs/formats.md states, with fewer random splits than the benchmark."""
+
+from collections import Counter
+
+from canitoolcall.results import Status
+
+from benchmarks.conformance import PASSING, judge
+
+# Both expect text to be thrown away, which the sidecar does only to a call that was cut off.
+MISSES = {"kimi/k2i-vllm-noise-between-markers", "gpt-oss/llamacpp-builtin-python-recipient"}
+
+
+async def test_the_score_over_http():
+    verdicts = await judge(("one", "char:0", "rand:1:8"))
+
+    failures = {verdict.fixture.id: verdict.detail for verdict in verdicts if verdict.status not in PASSING}
+    assert set(failures) == MISSES, failures
+    assert Counter(verdict.status for verdict in verdicts) == {Status.PASS: 460, Status.SOFT_PASS: 7, Status.FAIL: 2}
