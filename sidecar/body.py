@@ -101,5 +101,10 @@ class Body:
         """The request as it came, byte for byte, unless something changed it."""
         return jsonio.dumps(self._fields) if self._changed else self._data
 
+    def encode_without(self, name: str) -> bytes:
+        """The request with `jsonio.HOLE` for the value of one field."""
+        return jsonio.dumps({**self._fields, name: _HOLE})
+
 
 _NULL = Raw(b"null")
+_HOLE = Raw(jsonio.HOLE)

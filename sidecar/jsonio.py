@@ -13,6 +13,9 @@ Json = dict[str, Any]
 Members = dict[str, Raw]
 """An object whose values are still text: cheap to read, and written back exactly."""
 
+HOLE = b"\0"
+"""Marks the place of a value that is filled in later. JSON text never holds one."""
+
 _ANY = msgspec.json.Decoder()
 _MEMBERS = msgspec.json.Decoder(Members)
 _OBJECTS = msgspec.json.Decoder(list[Members])

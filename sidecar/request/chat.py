@@ -1,5 +1,8 @@
 """Plans /v1/chat/completions: decides once, and tells the template, the gate, the grammar and the parser the same."""
 
+from collections.abc import Callable
+from functools import partial
+
 from sidecar.errors import RequestError
 from sidecar.formats import Start
 from sidecar.request.constraints import read_constraint
@@ -11,6 +14,7 @@ from sidecar.request.ownership import Section, decide_owner
 from sidecar.request.plan import Decision, Plan, Reading, Retry, SecondTry
 from sidecar.request.prelude import token_prelude
 from sidecar.request.profile import misreads
+from sidecar.request.reuse import keep_stencil, stencil_key, stencils
 from sidecar.request.settings import Fields
 from sidecar.request.spellings import Asked, read_spellings, write_spellings
 from sidecar.request.thinking import Thinking
@@ -23,13 +27,23 @@ _FIELDS = Fields({"max_tokens": _LENGTHS})
 def plan_chat(draft: Draft, second: SecondTry | None = None) -> Plan:
     if not draft.profile.has_format:
         return _plan_for_engines_parsers(draft)
+    conversation = Conversation(draft.body)
+    first_index = _prepare_history(draft, conversation)
+    key = None if second else stencil_key(draft, conversation)
+    if stencil := stencils.get(key):
+        return stencil.fill(draft.body, first_index, partial(_plan_second, draft.again))
+    plan = _decide(draft, conversation, first_index, second)
+    if key and plan.prelude is None:
+        keep_stencil(key, plan, draft.body)
+    return plan
+
+
+def _decide(draft: Draft, conversation: Conversation, first_index: int, second: SecondTry | None) -> Plan:
     body, profile, ledger = draft.body, draft.profile, draft.ledger
-    conversation = Conversation(body)
     choice = read_tool_choice(body)
     if choice.forced and choice.toolset is None and not conversation.offers_tools:
         raise RequestError(f"tool_choice {choice.kind} needs at least one tool", "tool_choice")
     constraint = read_constraint(body, profile.engine)
-    first_index = _prepare_history(draft, conversation)
 
     asked = read_spellings(body, strict=True)
     thinking = _settle_thinking(draft, asked, conversation, second)
@@ -203,5 +217,9 @@ def _retry(draft: Draft, opening: Opening, conversation: Conversation) -> Retry 
     hides_usage = bool(body.get("stream", bool)) and max_tokens is not None and not options.get("include_usage")
     if hides_usage:
         body.merge("stream_options", {"include_usage": True})
-    again = draft.again  # not the draft itself, which would keep every opened field alive for the whole reply
-    return Retry(lambda second: plan_chat(again(), second), max_tokens, hides_usage)
+    return Retry(partial(_plan_second, draft.again), max_tokens, hides_usage)
+
+
+def _plan_second(again: Callable[[], Draft], second: SecondTry) -> Plan:
+    """Takes a way to make the draft, since the first one would keep every opened field alive for the whole reply."""
+    return plan_chat(again(), second)

@@ -44,6 +44,15 @@ class Conversation:
         parts = (part for content in contents if isinstance(content, list) for part in content)
         return all(isinstance(part, dict) and part.get("type") == "text" for part in parts)
 
+    def outline(self, reasoning: ReasoningFormat | None) -> tuple[bool, bool] | None:
+        """All that a Plan's decisions take from these messages; None if they depend on their text.
+
+        Chats with one outline share decisions, so whatever else a planner comes to read has to be added here.
+        """
+        if not self._messages or "continue_final_message" in self._body or self.prompt_switch(reasoning):
+            return None
+        return self.last_role == "tool", self.offers_tools
+
     def continued_text(self) -> str | None:
         """The unfinished assistant turn that the model is asked to go on with."""
         if self._body.get("continue_final_message", bool) and self.last_role == "assistant":

@@ -1,0 +1,99 @@
+"""Chats that differ only in their messages share decisions, which must never show in a Plan."""
+
+import dataclasses
+import json
+import random
+import sys
+
+import pytest
+
+from sidecar.errors import RequestError
+from sidecar.request import CHAT, plan_request, reuse
+from sidecar.request.plan import SecondTry
+from sidecar.rules import parse_rules
+from tests.request.planning import BARE, KIMI, PARSING, QWEN, SMOL, TOOLS, VLLM_BARE, VLLM_PARSING
+
+NO_RULES = parse_rules({})
+RULES = [
+    NO_RULES,
+    parse_rules({"a.rules": f'limit max_tokens 99\nalias "fast" = "{KIMI}" {{ force thinking off }}'}),
+    parse_rules({"a.rules": "reasoning_field inline\nwhen tool_choice required { force temperature 0.1 }"}),
+    parse_rules({"a.rules": "tool_parser kimi_k2 in sidecar\nforce thinking on"}),
+]
+ENGINES = [BARE, PARSING, VLLM_BARE, VLLM_PARSING]
+MODELS = [KIMI, QWEN, SMOL, "fast", "google/gemma-4-31B-it", "mistralai/Magistral-Small", "openai/gpt-oss-20b"]
+FIELDS = [
+    {},
+    {"stream": True, "max_tokens": 500},
+    {"tools": TOOLS},
+    {"tools": TOOLS, "tool_choice": "required"},
+    {"tool_choice": "required"},
+    {"thinking": False},
+    {"thinking": True},
+    {"continue_final_message": True},
+    {"response_format": {"type": "json_object"}},
+    {"user": "\ud83d\0", "temperature": float("nan")},
+]
+MESSAGES = [
+    {"role": "system", "content": "Be brief. /no_think"},
+    {"role": "system", "content": "Be brief.", "tools": TOOLS},
+    {"role": "user", "content": "Hi \ud83d\0"},
+    {"role": "user", "content": "Hello"},
+    {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]},
+    {"role": "assistant", "content": "<think>Hm</think>Yes"},
+    {"role": "assistant", "content": "Yes", "reasoning": "Hm", "reasoning_content": "Hm"},
+    {"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "get_weather", "arguments": "{}"}}]},
+    {"role": "assistant", "tool_calls": [7]},
+    {"role": "tool", "tool_call_id": "a", "content": "Rain"},
+]
+
+
+@pytest.fixture(autouse=True)
+def _no_stencils():
+    reuse.stencils.clear()
+
+
+def outcome(request, *setting):
+    """A Plan with its functions replaced by what they give, or the refusal."""
+    try:
+        plan = plan_request(CHAT, json.dumps(request).encode(), *setting)
+    except RequestError as error:
+        return str(error)
+    retry = plan.retry and dataclasses.replace(plan.retry, plan=plan.retry.plan(SecondTry("Hm", 1, 9)).body)
+    return repr(
+        dataclasses.replace(plan, retry=retry, prelude=plan.prelude and plan.prelude.body, encoded_tag=plan.tag)
+    )
+
+
+def test_a_shared_plan_is_the_plan_that_the_chat_gets_by_itself(monkeypatch):
+    chance, shared = random.Random(8), 0
+    for _ in range(300):
+        fields = {"model": chance.choice(MODELS), **chance.choice(FIELDS), **chance.choice(FIELDS)}
+        rules, on = chance.choice(RULES), chance.choice(ENGINES)
+        for _ in range(8):
+            request = {"messages": chance.choices(MESSAGES, k=chance.randrange(4)), **fields}
+            setting = (rules, on, chance.choice([None, None, None, "off"]))
+            with monkeypatch.context() as patch:
+                patch.setattr("sidecar.request.chat.stencil_key", lambda *_: None)
+                alone = outcome(request, *setting)
+            with monkeypatch.context() as patch:
+                filled, fill = [], reuse.Stencil.fill
+                patch.setattr(reuse.Stencil, "fill", lambda *given, f=fill, to=filled: to.append(1) or f(*given))
+                assert outcome(request, *setting) == alone
+            shared += len(filled)
+    assert shared > 200
+
+
+def test_what_is_kept_is_bounded_and_holds_no_message():
+    def send(**fields):
+        request = {"model": KIMI, "messages": [MESSAGES[3]], "tools": TOOLS, "tool_choice": "required", **fields}
+        data = json.dumps(request).encode()
+        references = sys.getrefcount(data)
+        plan_request(CHAT, data, NO_RULES, BARE)
+        assert sys.getrefcount(data) == references
+
+    send(user="u" * 100_000)
+    assert not reuse.stencils
+    for seed in range(3 * reuse.MAX_STENCILS):
+        send(seed=seed)
+    assert len(reuse.stencils) == reuse.MAX_STENCILS
