@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import click
 
 from sidecar import jsonio
+from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url
 from sidecar.engines import Engine, assumed_engine
 from sidecar.errors import RequestError, SidecarError
 from sidecar.loader import load
@@ -32,17 +32,14 @@ def _parsers(ctx: click.Context, param: click.Parameter, given: tuple[str, ...])
 @click.command()
 @click.argument("request", metavar="REQUEST.json", type=click.Path(path_type=Path))
 @click.option("--rules", type=click.Path(path_type=Path), metavar="PATH", help="A rule file, or a folder of them.")
-@click.option("--upstream", metavar="URL", help="Probe this engine. The request itself is not sent.")
+@click.option(
+    "--upstream", metavar="URL", callback=engine_url, help="Probe this engine. The request itself is not sent."
+)
 @click.option("--engine", type=click.Choice(["sglang", "vllm"], case_sensitive=False), help="Assume this engine.")
 @click.option(
     "--engine-has", multiple=True, callback=_parsers, metavar="reasoning,tools", help="...with these parsers."
 )
-@click.option(
-    "--default-thinking-mode",
-    type=click.Choice(["enabled", "disabled"], case_sensitive=False),
-    envvar="SIDECAR_DEFAULT_THINKING_MODE",
-    help="As for `serve`.",
-)
+@default_thinking_option
 @click.option("--route", type=click.Choice(sorted(PLANNED_ROUTES)), default=CHAT, show_default=True)
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
 def explain(
@@ -62,9 +59,8 @@ def explain(
         raise click.UsageError("--upstream probes an engine and --engine assumes one; give only one of them")
     body, rule_set = read_request(request), load(rules)
     facts = assumed_engine(engine, engine_has) if engine else _probe(upstream or "")
-    default_thinking = {"enabled": "on", "disabled": "off"}.get(default_thinking_mode or "")
     try:
-        plan = plan_request(route, body, rule_set, facts, default_thinking)
+        plan = plan_request(route, body, rule_set, facts, THINKING[default_thinking_mode])
     except RequestError as error:
         raise SidecarError(printable(f"{request}: the sidecar would answer {error.status}: {error}")) from None
     if as_json:
@@ -76,7 +72,7 @@ def explain(
 def _probe(url: str) -> Engine:
     from sidecar.engines.probe import probe_url  # brings in aiohttp, which --engine does without
 
-    return asyncio.run(probe_url(url, api_key=os.environ.get("SIDECAR_UPSTREAM_API_KEY") or None))
+    return asyncio.run(probe_url(url, api_key=api_key()))
 
 
 def _report(plan: Plan, engine: Engine, route: str, digest: str) -> dict[str, Any]:

@@ -36,6 +36,11 @@ class Engine:
     """Whether the gate is armed when a model is left to choose whether to think."""
     history_reasoning: ClassVar[str | None] = None
     """The field in which every release reads an earlier turn's reasoning."""
+    streams_token_ids: ClassVar[bool] = False
+    budget_flags: ClassVar[str] = ""
+    """What it needs, besides a reasoning parser, to enforce a thinking budget."""
+    tag_flags: ClassVar[str] = ""
+    """What selects the grammar backend that takes structural tags."""
 
     version: str | None = None
     roots: Mapping[str, str] = field(default_factory=dict)

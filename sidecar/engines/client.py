@@ -21,6 +21,7 @@ class Answer:
     status: int
     json: Json
     """Empty unless the body was a JSON object."""
+    body: bytes = b""
 
     @property
     def choice(self) -> Json:
@@ -119,9 +120,9 @@ class Client:
             cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
             raise EngineError(f"the engine cannot be reached: {cause}") from None
         try:
-            return Answer(status, _object(json.loads(body)))
+            return Answer(status, _object(json.loads(body)), body)
         except (ValueError, RecursionError):
-            return Answer(status, {})
+            return Answer(status, {}, body)
 
 
 def new_session() -> aiohttp.ClientSession:

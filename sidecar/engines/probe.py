@@ -3,6 +3,9 @@
 from sidecar.engines import sglang, vllm
 from sidecar.engines.base import Engine
 from sidecar.engines.client import Client, bearer, new_session
+from sidecar.jsonio import Json
+
+_MODULES = {"sglang": sglang, "vllm": vllm}
 
 
 async def probe_url(url: str, kind: str = "auto", api_key: str | None = None) -> Engine:
@@ -20,6 +23,18 @@ async def probe(client: Client, kind: str = "auto") -> Engine:
     if kind == "vllm":
         return await vllm.probe(client)
     return Engine(roots=client.roots, context_length=client.context_length)
+
+
+async def render(client: Client, engine: Engine, request: Json) -> str | None:
+    """The prompt that a chat request becomes, if the engine can say."""
+    module = _MODULES.get(engine.kind)
+    return await module.render(client, request) if module else None
+
+
+async def detokenize(client: Client, engine: Engine, tokens: list[int]) -> str | None:
+    """The text of these tokens, special ones included, if the engine can say."""
+    module = _MODULES.get(engine.kind)
+    return await module.detokenize(client, tokens) if module else None
 
 
 async def _identify(client: Client) -> str:

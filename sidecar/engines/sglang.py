@@ -27,6 +27,8 @@ class SGLang(Engine):
     gives_raw_text: ClassVar[bool] = True
     gates_adaptive: ClassVar[bool] = False
     history_reasoning: ClassVar[str | None] = "reasoning_content"
+    budget_flags: ClassVar[str] = "--enable-strict-thinking"
+    tag_flags: ClassVar[str] = "--grammar-backend xgrammar"
 
     strict_thinking: bool = False
 

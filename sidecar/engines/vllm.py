@@ -24,6 +24,8 @@ class VLLM(Engine):
     title: ClassVar[str] = "vLLM"
     constraint_fields: ClassVar[tuple[str, ...]] = ("structured_outputs",)
     history_reasoning: ClassVar[str | None] = "reasoning"
+    streams_token_ids: ClassVar[bool] = True
+    tag_flags: ClassVar[str] = "--structured-outputs-config.backend xgrammar"
 
     tools_in_kwargs: bool = False
     """Under `tool_choice: none` its prompt loses the tools, or tells the model not to use them."""

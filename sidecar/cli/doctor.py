@@ -1,0 +1,109 @@
+"""`sidecar doctor`: finds what is wrong with a deployment, or with one request."""
+
+import asyncio
+import json
+import os
+import sys
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url
+from sidecar.doctor import Examination, Replay, Subject, examine, replay
+from sidecar.doctor.printing import examination_json, print_examination, print_replay
+from sidecar.engines.client import Client, bearer, new_session
+from sidecar.engines.probe import probe
+from sidecar.errors import SidecarError
+from sidecar.loader import load
+from sidecar.rules import RuleSet
+from sidecar.rules.source import printable
+from sidecar.textfile import read_request
+
+PROGRESS_SECONDS = 5.0
+_PATH = click.Path(path_type=Path)
+_WIDTH_OF_A_FILE = 120
+
+
+@click.command(epilog="SIDECAR_UPSTREAM_API_KEY gives the engine's key.")
+@click.option("--upstream", required=True, envvar="SIDECAR_UPSTREAM", metavar="URL", callback=engine_url)
+@click.option("--rules", type=_PATH, metavar="PATH", help="A rule file, or a folder of them.")
+@click.option("--request", type=_PATH, metavar="REQUEST.json", help="Replay this chat request instead of the checks.")
+@click.option("--report", type=_PATH, metavar="FILE", help="With --request: save a bug report, with no key in it.")
+@click.option("--model", metavar="NAME", help="The served name or alias to check.  [default: the first served]")
+@click.option("--engine", type=click.Choice(["auto", "sglang", "vllm"], case_sensitive=False), default="auto")
+@default_thinking_option
+@click.option("--max-tokens", type=click.IntRange(1), default=256, show_default=True, help="For each check.")
+@click.option("--timeout", type=click.IntRange(1), default=600, show_default=True, help="Seconds, for each reply.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
+def doctor(request: Path | None, report: Path | None, rules: Path | None, as_json: bool, **flags: Any) -> None:
+    """Check an engine, bare and through the rules, and print each finding with its cure. Exits 1 on a finding."""
+    if report and not request:
+        raise click.UsageError("--report saves the replay of a request, so it needs --request")
+    if report and report.exists():
+        raise click.UsageError(f"--report would overwrite {printable(str(report))}; name a new file")
+    result = asyncio.run(_run(load(rules), read_request(request) if request else None, flags))
+    console = Console(highlight=False, width=None if sys.stdout.isatty() else _WIDTH_OF_A_FILE)
+    if as_json:
+        found = result.report(api_key()) if isinstance(result, Replay) else examination_json(result)
+        click.echo(json.dumps(found, indent=2))
+    elif isinstance(result, Replay):
+        print_replay(result, console)
+    else:
+        print_examination(result, console)
+    if report and isinstance(result, Replay):
+        _save(result, report)
+    if result.verdict.at_fault if isinstance(result, Replay) else result.findings:
+        sys.exit(1)
+
+
+async def _run(rules: RuleSet, request: bytes | None, flags: dict[str, Any]) -> Examination | Replay:
+    async with _progress() as tell, new_session() as session:
+        client = Client(session, flags["upstream"], bearer(api_key()), flags["timeout"])
+        engine = await probe(client, flags["engine"])
+        subject = Subject(client, engine, rules, flags["model"], THINKING[flags["default_thinking_mode"]])
+        if request is not None:
+            tell("replaying the request")
+            return await replay(subject, request)
+        _check_model(subject)
+        return await examine(subject, flags["max_tokens"], lambda done, total: tell(f"{done} of {total} replies"))
+
+
+def _check_model(subject: Subject) -> None:
+    name, served = subject.model, subject.engine.models
+    if name is None and not served:
+        raise SidecarError("the server lists no model at /v1/models; check --upstream, or name one with --model")
+    if name and served and name not in served and subject.profile.alias is None:
+        raise SidecarError(printable(f"{name!r} is neither an alias nor served; the engine has {', '.join(served)}"))
+
+
+@asynccontextmanager
+async def _progress() -> AsyncIterator[Callable[[str], None]]:
+    """A spinner on a terminal; elsewhere a line now and then."""
+    console = Console(stderr=True, highlight=False)
+    columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
+
+    async def write_lines() -> None:
+        while not console.is_terminal:
+            await asyncio.sleep(PROGRESS_SECONDS)
+            console.print(f"{progress.tasks[0].description} ({progress.tasks[0].elapsed:.0f} s)")
+
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task, writer = progress.add_task("probing the engine"), asyncio.create_task(write_lines())
+        try:
+            yield lambda text: progress.update(task, description=text)
+        finally:
+            writer.cancel()
+
+
+def _save(result: Replay, path: Path) -> None:
+    try:
+        with open(path, "x", opener=lambda name, mode: os.open(name, mode, 0o600)) as file:
+            json.dump(result.report(api_key()), file, indent=2)
+    except OSError as error:
+        raise SidecarError(f"{printable(str(path))}: cannot be written: {error.strerror}") from None
+    click.echo(f"Saved {printable(str(path))}. It holds the request's text, and no key.", err=True)

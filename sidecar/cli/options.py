@@ -1,0 +1,32 @@
+"""What several commands take in the same way."""
+
+import os
+
+import click
+
+from sidecar.errors import SidecarError
+
+THINKING = {"enabled": "on", "disabled": "off", None: None}
+
+default_thinking_option = click.option(
+    "--default-thinking-mode",
+    type=click.Choice(["enabled", "disabled"], case_sensitive=False),
+    envvar="SIDECAR_DEFAULT_THINKING_MODE",
+    help="As for `serve`.",
+)
+
+
+def engine_url(ctx: click.Context, param: click.Parameter, url: str | None) -> str | None:
+    """The URL as `serve` reads it, without any credentials."""
+    if url is None:
+        return None
+    from sidecar.server.settings import Address  # brings in aiohttp, which a command with no URL does without
+
+    try:
+        return Address.parse(url).url
+    except SidecarError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def api_key() -> str | None:
+    return os.environ.get("SIDECAR_UPSTREAM_API_KEY", "").strip() or None

@@ -1,0 +1,217 @@
+"""The questions that the doctor asks, and how it judges each answer. What proves nothing is `not run`."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from sidecar.doctor.replies import Reply, parsed
+from sidecar.doctor.subject import Trip
+from sidecar.formats import Start, Syntax, Tool
+from sidecar.jsonio import Json
+
+PASS, FAIL, NOT_RUN = "pass", "fail", "not run"
+_LONGEST_QUOTE = 40
+
+# Every value is an enum, so that under a grammar any model comes to an end within a few tokens.
+_PLACE = {"location": {"enum": ["Paris", "Tokyo"]}, "unit": {"enum": ["celsius", "fahrenheit"]}}
+_SCHEMA: Json = {
+    "type": "object",
+    "properties": {name: {"type": "string", **values} for name, values in _PLACE.items()},
+    "required": list(_PLACE),
+    "additionalProperties": False,
+}
+_FUNCTION = {"name": "get_weather", "description": "Get the current weather in a given location", "parameters": _SCHEMA}
+TOOL = Tool("get_weather", _SCHEMA)
+TOOLS = [{"type": "function", "function": _FUNCTION}]
+
+
+class Result(NamedTuple):
+    status: str
+    detail: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Question:
+    text: str
+    thinking: str = "on"
+    fields: Json = field(default_factory=dict)
+
+
+GREETING = Question("Hi, how are you?")
+UNTHINKING = Question(GREETING.text, "off")
+AUTO = Question("What is the weather in Paris?", fields={"tools": TOOLS, "tool_choice": "auto"})
+REQUIRED = Question(
+    GREETING.text,
+    fields={"tools": [{"type": "function", "function": {**_FUNCTION, "strict": True}}], "tool_choice": "required"},
+)
+IN_SCHEMA = Question(
+    "Name a city and a unit of temperature, in JSON.",
+    fields={"response_format": {"type": "json_schema", "json_schema": {"name": "place", "schema": _SCHEMA}}},
+)
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A trip, with what is needed to judge it."""
+
+    trip: Trip
+    syntax: Syntax
+    """The format that the model really writes, as far as that is known."""
+    start: Start
+    thinking: str | None
+
+    @property
+    def reply(self) -> Reply:
+        return self.trip.reply
+
+    @property
+    def truth(self) -> Reply | None:
+        """What the raw generation holds."""
+        raw = self.trip.raw
+        return None if raw is None else parsed(raw, self.syntax, self.start, [TOOL], self.trip.engines)
+
+    @property
+    def thought(self) -> bool:
+        """Whether the model reasoned, wherever that text ended up."""
+        source, reasoning = self.truth or self.reply, self.syntax.reasoning
+        if reasoning is None:
+            return bool(self.reply.reasoning.strip())
+        before, closer, _ = source.content.partition(reasoning.closer)
+        return self.has_words(source.reasoning) or (bool(closer) and self.has_words(before))
+
+    def has_words(self, text: str) -> bool:
+        for marker in self._markers():
+            text = text.replace(marker, "")
+        return bool(text.strip())
+
+    def stray_marker(self) -> str | None:
+        """One that should have done a job. A marker that the model wrote where it means nothing is just text."""
+        reply, truth, reasoning = self.reply, self.truth or Reply(), self.syntax.reasoning
+        for marker in self._markers():
+            if reply.content.count(marker) > truth.content.count(marker):
+                return f"{marker} in content"
+        if reasoning and reasoning.closer in reply.reasoning:
+            return f"{reasoning.closer} in the reasoning"
+        return None
+
+    def _markers(self) -> list[str]:
+        reasoning, calls = self.syntax.reasoning, self.syntax.calls
+        markers = [*((reasoning.closer, reasoning.opener) if reasoning else ()), *(calls.openers if calls else ())]
+        return [marker.strip() for marker in markers]
+
+
+def _split(seen: Seen) -> Result:
+    reply, truth = seen.reply, seen.truth
+    if marker := seen.stray_marker():
+        return Result(FAIL, marker)
+    if truth and truth.answered and reply.reasoning and not reply.answered:
+        return Result(FAIL, "the answer is in the reasoning")
+    if seen.has_words(reply.reasoning):
+        return Result(PASS, "" if reply.answered else "no answer within the token limit")
+    if not seen.thought:
+        return Result(NOT_RUN, "the model did not think")
+    return Result(FAIL, "the reasoning is in content" if reply.answered else "the reasoning is lost")
+
+
+def _thinks(seen: Seen) -> Result:
+    return Result(PASS) if seen.thought else Result(NOT_RUN, "the model did not think")
+
+
+def _does_not_think(seen: Seen) -> Result:
+    if seen.thought:
+        return Result(FAIL, "the model still thinks")
+    if seen.reply.reasoning.strip():
+        return Result(FAIL, "the answer is in the reasoning")
+    if seen.syntax.reasoning is None:
+        return Result(NOT_RUN, "no known reasoning markers to look for")
+    return Result(PASS) if seen.has_words(seen.reply.content) else Result(NOT_RUN, "the model wrote no answer")
+
+
+def _auto(seen: Seen) -> Result:
+    reply, truth = seen.reply, seen.truth
+    if not reply.calls and truth and truth.calls:
+        return Result(FAIL, "the call is in content" if reply.content.strip() else "the call is lost")
+    if marker := seen.stray_marker():
+        return Result(FAIL, marker)
+    if not reply.calls:
+        return Result(NOT_RUN, "no call within the token limit" if reply.cut else "the model chose not to call")
+    return Result(PASS) if reply.calls[0].values is not None else Result(FAIL, "the arguments are not JSON")
+
+
+def _required(seen: Seen) -> Result:
+    reply = seen.reply
+    if reply.content.strip():
+        return Result(FAIL, f"{'stray' if reply.calls else 'no call;'} content {_quote(reply.content)}")
+    if reply.calls and reply.calls[0].name == TOOL.name and _fits(reply.calls[0].values):
+        return Result(PASS)
+    if reply.cut:
+        return Result(NOT_RUN, "no call within the token limit")
+    return Result(FAIL, "the call does not fit the tool" if reply.calls else "no call")
+
+
+def _in_schema(seen: Seen) -> Result:
+    reply = seen.reply
+    if _fits(_loaded(reply.content)):
+        return _reasoned_first(seen)
+    if reply.cut and reply.content.lstrip()[:1] in ("", "{"):
+        return Result(NOT_RUN, "no answer within the token limit")
+    if _fits(_loaded(reply.reasoning)):
+        return Result(FAIL, "the answer is in the reasoning")
+    return Result(FAIL, f"content {_quote(reply.content)}" if reply.content else "no answer")
+
+
+def _reasoned_first(seen: Seen) -> Result:
+    """A prompt that opens a reasoning block which the output never closes shows a grammar with no owner."""
+    reasoning, raw = seen.syntax.reasoning, seen.trip.raw
+    skipped = reasoning and raw is not None and reasoning.closer not in raw and not seen.reply.reasoning
+    if skipped and seen.start is Start.INSIDE:
+        return Result(FAIL, "the grammar keeps the model from thinking")
+    return Result(PASS)
+
+
+def _fits(values: object) -> bool:
+    if not isinstance(values, dict) or values.keys() != _PLACE.keys():
+        return False
+    return all(values[name] in allowed["enum"] for name, allowed in _PLACE.items())
+
+
+def _loaded(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _quote(text: str) -> str:
+    text = " ".join(text.split())
+    return f"`{text[:_LONGEST_QUOTE]}...`" if len(text) > _LONGEST_QUOTE else f"`{text}`"
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    question: Question
+    judge: Callable[[Seen], Result]
+
+    @property
+    def is_about_thinking(self) -> bool:
+        return not self.question.fields
+
+    def result(self, seen: Seen) -> Result:
+        if seen.reply.error:
+            return Result(FAIL, seen.reply.error)
+        if self.is_about_thinking and seen.thinking not in (self.question.thinking, None):
+            why = seen.trip.plan.decisions["thinking"].why if seen.trip.plan else "the model has no switch"
+            return Result(NOT_RUN, f"thinking stays {seen.thinking}: {why}")
+        return self.judge(seen)
+
+
+CHECKS = (
+    Check("reasoning split", GREETING, _split),
+    Check("thinking on", GREETING, _thinks),
+    Check("thinking off", UNTHINKING, _does_not_think),
+    Check("tool_choice auto", AUTO, _auto),
+    Check("tool_choice required", REQUIRED, _required),
+    Check("JSON schema", IN_SCHEMA, _in_schema),
+)

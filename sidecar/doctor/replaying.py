@@ -1,0 +1,91 @@
+"""Replays one request the way `serve` would send it, and keeps what a bug report needs."""
+
+import json
+import re
+from dataclasses import dataclass, replace
+from importlib.metadata import version
+from typing import Any
+
+from sidecar.doctor.replies import Reply, parsed
+from sidecar.doctor.subject import Subject, Trip
+from sidecar.doctor.verdict import Verdict, judge
+from sidecar.formats import Start
+from sidecar.jsonio import Json
+
+_SECRET_NAME = re.compile(r"api[-_]?key|authorization|password|secret|cookie|^(access[-_]|auth[-_])?token$", re.I)
+_SCHEMAS_AND_TEXT = ("messages", "tools", "response_format", "structured_outputs")
+_REMOVED = "[removed]"
+
+
+@dataclass(frozen=True)
+class Replay:
+    subject: Subject
+    request: bytes
+    trip: Trip
+    truth: Reply | None
+    verdict: Verdict
+
+    def report(self, api_key: str | None) -> Json:
+        """It holds the prompt, and no key: neither the probe's, nor one that was saved along with the request."""
+        trip, plan = self.trip, self.trip.plan
+        secrets = [api_key] if api_key else []
+        report = {
+            "sidecar": version("reasoning-sidecar"),
+            "engine": self.subject.engine.facts(),
+            "rules": self.subject.rules.digest,
+            "at_fault": self.verdict.at_fault,
+            "verdict": self.verdict.text,
+            "request": _without_keys(json.loads(self.request), secrets),
+            "decisions": {name: f"{each.value} ({each.why})" for name, each in plan.decisions.items()}
+            if plan
+            else None,
+            "sent": _without_keys(json.loads(trip.sent), secrets) if trip.sent else None,
+            "raw": trip.raw,
+            "raw_parsed": self.truth.summary() if self.truth else None,
+            "engine_reply": trip.engines.summary() if plan else None,
+            "sidecar_reply": trip.reply.summary(),
+            "outcome": trip.outcome,
+        }
+        return {name: _blotted(value, secrets) for name, value in report.items()}
+
+
+async def replay(subject: Subject, request: bytes) -> Replay:
+    model = json.loads(request).get("model")
+    subject = replace(subject, model=model if isinstance(model, str) else None)
+    trip = await subject.through(request, once=True)
+    truth = None
+    if trip.plan and trip.raw is not None:
+        reading, inside = trip.plan.reading, trip.plan.decisions.get("starts_in_reasoning")
+        # The Plan's own start is that of `content`, which is past the reasoning when the engine has split that off.
+        start = reading.start if reading else Start.BEFORE
+        if inside and inside.value and reading and reading.engine_parses_reasoning:
+            start = Start.INSIDE
+        truth = parsed(trip.raw, subject.profile.syntax, start, reading.tools if reading else None, trip.engines)
+    return Replay(subject, request, trip, truth, judge(subject, trip, truth))
+
+
+def _without_keys(value: Any, found: list[str]) -> Any:
+    """Blots out members that are named like credentials, and adds their values to `found`."""
+    if isinstance(value, list):
+        return [_without_keys(item, found) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for name, item in value.items():
+        if _SECRET_NAME.search(name):
+            found += item.split()[-1:] if isinstance(item, str) else []
+            kept[name] = _REMOVED
+        else:
+            kept[name] = item if name in _SCHEMAS_AND_TEXT else _without_keys(item, found)
+    return kept
+
+
+def _blotted(value: Any, secrets: list[str]) -> Any:
+    """A key can also stand inside text: an engine's error may quote the request."""
+    if isinstance(value, dict):
+        return {name: _blotted(item, secrets) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_blotted(item, secrets) for item in value]
+    for secret in secrets if isinstance(value, str) else ():
+        value = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", _REMOVED, value)
+    return value
