@@ -18,6 +18,7 @@ _MAX_FIELD = 256
 _MAX_ASIDE = 64  # of stray text between the calls of a section
 _NAME = re.compile(r"\w[\w.:/@-]*")
 _DIGITS = re.compile(r"[0-9]*")
+_JSON_STARTS = ("{", '"', "null")
 _ARGUMENT_KEYS = ("arguments", "parameters")  # models write one for the other, whatever their format
 _BOOKKEEPING_KEYS = ("id", "type")
 
@@ -194,12 +195,14 @@ class CallReader:
 
     def _head_of(self, layout: Layout) -> Reading[CallForm | None]:
         """Read the head of the first form that fits."""
-        start = self._tape.position
+        start, certain = self._tape.position, self.certain
         for form in layout.forms:
             try:
                 self._out.name = yield from self._head(layout, form)
             except Mismatch:
                 self._tape.seek(start)
+                if not (self._tape.cut and self._tape.starved):
+                    self.certain = certain  # a tool's name with no call around it is only a word
             else:
                 return form
         return None
@@ -217,11 +220,13 @@ class CallReader:
                 yield from tape.run(_DIGITS, _MAX_FIELD)
             else:
                 written = (yield from tape.until(token, _MAX_FIELD)).strip()
-                if name is None and self._calls.id_template:
+                if any(marker in written for marker in (*layout.call_openers, *form.tail.tokens)):
+                    raise Mismatch  # the token that ended it belongs to a later call
+                if step.name == "id" and name is None and self._calls.id_template:
                     name = self._tools.name_in(written, self._calls.id_template)
         if starts:
             yield from tape.skip_space()
-            if not (yield from tape.sees_any(starts)) and not (yield from self._ends_bare(form)):
+            if not (yield from tape.sees_any(starts)) and not (yield from self._ends_bare(layout, form)):
                 raise Mismatch
         return name
 
@@ -229,18 +234,21 @@ class CallReader:
         """What may follow the head; empty if anything may."""
         match form.codec:
             case Codec.JSON:
-                return ("{", '"', "null", *form.tail.tokens[:1])
+                return (*_JSON_STARTS, *form.tail.tokens[:1])
             case Codec.OBJECT | Codec.LITERAL:
                 return ("{",)
             case Codec.PAIRS | Codec.ELEMENTS if self._calls.pair:
                 return (self._calls.pair.head.opener, form.tail.opener)
         return ()
 
-    def _ends_bare(self, form: CallForm) -> Reading[bool]:
-        """Whether a finished reply ends right after the marker where JSON arguments would begin."""
+    def _ends_bare(self, layout: Layout, form: CallForm) -> Reading[bool]:
+        """Whether a call that has no closer ends right after the marker where JSON arguments would begin."""
         if form.codec is not Codec.JSON or form.tail.steps or not isinstance(form.head.steps[-1], str):
             return False
-        return not (yield from self._tape.peek()) and not self._tape.cut
+        if not (yield from self._tape.peek()):
+            return not self._tape.cut
+        answer = self._calls.framing.answer
+        return bool((yield from self._tape.sees_any((*layout.call_openers, *(answer.enders if answer else ())))))
 
     def _name(self, following: tuple[str, ...]) -> Reading[str]:
         tape, start = self._tape, self._tape.position
@@ -268,7 +276,7 @@ class CallReader:
         tape, write = self._tape, self._out.write
         match form.codec:
             case Codec.JSON:
-                if (yield from tape.peek()) and not (yield from tape.sees(form.tail.opener)):
+                if not (yield from tape.sees(form.tail.opener)) and (yield from tape.sees_any(_JSON_STARTS)):
                     yield from read_arguments(tape, write)
             case Codec.OBJECT:
                 yield from self._object(layout)

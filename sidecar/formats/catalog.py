@@ -113,8 +113,11 @@ def _named(known: Mapping[str, P], added: Mapping[str, P], replaced: Mapping[P, 
     """Where engines use one name for several formats, it means the first, unless another has it as its own."""
     names = {name: replaced.get(part, part) for name, part in known.items()}
     for part in added.values():
-        for spelling in sorted(part.spellings):
+        for spelling in sorted(part.spellings - set(part.aliases)):
             names.setdefault(spelling, part)
+    for part in added.values():
+        for alias in part.aliases:
+            names.setdefault(alias, part)
     for file_name, part in added.items():
         names.setdefault(file_name, part)
     return names | {part.name: part for part in added.values()}

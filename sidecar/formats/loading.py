@@ -172,7 +172,7 @@ def _expanded(text: str, options: dict[str, tuple[str, ...]]) -> list[str]:
 
 
 def _form(table: Table, key: str, text: str, in_tag: bool) -> CallForm:
-    template = _template(table, key, text, ("name", "id", "index", *_CODECS))
+    template = _template(table, key, text, ("name", "id", "index", *(() if in_tag else ("any",)), *_CODECS))
     codecs = [field for field in template.fields if field in _CODECS]
     if len(codecs) > 1 or (not codecs and key == "call"):
         listed = ", ".join(f"{{{codec}}}" for codec in _CODECS)

@@ -240,11 +240,13 @@ class Parser:
         return real
 
     def _stays_open(self) -> Reading[bool]:
-        assert self._syntax.reasoning is not None
+        reasoning, answer = self._syntax.reasoning, self._syntax.answer
+        assert reasoning is not None
         tape, last_call = self._tape, self._tape.position
         while marker := (yield from tape.copy_until(self._syntax.reasoning_stops[True], len)):
-            if marker in self._syntax.reasoning.closers:
-                return False
+            if marker in reasoning.closers:
+                # What ends any message follows a real call too.
+                return answer is not None and marker in answer.enders and marker != reasoning.closer
             if (yield from self._rehearse()):
                 last_call = tape.position
         # A model that was cut while it wrote on after a call had not finished thinking.

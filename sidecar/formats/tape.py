@@ -9,6 +9,7 @@ give the parser its promises:
 Text read since the last `commit` is kept, so a reader can go back to it.
 """
 
+import math
 import re
 from collections.abc import Callable, Generator, Iterable
 from io import StringIO
@@ -51,6 +52,7 @@ class Tape:
         self.cut = False  # the text was broken off, rather than finished
         self.starved = False  # a reader wanted more than there was; whoever wants to know resets it
         self.limit: int | None = None  # on the text kept
+        self.unbalanced_from = math.inf  # a search from here to the end found no spare closer, and is not repeated
         self.anchor = 0  # position of the last commit
         self._window = ""
         self._offset = 0  # position of the window's first character

@@ -11,6 +11,7 @@ from tests.formats.wire import WRITERS, schema_for
 SENTINEL = "§"  # in no marker, so it is text wherever it stands
 _NESTED = {"city": f"Os{SENTINEL}lo", "days": [1, 2.5], "at": {"exact": True, "zone": None}}
 TOOLS = (WEATHER, Tool("plan", schema_for(_NESTED)))
+_WITH_SLACK = ("kimi_k2", "kimi_k3", "mistral", "hermes", "qwen3_coder", "llama3_json", "harmony")
 _ODDS = (*"\"'\\{}[](),:;=<>| \n0-", SENTINEL, "\n\n", "\ud83d", "\\u", "\\ud83d", "null", "1e999", "words here")
 
 
@@ -34,8 +35,8 @@ def check(name, pieces, start: Start, cut: bool):
     if not (whole.cut_off or whole.malformed or streamed.malformed or cut):
         assert (streamed.content, streamed.written) == (whole.content, whole.written)
 
-    # A call's id and unknown keys are markup, so a sentinel can vanish into a call that has them.
-    has_slack = whole.written and name in ("kimi_k2", "kimi_k3", "mistral", "hermes", "qwen3_coder", "llama3_json")
+    # A call's id, content type and unknown keys are markup, so a sentinel can vanish into a call that has them.
+    has_slack = whole.written and name in _WITH_SLACK
     if not whole.cut_off and not has_slack and "string=" not in text:
         output = whole.reasoning + whole.content + "".join(name + arguments for name, arguments in whole.written)
         assert output.count(SENTINEL) == text.count(SENTINEL)

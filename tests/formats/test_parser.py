@@ -139,6 +139,15 @@ def test_a_malformed_call_is_content_and_spares_its_neighbours(bad):
         ("minimax_m2", '<minimax:tool_call><invoke name="get_weather"><parameter name="city">Oslo</invoke>'),
         ("mistral", '[TOOL_CALLS]get_weather{"city": "Oslo"}'),
         ("harmony", '<|channel|>commentary to=get_weather json<|message|>{"city": "Oslo"}<|call|>'),
+        ("harmony", '<|channel|>analysis to=functions.get_weather code<|message|>{"city": "Oslo"}'),
+        ("harmony", '<|channel|>commentary to=functions.get_weather <|constrain|> JSON<|message|>{"city": "Oslo"}'),
+        ("harmony", '<|channel|>commentary to=functions.get_weather<|channel|>commentary<|message|>{"city": "Oslo"}'),
+        ("harmony", '<|channel|>commentary json to=functions.get_weather<|message|>{"city": "Oslo"}'),
+        ("harmony", ' to=get_weather<|channel|>analysis<|message|>{"city": "Oslo"}'),
+        ("kimi_k2", WRITERS["kimi_k2"]([OSLO]).replace("calls_section", "call_section")),
+        ("kimi_k3", WRITERS["kimi_k3"]([OSLO]).replace('tool="get_weather" index="1"', 'index="1" tool="get_weather"')),
+        ("mistral", '[TOOL_CALLS]{"name": "get_weather", "arguments": {"city": "Oslo"}}'),
+        ("llama3_json", '[{"name": "get_weather", "parameters": {"city": "Oslo"}}]'),
         ("llama3_json", "[get_weather(city='Oslo',)]"),
         ("pythonic", '\n{"type": "function", "name": "get_weather", "parameters": {"city": "Oslo"}}'),
     ],
@@ -146,6 +155,50 @@ def test_a_malformed_call_is_content_and_spares_its_neighbours(bad):
 def test_slips_that_leave_no_doubt_are_forgiven(name, text):
     reply = parse_any_split(name, text)
     assert (reply.content, reply.calls, reply.malformed) == ("", [OSLO], False)
+
+
+@pytest.mark.parametrize(
+    ("name", "empty"),
+    [
+        ("kimi_k2", "{}"),
+        ("kimi_k2", "<|tool_call_argument_begin|>{}"),
+        ("deepseek_v31", "{}"),
+        ("mistral", "{}"),
+        ("harmony", "{}"),
+        ("gemma4", "{}"),
+    ],
+)
+def test_empty_arguments_may_be_left_out(name, empty):
+    reply = parse_any_split(name, WRITERS[name]([("now", {}), OSLO]).replace(empty, ""))
+    assert (reply.content, reply.calls) == ("", [("now", {}), OSLO])
+
+
+@pytest.mark.parametrize("name", ["qwen3_coder", "glm47", "deepseek_v4", "minimax_m2", "kimi_k3"])
+def test_a_value_that_quotes_a_call_ends_at_its_own_closer(name):
+    quoted = WRITERS[name]([LIMA])
+    opening_only = ("get_weather", {"city": quoted.partition("Lima")[0] + "x"})
+    assert parse_any_split(name, WRITERS[name]([opening_only, OSLO])).calls == [opening_only, OSLO]
+
+    text = WRITERS[name]([OSLO, ("get_weather", {"city": f"{quoted} and so on"})]).partition(" on")[0]
+    cut = parse_any_split(name, text, cut=True)
+    assert (cut.content, cut.calls, cut.cut_off) == ("", [OSLO], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "content"),
+    [
+        ("harmony", "Hm.<|channel|>final<|message|>Hi", "Hi"),
+        ("harmony", "Hm.<|return|>", ""),
+        ("kimi_k3", "Hm.<|close|>response<|sep|><|close|>message<|sep|>", ""),
+    ],
+)
+def test_the_answers_markers_end_a_block_that_was_left_open(name, text, content):
+    reply = parse_any_split(name, text, Start.INSIDE)
+    assert (reply.reasoning, reply.content) == ("Hm.", content)
+
+
+def test_a_stray_recipient_before_an_answer_is_no_call():
+    assert not parse_any_split("harmony", '<|channel|>commentary to=assistant<|channel|>final<|message|>{"a": 1}').calls
 
 
 def test_text_around_calls_is_joined_as_written():

@@ -62,7 +62,8 @@ class PairReader(_Reader):
     """A value may hold any marker, so a closer counts only where the next pair or the end of the call follows it.
 
     Models also forget closers. A value then ends at a line that opens another of the tool's arguments, or at the end
-    of the call; but not once it has shown that it quotes markup.
+    of the call; but not once it has shown that it quotes markup. A value that quotes whole pairs, or a whole call,
+    ends at the closer that balances them.
     """
 
     def read(self, schema: Schema) -> Reading[None]:
@@ -85,11 +86,14 @@ class PairReader(_Reader):
         return frozenset({"string"}) if fields["type"] == self._pair.string_type else JSON_TYPES
 
     def _value(self, write: Write, is_due: Callable[[str], bool]) -> Reading[None]:
-        tape, closer, next_line = self._tape, self._pair.tail.opener, f"\n{self._pair.head.opener}"
-        stops = _markers(closer, next_line, self._tail.opener, *self._layout.call_openers)
-        quoting = False
+        tape, opener, closer = self._tape, self._pair.head.opener, self._pair.tail.opener
+        next_line = f"\n{opener}"
+        stops = _markers(opener, closer, next_line, self._tail.opener, *self._layout.call_openers)
+        quoting, depth = False, 0
         while marker := (yield from tape.copy_until(stops, write)):
             if marker == closer and (yield from self._ahead(self._closes)):
+                if depth and tape.position < tape.unbalanced_from:
+                    write((yield from self._quoted_rest(depth)))
                 yield from self._expect(self._pair.tail)
                 return
             if marker == next_line and not quoting and (yield from self._ahead(lambda: self._opens(is_due))):
@@ -97,9 +101,24 @@ class PairReader(_Reader):
             if marker == self._tail.opener and not quoting and (yield from self._ahead(self._ends_call)):
                 return
             quoting = quoting or marker == closer or marker in self._layout.call_openers
+            depth = max(depth + (marker == opener) - (marker == closer), 0)
             tape.skip(1)
             write(marker[0])
         raise Mismatch
+
+    def _quoted_rest(self, depth: int) -> Reading[str]:
+        """At a closer that could be the value's own or that of a pair it quotes: the text up to the value's own."""
+        tape, opener, start = self._tape, self._pair.head.opener, self._tape.position
+        while marker := (yield from tape.copy_until(_markers(opener, self._pair.tail.opener), len)):
+            if marker != opener and not depth and (yield from self._ahead(self._closes)):
+                return tape.since(start)
+            depth = max(depth + (1 if marker == opener else -1), 0)
+            tape.skip(1)
+        if tape.cut:  # its own closer may have been still to come
+            raise Mismatch
+        tape.seek(start)
+        tape.unbalanced_from = start
+        return ""
 
     def _closes(self) -> Reading[bool]:
         yield from self._expect(self._pair.tail)
