@@ -24,8 +24,10 @@ class Choice:
         self.finish_reason: str | None = None
         self.parser_failed = False
         self.size = 0
-        """Characters received."""
+        """Characters received. It is complete only where it is needed: with `keeps_reasoning`, or a call array."""
         self.reasoning: list[str] | None = [] if keeps_reasoning else None
+        self.wakes = reading.syntax.wakes
+        """Finds a character that could begin a marker."""
         self._reading = reading
         self._max_held = max_held
         self._writer = DeltaWriter(reading)
@@ -39,6 +41,18 @@ class Choice:
     @property
     def has_calls(self) -> bool:
         return self._writer.calls > 0 or self._passed_calls
+
+    def fields_for_plain_text(self, parsed: bool) -> tuple[str, ...]:
+        """The fields of a delta that plain text would now be copied to, with no other effect; else none.
+
+        Plain text has nothing that `wakes` finds, and does not end in whitespace. `parsed`: it comes in `content`.
+        """
+        if self._trimmers or self._array is not None or self.reasoning is not None:
+            return ()
+        lane = (self._parser.lane if self._parser else None) if parsed else Reasoning
+        if lane is Reasoning:
+            return self._writer.reasoning_fields
+        return ("content",) if lane is Content and self._blank is None and not self._writer.inside else ()
 
     def take_reasoning(self, text: str) -> list[Json]:
         """Text that the engine's own parser found to be reasoning."""

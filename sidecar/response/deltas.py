@@ -15,23 +15,23 @@ class DeltaWriter:
     def __init__(self, reading: Reading) -> None:
         self.calls = 0
         field, reasoning = reading.reasoning_field, reading.syntax.reasoning
-        self._names = _NAMES.get(field, (field,))
+        self.reasoning_fields = _NAMES.get(field, (field,))
         self._markers = None
         if field == "inline":
             self._markers = (reasoning.opener, reasoning.closer) if reasoning else ("<think>", "</think>")
-        self._inside = False
+        self.inside = False
 
     def write(self, events: Iterable[Event]) -> list[Json]:
         deltas: list[Json] = []
         for event in events:
             if isinstance(event, Reasoning):
-                if self._names:
-                    deltas.append(dict.fromkeys(self._names, event.text))
+                if self.reasoning_fields:
+                    deltas.append(dict.fromkeys(self.reasoning_fields, event.text))
                 elif self._markers:
-                    deltas.append({"content": event.text if self._inside else self._markers[0] + event.text})
-                    self._inside = True
+                    deltas.append({"content": event.text if self.inside else self._markers[0] + event.text})
+                    self.inside = True
                 continue
-            if self._inside:
+            if self.inside:
                 deltas += self.close()
             deltas.append(
                 {"content": event.text} if isinstance(event, Content) else {"tool_calls": [self._call(event)]}
@@ -40,7 +40,7 @@ class DeltaWriter:
 
     def close(self) -> list[Json]:
         """End an inline reasoning block, if one is open."""
-        was_inside, self._inside = self._inside, False
+        was_inside, self.inside = self.inside, False
         return [{"content": self._markers[1]}] if was_inside and self._markers else []
 
     def _call(self, event: Call | CallStart | CallArguments) -> Json:

@@ -8,10 +8,10 @@ class EventBuffer:
     """Cuts a stream after its last whole event. Each byte is searched once, however long an event is."""
 
     def __init__(self) -> None:
-        self._pending = bytearray()
+        self.pending = bytearray()
 
     def feed(self, data: bytes) -> bytes:
-        pending = self._pending
+        pending = self.pending
         if not pending and data.endswith(b"\n\n"):
             return data
         unsearched = max(len(pending) - 2, 0)
@@ -24,7 +24,7 @@ class EventBuffer:
 
     def rest(self) -> bytes:
         """What came after the last whole event."""
-        rest, self._pending = bytes(self._pending), bytearray()
+        rest, self.pending = bytes(self.pending), bytearray()
         return rest
 
 

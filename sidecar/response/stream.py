@@ -36,10 +36,15 @@ class ChatStream(ChatRewriter):
             return b""
         written = []
         try:
+            # A model that is generating sends one event a read, which needs no splitting.
+            if self._shortcut and not self._buffer.pending and (quick := self._shortcut.rewrite(data)) is not None:
+                return quick
             for event in split_events(self._buffer.feed(data)):
                 if event:
-                    quick = self._shortcut.rewrite(event) if self._shortcut else None
+                    quick = self._shortcut.rewrite(event + b"\n\n") if self._shortcut else None
                     written.append(self._event(event) if quick is None else quick)
+                    if quick is None and self._shortcut:
+                        self._shortcut.catch_up()
         except CallTooLongError:
             written.append(self._refuse_long_call())
         return b"".join(written)
@@ -155,8 +160,7 @@ class ChatStream(ChatRewriter):
         filled = [(field, value) for field, value in given.items() if value]
         if len(filled) == 1 and isinstance(filled[0][1], str):
             field, text = filled[0]
-            take = choice.take_content if field == "content" else choice.take_reasoning
-            self._shortcut = learn(event, field, text, chunk, take) or self._shortcut
+            self._shortcut = learn(event, field, text, chunk, choice) or self._shortcut
 
     def _withhold(self, event: bytes) -> bytes:
         self._withheld.append(event)

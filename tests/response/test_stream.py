@@ -1,4 +1,4 @@
-"""The SSE around the text: framing, what passes through, how a stream ends, and the shortcut."""
+"""The SSE around the text: framing, what passes through, and how a stream ends."""
 
 import json
 from itertools import pairwise
@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sidecar.response import rewriter_for
-from sidecar.response.stream import ChatStream
-from tests.request.planning import BARE, CALL, OPENS, PARSING, TOOLS, plan
+from tests.request.planning import CALL, OPENS, TOOLS, plan
 from tests.response.wire import DONE, USAGE, chunk, event, events, read, rewrite, stream, usage_chunk, whole
 
 PLAN = plan(tools=TOOLS, stream=True)
@@ -96,27 +95,6 @@ def test_an_alias_is_echoed_on_routes_that_are_not_parsed():
 TEXTS = st.sampled_from(
     ["a", " b", "\n", " ", "é", '"', "\\", "<", "</think>", "</thi", "nk>", OPENS, CALL, '"},"x":"', ""]
 )
-DELTAS = st.one_of(
-    st.builds(lambda text: {"content": text}, TEXTS),
-    st.builds(lambda text: {"reasoning_content": None, "content": text}, TEXTS),
-    st.builds(lambda text: {"reasoning_content": text}, TEXTS),
-    st.builds(lambda text, more: {"content": text, "reasoning": more}, TEXTS, TEXTS),
-)
-ROWS = st.sampled_from([None, None, None, {"logprobs": {"content": []}}, {"token_ids": [1]}])
-
-
-@seeded
-@given(
-    st.lists(st.tuples(DELTAS, ROWS, st.integers(1, 3)), max_size=12),
-    st.sampled_from([BARE, PARSING]),
-    st.sampled_from(["both", "reasoning", "inline"]),
-)
-def test_the_shortcut_changes_no_byte(chunks, on, field):
-    planned = plan(f"reasoning_field {field}", on, tools=TOOLS, stream=True)
-    reads = [*(chunk(delta, row=row) * times for delta, row, times in chunks), chunk({}, "stop"), DONE]
-    quick, plain = (ChatStream(planned, planned.reading, 10**6, shortcuts=use) for use in (True, False))
-    assert [quick.feed(data) for data in reads] == [plain.feed(data) for data in reads]
-    assert (quick.end(), quick.outcome) == (plain.end(), plain.outcome)
 
 
 @seeded

@@ -1,0 +1,81 @@
+"""The shortcut for chunks that differ only in their text must give the bytes that decoding each one gives."""
+
+import json
+import random
+from itertools import pairwise
+
+import pytest
+
+from sidecar.formats import Parser
+from sidecar.response.stream import ChatStream
+from tests.request.planning import CALL, KIMI, OPENS, PARSING, QWEN, TOOLS, VLLM_BARE, plan
+from tests.response.wire import DONE, chunk, piece, read
+
+WORDS = ["a", " b", "é", " 思考", "🙂", '"', "\\", "\x7f", "\0", "x\ny", '"},"x":"', "END"]
+ODD = ["", "\n", " ", ".\n\n", "<", "</thi", "nk>", "\ud83d", '{"name": "get_weather", "arguments": {}}']
+SETUPS = [
+    {},
+    {"on": PARSING},
+    {"on": VLLM_BARE, "stop": ["END"]},
+    {"thinking": False},
+    {"tool_choice": "required"},
+    {"tool_choice": "required", "rules": "structural_tag off\non_missing_call pass"},
+    {"include_reasoning": False},
+    {"rules": "reasoning_field inline"},
+    {"rules": "reasoning_field reasoning\ntool_stream incremental"},
+    {"rules": f'alias "fast" = "{KIMI}" {{}}', "model": "fast"},
+]
+MODELS = [KIMI, QWEN, "deepseek-ai/DeepSeek-V3.1", "openai/gpt-oss-20b", "mistralai/Magistral-Small-2509"]
+
+
+def engine_reads(chance, markers):
+    """Runs of like chunks, mostly one to a read, with all that can interrupt such a run."""
+    reads = []
+    for _ in range(chance.randrange(1, 7)):
+        field = chance.choice(["content", "content", "content", "reasoning_content"])
+        for _ in range(chance.randrange(12)):
+            text = chance.choice(chance.choices([WORDS, ODD, markers], [8, 1, 1])[0])
+            string = json.dumps(text, ensure_ascii=text == "\ud83d" or chance.random() < 0.1)
+            reads.append(chunk({field: "@"}).replace(b'"@"', string.encode()))
+        others = [
+            chunk({"content": "a", "reasoning": "b"}),
+            chunk({"content": chance.choice(markers)}, row={"logprobs": {"content": []}}),
+            chunk(piece(name="get_weather", arguments="{}")),
+            chunk({field: "@"}).replace(b"@", chance.choice([b"\xff", b"\\", b'a"\n\n"b'])),
+            chunk({field: "a"}).replace(b"\n", b"\r\n"),
+            b"data: " + chunk({field: "a"}),
+            b": ping\n\n",
+        ]
+        reads += chance.sample(others, chance.randrange(2))
+    reads += [chunk({}, chance.choice(["stop", "length"])), chunk({"content": "late"}), DONE]
+    data, cuts = b"".join(reads), [0]
+    for event in reads:
+        end = cuts[-1] + len(event)
+        cuts += [cuts[-1] + chance.choice([6, chance.randrange(len(event))]), end] if chance.random() < 0.1 else [end]
+    cuts = [0, *(cut for cut in cuts if chance.random() < 0.9), len(data)]
+    return [data[start:end] for start, end in pairwise(cuts)]
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_shortcut_changes_no_byte(model, monkeypatch):
+    chance = random.Random(model)
+    for setup in SETUPS:
+        planned = plan(**{"model": model, "tools": TOOLS, "stream": True, **setup})
+        monkeypatch.setattr(type(planned.reading.syntax.calls), "new_id", lambda _, name, index: f"{name}:{index}")
+        for _ in range(40):
+            reads = engine_reads(chance, [*planned.reading.syntax.markers, OPENS, CALL])
+            quick, plain = (ChatStream(planned, planned.reading, 300, shortcuts=use) for use in (True, False))
+            assert [quick.feed(data) for data in reads] == [plain.feed(data) for data in reads]
+            assert quick.end() == plain.end()
+            assert (quick.faults, quick.notes, quick.retry) == (plain.faults, plain.notes, plain.retry)
+
+
+def test_plain_text_does_not_wake_the_parser(monkeypatch):
+    fed, feed = [], Parser.feed
+    monkeypatch.setattr(Parser, "feed", lambda parser, text: fed.append(text) or feed(parser, text))
+    planned = plan(tools=TOOLS, stream=True)
+    rewriter = ChatStream(planned, planned.reading, 10**6)
+    texts = ["So", " 思考", " on", "</think>", "It", " is", " <", " 3", " km"]
+    data = b"".join(rewriter.feed(chunk({"content": text})) for text in texts)
+    assert read(data)[:2] == ("So 思考 on", "It is < 3 km")
+    assert fed == ["So", "</think>", "It", " <", " 3"]
