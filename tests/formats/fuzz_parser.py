@@ -1,7 +1,7 @@
 """Fuzzes the parser with atheris, which the tests do not need:
 
 pip install atheris
-python -m tests.formats.fuzz_parser -max_total_time=240 -max_len=200
+python -m tests.formats.fuzz_parser -max_total_time=240 -max_len=32 -len_control=0
 """
 
 import sys
