@@ -21,6 +21,7 @@ from sidecar.request.profile import Profile, misreads
 Progress = Callable[[int, int], None]
 """Told how many questions have been answered, of how many."""
 
+_STARTS = {"open": Start.INSIDE, "closed": Start.AFTER, None: Start.BEFORE}
 _FIXED = {"always": "on", "never": "off"}
 
 
@@ -72,7 +73,11 @@ async def examine(subject: Subject, max_tokens: int, progress: Progress) -> Exam
 
     rows = [Row(check.name, result(check, True), result(check, False)) for check in CHECKS]
     evidence = Evidence(subject, syntax, list(seen.values()), {row.check: (row.bare, row.through) for row in rows})
-    return Examination(subject.engine, subject.profile, syntax, rows, findings(evidence))
+    silent = [each.note for each in asked.values() if each.trip is None]
+    unanswered = (
+        [Finding("no_reply", f"{len(silent)} of {len(jobs)} requests got no reply: {silent[0]}.")] if silent else []
+    )
+    return Examination(subject.engine, subject.profile, syntax, rows, findings(evidence) + unanswered)
 
 
 async def _ask(subject: Subject, question: Question, bare: bool, max_tokens: int) -> _Asked:
@@ -138,5 +143,4 @@ def _seen(subject: Subject, syntax: Syntax, trip: Trip, asked: str) -> Seen:
     if reasoning is profile.syntax.reasoning and not subject.engine.prompts:
         return Seen(trip, syntax, usual_start(profile, thinking), thinking)
     prompt = subject.engine.prompts.get(thinking or "unasked", "")
-    opened = reasoning is not None and block_state(prompt, reasoning) == "open"
-    return Seen(trip, syntax, Start.INSIDE if opened else Start.BEFORE, thinking)
+    return Seen(trip, syntax, _STARTS[block_state(prompt, reasoning) if reasoning else None], thinking)

@@ -14,6 +14,7 @@ from sidecar.request import unmet_rules
 from sidecar.request.profile import misreads
 
 _REASONING_CHECKS = ("reasoning split", "thinking on", "thinking off")
+_GRAMMAR_CHECKS = ("tool_choice required", "JSON schema")
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class Evidence:
         return self.subject.engine
 
     def rule(self, *lines: str) -> str:
-        pattern = json.dumps(glob.escape(self.subject.profile.model) or "*")
+        name = "".join(char if char.isprintable() else "?" for char in glob.escape(self.subject.profile.model))
+        pattern = json.dumps(name or "*", ensure_ascii=False)
         return "\n".join([f"model {pattern} {{", *(f"    {line}" for line in lines), "}"])
 
     def parser_rule(self, *, reasoning: bool = True, calls: bool = True, suffix: str = "") -> str | None:
@@ -113,6 +115,12 @@ def _reasoning_parser(evidence: Evidence) -> Iterator[Finding]:
         named = f", {engine.reasoning_parser}," if engine.reasoning_parser else ""
         effect = misplaced[0] if misplaced else "it does not know the model's markers"
         text = f"The engine's reasoning parser{named} is not the one for {reasoning.name}: {effect}."
+        if any(evidence.results[name][1].status == FAIL for name in _GRAMMAR_CHECKS) and engine.gate:
+            text += " Its gate waits for a marker that never comes, so forced calls and schemas are not enforced."
+            if engine.lifts_gate:
+                cure = evidence.rule(f"reasoning_parser {reasoning.name}", "reasoning_grammar sidecar"), cure[1]
+            else:
+                text += " No rule can mend that."
         yield Finding("wrong_reasoning_parser", text, *cure)
 
 
@@ -165,7 +173,12 @@ def _unmet(evidence: Evidence) -> Iterator[Finding]:
 def _unexplained(evidence: Evidence, causes: set[str]) -> Iterator[Finding]:
     """A failed check for which no cause was found must not end in a clean bill of health."""
     engine = evidence.engine
-    broken = [f"{name} ({through.detail})" for name, (_, through) in evidence.results.items() if through.status == FAIL]
+    explained = _GRAMMAR_CHECKS if "wrong_reasoning_parser" in causes and engine.gate else ()
+    broken = [
+        f"{name} ({through.detail})"
+        for name, (_, through) in evidence.results.items()
+        if through.status == FAIL and name not in explained
+    ]
     if broken and causes.isdisjoint(("unknown_model", "wrong_format")):
         goes_round = engine.gives_raw_text and (engine.parses_reasoning or engine.parses_tools)
         text = f"Through the rules, these still fail: {'; '.join(broken)}. `doctor --request` shows a raw generation."

@@ -62,7 +62,9 @@ class Setup:
             subprocess.run(["bash", SCRIPT, "down", str(self.port)], check=True)
 
     def post(self, path, body):
-        request = urllib.request.Request(self.url + path, json.dumps(body).encode(), {"content-type": "application/json"})
+        request = urllib.request.Request(
+            self.url + path, json.dumps(body).encode(), {"content-type": "application/json"}
+        )
         with urllib.request.urlopen(request, timeout=120) as response:
             return json.load(response)
 
@@ -71,7 +73,10 @@ class Setup:
         if self.kind == "vllm":
             return {"vllm_xargs": {"script": list(segments)}}
         tokens = self.post("/v1/tokenize", {"prompt": "".join(segments) + END, "add_special_tokens": False})["tokens"]
-        return {"custom_logit_processor": (HOME / "sglang" / "puppet.txt").read_text(), "custom_params": {"say": tokens}}
+        return {
+            "custom_logit_processor": (HOME / "sglang" / "puppet.txt").read_text(),
+            "custom_params": {"say": tokens},
+        }
 
     def naturally(self, *segments):
         """What SGLang's trained toy does unaided; vLLM's has random weights, and has to be told."""
@@ -103,6 +108,8 @@ WRONG = (
     Setup("sglang-wrong", "sglang", 31105, _WITH_HERMES.format("mistral")),
     Setup("vllm-wrong", "vllm", 31106, _WITH_HERMES.format("olmo3") + _AUTO),
 )
+WRONG_FOR_TOOLS = Setup("vllm-wrong-for-tools", "vllm", 31112, _WITH_HERMES.format("kimi_k2") + _AUTO)
+RENAMED = Setup("vllm-renamed", "vllm", 31113, weights="tiny", model="acme/house-blend")
 SMOLLM3 = (
     Setup("sglang-smollm3", "sglang", 31107, _WITH_HERMES.format("qwen3"), "../vllm/models/tiny", SMOL),
     Setup("vllm-smollm3", "vllm", 31108, _WITH_HERMES.format("qwen3") + _AUTO, "tiny", SMOL),
@@ -117,6 +124,7 @@ UNGATED = Setup(
     "vllm-ungated",
     "vllm",
     31110,
-    '--reasoning-parser kimi_k2 --exclude-tools-when-tool-choice-none --structured-outputs-config {"enable_in_reasoning":true}',
+    "--reasoning-parser kimi_k2 --exclude-tools-when-tool-choice-none"
+    ' --structured-outputs-config {"enable_in_reasoning":true}',
 )
 NO_TAGS = Setup("sglang-no-tags", "sglang", 31111, _KIMI_PARSERS + " --grammar-backend llguidance")

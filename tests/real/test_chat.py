@@ -124,7 +124,13 @@ async def test_history_reaches_the_template_with_the_familys_ids(setup, serve, s
     call = {"id": "call_x", "type": "function", "function": {"name": "get_weather", "arguments": json.dumps(ARGUMENTS)}}
     messages = [
         {"role": "user", "content": WEATHER},
-        {"role": "assistant", "content": None, "reasoning": "Look.", "reasoning_content": "Look.", "tool_calls": [call]},
+        {
+            "role": "assistant",
+            "content": None,
+            "reasoning": "Look.",
+            "reasoning_content": "Look.",
+            "tool_calls": [call],
+        },
         {"role": "tool", "tool_call_id": "call_x", "content": "21"},
     ]
     caller = await serve()
@@ -171,9 +177,13 @@ async def test_a_forced_default_holds_on_the_other_routes(setup, serve):
         "/v1/messages": {"messages": question, "max_tokens": 16},
     }
     for path, fields in requests.items():
-        usual, fast = [await (await caller.sidecar.ask({"model": m, **fields}, path)).json() for m in (setup.model, "fast")]
+        usual, fast = [
+            await (await caller.sidecar.ask({"model": m, **fields}, path)).json() for m in (setup.model, "fast")
+        ]
         assert fast["model"] == "fast"
-        grew = sum(fast["usage"].get(key) or 0 for key in _PROMPT) - sum(usual["usage"].get(key) or 0 for key in _PROMPT)
+        grew = sum(fast["usage"].get(key) or 0 for key in _PROMPT) - sum(
+            usual["usage"].get(key) or 0 for key in _PROMPT
+        )
         if (path, setup.name) == ("/v1/messages", "sglang"):
             assert grew == 0
             assert await caller.sidecar.metric("sidecar_notes_total", note="thinking_ignored") == 1

@@ -4,7 +4,18 @@ import json
 
 import pytest
 
-from tests.real.setups import ARGUMENTS, CALL, END, NO_TAGS, OFF_BY_DEFAULT, REQUIRED, SMOLLM3, UNGATED, WRONG
+from tests.real.setups import (
+    ARGUMENTS,
+    CALL,
+    END,
+    NO_TAGS,
+    OFF_BY_DEFAULT,
+    REQUIRED,
+    SMOLLM3,
+    UNGATED,
+    WRONG,
+    WRONG_FOR_TOOLS,
+)
 
 TOOLS = REQUIRED["tools"]
 HERMES_CALL = f"<tool_call>\n{json.dumps({'name': 'get_weather', 'arguments': ARGUMENTS})}\n</tool_call>"
@@ -16,7 +27,7 @@ def parts(reply):
     return reply.reasoning.strip(), reply.content.strip(), reply.calls
 
 
-@pytest.mark.on(*WRONG)
+@pytest.mark.on(*WRONG, WRONG_FOR_TOOLS)
 async def test_markup_that_the_wrong_parsers_miss_is_recovered(setup, serve, stream):
     caller = await serve()
     reply = await caller.ask(stream, tools=TOOLS, **setup.wishing("Hm.", "</think>", "Sure.", CALL))
@@ -24,9 +35,11 @@ async def test_markup_that_the_wrong_parsers_miss_is_recovered(setup, serve, str
     await caller.sidecar.counted("markup_recovered")
 
 
-@pytest.mark.on(*WRONG)
+@pytest.mark.on(WRONG[0], WRONG_FOR_TOOLS)
 async def test_a_required_call_arrives_despite_the_wrong_parsers(setup, serve, stream):
-    reply = await (await serve()).ask(stream, **REQUIRED, **setup.greeting())
+    """Another family's reasoning parser never opens its gate. SGLang's can be lifted; vLLM's cannot."""
+    rules = "reasoning_grammar sidecar" if setup.kind == "sglang" else None
+    reply = await (await serve(rules)).ask(stream, **REQUIRED, **setup.greeting())
     assert (reply.finish, reply.content, bool(reply.reasoning)) == ("tool_calls", "", True)
 
 
@@ -45,7 +58,9 @@ async def test_no_think_does_not_leave_the_gate_waiting(setup, serve, stream):
     caller = await serve("on_missing_call pass")
     plain = await caller.ask(stream, messages=NO_THINK, **setup.wishing("Hello"))
     assert parts(plain) == ("", "Hello", [])
-    wish = setup.naturally("Hello", END, HERMES_CALL) or setup.wishing("Hello" + HERMES_CALL.removeprefix("<tool_call>"))
+    wish = setup.naturally("Hello", END, HERMES_CALL) or setup.wishing(
+        "Hello" + HERMES_CALL.removeprefix("<tool_call>")
+    )
     forced = await caller.ask(stream, messages=NO_THINK, tools=TOOLS, tool_choice="required", **wish)
     assert (forced.reasoning, forced.content, forced.finish) == ("", "", "tool_calls")
 

@@ -67,9 +67,13 @@ async def test_a_regex_or_grammar_holds_the_answer_and_not_the_reasoning(setup, 
 
 
 @pytest.mark.on(*VLLM)
-@pytest.mark.parametrize("outputs", [{"choice": ["yes", "no"]}, {"grammar": 'start: "yes" | "no"'}], ids=["choice", "lark"])
+@pytest.mark.parametrize(
+    "outputs", [{"choice": ["yes", "no"]}, {"grammar": 'start: "yes" | "no"'}], ids=["choice", "lark"]
+)
 async def test_vllms_other_constraints(setup, serve, stream, outputs):
-    reply = await (await serve()).ask(stream, structured_outputs=outputs, **setup.wishing("Hm.", "</think>", "Well", "no"))
+    reply = await (await serve()).ask(
+        stream, structured_outputs=outputs, **setup.wishing("Hm.", "</think>", "Well", "no")
+    )
     assert (reply.reasoning, reply.content) == ("Hm.", "no")
 
 

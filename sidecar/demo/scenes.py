@@ -1,0 +1,48 @@
+"""The requests that the demo sends, each straight to the engine and through the sidecar."""
+
+import json
+from typing import NamedTuple
+
+from rich.console import Console
+from rich.text import Text
+
+from sidecar.demo.recording import GREETING, TOOLS, WEATHER, recording
+from sidecar.doctor.replies import Reply, read_reply
+from sidecar.engines.client import Client
+from sidecar.jsonio import Json
+from sidecar.request import CHAT
+
+
+class Scene(NamedTuple):
+    title: str
+    question: str
+    fields: Json
+
+    def request(self) -> Json:
+        return {"model": recording()["model"], "messages": [{"role": "user", "content": self.question}], **self.fields}
+
+
+SCENES = (
+    Scene("Thinking lands in the answer", GREETING, {}),
+    Scene("A tool call arrives as raw markers", WEATHER, {"tools": TOOLS}),
+    Scene("A required call is no call", GREETING, {"tools": TOOLS, "tool_choice": "required"}),
+    Scene("The thinking switch is ignored", GREETING, {"thinking": False}),
+)
+
+
+async def play(engine: Client, sidecar: Client, console: Console) -> None:
+    for number, scene in enumerate(SCENES, 1):
+        asked = [f"{name}: {'[get_weather]' if name == 'tools' else json.dumps(v)}" for name, v in scene.fields.items()]
+        console.print(Text(f"\n{number}. {scene.title}", style="bold"))
+        console.print(Text(f"   {', '.join([json.dumps(scene.question), *asked])}", style="dim"))
+        for title, style, client in (("Without the sidecar", "red", engine), ("With the sidecar", "green", sidecar)):
+            answer = await client.post(CHAT, {**scene.request(), "stream": True})
+            console.print(Text(f"   {title}", style=style))
+            for name, value in _parts(read_reply(answer.status, answer.body)):
+                console.print(Text(f"     {name:<11}{value}"))
+
+
+def _parts(reply: Reply) -> list[tuple[str, str]]:
+    parts = [("error", reply.error), ("reasoning", reply.reasoning), ("content", reply.content)]
+    parts += [("tool call", f"{call.name} {call.arguments}") for call in reply.calls]
+    return [(name, " ".join(value.split())) for name, value in parts if value]
