@@ -23,6 +23,7 @@ from sidecar.server.settings import Address
 log = logging.getLogger(__name__)
 
 MAX_UNMET = 1000
+LONGEST_UNMET = 1000  # until the engine has listed its models, a line can quote a client's name for one
 
 
 class Monitor:
@@ -60,7 +61,7 @@ class Monitor:
             )
 
     def report_unmet(self, unmet: Iterable[str]) -> None:
-        for line in unmet:
+        for line in (line[:LONGEST_UNMET] for line in unmet):
             if line not in self._unmet and len(self._unmet) < MAX_UNMET:
                 self._unmet[line] = None
                 self._metrics.unmet.set(len(self._unmet))
@@ -132,6 +133,8 @@ class Monitor:
     def _warn_once(self, message: str) -> None:
         if message in self._warned:
             return
+        if len(self._warned) > 2 * MAX_UNMET:
+            self._warned.clear()
         self._warned.add(message)
         if self._shared is not None:
             try:

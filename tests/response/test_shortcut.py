@@ -8,7 +8,7 @@ import pytest
 
 from sidecar.formats import Parser
 from sidecar.response.stream import ChatStream
-from tests.request.planning import CALL, KIMI, OPENS, PARSING, QWEN, TOOLS, VLLM_BARE, plan
+from tests.request.planning import CALL, KIMI, OPENS, PARSING, QWEN, TOOLS, VLLM_PARSING, plan
 from tests.response.wire import DONE, chunk, piece, read
 
 WORDS = ["a", " b", "é", " 思考", "🙂", '"', "\\", "\x7f", "\0", "x\ny", '"},"x":"', "END"]
@@ -16,12 +16,13 @@ ODD = ["", "\n", " ", ".\n\n", "<", "</thi", "nk>", "\ud83d", '{"name": "get_wea
 SETUPS = [
     {},
     {"on": PARSING},
-    {"on": VLLM_BARE, "stop": ["END"]},
+    {"on": VLLM_PARSING, "stop": ["END", "a b"]},
     {"thinking": False},
     {"tool_choice": "required"},
     {"tool_choice": "required", "rules": "structural_tag off\non_missing_call pass"},
     {"include_reasoning": False},
     {"rules": "reasoning_field inline"},
+    {"rules": "reasoning_field inline", "thinking": False},
     {"rules": "reasoning_field reasoning\ntool_stream incremental"},
     {"rules": f'alias "fast" = "{KIMI}" {{}}', "model": "fast"},
 ]
@@ -40,6 +41,7 @@ def engine_reads(chance, markers):
         others = [
             chunk({"content": "a", "reasoning": "b"}),
             chunk({"content": chance.choice(markers)}, row={"logprobs": {"content": []}}),
+            chunk({"reasoning_content": "a"}, row={"logprobs": {"content": []}}),
             chunk(piece(name="get_weather", arguments="{}")),
             chunk({field: "@"}).replace(b"@", chance.choice([b"\xff", b"\\", b'a"\n\n"b'])),
             chunk({field: "a"}).replace(b"\n", b"\r\n"),

@@ -9,7 +9,7 @@ import pytest
 
 from sidecar.server.bodies import zstd
 from sidecar.server.settings import MB
-from tests.support.serving import chat, sidecar_for
+from tests.support.serving import TOOLS, chat, sidecar_for
 
 BODY = json.dumps(chat("Hello " * 400_000)).encode()
 PACKED = {
@@ -99,3 +99,34 @@ async def test_a_bad_body_is_a_400_that_never_reaches_the_engine(engine, client,
     assert response.status == 400 and not engine.requests
     assert param is None or (await response.json())["error"]["param"] == param
     await client.counted("refused")
+
+
+def requiring(parameters):
+    return chat(
+        tools=[{"type": "function", "function": {"name": "f", "parameters": parameters}}], tool_choice="required"
+    )
+
+
+def nested(depth):
+    return {"type": "array", "items": nested(depth - 1)} if depth else {"type": "string"}
+
+
+@pytest.mark.parametrize(
+    ("parameters", "cause"),
+    [
+        (nested(65), "more than 64 levels"),
+        ({"$ref": "#/$defs/a", "$defs": {"a": {"$ref": "#/$defs/b"}, "b": {"$ref": "#/$defs/a"}}}, "$ref cycle"),
+    ],
+)
+async def test_a_schema_that_no_grammar_could_hold_is_refused_with_the_cause(engine, client, parameters, cause):
+    response = await client.ask(requiring(parameters))
+    error = (await response.json())["error"]
+    assert (response.status, error["param"], engine.requests) == (400, "tools", [])
+    assert cause in error["message"]
+
+
+async def test_nesting_within_the_limits_and_a_recursive_schema_pass(engine, client):
+    tree = {"type": "object", "properties": {"children": {"type": "array", "items": {"$ref": "#"}}}}
+    deep = requiring({"type": "object", "properties": {"rows": nested(60)}})
+    for body in (deep, requiring(tree), chat(tools=TOOLS, metadata=nested(500))):
+        assert (await client.ask(body)).status == 200
