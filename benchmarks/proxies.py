@@ -11,7 +11,7 @@ import asyncio
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 import uvloop
@@ -37,6 +37,8 @@ class Load:
     waves: int = 1
     """How many times in a round each caller asks."""
     fields: dict = field(default_factory=lambda: {"stream": True})
+    alike: bool = True
+    """Whether requests differ only in their messages, which lets the sidecar reuse its decisions."""
 
     @property
     def units(self) -> int:
@@ -54,8 +56,15 @@ LARGE = Load(
     waves=20,
     fields={"history": HISTORY, "tools": MANY_TOOLS, "tool_choice": "required"},
 )
-TARGETS = {"paced": (PACED, "nginx", 1.8), "bursts": (BURSTS, "SMG", 0.75), "small": (SMALL, "SMG", 1.0)}
-TARGETS["large"] = (LARGE, "SMG", 0.5)
+UNLIKE = replace(SMALL, title="The same, each with a `user` of its own (us a request)", alike=False)
+TARGETS = {
+    "paced": (PACED, "nginx", 1.8),
+    "bursts": (BURSTS, "SMG", 0.75),
+    "small": (SMALL, "SMG", 1.0),
+    "unlike": (UNLIKE, "SMG", None),
+    "large": (LARGE, "SMG", 0.5),
+}
+LAUNCHES = 5
 
 Costs = dict[str, list[float]]
 """Microseconds a unit, by server and round."""
@@ -71,7 +80,8 @@ async def one_round(loads: dict[str, tuple[Server, Load]]) -> dict[str, float]:
         script = Script(load.words, load.pace_ms)
         if load.pace_ms:
             await asyncio.sleep(place * 10 * load.pace_ms / 1000)  # real streams are not in step
-        answers.append((server, script, await caller.ask(script.request(**load.fields))))
+        fields = load.fields if load.alike else {**load.fields, "user": script.name}
+        answers.append((server, script, await caller.ask(script.request(**fields))))
 
     before = {name: server.cpu() for name, (server, _) in loads.items()}
     for _ in range(max(load.waves for _, load in loads.values())):
@@ -103,10 +113,17 @@ def ratio(costs: Costs, name: str, base: str) -> tuple[float, str]:
 
 
 def compare(servers: Servers, engine: Server, wanted: Callable[[str], bool], rounds: int) -> Table:
-    proxies = [servers.nginx(engine), servers.smg([engine]), servers.sidecar(engine)]
+    launches: list[list[Server]] = []
+    for _ in range(LAUNCHES):
+        for proxy in launches[-1] if launches else ():
+            proxy.kill()
+        launches.append([servers.nginx(engine), servers.smg([engine]), servers.sidecar(engine)])
+    proxies = launches[-1]
+    start = [median(proxy.started_in for proxy in same) for same in zip(*launches, strict=True)]
+    start_cpu = [median(proxy.start_cpu for proxy in same) for same in zip(*launches, strict=True)]
     table = Table("Load", *(proxy.name for proxy in proxies), "x nginx", "x SMG", "Target", box=box.MARKDOWN)
     time.sleep(1)
-    memory, start = [proxy.memory() for proxy in proxies], [proxy.started_in for proxy in proxies]
+    memory = [proxy.memory() for proxy in proxies]
     for key, (load, base, limit) in TARGETS.items():
         if wanted(key):
             print(f"{load.title} ...", file=sys.stderr)
@@ -115,10 +132,11 @@ def compare(servers: Servers, engine: Server, wanted: Callable[[str], bool], rou
                 load.title,
                 *(f"{median(costs[proxy.name]):,.1f}" for proxy in proxies),
                 *(ratio(costs, "sidecar", other)[1] for other in ("nginx", "SMG")),
-                verdict(ratio(costs, "sidecar", base)[0], limit, f"x {base}"),
+                verdict(ratio(costs, "sidecar", base)[0], limit, f"x {base}") if limit else "",
             )
     table.add_row("Idle memory (MB)", *(f"{size:.0f}" for size in memory), "", "", verdict(memory[-1], 60, "MB"))
     table.add_row("Start to first reply (s)", *(f"{took:.2f}" for took in start), "", "", verdict(start[-1], 1, "s"))
+    table.add_row("CPU time until then (s)", *(f"{took:.2f}" for took in start_cpu), "", "", "")
     for proxy in proxies:
         proxy.kill()
     return table
@@ -141,10 +159,11 @@ def scaling(servers: Servers, engine: Server, rounds: int) -> Table:
     # At 20 ms a chunk, 1,000 streams would need more than two cores for the engine, the sidecar and the client.
     hundred = Load("", callers=100, words=138, pace_ms=60)
     thousand = Load("", callers=1000, words=138, pace_ms=60)
-    table = Table("Paced chunks (us a chunk)", "Few", "Many", "Many / few", box=box.MARKDOWN)
+    table = Table("Cost (us)", "Few", "Many", "Many / few", box=box.MARKDOWN)
     for title, loads in {
-        "100 and 1,000 streams": {"few": (few, hundred), "many": (other, thousand)},
-        "10 and 1,000 rules": {"few": (few, PACED), "many": (many, PACED)},
+        "A chunk, at 100 and 1,000 streams": {"few": (few, hundred), "many": (other, thousand)},
+        "A chunk, under 10 and 1,000 rules": {"few": (few, PACED), "many": (many, PACED)},
+        "A small request, under 10 and 1,000 rules": {"few": (few, UNLIKE), "many": (many, UNLIKE)},
     }.items():
         print(f"{title} ...", file=sys.stderr)
         costs = measure(loads, rounds)

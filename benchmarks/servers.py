@@ -47,6 +47,7 @@ class Server:
     log: Path
     started_in: float = 0.0
     """Seconds from launch until it had relayed a reply."""
+    start_cpu: float = 0.0
 
     def cpu(self) -> float:
         """Seconds, user and system, over all threads. The clock's id is what `clock_getcpuclockid` gives."""
@@ -115,16 +116,8 @@ class Servers(contextlib.ExitStack):
             "SMG",
             port,
             *(_program("smg", "pip install '.[bench]'"), "launch", "--policy", "round_robin"),
-            *(
-                "--host",
-                "127.0.0.1",
-                "--port",
-                port,
-                "--prometheus-host",
-                "127.0.0.1",
-                "--prometheus-port",
-                _free_port(),
-            ),
+            *("--host", "127.0.0.1", "--port", port),
+            *("--prometheus-host", "127.0.0.1", "--prometheus-port", _free_port()),
             *("--log-level", "warn", "--disable-tokenizer-autoload", *flags),
             *("--worker-urls", *(f"http://127.0.0.1:{worker.port}" for worker in workers)),
         )
@@ -151,7 +144,7 @@ class Servers(contextlib.ExitStack):
             if process.poll() is not None or time.perf_counter() - began > 60:
                 sys.exit(f"{name} did not come to serve {MODEL}:\n{log.read_text()[-2000:]}")
             time.sleep(0.01)
-        server.started_in = time.perf_counter() - began
+        server.started_in, server.start_cpu = time.perf_counter() - began, server.cpu()
         return server
 
 
