@@ -1,0 +1,45 @@
+# Each target makes the environment that it needs. The demo's holds no torch.
+PYTHON ?= python3
+export PYTHON
+
+.PHONY: demo test test-engines lint bench soak fleet ownership conformance clean
+
+demo: .venv-demo/installed
+	@.venv-demo/bin/sidecar demo
+
+test: .venv/installed
+	.venv/bin/pytest -q
+
+# Installs the official SGLang and vLLM on first use: see docs/testing.md.
+test-engines: .venv/clients
+	bash tests/real/engines/engine install sglang
+	bash tests/real/engines/engine install vllm
+	.venv/bin/pytest -q tests/real
+
+lint: .venv/installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy --strict sidecar
+
+bench: .venv-bench/installed
+	PATH="$(CURDIR)/.venv-bench/bin:$$PATH" python -m benchmarks.proxies
+
+soak fleet: .venv-bench/installed
+	PATH="$(CURDIR)/.venv-bench/bin:$$PATH" python -m benchmarks.$@
+
+ownership conformance: .venv/installed
+	.venv/bin/python -m benchmarks.$@
+
+clean:
+	rm -rf .venv .venv-* dist
+
+.venv/installed: EXTRAS = [test,lint]
+.venv-bench/installed: EXTRAS = [bench]
+%/installed: pyproject.toml
+	$(PYTHON) -m venv $*
+	$*/bin/pip install -q -e '.$(EXTRAS)'
+	@touch $@
+
+.venv/clients: .venv/installed
+	.venv/bin/pip install -q -e '.[test,clients]'
+	@touch $@
