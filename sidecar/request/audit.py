@@ -6,7 +6,7 @@ from sidecar.request.draft import no_budget
 from sidecar.request.grammar import can_tag
 from sidecar.request.opening import Opening
 from sidecar.request.ownership import decide_owner
-from sidecar.request.profile import Profile, profile_for
+from sidecar.request.profile import Profile, misreads, profile_for
 from sidecar.request.thinking import unmet_thinking
 from sidecar.rules import RuleSet
 from sidecar.rules.settings import CONDITIONS
@@ -34,9 +34,10 @@ def describe_format(rules: RuleSet, engine: Engine) -> str:
     profile = profile_for(None, rules, engine)
     if not profile.has_format:
         return f"no format for {profile.model!r}, so its replies pass unchanged"
-    return (
-        f"{profile.model!r} gets reasoning_parser {profile['reasoning_parser']}, tool_parser {profile['tool_parser']}"
-    )
+    parsers = f"reasoning_parser {profile['reasoning_parser']}, tool_parser {profile['tool_parser']}"
+    doubtful = profile["native_thinking"] != "never" and misreads(engine, profile.syntax.reasoning)
+    advice = "; the engine's reasoning parser may be another family's: run `sidecar doctor`" if doubtful else ""
+    return f"{profile.model!r} gets {parsers}{advice}"
 
 
 def _unmet_budgets(profile: Profile) -> list[str]:

@@ -16,6 +16,7 @@ from sidecar.rules.source import Place
 
 _CACHED_SCOPES = 4096
 _LONGEST_CACHED_NAME = 1024
+_DEEPEST_ENDING = 8
 
 # A request's thinking, effort and tool_choice; None where it has none.
 Situation = tuple[str | None, ...]
@@ -161,5 +162,12 @@ class RuleSet:
         else:
             blocks = self.own.matching([model])
         # An alias is a name of the operator's choosing, so it says nothing about the model's format.
-        builtin = next(filter(None, (self.builtin.matching([name]) for name in (model, *hints))), [])
+        names = (ending for name in (model, *hints) for ending in _endings(name))
+        builtin = next(filter(None, (self.builtin.matching([name]) for name in names)), [])
         return Scope([*blocks, self.own.top, *builtin, self.builtin.top])
+
+
+def _endings(path: str) -> list[str]:
+    """Shortest first, so that in /srv/one-family/other-model the model's own name beats its folder's."""
+    steps = path.rsplit("/", _DEEPEST_ENDING)
+    return ["/".join(steps[start:]) for start in reversed(range(len(steps)))]

@@ -1,0 +1,96 @@
+"""Sampling rules, budgets, aliases, and the routes whose replies are not parsed."""
+
+import pytest
+
+from sidecar.errors import RequestError
+from tests.request.planning import BARE, KIMI, PARSING, TOOLS, VLLM_PARSING, engine, plan, sent
+
+ALIAS = f'alias "fast" = "{KIMI}" {{ force thinking off\ndefault temperature 0.6\nlimit max_tokens 100 }}'
+
+
+@pytest.mark.parametrize(
+    ("rules", "asked", "value"),
+    [
+        ("default temperature 0.6", None, 0.6),
+        ("default temperature 0.6", 0, 0),
+        ("force temperature 0.6", 1, 0.6),
+        ("limit temperature 0.6", 1, 0.6),
+        ("limit temperature 0.6", 0.2, 0.2),
+        ("limit temperature 0.6", None, None),
+        ("when thinking on and tool_choice none { default temperature 1 }\ndefault temperature 0", None, 1),
+        ("when thinking off { default temperature 1 }\ndefault temperature 0", None, 0),
+    ],
+)
+def test_a_sampling_field(rules, asked, value):
+    assert sent(rules, temperature=asked)["temperature"] == value
+
+
+def test_a_limit_on_length_covers_both_names_and_a_request_with_neither():
+    body = sent("limit max_tokens 100", max_tokens=500, max_completion_tokens=900)
+    assert (body["max_tokens"], body["max_completion_tokens"]) == (100, 100)
+    assert sent("limit max_tokens 100")["max_tokens"] == 100
+    assert "max_tokens" not in sent("limit max_tokens 9000", engine(context_length=4096))
+
+
+def test_a_template_argument():
+    rules = 'default chat_template_kwargs.a 1\nforce chat_template_kwargs.b "x"'
+    assert sent(rules, chat_template_kwargs={"a": 5, "b": "y"})["chat_template_kwargs"] == {"a": 5, "b": "x"}
+
+
+@pytest.mark.parametrize("name", ["max_tokens", "temperature", "n", "stream", "model", "messages", "tools"])
+def test_a_wrong_type_names_the_field(name):
+    with pytest.raises(RequestError, match=name) as raised:
+        plan(**{name: {"a": "b"}})
+    assert raised.value.param == name
+
+
+def test_unknown_fields_pass_exactly():
+    assert sent(vendor={"big": 2**70, "text": "\ud800"})["vendor"] == {"big": 2**70, "text": "\ud800"}
+
+
+@pytest.mark.parametrize("fields", [{"thinking": {"budget_tokens": 7}}, {"thinking_token_budget": 7}])
+def test_a_budget_goes_to_whoever_can_enforce_it(fields):
+    assert sent(on=VLLM_PARSING, **fields)["thinking_token_budget"] == 7
+    strict = engine(has="reasoning", strict_thinking=True)
+    assert sent(on=strict, **fields)["custom_params"] == {"thinking_budget": 7}
+    in_tag = plan(on=BARE, **fields)
+    assert (b'"max_tokens":7' in in_tag.body, b"thinking_token_budget" in in_tag.body) == (True, False)
+    assert plan(on=PARSING, **fields).notes == ("budget_ignored",)
+
+
+def test_a_budget_rule_that_nothing_can_enforce_is_reported():
+    assert plan("default thinking_budget 7", PARSING).unmet[0].startswith("a.rules:1: thinking_budget, but SGLang")
+    assert plan("default thinking_budget 7", PARSING, thinking=False).unmet == ()
+
+
+def test_an_alias_on_each_route():
+    chat = plan(ALIAS, model="FAST", tools=TOOLS)
+    assert (chat.alias, chat.model_label) == ("fast", "fast")
+    for route, length in (
+        ("/v1/chat/completions", "max_tokens"),
+        ("/v1/completions", "max_tokens"),
+        ("/v1/responses", "max_output_tokens"),
+        ("/v1/messages", "max_tokens"),
+    ):
+        body = sent(ALIAS, PARSING, route, model="fast", **{length: 500})
+        assert (body["model"], body["temperature"], body[length]) == (KIMI, 0.6, 100), route
+
+
+def test_thinking_on_the_responses_route():
+    body = sent(ALIAS, PARSING, "/v1/responses", model="fast", reasoning={"effort": "high", "summary": "auto"})
+    assert (body["chat_template_kwargs"]["thinking"], body["reasoning"]) == (False, {"summary": "auto"})
+
+
+def test_thinking_on_the_messages_route_in_each_engines_spelling():
+    asks = {"thinking": {"type": "enabled", "budget_tokens": 2000}}
+    for on in (PARSING, VLLM_PARSING):
+        assert sent("force thinking off", on, "/v1/messages", **asks)["thinking"] == {"type": "disabled"}
+    assert sent("default thinking on", PARSING, "/v1/messages")["thinking"] == {"type": "enabled"}
+    assert sent("default thinking on", VLLM_PARSING, "/v1/messages")["chat_template_kwargs"]["thinking"] is True
+    ignored = plan("force thinking off", BARE, "/v1/messages", **asks)
+    assert (ignored.notes, b'"thinking"' in ignored.body) == (("thinking_ignored",), False)
+    assert ignored.unmet[0].startswith("a.rules:1: thinking off, but")
+
+
+def test_completions_get_no_template_arguments():
+    assert "chat_template_kwargs" not in sent("force thinking off", route="/v1/completions")
