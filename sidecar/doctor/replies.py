@@ -32,6 +32,7 @@ class Reply:
     token_ids: list[int] = field(default_factory=list)
     token_bytes: list[bytes] = field(default_factory=list)
     """From its logprobs."""
+    token_count: int | None = None
     malformed: bool = False
     cut_off: bool = False
     """With the last: what the parser met, in a reply made by `parsed`."""
@@ -64,6 +65,7 @@ def read_reply(status: int, body: bytes) -> Reply:
     for chunk in filter(None, chunks):
         if chunk.get("error"):
             reply.error = _message(chunk) or "an error event"
+        reply.token_count = _object(chunk.get("usage")).get("completion_tokens") or reply.token_count
         for choice in _objects(chunk.get("choices")):
             if not choice.get("index"):
                 _add(reply, calls, choice)

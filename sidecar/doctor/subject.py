@@ -86,15 +86,20 @@ class Subject:
         gives_ids = engine.streams_token_ids or (engine.takes_token_ids and not body.get("stream"))
         if gives_ids or logprobs:
             body.set("return_token_ids" if gives_ids else "logprobs", True)
+            body.remove("n")  # only the first choice is shown, and the usage has to be its own
+            if body.get("stream"):
+                body.merge("stream_options", {"include_usage": True})
             answer = await self.client.post(CHAT, body.encode())
             if answer.status == 200:
                 return answer
         return await self.client.post(CHAT, sent)
 
     async def _raw(self, reply: Reply) -> str | None:
-        last = None if reply.cut else -1  # a reply that was not cut ends with a token that is no part of its text
-        if reply.error or not (reply.token_ids or reply.token_bytes):
+        count = len(reply.token_ids or reply.token_bytes)
+        if reply.error or not count:
             return None
+        # A reply that was not cut ends with a token that is no part of its text. SGLang 1.0.1 may not stream that one.
+        last = None if reply.cut or reply.token_count == count + 1 else -1
         if not reply.token_ids:
             text: str | None = b"".join(reply.token_bytes[:last]).decode(errors="replace")
         elif not reply.token_ids[:last]:

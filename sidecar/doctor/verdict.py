@@ -87,13 +87,13 @@ def _by_parsers(subject: Subject, trip: Trip, truth: Reply, reading: Reading) ->
         trip.engines, truth, reasoning=parses_reasoning, calls=parses_calls, content=parses_reasoning and parses_calls
     )
     if theirs:
-        text = f"The engine's parser gets the {' and the '.join(theirs)} wrong."
+        text = f"The engine's parser gets the {_listed(theirs)} wrong."
         if not ours:
             return Verdict("engine_parser", f"{text} The sidecar mends this reply.")
         cure = "Add `in sidecar` to the parser rules" if subject.engine.gives_raw_text else "Start it with no parsers"
         return Verdict("engine_parser", f"{text} {cure}, so that the sidecar gets the raw text.")
     if ours:
-        return Verdict("sidecar", f"The sidecar gets the {' and the '.join(ours)} wrong. Please report it.")
+        return Verdict("sidecar", f"The sidecar gets the {_listed(ours)} wrong. Please report it.")
     return None
 
 
@@ -104,3 +104,7 @@ def _differences(reply: Reply, truth: Reply, *, reasoning: bool, content: bool, 
         "calls": calls and [(c.name, c.values) for c in reply.calls] != [(c.name, c.values) for c in truth.calls],
     }
     return [part for part, holds in differs.items() if holds]
+
+
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))

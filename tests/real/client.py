@@ -50,6 +50,8 @@ class Caller:
     async def choices(self, stream, text="Hi, how are you?", **fields):
         messages = [{"role": "user", "content": text}]
         fields = {"model": self.model, "messages": messages, "max_tokens": 200, "temperature": 0, **fields}
+        if "n" in fields:
+            fields["temperature"] = 0.1  # vLLM refuses several greedy choices
         response = await self.openai.chat.completions.create(
             model=fields.pop("model"), messages=fields.pop("messages"), stream=stream, extra_body=fields
         )

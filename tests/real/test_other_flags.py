@@ -61,7 +61,10 @@ async def test_no_think_does_not_leave_the_gate_waiting(setup, serve, stream):
     wish = setup.naturally("Hello", END, HERMES_CALL) or setup.wishing(
         "Hello" + HERMES_CALL.removeprefix("<tool_call>")
     )
-    forced = await caller.ask(stream, messages=NO_THINK, tools=TOOLS, tool_choice="required", **wish)
+    # Once the wish is masked, random weights write the call, so the grammar has to leave them no way to run on.
+    clock = {"type": "function", "function": {"name": "get_time"}}
+    fields = {"tools": [clock], "tool_choice": clock, "max_tokens": 500}
+    forced = await caller.ask(stream, messages=NO_THINK, **fields, **wish)
     assert (forced.reasoning, forced.content, forced.finish) == ("", "", "tool_calls")
 
 

@@ -130,7 +130,8 @@ async def test_one_call_when_parallel_calls_are_off(setup, serve, stream):
 @pytest.mark.parametrize(("rules", "strict"), [(None, True), ("structural_tag always", None)])
 async def test_arguments_are_held_to_the_schema_under_auto(setup, serve, stream, rules, strict):
     tool = {"type": "function", "function": {"name": "mood", "parameters": SCHEMA, "strict": strict}}
-    wish = setup.wishing("Hm.", "</think>", kimi_calls(("mood", {"mood": "so-so"})))
+    head, outside_schema, tail = kimi_calls(("mood", {"mood": "so-so"})).partition("so-so")
+    wish = setup.wishing("Hm.", "</think>", head, outside_schema, *["good"] * (setup.kind == "vllm"), tail)
     fields = {"tools": [tool], "parallel_tool_calls": not strict, "max_tokens": 400}
     reply = await (await serve(rules)).ask(stream, **fields, **wish)
     assert reply.calls[0][1]["mood"] in ("good", "bad")
