@@ -306,7 +306,7 @@ class Parser:
             tape.skip_rest()
             self._mark()
             return True
-        self.malformed = self.malformed or certain
+        self.malformed = self.malformed or certain or streamed
         if not streamed:  # reading it again could start the same call twice
             self._step_past(tape.anchor)
         self._content.write(tape.release())

@@ -29,7 +29,7 @@ MODELS = {
     "deepseek_v4 deepseek_v4 off": "deepseek-v4-pro",
     "deepseek_v41 deepseek_v41 off": "deepseek-ai/DeepSeek-V4.1-Flash /models/deepseek-v4-1/",
     "glm45 glm45 on": "zai-org/GLM-4.5-Air-FP8 GLM-4.6 GLM-4.6V glm46 glm-4p5",
-    "glm47 glm47 on": "zai-org/GLM-4.7-Flash glm-4p7 GLM-5-FP8 GLM-5.1 glm-5-3bit",
+    "glm47 glm47 on": "zai-org/GLM-4.7-Flash /data/deepseek-v3/GLM-4.7 glm-4p7 GLM-5-FP8 GLM-5.1 glm-5-3bit",
     "glm47 glm47 always": "GLM-5.3-FP8 glm-5-3",
     "minimax_m2 minimax_m2 always": "MiniMaxAI/MiniMax-M2.5",
     "minimax_m3 minimax_m3 adaptive": "minimax-m3-fp8",

@@ -266,6 +266,12 @@ def test_incremental_arguments_go_out_as_they_are_written(name, schema):
     assert arguments.text.count("line") == 40
 
 
+def test_a_streamed_call_that_proves_to_be_an_answer_is_counted():
+    text = '{"name": "get_weather", "parameters": {"city": "Oslo"}, "note": 1}'
+    assert not parse("llama3_json", text).malformed
+    assert parse("llama3_json", text, incremental=True).malformed
+
+
 @pytest.mark.parametrize("name", WRITERS)
 @pytest.mark.parametrize("size", [7, 10_000])
 def test_a_call_longer_than_the_limit_comes_back_as_content(name, size):
