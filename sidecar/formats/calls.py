@@ -222,6 +222,8 @@ class CallReader:
                 written = (yield from tape.until(token, _MAX_FIELD)).strip()
                 if any(marker in written for marker in (*layout.call_openers, *form.tail.tokens)):
                     raise Mismatch  # the token that ended it belongs to a later call
+                if step.name == "id" and any(mark in written for other in layout.forms for mark in other.head.tokens):
+                    raise Mismatch  # it has run over the start of arguments that another form refused
                 if step.name == "id" and name is None and self._calls.id_template:
                     name = self._tools.name_in(written, self._calls.id_template)
         if starts:

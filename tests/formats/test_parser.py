@@ -322,3 +322,10 @@ def test_any_reasoning_pairs_with_any_calls():
     reply = parse_any_split(syntax, f"[THINK]Hm.[/THINK]\n{WRITERS['llama3_json']([OSLO])}", Start.BEFORE)
     assert (reply.reasoning, reply.content, reply.calls) == ("Hm.", "", [OSLO])
     assert parse(CATALOG.syntax(None, None), " <think>a ", Start.INSIDE).content == " <think>a "
+
+
+@pytest.mark.parametrize("arguments", ["(Paris)", "[1]", "Paris", "city=Paris"])
+@pytest.mark.parametrize("name", sorted(WRITERS))
+def test_arguments_that_are_not_json_never_become_part_of_a_name(name, arguments):
+    text = WRITERS[name]([("get_weather", {"city": "Oslo"})]).replace('{"city": "Oslo"}', arguments)
+    assert parse_any_split(name, text).calls in ([], [("get_weather", {"city": "Oslo"})])
