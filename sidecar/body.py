@@ -10,6 +10,10 @@ from sidecar.errors import RequestError
 
 T = TypeVar("T")
 
+MAX_VALUES = 2_000_000
+"""Decoded, a tiny value takes up to 40 times its size, so the limit on bytes alone does not bound memory."""
+_NEVER_OPENED = ("input_ids", "input_embeds", "prompt")  # which may hold millions of numbers
+
 _KIND_NAMES = {
     bool: "true or false",
     int: "a whole number",
@@ -33,10 +37,16 @@ class Body:
     """Values that it returns are shared: to change one, `set` a copy."""
 
     def __init__(self, data: bytes) -> None:
+        is_large = len(data) > MAX_VALUES
+        if is_large:
+            _limit_values(data, b"{[:", "the request")
         try:
             self._fields: dict[str, Any] = jsonio.members(data)
         except ValueError as error:
             raise RequestError(f"the request body is not a JSON object: {error}") from None
+        if is_large and data.count(b",") > MAX_VALUES:
+            for name in self._fields.keys() - _NEVER_OPENED:
+                _limit_values(bytes(self._fields[name]), b",", name[:100])
         self._opened: dict[str, Any] = {}
         self._data = data
         self._changed = False
@@ -104,6 +114,12 @@ class Body:
     def encode_without(self, name: str) -> bytes:
         """The request with `jsonio.HOLE` for the value of one field."""
         return jsonio.dumps({**self._fields, name: _HOLE})
+
+
+def _limit_values(text: bytes, signs: bytes, name: str) -> None:
+    """Counts punctuation, in strings too: that is quick, and no prompt comes near the limit."""
+    if sum(map(text.count, signs)) > MAX_VALUES:
+        raise RequestError(f"{name} is over the sidecar's limit of {MAX_VALUES:,} JSON values", status=413)
 
 
 _NULL = Raw(b"null")

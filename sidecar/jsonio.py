@@ -41,6 +41,8 @@ def dumps(value: Any) -> bytes:
 def members(data: bytes | Raw) -> Members:
     try:
         return _MEMBERS.decode(data)
+    except msgspec.ValidationError:
+        raise ValueError("expected an object") from None
     except (msgspec.DecodeError, UnicodeError):
         return _as_members(loads(data))
 

@@ -7,6 +7,8 @@ import zlib
 
 import pytest
 
+from sidecar.body import Body
+from sidecar.errors import RequestError
 from sidecar.server.bodies import zstd
 from sidecar.server.settings import MB
 from tests.support.serving import TOOLS, chat, sidecar_for
@@ -130,3 +132,25 @@ async def test_nesting_within_the_limits_and_a_recursive_schema_pass(engine, cli
     deep = requiring({"type": "object", "properties": {"rows": nested(60)}})
     for body in (deep, requiring(tree), chat(tools=TOOLS, metadata=nested(500))):
         assert (await client.ask(body)).status == 200
+
+
+@pytest.mark.parametrize(
+    "body",
+    [b'{"messages": [%b{}]}' % (b"{}," * 3_000_000), b'{"stop": [%b""]}' % (b'"ab",' * 3_000_000)],
+    ids=["objects", "strings"],
+)
+def test_millions_of_tiny_values_are_refused_before_they_are_decoded(body):
+    tracemalloc.start()
+    try:
+        with pytest.raises(RequestError, match="2,000,000 JSON values") as raised:
+            Body(body)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (raised.value.status, peak < 2 * len(body)) == (413, True)
+
+
+async def test_millions_of_token_ids_pass(engine, client):
+    engine.raw(b"{}", content_type="application/json")
+    body = b'{"input_ids": [%b1]}' % (b"1," * 3_000_000)
+    assert ((await client.ask(path="/generate", data=body)).status, engine.requests[0].body) == (200, body)
