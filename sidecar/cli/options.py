@@ -6,6 +6,7 @@ import click
 
 from sidecar.errors import SidecarError
 
+KEY_VARIABLE = "SIDECAR_UPSTREAM_API_KEY"
 THINKING = {"enabled": "on", "disabled": "off", None: None}
 
 default_thinking_option = click.option(
@@ -29,4 +30,4 @@ def engine_url(ctx: click.Context, param: click.Parameter, url: str | None) -> s
 
 
 def api_key() -> str | None:
-    return os.environ.get("SIDECAR_UPSTREAM_API_KEY", "").strip() or None
+    return os.environ.get(KEY_VARIABLE, "").strip() or None

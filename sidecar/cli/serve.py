@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
+from sidecar.cli.options import KEY_VARIABLE, THINKING, api_key
 from sidecar.errors import SidecarError
 from sidecar.server import logs, process, workers
 from sidecar.server.app import listen, url_of
@@ -20,8 +20,6 @@ from sidecar.server.settings import MB, Address, Settings
 log = logging.getLogger(__name__)
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-THINKING = {"enabled": "on", "disabled": "off", None: None}
-KEY_VARIABLE = "SIDECAR_UPSTREAM_API_KEY"
 
 
 def _option(flag: str, **details: Any) -> Callable[[Command], Command]:
@@ -101,7 +99,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
         rules=flags["rules"],
         default_thinking=THINKING[flags["default_thinking_mode"]],
         engine=flags["engine"],
-        api_key=os.environ.get(KEY_VARIABLE, "").strip() or None,
+        api_key=api_key(),
         max_body=int(flags["max_body_mb"] * MB),
         max_held=int(flags["max_held_mb"] * MB),
         drain_timeout=flags["drain_timeout"],

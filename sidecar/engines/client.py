@@ -13,7 +13,7 @@ from sidecar.errors import EngineError, EngineLockedError
 from sidecar.jsonio import Json
 
 _QUICK = 5.0  # seconds, for a route that does not wait for the model
-_PATIENT = 60.0
+_PATIENT = 600.0  # a probe may stand in a full queue, and an engine that is busy is not down
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,6 @@ class Parser:
         self.cut_off = False  # the reply was cut inside a call
         self.malformed = False  # something that opened as a call came back as text
         self.overflowed = False  # a call passed `max_held`; it and all later ones came back as text
-        self.saw_markup = False
         self.in_reasoning = start is Start.INSIDE and syntax.reasoning is not None
         # While set, text with none of `syntax.wake_chars` and no whitespace at its end needs no parsing.
         self.lane: type[Reasoning] | type[Content] | None = None
@@ -159,7 +158,6 @@ class Parser:
         self._tape.commit()
         self._thoughts.mark()
         self._content.mark()
-        self.saw_markup = True
 
     def _answer_marker(self) -> Reading[bool]:
         tape, answer = self._tape, self._syntax.answer
@@ -295,7 +293,6 @@ class Parser:
     def _aside(self, text: str) -> None:
         self._content.write(text)
         self._content.mark()
-        self.saw_markup = True
 
     def _failed_call(self, certain: bool, streamed: bool) -> bool:
         """Drop a call that was cut off, and return True; or turn a malformed one into content."""

@@ -308,9 +308,9 @@ def test_held_gives_the_raw_text_that_has_not_come_out():
 
 def test_the_state_that_a_caller_reads():
     parser = Parser(syntax_of("hermes"), Start.BEFORE, [WEATHER])
-    assert (parser.lane, parser.in_reasoning, parser.saw_markup) == (None, False, False)
+    assert (parser.lane, parser.in_reasoning) == (None, False)
     parser.feed("<think>Hm")
-    assert (parser.lane, parser.in_reasoning, parser.saw_markup) == (Reasoning, True, True)
+    assert (parser.lane, parser.in_reasoning) == (Reasoning, True)
     parser.feed("</think>Hi")
     assert (parser.lane, parser.in_reasoning) == (Content, False)
     parser.feed(" <tool")
