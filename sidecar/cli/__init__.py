@@ -1,5 +1,7 @@
 """The `sidecar` command. Each subcommand is a module here, imported only when used, so that `serve` stays light."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -32,3 +34,5 @@ class _Commands(click.Group):
 @click.version_option(package_name="reasoning-sidecar")
 def main() -> None:
     """A proxy beside SGLang or vLLM that makes reasoning and tool calls come out right."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a model's text may not fit the terminal's encoding

@@ -13,7 +13,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url
+from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url, rules_option
 from sidecar.doctor import Examination, Replay, Subject, examine, replay
 from sidecar.doctor.printing import examination_json, print_examination, print_replay
 from sidecar.engines.client import Client, bearer, new_session
@@ -31,7 +31,7 @@ _WIDTH_OF_A_FILE = 120
 
 @click.command(epilog="SIDECAR_UPSTREAM_API_KEY gives the engine's key.")
 @click.option("--upstream", required=True, envvar="SIDECAR_UPSTREAM", metavar="URL", callback=engine_url)
-@click.option("--rules", type=_PATH, metavar="PATH", help="A rule file, or a folder of them.")
+@rules_option
 @click.option("--request", type=_PATH, metavar="REQUEST.json", help="Replay this chat request instead of the checks.")
 @click.option("--report", type=_PATH, metavar="FILE", help="With --request: save a bug report, with no key in it.")
 @click.option("--model", metavar="NAME", help="The served name or alias to check.  [default: the first served]")

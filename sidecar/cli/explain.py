@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from sidecar import jsonio
-from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url
+from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url, rules_option
 from sidecar.engines import Engine, assumed_engine
 from sidecar.errors import RequestError, SidecarError
 from sidecar.loader import load
@@ -31,7 +31,7 @@ def _parsers(ctx: click.Context, param: click.Parameter, given: tuple[str, ...])
 
 @click.command()
 @click.argument("request", metavar="REQUEST.json", type=click.Path(path_type=Path))
-@click.option("--rules", type=click.Path(path_type=Path), metavar="PATH", help="A rule file, or a folder of them.")
+@rules_option
 @click.option(
     "--upstream", metavar="URL", callback=engine_url, help="Probe this engine. The request itself is not sent."
 )

@@ -1,6 +1,7 @@
 """What several commands take in the same way."""
 
 import os
+from pathlib import Path
 
 import click
 
@@ -9,6 +10,13 @@ from sidecar.errors import SidecarError
 KEY_VARIABLE = "SIDECAR_UPSTREAM_API_KEY"
 THINKING = {"enabled": "on", "disabled": "off", None: None}
 
+rules_option = click.option(
+    "--rules",
+    type=click.Path(path_type=Path),
+    envvar="SIDECAR_RULES",
+    metavar="PATH",
+    help="A rule file, or a folder of them.",
+)
 default_thinking_option = click.option(
     "--default-thinking-mode",
     type=click.Choice(["enabled", "disabled"], case_sensitive=False),

@@ -101,7 +101,17 @@ async def _send(subject: Subject, question: Question, bare: bool, max_tokens: in
     }
     if bare:
         return await subject.bare({**request, **_engines_spelling(subject.profile, question.thinking)})
-    return await subject.through(jsonio.dumps({**request, "thinking": question.thinking == "on"}))
+    trip = await subject.through(jsonio.dumps({**request, "thinking": question.thinking == "on"}))
+    reasoning, reading = subject.profile.syntax.reasoning, trip.plan.reading if trip.plan else None
+    if (
+        reasoning
+        and reading
+        and reading.reasoning_field == "inline"
+        and trip.reply.content.startswith(reasoning.opener)
+    ):
+        thought, _, answer = trip.reply.content.removeprefix(reasoning.opener).partition(reasoning.closer)
+        return replace(trip, reply=replace(trip.reply, reasoning=thought, content=answer))  # it is there on purpose
+    return trip
 
 
 def _engines_spelling(profile: Profile, mode: str) -> Json:

@@ -65,7 +65,7 @@ def _conclusion(examination: Examination) -> str:
     count = len(examination.findings)
     through = [row.through.status for row in examination.rows]
     tally = ", ".join(f"{through.count(status)} {status}" for status in (PASS, FAIL, NOT_RUN) if status in through)
-    mended = count and FAIL not in through and all(f.code.endswith("_parser") for f in examination.findings)
+    mended = count and set(through) == {PASS} and all(f.code.endswith("_parser") for f in examination.findings)
     advice = (
         " `sidecar serve` needs no further rule."
         if mended and examination.seen_format is examination.profile.syntax

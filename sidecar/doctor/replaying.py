@@ -12,7 +12,9 @@ from sidecar.doctor.verdict import Verdict, judge
 from sidecar.formats import Start
 from sidecar.jsonio import Json
 
-_SECRET_NAME = re.compile(r"api[-_]?key|authorization|password|secret|cookie|^(access[-_]|auth[-_])?token$", re.I)
+_SECRET_NAME = re.compile(r"key|token(?![si])|secret|auth|credential|passw|cookie|headers", re.IGNORECASE)
+_KEY_SHAPE = re.compile(r"\b(?:sk-|hf_|Bearer )[\w.~+/-]{16,}")
+_SHORTEST_KEY = 5
 _SCHEMAS_AND_TEXT = ("messages", "tools", "response_format", "structured_outputs")
 _REMOVED = "[removed]"
 
@@ -50,6 +52,8 @@ class Replay:
 
 
 async def replay(subject: Subject, request: bytes) -> Replay:
+    if subject.model:
+        request = json.dumps({**json.loads(request), "model": subject.model}).encode()
     model = json.loads(request).get("model")
     subject = replace(subject, model=model if isinstance(model, str) else None)
     trip = await subject.through(request, once=True)
@@ -72,12 +76,18 @@ def _without_keys(value: Any, found: list[str]) -> Any:
         return value
     kept = {}
     for name, item in value.items():
-        if _SECRET_NAME.search(name):
-            found += item.split()[-1:] if isinstance(item, str) else []
+        if _SECRET_NAME.search(name) and (texts := _texts(item)):
+            found += [text.split()[-1] for text in texts if len(text.strip()) >= _SHORTEST_KEY]
             kept[name] = _REMOVED
         else:
             kept[name] = item if name in _SCHEMAS_AND_TEXT else _without_keys(item, found)
     return kept
+
+
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _texts(item)]
+    return [value] if isinstance(value, str) else []
 
 
 def _blotted(value: Any, secrets: list[str]) -> Any:
@@ -86,6 +96,8 @@ def _blotted(value: Any, secrets: list[str]) -> Any:
         return {name: _blotted(item, secrets) for name, item in value.items()}
     if isinstance(value, list):
         return [_blotted(item, secrets) for item in value]
-    for secret in secrets if isinstance(value, str) else ():
+    if not isinstance(value, str):
+        return value
+    for secret in secrets:
         value = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", _REMOVED, value)
-    return value
+    return _KEY_SHAPE.sub(_REMOVED, value)

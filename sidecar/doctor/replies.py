@@ -104,7 +104,14 @@ def _add(reply: Reply, calls: dict[Any, Called], choice: Json) -> None:
     ids = choice.get("token_ids") or choice.get("response_token_ids")
     reply.token_ids += ids if isinstance(ids, list) else []
     for entry in _objects(_object(choice.get("logprobs")).get("content")):
-        reply.token_bytes.append(bytes(entry.get("bytes") or _text(entry.get("token")).encode(errors="replace")))
+        reply.token_bytes.append(_token(entry))
+
+
+def _token(entry: Json) -> bytes:
+    given = entry.get("bytes")
+    if given and isinstance(given, list) and all(type(byte) is int and 0 <= byte < 256 for byte in given):
+        return bytes(given)
+    return _text(entry.get("token")).encode(errors="replace")
 
 
 def _message(body: Json) -> str:

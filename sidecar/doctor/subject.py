@@ -1,5 +1,6 @@
 """One engine and one model under one set of rules: sends a request to it bare, or the way `serve` would."""
 
+import re
 from dataclasses import dataclass
 
 from sidecar import jsonio
@@ -8,11 +9,14 @@ from sidecar.doctor.replies import Reply, read_reply
 from sidecar.engines import Engine, probe
 from sidecar.engines.client import Answer, Client
 from sidecar.errors import EngineError, RequestError
+from sidecar.formats import Syntax
 from sidecar.jsonio import Json
 from sidecar.request import CHAT, Plan, plan_request
 from sidecar.request.profile import Profile, profile_for
 from sidecar.response import Rewriter, rewriter_for
 from sidecar.rules import RuleSet
+
+_SPECIAL = re.compile(r"<\S+>|\[\w+\]|")
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,8 @@ class Subject:
         if plan.prelude and (tokens := await self.client.post(plan.prelude.path, plan.prelude.body)).status == 200:
             sent = plan.prelude.apply(tokens.body)
         answer = await self._generate(sent, logprobs=once)
+        if answer.status == 400 and (refitted := plan.refitted(sent, answer.body)):
+            sent, answer = refitted, await self._generate(refitted, logprobs=once)
         rewriter = rewriter_for(plan, answer.status, plan.stream and not answer.json)
         written = rewriter.feed(answer.body) + rewriter.end()
         if rewriter.retry is not None:
@@ -81,13 +87,15 @@ class Subject:
         return rewriter.feed(answer.body) + rewriter.end()
 
     async def _generate(self, sent: bytes, *, logprobs: bool) -> Answer:
-        """Send a chat with the fields that reveal its tokens; without them, if those are refused."""
-        body, engine = Body(sent), self.engine
-        gives_ids = engine.streams_token_ids or (engine.takes_token_ids and not body.get("stream"))
-        if gives_ids or logprobs:
-            body.set("return_token_ids" if gives_ids else "logprobs", True)
+        """Send a chat with the fields that reveal its tokens; with fewer of them, if it is refused."""
+        engine, streams = self.engine, Body(sent).get("stream")
+        fields = ["logprobs"] * logprobs
+        fields += ["return_token_ids"] * (engine.streams_token_ids or (engine.takes_token_ids and not streams))
+        for start in range(len(fields)):
+            body = Body(sent)
+            body.update(dict.fromkeys(fields[start:], True))
             body.remove("n")  # only the first choice is shown, and the usage has to be its own
-            if body.get("stream"):
+            if streams:
                 body.merge("stream_options", {"include_usage": True})
             answer = await self.client.post(CHAT, body.encode())
             if answer.status == 200:
@@ -95,20 +103,32 @@ class Subject:
         return await self.client.post(CHAT, sent)
 
     async def _raw(self, reply: Reply) -> str | None:
-        count = len(reply.token_ids or reply.token_bytes)
-        if reply.error or not count:
+        if reply.error:
             return None
-        # A reply that was not cut ends with a token that is no part of its text. SGLang 1.0.1 may not stream that one.
-        last = None if reply.cut or reply.token_count == count + 1 else -1
-        if not reply.token_ids:
-            text: str | None = b"".join(reply.token_bytes[:last]).decode(errors="replace")
-        elif not reply.token_ids[:last]:
-            text = ""
-        else:
-            try:
-                text = await probe.detokenize(self.client, self.engine, reply.token_ids[:last])
-            except EngineError:
-                return None
-        return (
-            text.rpartition(reply.stop_string)[0] if text and reply.stop_string and reply.stop_string in text else text
-        )
+        text = await self._from_ids(reply) if reply.token_ids else None
+        if text is None and reply.token_bytes:
+            ends = not reply.cut and _is_end_token(reply, self.profile.syntax)
+            text = b"".join(reply.token_bytes[: -1 if ends else None]).decode(errors="replace")
+        if text is None and self.engine.parses_reasoning is False and self.engine.parses_tools is False:
+            text = reply.content
+        return text.removesuffix(reply.stop_string or "") if text else text
+
+    async def _from_ids(self, reply: Reply) -> str | None:
+        tokens = reply.token_ids if reply.cut else reply.token_ids[:-1]  # less the one that ended it
+        try:
+            text = await probe.detokenize(self.client, self.engine, tokens) if tokens else ""
+        except EngineError:
+            return None
+        if text and reply.stop_string and reply.stop_string in text:
+            return text.rpartition(reply.stop_string)[0]
+        return text
+
+
+def _is_end_token(reply: Reply, syntax: Syntax) -> bool:
+    """Whether the last of the logprobs is the token that ended the reply, which SGLang 1.0.1 does not always stream."""
+    last = reply.token_bytes[-1].decode(errors="replace")
+    if reply.token_count == len(reply.token_bytes) + 1 or not _SPECIAL.fullmatch(last):
+        return False
+    layouts = syntax.calls.layouts if syntax.calls else ()
+    closers = [template for layout in layouts for template in (layout.closing, *(form.tail for form in layout.forms))]
+    return last not in syntax.markers and not any(last in template.tokens for template in closers)

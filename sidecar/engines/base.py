@@ -36,6 +36,10 @@ class Engine:
     """Whether the gate is armed when a model is left to choose whether to think."""
     history_reasoning: ClassVar[str | None] = None
     """The field in which every release reads an earlier turn's reasoning."""
+    validates_schemas: ClassVar[bool] = False
+    """Whether it refuses a tool whose schema is not valid in draft 2020-12."""
+    budgets_everywhere: ClassVar[bool] = False
+    """Whether its thinking budget also works on /v1/responses and /v1/messages."""
     streams_token_ids: ClassVar[bool] = False
     budget_flags: ClassVar[str] = ""
     """What it needs, besides a reasoning parser, to enforce a thinking budget."""
@@ -60,6 +64,8 @@ class Engine:
     template_defaults: Mapping[str, object] = field(default_factory=dict)
     prompts: Mapping[str, str] = field(default_factory=dict)
     """One short chat as its template renders it: "unasked", "on" and "off"."""
+    endings: Mapping[tuple[int, ...], str] = field(default_factory=dict)
+    """The fewest last tokens that tell that chat with thinking "on" from it with thinking "off"."""
 
     @property
     def models(self) -> tuple[str, ...]:

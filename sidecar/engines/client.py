@@ -86,7 +86,7 @@ class Client:
 
     async def chat(self, fields: Json) -> Answer:
         """A one-token reply to a greeting."""
-        answer = await self.post("/v1/chat/completions", self._greeting({"max_tokens": 1, "temperature": 0, **fields}))
+        answer = await self.post("/v1/chat/completions", self.greeting({"max_tokens": 1, "temperature": 0, **fields}))
         if answer.status in (429, 502, 503, 504):  # busy or still starting: a guess now would stay wrong
             raise EngineError(f"the engine answers a chat with HTTP {answer.status}")
         return answer
@@ -96,13 +96,13 @@ class Client:
         prompts = {}
         for mode in ("unasked", "on", "off"):
             fields = {} if mode == "unasked" else {"chat_template_kwargs": thinking_kwargs(mode)}
-            prompt = await render(self, self._greeting(fields))
+            prompt = await render(self, self.greeting(fields))
             if prompt is None or PROBE_TEXT not in prompt:
                 return {}
             prompts[mode] = prompt
         return prompts
 
-    def _greeting(self, fields: Json) -> Json:
+    def greeting(self, fields: Json) -> Json:
         model = {"model": self.model} if self.model else {}
         return {**model, "messages": [{"role": "user", "content": PROBE_TEXT}], **fields}
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
 from sidecar.body import Body
-from sidecar.engines.base import THINKING_KWARGS, Engine
+from sidecar.engines.base import THINKING_KWARGS, Engine, thinking_kwargs
 from sidecar.jsonio import Json
 
 if TYPE_CHECKING:
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # A private parameter, so it is sent only on an operator's word, and only to releases that were seen to read it.
 _LIFT_GATE = "__sglang_reasoning_in_grammar"
 _RELEASES_THAT_LIFT = ("1.0.1",)
+_LONGEST_ENDING = 4  # further back, the tokens may be the message's own
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +28,7 @@ class SGLang(Engine):
     gives_raw_text: ClassVar[bool] = True
     gates_adaptive: ClassVar[bool] = False
     history_reasoning: ClassVar[str | None] = "reasoning_content"
+    validates_schemas: ClassVar[bool] = True
     budget_flags: ClassVar[str] = "--enable-strict-thinking"
     tag_flags: ClassVar[str] = "--grammar-backend xgrammar"
 
@@ -107,6 +109,7 @@ async def probe(client: "Client") -> SGLang:
         own_thinking_default=bool(switches),
         template_defaults=switches,
         prompts=await client.prompts(render),
+        endings=await _endings(client),
         strict_thinking=bool(info.get("enable_strict_thinking")),
     )
 
@@ -120,6 +123,16 @@ async def render(client: "Client", request: Json) -> str | None:
 async def detokenize(client: "Client", tokens: list[int]) -> str | None:
     reply = await client.post("/v1/detokenize", {"tokens": tokens, "skip_special_tokens": False})
     return _text(reply.json.get("text"))
+
+
+async def _endings(client: "Client") -> dict[tuple[int, ...], str]:
+    chats = (client.greeting({"chat_template_kwargs": thinking_kwargs(mode)}) for mode in ("on", "off"))
+    on, off = [(await client.post("/v1/tokenize", chat)).json.get("tokens") for chat in chats]
+    if isinstance(on, list) and isinstance(off, list):
+        for length in range(1, _LONGEST_ENDING + 1):
+            if on[-length:] != off[-length:]:
+                return {tuple(on[-length:]): "on", tuple(off[-length:]): "off"}
+    return {}
 
 
 def _text(value: object) -> str | None:

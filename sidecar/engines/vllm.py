@@ -24,11 +24,16 @@ class VLLM(Engine):
     title: ClassVar[str] = "vLLM"
     constraint_fields: ClassVar[tuple[str, ...]] = ("structured_outputs",)
     history_reasoning: ClassVar[str | None] = "reasoning"
+    budgets_everywhere: ClassVar[bool] = True
     streams_token_ids: ClassVar[bool] = True
     tag_flags: ClassVar[str] = "--structured-outputs-config.backend xgrammar"
 
     tools_in_kwargs: bool = False
     """Under `tool_choice: none` its prompt loses the tools, or tells the model not to use them."""
+
+    @property
+    def efforts(self) -> tuple[str, ...]:
+        return ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 
     @property
     def has_budget(self) -> bool:

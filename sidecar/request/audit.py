@@ -16,7 +16,11 @@ def unmet_rules(rules: RuleSet, engine: Engine) -> list[str]:
     """Each rule that this engine cannot honour for a model or an alias that it serves, as "file:line: cause"."""
     if not engine.models:
         return []
-    unmet: list[str] = []
+    unmet = [
+        f"{alias.origin}: alias {alias.name!r} names {alias.target!r}, but {engine.name} does not serve that model"
+        for alias in rules.aliases.values()
+        if engine.roots.keys().isdisjoint((alias.target, alias.target.rpartition(":")[2]))
+    ]
     for name in (*engine.models, *(alias.name for alias in rules.aliases.values())):
         profile = profile_for(name, rules, engine)
         unmet += [*profile.unmet, *unmet_thinking(profile), *_unmet_budgets(profile)]

@@ -1,6 +1,7 @@
 """Plans /v1/chat/completions: decides once, and tells the template, the gate, the grammar and the parser the same."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from sidecar.errors import RequestError
@@ -33,7 +34,7 @@ def plan_chat(draft: Draft, second: SecondTry | None = None) -> Plan:
     if stencil := stencils.get(key):
         return stencil.fill(draft.body, first_index, partial(_plan_second, draft.again))
     plan = _decide(draft, conversation, first_index, second)
-    if key and plan.prelude is None:
+    if key and plan.prelude is None and "raw_calls" not in plan.decisions:
         keep_stencil(key, plan, draft.body)
     return plan
 
@@ -53,16 +54,20 @@ def _decide(draft: Draft, conversation: Conversation, first_index: int, second: 
     template_arguments = body.get("chat_template_kwargs")
     disarmed = _keep_gate_in_step(draft, thinking, opening)
 
-    owner = ledger.decisions["reasoning_owner"] = decide_owner(profile, opening, can_tag=can_tag(profile))
+    writes_tags = can_tag(profile, None if choice.forced else constraint)
+    owner = ledger.decisions["reasoning_owner"] = decide_owner(profile, opening, can_tag=writes_tags)
     budget = draft.budget(asked, policy, opening.thinks, in_tag=owner.value == "sidecar")
     section = Section(owner.value, opening.start, thinking.mode == "adaptive", budget)
     grammar = write_grammar(body, profile, choice, constraint, section, ledger)
     _tell_gate(draft, grammar, owner)
 
+    raw_calls = profile.raw_calls or _parser_would_lose_calls(draft, choice)
     reading = _reading(draft, opening, choice, grammar, section, first_index, second)
+    if raw_calls:
+        reading = replace(reading, engine_parses_calls=False)
     retry = _retry(draft, opening, conversation) if reading.needs_call and second is None else None
     prelude = None
-    keeps_prompt, raw_calls = disarmed and opening.keep_prompt, profile.raw_calls and reading.tools is not None
+    keeps_prompt, raw_calls = disarmed and opening.keep_prompt, raw_calls and reading.tools is not None
     if (keeps_prompt or raw_calls) and profile.engine.takes_token_ids and conversation.is_text and second is None:
         arguments = template_arguments if keeps_prompt else body.get("chat_template_kwargs")
         prelude = token_prelude(body, arguments, drop_tools=raw_calls and not grammar.call_array)
@@ -75,7 +80,12 @@ def _plan_for_engines_parsers(draft: Draft) -> Plan:
     for name in ("messages", "tools"):
         if (raw := body.raw(name)) is not None and memoryview(raw)[0] != ord("["):
             raise RequestError(f"{name} must be an array", name)
-    asked = read_spellings(body, strict=False)
+    try:
+        asked = read_spellings(body, strict=False)
+    except RequestError:
+        if profile.wired or draft.thinking(Asked()).ruled:
+            raise
+        asked = Asked()  # nothing here concerns the sidecar, so the engine is the judge
     thinking = draft.thinking(asked)
     if profile.wired or thinking.ruled:
         write_spellings(body, profile, thinking.written, thinking.effort)
@@ -134,6 +144,15 @@ def _keep_gate_in_step(draft: Draft, thinking: Thinking, opening: Opening) -> bo
     if engine.own_thinking_default and thinking.written is None and thinking.acts in ("on", "off"):
         write_spellings(draft.body, profile, thinking.acts, thinking.effort)
     return False
+
+
+def _parser_would_lose_calls(draft: Draft, choice: ToolChoice) -> bool:
+    """SGLang 1.0.1 swallows a call to a tool with a name like `files/read`."""
+    engine = draft.profile.engine
+    loses = bool(engine.parses_tools and engine.takes_token_ids and choice.toolset and choice.toolset.has_odd_name)
+    if loses:
+        draft.ledger.decide("raw_calls", True, f"{engine.title}'s tool parser may not read one of the tools' names")
+    return loses
 
 
 def _tell_gate(draft: Draft, grammar: Grammar, owner: Decision) -> None:
@@ -199,7 +218,7 @@ def _reading(
         needs_call=choice.forced,
         call_array=grammar.call_array,
         engine_parses_reasoning=bool(engine.parses_reasoning) and not wants_raw,
-        engine_parses_calls=bool(engine.parses_tools) and not profile.raw_calls and not grammar.call_array,
+        engine_parses_calls=bool(engine.parses_tools) and not grammar.call_array,
         stops=stops,
     )
 

@@ -9,6 +9,8 @@ from sidecar.engines import Engine
 from sidecar.errors import RequestError
 from sidecar.formats.tags.nodes import json_schema
 from sidecar.jsonio import Json
+from sidecar.request.patterns import supports_pattern
+from sidecar.request.schema import SchemaError, relax
 from sidecar.request.tools import grammar_schema
 
 _ANY_OBJECT = {"type": "object"}
@@ -26,6 +28,16 @@ class Constraint:
     @property
     def is_tag(self) -> bool:
         return self.kind == "structural_tag"
+
+    @property
+    def fits_in_tag(self) -> bool:
+        """What xgrammar cannot compile stays where it is, since vLLM then turns to another backend."""
+        if self.kind == "regex":
+            return supports_pattern(self.value) and "(?i" not in self.value
+        try:
+            return not (self.kind == "json" and self.strict and relax(self.value, strict=True)[1])
+        except SchemaError:
+            return True  # wrapping it gives the 400 that names the cause
 
     def as_format(self) -> Json:
         if self.kind == "structural_tag":

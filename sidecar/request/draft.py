@@ -13,6 +13,8 @@ from sidecar.request.thinking import Thinking, decide_thinking
 from sidecar.request.tools import choice_kind
 from sidecar.rules import Policy, RuleSet
 
+_LARGEST_BUDGET = 2**31 - 1  # that xgrammar takes
+
 
 class Draft:
     def __init__(self, route: str, data: bytes, rules: RuleSet, engine: Engine, flag: str | None) -> None:
@@ -36,7 +38,7 @@ class Draft:
         why = "the request's tool_choice" if self.body.raw("tool_choice") else "the request's tools, or their absence"
         self.ledger.decide("tool_choice", tool_choice, why)
         policy = thinking.policy(self.profile, tool_choice)
-        apply_settings(self.body, policy, fields, self.profile.engine, self.ledger)
+        apply_settings(self.body, policy, fields, self.profile, self.ledger)
         return policy
 
     def budget(self, asked: Asked, policy: Policy, thinks: str | None, *, in_tag: bool = False) -> int | None:
@@ -47,20 +49,22 @@ class Draft:
         if not (self.profile.wired or by_rule):
             return None
         body.remove("thinking_token_budget")  # an error on a vLLM that cannot obey it
-        if decision is None or thinks == "off":
+        if decision is None or decision.value is None or thinks == "off":
             return None
         self.ledger.decisions["thinking_budget"] = decision
         if in_tag and (self.profile.lifts_gate or not engine.has_budget):
-            return int(decision.value)
+            return min(int(decision.value), _LARGEST_BUDGET)
         if engine.has_budget:
             engine.set_budget(body, decision.value)
             return None
-        cause = no_budget(self.profile)
-        self.ledger.decisions["thinking_budget"] = Decision(None, cause, (f"{decision.value} ({decision.why})",))
-        self.ledger.notes.append("budget_ignored")
-        if by_rule:
-            self.ledger.unmet.append(f"{decision.why.partition(' at ')[2]}: thinking_budget, but {cause}")
+        self.ignore_budget(decision, no_budget(self.profile))
         return None
+
+    def ignore_budget(self, budget: Decision, cause: str) -> None:
+        self.ledger.decisions["thinking_budget"] = Decision(None, cause, (f"{budget.value} ({budget.why})",))
+        self.ledger.notes.append("budget_ignored")
+        if not budget.why.startswith("the request"):
+            self.ledger.unmet.append(f"{budget.why.partition(' at ')[2]}: thinking_budget, but {cause}")
 
     def plan(self, **parts: Any) -> Plan:
         profile, ledger = self.profile, self.ledger
@@ -73,6 +77,7 @@ class Draft:
             unmet=tuple(ledger.unmet),
             notes=tuple(ledger.notes),
             alias=profile.alias.name if profile.alias else None,
+            supplied_length=ledger.supplied_length,
             **parts,
         )
 

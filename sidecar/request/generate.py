@@ -48,13 +48,25 @@ def _has_grammar(params: Json) -> bool:
 
 
 def _starts(draft: Draft, count: int) -> list[Start]:
-    """Where each prompt leaves the model. Token ids cannot be read here, so the deployment's thinking stands in."""
+    """Where each prompt leaves the model."""
     usual = draft.thinking(Asked()).acts
     text = draft.body.get("text")
     if text is None:
-        return [Start.AFTER if usual == "off" else usual_start(draft.profile, usual)] * count
+        modes = [mode or usual for mode in _modes_of_ids(draft)]
+        starts = [Start.AFTER if mode == "off" else usual_start(draft.profile, mode) for mode in modes]
+        return starts * count if len(starts) == 1 else starts
     texts = text if isinstance(text, list) else [text] * count
     return [_start_after(str(prompt), draft.profile, usual) for prompt in texts]
+
+
+def _modes_of_ids(draft: Draft) -> list[str | None]:
+    """For each list of token ids, the thinking mode in which the template ends a prompt with the same tokens."""
+    endings = draft.profile.engine.endings
+    length = max(map(len, endings), default=0)
+    known = {tuple(b"%d" % token for token in ending): mode for ending, mode in endings.items()}
+    lists = [text for text in bytes(draft.body.raw("input_ids") or b"").split(b"]") if text.strip()]
+    tails = (text.rpartition(b"[")[2].rsplit(b",", length)[-length:] for text in lists)
+    return [known.get(tuple(token.strip() for token in tail)) for tail in tails] or [None]
 
 
 def _start_after(prompt: str, profile: Profile, usual: str | None) -> Start:

@@ -13,7 +13,7 @@ from sidecar.request.constraints import Constraint, whole_tag
 from sidecar.request.ownership import Section
 from sidecar.request.plan import Ledger
 from sidecar.request.profile import Profile
-from sidecar.request.tools import ToolChoice
+from sidecar.request.tools import ToolChoice, only
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,29 +25,34 @@ class Grammar:
     call_array: bool = False
 
 
-def can_tag(profile: Profile) -> bool:
+def can_tag(profile: Profile, holding: Constraint | None = None) -> bool:
+    """Whether the sidecar may write a tag, with this constraint inside it."""
     calls, engine = profile.syntax.calls, profile.engine
     engines_own = calls is not None and engine.kind in calls.engine_owns_tag and engine.parses_tools is not False
-    return engine.takes_tags and profile["structural_tag"] != "off" and not engines_own
+    allowed = engine.takes_tags and profile["structural_tag"] != "off" and not engines_own
+    return allowed and (holding is None or holding.fits_in_tag)
 
 
 def write_grammar(
     body: Body, profile: Profile, choice: ToolChoice, constraint: Constraint | None, section: Section, ledger: Ledger
 ) -> Grammar:
     calls = profile.syntax.calls is not None and choice.toolset is not None
+    if profile.engine.validates_schemas and choice.toolset is not None and choice.toolset.modernised:
+        body.set("tools", choice.toolset.modernised)
+    answer = None if choice.forced else constraint
     if constraint and constraint.is_tag:
         grammar = _fit_clients_tag(body, profile, constraint, section, ledger)
     elif choice.forced and not (calls and can_tag(profile)):
         return _force_without_tag(body, profile, choice, constraint, ledger)
-    elif can_tag(profile) and (why := _reason_for_tag(profile, choice if calls else None, constraint, section)):
+    elif (why := _reason_for_tag(profile, choice if calls else None, constraint, section)) and can_tag(profile, answer):
         if constraint:
             body.remove(constraint.field)
-        tag = _our_tag(profile, choice if calls else None, None if choice.forced else constraint, section)
+        tag = _our_tag(profile, choice if calls else None, answer, section)
         body.set("response_format", tag)
         ledger.decide("tag", "sidecar", why)
         grammar = Grammar(True, tag)
     else:
-        ledger.decide("tag", "none", "nothing needs one" if can_tag(profile) else _why_no_tags(profile))
+        ledger.decide("tag", "none", _why_no_tag(profile, answer))
         grammar = Grammar(constraint is not None)
 
     if choice.toolset is not None:
@@ -80,7 +85,9 @@ def _reason_for_tag(
     return "thinking_budget" if section.budget is not None else None
 
 
-def _why_no_tags(profile: Profile) -> str:
+def _why_no_tag(profile: Profile, answer: Constraint | None) -> str:
+    if can_tag(profile):
+        return f"no tag can hold this {answer.field}" if answer and not answer.fits_in_tag else "nothing needs one"
     if profile["structural_tag"] == "off":
         return f"structural_tag off ({profile.decisions['structural_tag'].why})"
     engine = profile.engine
@@ -140,7 +147,7 @@ def _force_without_tag(
         return Grammar(True)
     if constraint:
         body.remove(constraint.field)  # a forced call leaves no answer to constrain
-    ledger.decide("tag", "none", _why_no_tags(profile))
+    ledger.decide("tag", "none", _why_no_tag(profile, None))
     if not engine.forces_calls:
         body.set("response_format", {"type": "json_schema", "json_schema": _call_array(profile, choice)})
         engine.offer_tools(body, constrained=True)
@@ -150,7 +157,7 @@ def _force_without_tag(
 def _narrow(body: Body, choice: ToolChoice, *, keep: bool) -> None:
     """Neither engine knows `allowed_tools`."""
     if choice.narrowed and choice.toolset is not None and not keep:
-        body.set("tools", choice.toolset.only(choice.names))
+        body.set("tools", only(body.get("tools"), choice.names))
     if choice.kind != "named" and isinstance(body.get("tool_choice"), dict):
         body.set("tool_choice", choice.kind)
 

@@ -1,5 +1,6 @@
 """The Plan: everything decided about one request, and the ledger in which the reasons collect."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,9 +8,12 @@ from typing import Any, NamedTuple
 from msgspec import Raw
 
 from sidecar import jsonio
+from sidecar.body import Body
 from sidecar.formats import Start, Syntax, Tool
 from sidecar.jsonio import Json
 from sidecar.rules import Ruled
+
+_TOO_LONG = re.compile(rb"context length|max_model_len|tokens is too large")
 
 
 class Decision(NamedTuple):
@@ -42,6 +46,7 @@ class Ledger:
     """Rules that this engine or model cannot honour, each as "file:line: cause"."""
     notes: list[str] = field(default_factory=list)
     """Words from a small fixed set, for the metrics."""
+    supplied_length: str | None = None
 
     def decide(self, name: str, value: Any, why: str) -> None:
         self.decisions[name] = Decision(value, why)
@@ -116,6 +121,19 @@ class Plan:
     encoded_tag: Raw | None = None
     prelude: Prelude | None = None
     retry: Retry | None = None
+    supplied_length: str | None = None
+    """The field in which a rule gave a length to a request that had none."""
+
+    def refitted(self, sent: bytes, refusal: bytes) -> bytes | None:
+        """What to send after a 400, if the rule's length was more than the prompt leaves of the context.
+
+        With no length the engine takes what is left, which is then below the rule's.
+        """
+        if self.supplied_length is None or not _TOO_LONG.search(refusal):
+            return None
+        body = Body(sent)
+        body.remove(self.supplied_length)
+        return body.encode()
 
     @property
     def tag(self) -> Json | None:

@@ -4,11 +4,12 @@ Older dialects and common slips are translated. A constraint that xgrammar canno
 """
 
 import math
-import re
 from typing import Any
-from urllib.parse import unquote
 
 from sidecar.jsonio import Json
+from sidecar.request.combining import combine
+from sidecar.request.dialects import LISTS, MAPS, ONE, modernise, resolve
+from sidecar.request.patterns import supports_pattern, whole_match
 
 MAX_DEPTH = 64
 """Schemas inside schemas. Generated ones that users bring reach about 15."""
@@ -26,54 +27,35 @@ _TYPES = {
     "dict": "object",
     "none": "null",
 }
-_ONE = ("items", "additionalProperties", "unevaluatedItems", "unevaluatedProperties", "propertyNames")
-_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
-_MAPS = ("properties", "patternProperties", "$defs", "definitions")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _COUNTS = (("minLength", "maxLength"), ("minItems", "maxItems"), ("minProperties", "maxProperties"))
 _SHAPES: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("enum", "required", *_LISTS), list),
-    **dict.fromkeys(_MAPS, dict),
-    **dict.fromkeys(_ONE, (dict, bool)),
+    **dict.fromkeys(("enum", "required", *LISTS), list),
+    **dict.fromkeys(MAPS, dict),
+    **dict.fromkeys(ONE, (dict, bool)),
     **dict.fromkeys(("pattern", "format", "$ref"), str),
     **dict.fromkeys((*_BOUNDS, "multipleOf", *(name for pair in _COUNTS for name in pair)), (int, float)),
 }
+_ONE_LINE = 256  # characters
 _LARGEST = 2**63 - 1024  # xgrammar holds integer bounds as int64, and reads them through a double
-
-# One token of a regular expression at a time, so that an escaped or bracketed character is never taken for syntax.
-_REGEX_TOKEN = re.compile(
-    r"(?P<bad>\\[1-9bBpPkAZz]|\(\?(?![:]|P?<[A-Za-z_]|i\))|\x00|\{(?!\d+(,\d*)?\})|\[\])|\\.|\[(?P<set>(\\.|[^\]])*)\]|.",
-    re.DOTALL,
-)
 
 
 class SchemaError(ValueError):
     """A schema that cannot be used at all."""
 
 
-def relax(schema: Any) -> tuple[Json, list[str]]:
+def relax(schema: Any, *, strict: bool) -> tuple[Json, list[str]]:
     """The schema for a grammar, and the keywords that had to go."""
-    relaxer = _Relaxer()
+    relaxer = _Relaxer(schema, strict)
     relaxed = relaxer.schema(schema, 0)
     relaxer.check_references(relaxed)
     return relaxed, list(relaxer.dropped)
 
 
-def supports_pattern(pattern: str) -> bool:
-    """False for look-around, back-references, word boundaries, Unicode classes and inline flags, and for bad syntax."""
-    for token in _REGEX_TOKEN.finditer(pattern):
-        if token["bad"] or re.search(r"\\[pP]|\x00", token["set"] or ""):
-            return False
-    try:
-        # Python spells named groups and the class of everything differently, and takes no class as a range's end.
-        re.compile(re.sub(r"\(\?<(?=\w)", "(?P<", re.sub(r"\\[wdsWDS]-|-\\[wdsWDS]", "a", pattern)).replace("[^]", "."))
-    except (re.error, OverflowError, RecursionError):
-        return False
-    return True
-
-
 class _Relaxer:
-    def __init__(self) -> None:
+    def __init__(self, root: Any, strict: bool) -> None:
+        self._root = root
+        self._strict = strict
         self.dropped: dict[str, None] = {}
         self._referrers: list[Json] = []
 
@@ -85,19 +67,23 @@ class _Relaxer:
         if not isinstance(given, dict):
             return {}
         node = {key: value for key, value in given.items() if value is not None or key == "const"}
-        _modernise(node)
+        modernise(node)
         self._drop(node, *(key for key, kind in _SHAPES.items() if key in node and not isinstance(node[key], kind)))
+        self.dropped.update(dict.fromkeys(combine(node, self._root)))
         self._type(node)
         self._children(node, depth + 1)
         if depth and node.get("properties") == {}:  # any object, where xgrammar would allow only an empty one
             node.setdefault("additionalProperties", True)
         self._numbers(node)
         self._counts(node)
+        # Under either length, xgrammar allows no escape in a string: no line break, quote or backslash.
+        if not self._strict and node.get("maxLength", math.inf) > _ONE_LINE:
+            self._drop(node, "minLength", "maxLength")
         if node.get("enum") == []:
             self._drop(node, "enum")
         if "pattern" in node:
             if supports_pattern(node["pattern"]):
-                node["pattern"] = _whole_match(node["pattern"])
+                node["pattern"] = whole_match(node["pattern"])
             else:
                 self._drop(node, "pattern")
         if "$ref" in node:
@@ -107,7 +93,7 @@ class _Relaxer:
     def check_references(self, root: Json) -> None:
         """A reference to nothing allows any value. One that only ever leads to other references is refused."""
         for node in self._referrers:
-            if not isinstance(_resolve(root, node["$ref"]), dict):
+            if not isinstance(resolve(root, node["$ref"]), dict):
                 self._drop(node, "$ref")
         grounded: set[int] = set()
         for node in self._referrers:
@@ -129,15 +115,15 @@ class _Relaxer:
             node["type"] = names if isinstance(given, list) else names[0]
 
     def _children(self, node: Json, depth: int) -> None:
-        for key in _ONE:
+        for key in ONE:
             if isinstance(node.get(key), dict):
                 node[key] = self.schema(node[key], depth)
-        for key in _LISTS:
+        for key in LISTS:
             if key in node:
                 node[key] = [self.schema(item, depth) for item in node[key] if item is not False]
                 if not node[key]:
                     del node[key]
-        for key in _MAPS:
+        for key in MAPS:
             if key in node:
                 node[key] = {name: self.schema(item, depth) for name, item in node[key].items() if item is not False}
         if not all(map(supports_pattern, node.get("patternProperties", ()))):
@@ -147,7 +133,7 @@ class _Relaxer:
         if not isinstance(names, dict) or names.get("type", "string") != "string":
             self._drop(node, "propertyNames")
         if "required" in node:
-            node["required"] = [name for name in node["required"] if isinstance(name, str)]
+            node["required"] = list(dict.fromkeys(name for name in node["required"] if isinstance(name, str)))
             if node.get("type") == "object" or "properties" in node:  # xgrammar writes only the listed properties
                 listed = node.get("properties", {})
                 node["properties"] = {**listed, **{name: {} for name in node["required"] if name not in listed}}
@@ -188,19 +174,6 @@ class _Relaxer:
             self._drop(node, "maxProperties")
 
 
-def _modernise(node: Json) -> None:
-    """Drafts 3, 4 and 7, and what some languages write for an empty object."""
-    if isinstance(node.get("items"), list):
-        node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", False)
-    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
-            node[exclusive] = node.pop(bound)
-    if isinstance(node.get("required"), bool):
-        del node["required"]
-    if node.get("properties") == []:
-        node["properties"] = {}
-
-
 def _round_bounds(node: Json) -> None:
     if "exclusiveMinimum" in node:
         node["minimum"] = max(math.floor(node.pop("exclusiveMinimum")) + 1, node.get("minimum", -math.inf))
@@ -209,27 +182,6 @@ def _round_bounds(node: Json) -> None:
     for key, whole in (("minimum", math.ceil), ("maximum", math.floor)):
         if key in node:
             node[key] = whole(node[key])
-
-
-def _whole_match(pattern: str) -> str:
-    """JSON Schema searches where xgrammar matches the whole string, so `^https://` would allow nothing after it."""
-    starts, ends = pattern.startswith("^"), pattern.endswith("$") and not pattern.endswith("\\$")
-    if starts == ends or "|" in pattern:
-        return pattern
-    return pattern + ".*" if starts else ".*" + pattern
-
-
-def _resolve(root: Json, reference: str) -> Any:
-    if reference != "#" and not reference.startswith("#/"):
-        return None
-    target: Any = root
-    for step in reference.split("/")[1:]:
-        key = unquote(step).replace("~1", "/").replace("~0", "~")
-        if isinstance(target, list):
-            target = target[int(key)] if key.isdecimal() and len(key) < 9 and int(key) < len(target) else None
-        else:
-            target = target.get(key) if isinstance(target, dict) else None
-    return target
 
 
 def _follow(root: Json, node: Json, path: list[int], grounded: set[int]) -> None:
@@ -242,7 +194,7 @@ def _follow(root: Json, node: Json, path: list[int], grounded: set[int]) -> None
         raise SchemaError(f"has a $ref chain of more than {MAX_DEPTH} steps")
     targets = [item for key in ("anyOf", "oneOf", "allOf") for item in node.get(key, ())]
     if "$ref" in node:
-        targets.append(_resolve(root, node["$ref"]))
+        targets.append(resolve(root, node["$ref"]))
     for target in targets:
         if isinstance(target, dict):
             _follow(root, target, [*path, id(node)], grounded)

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from sidecar.body import Body, checked
-from sidecar.engines import Engine
 from sidecar.request.plan import Decision, Ledger, claim, ruled, strongest
+from sidecar.request.profile import Profile
 from sidecar.request.spellings import KWARGS
 from sidecar.rules import Policy
 from sidecar.rules.settings import SETTINGS
@@ -32,20 +31,25 @@ class Fields:
     """What the engines take for a field that is absent, where that is not "no limit"."""
 
 
-def apply_settings(body: Body, policy: Policy, fields: Fields, engine: Engine, ledger: Ledger) -> None:
+def apply_settings(body: Body, policy: Policy, fields: Fields, profile: Profile, ledger: Ledger) -> None:
     with_rules = {*policy.force, *policy.default, *policy.limit}
     for setting in _SAMPLING:
         names = fields.names.get(setting, (setting,))
         given = [name for name in names if name in body and body.get(name) is not None]
         if not given and setting not in with_rules:
             continue
-        asked = [Decision(_typed(body.get(name), setting, name), f"the request's {name}") for name in given]
-        ceiling = fields.unset.get(setting, engine.context_length if setting == "max_tokens" else None)
+        if profile.wired or setting in with_rules:
+            for name in given if setting in _NUMBERS else ():
+                checked(body.get(name), _NUMBERS[setting], name)
+        asked = [Decision(body.get(name), f"the request's {name}") for name in given]
+        ceiling = fields.unset.get(setting, profile.engine.context_length if setting == "max_tokens" else None)
         if decision := settle(setting, asked, policy, ceiling):
             ledger.decisions[setting] = decision
             if setting in with_rules:
                 stale = [name for name in given or names[-1:] if body.get(name) != decision.value]
                 body.update(dict.fromkeys(stale, decision.value))
+                if setting == "max_tokens" and not given and setting not in fields.unset:
+                    ledger.supplied_length = names[-1]
     if fields.templated:
         for setting in sorted(name for name in with_rules if name.startswith(KWARGS)):
             _apply_template_argument(body, setting, policy, ledger)
@@ -65,10 +69,6 @@ def settle(setting: str, asked: list[Decision], policy: Policy, ceiling: int | N
     value = checked(decision.value, float, setting)
     exceeds = value is None or value > limit.value or (setting == "top_k" and value <= 0)
     return strongest(ruled(limit, "limit"), decision) if exceeds else decision
-
-
-def _typed(value: Any, setting: str, name: str) -> Any:
-    return checked(value, _NUMBERS[setting], name) if setting in _NUMBERS else value
 
 
 def _apply_template_argument(body: Body, setting: str, policy: Policy, ledger: Ledger) -> None:

@@ -55,7 +55,10 @@ def read_spellings(body: Body, *, strict: bool) -> Asked:
     for value, name in efforts:
         asked.add(asked.efforts, _effort(value, name), name)
     budget = body.get("thinking_token_budget", int)
-    asked.add(asked.budgets, None if budget is None or budget < 0 else budget, "thinking_token_budget")  # -1: no limit
+    if budget is not None:
+        asked.budgets.append(
+            Decision(budget if budget >= 0 else None, "the request's thinking_token_budget")
+        )  # -1: any
     return asked
 
 
@@ -140,25 +143,28 @@ def _write_switch(body: Body, profile: Profile, mode: str | None) -> None:
 def effort_to_send(profile: Profile, mode: str | None, effort: str | float | None) -> str | float | None:
     """An effort that agrees with the mode, and that both the model's template and the engine accept."""
     switch, engine = profile["thinking_switch"], profile.engine
+    if switch == "effort" and not profile.switchable:
+        return None  # the tokenizer of a model with no switch refuses any effort
     if mode == "off":
         wanted = switch == "effort" or (switch == "kwargs" and effort == "none")
-        return "none" if wanted and not engine.efforts else None
+        return "none" if wanted and (not engine.efforts or "none" in engine.efforts) else None
     if mode == "adaptive" and switch == "kwargs":
         return None  # both engines would turn an effort into `enable_thinking: true`
-    if effort in (None, "none"):
+    if effort is None or effort == "none":
         if switch != "effort" or mode is None:
             return None
         effort = "high"
     reasoning = profile.syntax.reasoning
-    for accepted in (reasoning.efforts if reasoning else (), engine.efforts):
-        effort = _nearest(effort, accepted)
-    return effort
+    effort = _nearest(effort, reasoning.efforts if reasoning else (), fractions=not engine.efforts)
+    return _nearest(effort, engine.efforts, fractions=False)
 
 
-def _nearest(effort: Any, accepted: tuple[str, ...]) -> Any:
-    """The closest level, the higher one on a tie."""
+def _nearest(effort: str | float, accepted: tuple[str, ...], *, fractions: bool) -> str | float:
+    """The closest level, the higher one on a tie. `fractions`: a number may stay one."""
     levels = [level for level in accepted if level in EFFORTS and level != "none"]
-    if effort not in EFFORTS or not levels:
+    if isinstance(effort, float) and levels and not fractions:
+        return levels[int(min(max(effort, 0), 0.99) * len(levels))]
+    if not isinstance(effort, str) or effort not in EFFORTS or not levels:
         return effort
     rank = EFFORTS.index
     return min(levels, key=lambda level: (abs(rank(level) - rank(effort)), -rank(level)))

@@ -1,8 +1,9 @@
 """The tools that a request offers, and what its `tool_choice` demands."""
 
+import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from msgspec import Raw
@@ -11,17 +12,19 @@ from sidecar import jsonio
 from sidecar.body import Body, checked
 from sidecar.errors import RequestError
 from sidecar.formats import Tool
+from sidecar.request.dialects import in_current_draft
 from sidecar.request.schema import SchemaError, relax
 
 _LARGEST_CACHED = 256 * 1024  # bytes of JSON
 _TAGS_PER_TOOLSET = 4
+_USUAL_NAME = re.compile(r"[\w.-]+")
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 
 
 def grammar_schema(schema: Any, strict: bool | None, owner: str, param: str) -> jsonio.Json:
     """A schema that xgrammar compiles. A strict one is never weakened."""
     try:
-        relaxed, dropped = relax(schema)
+        relaxed, dropped = relax(schema, strict=bool(strict))
     except SchemaError as error:
         raise RequestError(f"the schema of {owner} {error}", param) from None
     if strict and dropped:
@@ -40,13 +43,17 @@ class ToolSet:
         self.tools = tuple(tool for index, entry in enumerate(self.entries) if (tool := self._read(entry, index)))
         self.names = tuple(self._strict)
         self.any_strict = any(self._strict.values())
+        self.has_odd_name = not all(map(_USUAL_NAME.fullmatch, self.names))
+
+    @cached_property
+    def modernised(self) -> list[Any] | None:
+        """The entries with their schemas in the current draft; None if they are in it already."""
+        entries = [_modernised(entry) for entry in self.entries]
+        return None if entries == self.entries else entries
 
     def for_grammar(self, names: tuple[str, ...], enforce_all: bool) -> list[Tool]:
         chosen = {tool.name: tool for tool in self.tools if tool.name in names}
         return [self._enforced(tool, enforce_all) for tool in chosen.values()]
-
-    def only(self, names: tuple[str, ...]) -> list[Any]:
-        return [entry for entry in self.entries if (entry.get("function") or {}).get("name") in names]
 
     def tag(self, key: Hashable, build: Callable[[], Raw]) -> Raw:
         if (tag := self._tags.get(key)) is None:
@@ -139,6 +146,17 @@ def _chosen_names(choice: jsonio.Json, toolset: ToolSet) -> tuple[str, ...]:
             raise RequestError(f"tool_choice names {name!r}, which is not among the tools", "tool_choice")
         names.append(name)
     return tuple(dict.fromkeys(names))
+
+
+def only(entries: list[Any], names: tuple[str, ...]) -> list[Any]:
+    return [entry for entry in entries if (entry.get("function") or {}).get("name") in names]
+
+
+def _modernised(entry: jsonio.Json) -> jsonio.Json:
+    function = entry.get("function") or {}
+    if "parameters" not in function:
+        return entry
+    return {**entry, "function": {**function, "parameters": in_current_draft(function["parameters"])}}
 
 
 def _toolset(text: bytes) -> ToolSet:

@@ -3,20 +3,27 @@
 from sidecar.body import checked
 from sidecar.request.draft import Draft
 from sidecar.request.plan import Decision, Plan
-from sidecar.request.settings import Fields
+from sidecar.request.settings import Fields, settle
 from sidecar.request.spellings import Asked, effort_to_send, read_spellings, write_responses_spellings
 from sidecar.request.thinking import Thinking
+from sidecar.rules import Policy
 
+_LEAST_BUDGET = 1024
 _RESPONSES = Fields({"max_tokens": ("max_output_tokens",)})
 _MESSAGES = Fields({"stop": ("stop_sequences",)})
 _COMPLETIONS = Fields(templated=False, unset={"max_tokens": 16})
 
 
 def plan_responses(draft: Draft) -> Plan:
-    thinking = draft.thinking(read_spellings(draft.body, strict=False))
+    asked = read_spellings(draft.body, strict=False)
+    thinking = draft.thinking(asked)
     if draft.profile.wired or thinking.ruled:
         write_responses_spellings(draft.body, draft.profile, thinking.written, thinking.effort)
-    draft.settings(thinking, _RESPONSES)
+    policy = draft.settings(thinking, _RESPONSES)
+    if draft.profile.engine.budgets_everywhere:
+        draft.budget(asked, policy, thinking.acts)
+    elif thinking.acts != "off" and (budget := _ruled_budget(asked, policy)):
+        draft.ignore_budget(budget, f"{draft.profile.engine.name} takes no budget on {draft.route}")
     return draft.plan()
 
 
@@ -33,8 +40,32 @@ def plan_messages(draft: Draft) -> Plan:
     thinking = draft.thinking(asked)
     if thinking.written and (draft.profile.wired or thinking.ruled or isinstance(given, bool)):
         _write_messages_thinking(draft, thinking, thinking.written)
-    draft.settings(thinking, _MESSAGES)
+    policy = draft.settings(thinking, _MESSAGES)
+    if thinking.acts != "off":
+        _write_messages_budget(draft, _ruled_budget(asked, policy), policy)
     return draft.plan()
+
+
+def _ruled_budget(asked: Asked, policy: Policy) -> Decision | None:
+    budget = settle("thinking_budget", asked.budgets, policy)
+    return budget if budget and not budget.why.startswith("the request") else None
+
+
+def _write_messages_budget(draft: Draft, budget: Decision | None, policy: Policy) -> None:
+    """This API takes a budget of at least 1,024, and only if it is below `max_tokens`."""
+    body, engine = draft.body, draft.profile.engine
+    length = body.get("max_tokens", int) or 0
+    if budget and engine.has_budget and engine.budgets_everywhere and budget.value >= _LEAST_BUDGET:
+        body.merge("thinking", {"type": "enabled", "budget_tokens": budget.value})
+        draft.ledger.decisions["thinking_budget"] = budget
+    elif budget:
+        takes = f"no budget below {_LEAST_BUDGET}" if engine.has_budget and engine.budgets_everywhere else "no budget"
+        draft.ignore_budget(budget, f"{engine.name} takes {takes} on {draft.route}")
+    thinking = body.get("thinking")
+    tokens = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
+    ruled = budget or "max_tokens" in policy.limit or "max_tokens" in policy.force
+    if ruled and engine.budgets_everywhere and tokens is not None and tokens >= length:
+        body.remove("thinking")  # `max_tokens` is the tighter cap, and the template's arguments keep thinking on
 
 
 def _write_messages_thinking(draft: Draft, thinking: Thinking, mode: str) -> None:

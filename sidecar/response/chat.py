@@ -32,8 +32,9 @@ class ChatRewriter(Rewriter):
 
     def _choice(self, index: int) -> Choice:
         if (choice := self._choices.get(index)) is None:
-            keeps_reasoning = self._may_retry is not None
-            choice = self._choices[index] = Choice(self._reading, self._max_held, keeps_reasoning=keeps_reasoning)
+            mute = self._resumed and self._missing[self._client_index(index)].has_content
+            choice = Choice(self._reading, self._max_held, keeps_reasoning=self._may_retry is not None, mute=mute)
+            self._choices[index] = choice
         return choice
 
     def _client_index(self, index: int) -> int:

@@ -19,7 +19,8 @@ _LONGEST_BLANK = 1024
 
 
 class Choice:
-    def __init__(self, reading: Reading, max_held: int, *, keeps_reasoning: bool = False) -> None:
+    def __init__(self, reading: Reading, max_held: int, *, keeps_reasoning: bool = False, mute: bool = False) -> None:
+        """`mute`: drop its content, because a first try has already given the client some."""
         self.finished = False
         self.finish_reason: str | None = None
         self.parser_failed = False
@@ -30,6 +31,7 @@ class Choice:
         """Finds a character that could begin a marker."""
         self._reading = reading
         self._max_held = max_held
+        self._mute = mute
         self._writer = DeltaWriter(reading)
         self._parser: Parser | None = None
         self._engine_calls: EngineCalls | None = None
@@ -53,6 +55,10 @@ class Choice:
         if lane is Reasoning:
             return self._writer.reasoning_fields
         return ("content",) if lane is Content and self._blank is None and not self._writer.inside else ()
+
+    @property
+    def has_content(self) -> bool:
+        return self._blank is None
 
     def take_reasoning(self, text: str) -> list[Json]:
         """Text that the engine's own parser found to be reasoning."""
@@ -172,6 +178,8 @@ class Choice:
             elif isinstance(event, Content):
                 if self._array is not None:
                     self._array.append(event.text)
+                    continue
+                if self._mute:
                     continue
                 if self._blank is not None:
                     text = self._blank + event.text

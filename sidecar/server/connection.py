@@ -65,6 +65,12 @@ class Reply:
         self.sink = self._body.append  # a relay's sink points back here, and a cycle would wait for the collector
         self.wake()
 
+    async def peek(self) -> bytes:
+        """The body, as far as it came, left in place for `read`."""
+        while not self.ended:
+            await self.changed()
+        return b"".join(self._body)
+
     async def read(self) -> bytes:
         while not self.ended:
             await self.changed()

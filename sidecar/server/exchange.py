@@ -46,8 +46,11 @@ class Exchange:
 
     async def planned(self, target: str, plan: Plan, max_held: int) -> web.StreamResponse:
         head = self._head(self._request.method, target)
-        reply = await self._pool.send(head, await self._after_prelude(plan) if plan.prelude else plan.body)
+        body = await self._after_prelude(plan) if plan.prelude else plan.body
+        reply = await self._pool.send(head, body)
         try:
+            if reply.status == 400 and plan.supplied_length and (refitted := plan.refitted(body, await reply.peek())):
+                reply = await self._pool.send(head, refitted)
             if reply.is_compressed:
                 self._record.notes = (*plan.notes, "compressed_reply")
                 return await self._pass_on(reply)

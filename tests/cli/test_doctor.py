@@ -161,13 +161,23 @@ def parsed_call(arguments=PLACE):
 @pytest.mark.parametrize(
     ("parsers", "reply", "at_fault", "says"),
     [
-        ({}, generation("Hm.</think>" + KIMI_CALL), None, "came out right"),
+        (PARSERS, generation("Hm.</think>" + KIMI_CALL, reasoning="Hm.", tool_calls=parsed_call()), None, "right"),
+        (
+            PARSERS,
+            generation("Hm.</think>Use <tool_call>.", reasoning="Hm.", content="Use <tool_call>."),
+            None,
+            "right",
+        ),
+        ({}, generation("Hm.</think>" + KIMI_CALL), "engine_parser", "no reasoning or tool parser"),
+        ({}, Say("Hm.</think>" + KIMI_CALL.replace('"unit":', '"unit"')), "model", "malformed"),
+        ({}, generation("</think>"), "model", "no answer"),
+        ({}, generation('Hm.</think>{"a":', "length"), "request", "token limit"),
         ({}, generation("Hm.</think>" + KIMI_CALL.replace('"unit":', '"unit"')), "model", "malformed"),
         ({}, generation("Hm.</think>" + KIMI_CALL.replace("get_weather", "other")), "model", "'other'"),
         ({}, generation("Hm."), "model", "inside its reasoning"),
         ({}, generation("Hm.</think>" + CALL_OPENS + "{", "length"), "request", "token limit"),
         ({}, generation("Hm.</think>" + HERMES_CALL), "sidecar", "tool_parser hermes"),
-        ({}, Say("Hm.</think>Hi"), "unknown", "hidden"),
+        (PARSERS, Say("Hi"), "unknown", "hidden"),
         ({}, Json({"message": "too long"}, 400), "request", "too long"),
         ({}, Json({"error": {"message": "on fire"}}, 500), "engine", "on fire"),
         (PARSERS, generation("Hm.</think>" + KIMI_CALL, reasoning_content="Hm."), "engine_parser", "in sidecar"),
@@ -203,7 +213,8 @@ async def test_a_request_that_the_sidecar_refuses_never_reaches_the_engine(tmp_p
 
 
 async def test_a_report_holds_no_key_and_overwrites_nothing(tmp_path):
-    body = chat("My key is sk-probe", api_key="sk-body", extra_headers={"Authorization": "Bearer sk-header"})
+    keys = {"api_key": "sk-body", "hf_token": "sk-hub", "accessToken": "sk-a", "extra_headers": {"X-Auth": "sk-head"}}
+    body = chat("My key is sk-probe", **keys, user="sk-" + "a" * 20, max_tokens=9, stop_token_ids=[1])
     request, path = saved(tmp_path, "r.json", json.dumps(body)), tmp_path / "report.json"
     async with ScriptedEngine(api_key="sk-probe") as engine:
         engine.script(Json({"message": "unknown field api_key=sk-body"}, 400))
@@ -212,4 +223,41 @@ async def test_a_report_holds_no_key_and_overwrites_nothing(tmp_path):
         assert (await doctor(url, "--request", request, "--report", request)).exit_code == 2
     assert "sk-" not in path.read_text()
     assert json.loads(path.read_text())["request"]["messages"][0]["content"] == "My key is [removed]"
+    assert json.loads(path.read_text())["request"]["max_tokens"] == 9
     assert json.loads(request.read_text()) == body
+
+
+async def replayed(folder, reply, rules, *arguments, **parsers):
+    async with ScriptedEngine(**parsers) as engine:
+        engine.script(reply)
+        request = saved(folder, "r.json", json.dumps(chat(tools=TOOLS)))
+        return await report(engine, "--request", request, "--rules", saved(folder, "a.rules", rules), *arguments)
+
+
+async def test_a_wrong_fact_in_the_rules_is_the_sidecars_fault(tmp_path):
+    found = await replayed(tmp_path, generation("Hm.</think>Hi"), "reasoning_starts output")
+    assert (found["at_fault"], "reasoning_starts output" in found["verdict"]) == ("sidecar", True)
+
+
+async def test_a_parser_that_the_rules_leave_to_the_engine_is_not_blamed(tmp_path):
+    reply = generation("Hm.</think>" + KIMI_CALL, reasoning="Hm.", tool_calls=parsed_call())
+    assert (await replayed(tmp_path, reply, "tool_parser engine", **PARSERS))["at_fault"] is None
+
+
+async def test_logprobs_that_lack_the_end_token_lose_no_text(tmp_path):
+    reply = generation("Hm.</think>Hi", reasoning="Hm.", content="Hi")
+    reply.value["choices"][0]["logprobs"]["content"].pop()
+    assert (await replayed(tmp_path, reply, "#", **PARSERS))["raw"] == "Hm.</think>Hi"
+
+
+async def test_a_replay_under_an_alias(tmp_path):
+    rules = 'alias "fast" = "moonshotai/Kimi-K2.6" { force thinking off }'
+    found = await replayed(tmp_path, generation("Hi"), rules, "--model", "fast")
+    assert (found["sent"]["chat_template_kwargs"]["thinking"], found["at_fault"]) == (False, None)
+
+
+async def test_reasoning_that_a_rule_leaves_inline_is_no_failure(tmp_path):
+    async with ScriptedEngine() as engine:
+        engine.script(model())
+        found = await report(engine, "--rules", saved(tmp_path, "a.rules", "reasoning_field inline"))
+    assert set(column(found, "through").values()) == {"pass"}

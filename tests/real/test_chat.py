@@ -192,3 +192,16 @@ async def test_a_forced_default_holds_on_the_other_routes(setup, serve):
 
 
 _PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+async def test_a_limit_that_the_prompt_leaves_no_room_for_does_not_fail_the_request(setup, serve, stream):
+    caller = await serve(f"limit max_tokens {4090 if setup.kind == 'sglang' else 2040}")
+    reply = await caller.ask(stream, max_tokens=None, **setup.wishing("Hm.", "</think>", "Hi"))
+    assert (reply.reasoning, reply.content) == ("Hm.", "Hi")
+
+
+@pytest.mark.on(FOUR[3])
+async def test_a_budget_holds_on_the_responses_route(setup, serve):
+    body = {"model": setup.model, "input": "Hi", "max_output_tokens": 40, **setup.greeting()}
+    reply = await (await (await serve("force thinking_budget 2")).sidecar.ask(body, "/v1/responses")).json()
+    assert reply["output"][0]["content"][0]["text"] in ("This", "This is")

@@ -74,7 +74,8 @@ def replayed(setup, folder, stream, *segments):
 
 def test_a_replay_shows_the_raw_generation(setup, stream, tmp_path):
     code, report = replayed(setup, tmp_path, stream, "Zürich.", "</think>", CALL)
-    assert (code, report["at_fault"], report["raw"]) == (0, None, "Zürich.</think>" + CALL)
+    assert report["raw"] == "Zürich.</think>" + CALL
+    assert (code, report["at_fault"]) == ((0, None) if setup.has_parsers else (1, "engine_parser"))
 
 
 def test_a_replay_blames_the_model_for_a_malformed_call(setup, stream, tmp_path):

@@ -209,3 +209,29 @@ async def test_forced_calls_work_with_structural_tags_off(setup, serve, stream):
     wish = setup.wishing("Hm.", "</think>", CALL) if setup.has_parsers else setup.wishing(array)
     reply = await (await serve("structural_tag off")).ask(stream, **REQUIRED, **wish)
     assert_called(reply, reasoning=setup.has_parsers)
+
+
+async def test_an_older_draft_and_an_odd_name(setup, serve, stream):
+    pair = {"type": "array", "items": [{"type": "string", "minLength": 1}, {"type": "string", "pattern": r"\p{L}"}]}
+    function = {"name": "files/write", "parameters": {"type": "object", "properties": {"pair": pair}}}
+    call = ("files/write", {"pair": ['a "b"\n', "c"]})
+    fields = {"tools": [{"type": "function", "function": function}], "tool_choice": "required"}
+    reply = await (await serve()).ask(stream, **fields, **setup.wishing("Hm.", "</think>", kimi_calls(call)))
+    assert reply.calls == [call]
+
+
+@pytest.mark.on(*VLLM)
+async def test_a_regex_that_only_another_backend_compiles(setup, serve, stream):
+    wish = setup.wishing("Hm.", "</think>", "YES")
+    assert (await (await serve()).ask(stream, structured_outputs={"regex": "(?i)yes"}, **wish)).content.lower() == "yes"
+
+
+@pytest.mark.on(*SGLANG)
+@pytest.mark.parametrize("thinking", [True, False])
+async def test_generate_from_token_ids(setup, serve, thinking):
+    chat = {"messages": REQUIRED["messages"], "chat_template_kwargs": {"thinking": thinking}}
+    tag = {"type": "structural_tag", "format": {"type": "const_string", "value": "Hello"}}
+    params = {"structural_tag": json.dumps(tag), "max_new_tokens": 60, "temperature": 0}
+    body = {"input_ids": setup.post("/v1/tokenize", chat)["tokens"], "sampling_params": params}
+    output = await (await (await serve()).sidecar.ask(body, "/generate")).json()
+    assert output["text"] == "This is a simple greeting.</think>" * thinking + "Hello"

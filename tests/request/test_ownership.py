@@ -202,3 +202,19 @@ def test_a_mixed_batch_has_no_gate_and_a_tag_for_each_prompt():
 
 def test_generate_with_no_grammar_is_untouched():
     assert "require_reasoning" not in generated(PARSING, "Hi<think>", {"temperature": 0})
+
+
+@pytest.mark.parametrize(
+    ("ids", "required"),
+    [([5, 7], True), ([5, 7, 8], False), ([5], True), ([[7], [5, 7]], True), ([[5, 7], [5, 8]], False)],
+)
+def test_token_ids_are_read_by_how_the_template_ends_a_prompt(ids, required):
+    on = engine(has="reasoning", endings={(7,): "on", (8,): "off"})
+    assert generated(on, None, {"regex": "a"}, input_ids=ids)["require_reasoning"] is required
+
+
+@pytest.mark.parametrize("pattern", ["(?i)yes", r"\p{L}{3}", "(?=a)a"])
+def test_a_regex_that_no_tag_can_hold_is_left_to_the_engine(pattern):
+    made = plan(on=VLLM_BARE, structured_outputs={"regex": pattern})
+    assert (json.loads(made.body)["structured_outputs"], made.tag) == ({"regex": pattern}, None)
+    assert made.reading.start is Start.AFTER

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import random
+import re
 import sys
 
 import pytest
@@ -60,9 +61,8 @@ def outcome(request, *setting):
     except RequestError as error:
         return str(error)
     retry = plan.retry and dataclasses.replace(plan.retry, plan=plan.retry.plan(SecondTry("Hm", 1, 9)).body)
-    return repr(
-        dataclasses.replace(plan, retry=retry, prelude=plan.prelude and plan.prelude.body, encoded_tag=plan.tag)
-    )
+    plain = dataclasses.replace(plan, retry=retry, prelude=plan.prelude and plan.prelude.body, encoded_tag=plan.tag)
+    return re.sub(r" at 0x\w+", "", repr(plain))  # a NaN is an object with no other repr
 
 
 def test_a_shared_plan_is_the_plan_that_the_chat_gets_by_itself(monkeypatch):

@@ -3,6 +3,8 @@
 import pytest
 
 from sidecar.errors import RequestError
+from sidecar.request import unmet_rules
+from sidecar.rules import parse_rules
 from tests.request.planning import BARE, KIMI, PARSING, TOOLS, VLLM_PARSING, engine, plan, sent
 
 ALIAS = f'alias "fast" = "{KIMI}" {{ force thinking off\ndefault temperature 0.6\nlimit max_tokens 100 }}'
@@ -94,3 +96,39 @@ def test_thinking_on_the_messages_route_in_each_engines_spelling():
 
 def test_completions_get_no_template_arguments():
     assert "chat_template_kwargs" not in sent("force thinking off", route="/v1/completions")
+
+
+def test_only_a_length_that_a_rule_supplied_is_withdrawn_when_the_context_is_too_short():
+    refusal = b'{"message": "Requested token count exceeds the model\'s maximum context length."}'
+    supplied, asked = plan("limit max_tokens 100"), plan("limit max_tokens 100", max_tokens=500)
+    assert b"max_tokens" not in supplied.refitted(supplied.body, refusal)
+    assert (supplied.refitted(supplied.body, b"bad tool"), asked.refitted(asked.body, refusal)) == (None, None)
+
+
+def test_a_request_can_lift_a_default_budget_but_not_a_limit():
+    assert "thinking_token_budget" not in sent("default thinking_budget 7", VLLM_PARSING, thinking_token_budget=-1)
+    assert sent("limit thinking_budget 7", VLLM_PARSING, thinking_token_budget=-1)["thinking_token_budget"] == 7
+
+
+def test_a_budget_on_the_other_routes_holds_or_is_reported():
+    rules = "force thinking_budget 2000"
+    assert sent(rules, VLLM_PARSING, "/v1/responses")["thinking_token_budget"] == 2000
+    assert sent(rules, VLLM_PARSING, "/v1/messages", max_tokens=9000)["thinking"]["budget_tokens"] == 2000
+    for rule, on, route in (
+        (rules, PARSING, "/v1/responses"),
+        (rules, PARSING, "/v1/messages"),
+        ("force thinking_budget 7", VLLM_PARSING, "/v1/messages"),
+    ):
+        assert plan(rule, on, route, max_tokens=9000).unmet[0].startswith("a.rules:1: thinking_budget, but")
+
+
+def test_a_limit_below_the_budget_does_not_earn_a_400_on_the_messages_route():
+    asks = {"thinking": {"type": "enabled", "budget_tokens": 1024}, "max_tokens": 1100}
+    body = sent("limit max_tokens 8", VLLM_PARSING, "/v1/messages", **asks)
+    assert ("thinking" in body, body["chat_template_kwargs"]["thinking"]) == (False, True)
+
+
+def test_an_alias_of_a_model_that_is_not_served_is_reported():
+    rules = parse_rules({"a.rules": f'{ALIAS}\nalias "typo" = "moonshotai/Kimi-K2.5"'})
+    [line] = unmet_rules(rules, engine(roots={KIMI: KIMI}))
+    assert line.startswith("a.rules:4: alias 'typo'")

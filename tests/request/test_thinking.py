@@ -162,3 +162,22 @@ def test_a_name_that_is_not_served_cannot_dodge_a_rule(name):
 )
 def test_the_engines_path_or_parser_picks_the_format_of_a_name_that_says_nothing(facts, parser):
     assert decided("tool_parser", on=engine(**facts), model="default") == parser
+
+
+@pytest.mark.parametrize("flag", ["on", "off"])
+def test_a_mistral_model_with_no_switch_gets_no_effort(flag):
+    body = sent(model="mistralai/Devstral-Small-2507", on=VLLM_PARSING, flag=flag)
+    assert body.keys().isdisjoint(("reasoning_effort", KWARGS))
+
+
+@pytest.mark.parametrize(("asked", "taken"), [("ultra", "max"), (0.5, "high"), (0, "minimal"), (7, "max")])
+def test_vllm_gets_only_the_efforts_that_it_takes(asked, taken):
+    assert sent(on=VLLM_PARSING, reasoning={"effort": asked})["reasoning_effort"] == taken
+    assert sent(on=PARSING, reasoning={"effort": asked})["reasoning_effort"] == asked
+
+
+def test_the_engine_judges_an_unknown_models_fields():
+    fields = {"model": "acme/x", "thinking": "yes", "reasoning": "high", "temperature": "0.5"}
+    assert sent(**fields).items() >= fields.items()
+    with pytest.raises(RequestError, match="thinking"):
+        plan(flag="off", **fields)

@@ -115,6 +115,22 @@ TREE = {"type": "object", "properties": {"kids": {"type": "array", "items": {"$r
         (holding({"type": "string", "pattern": r"^(?!\.)[a-z]+$"}), {"v": "ab"}, {"v": 1}),
         (holding({"$ref": "https://example.com/far.json"}), {"v": [1]}, {}),
         ({"type": "object", "required": ["v"]}, {"v": 1}, {}),
+        (holding({"type": "string", "minLength": 1}), {"v": 'say "hi"\n'}, {"v": 1}),
+        (holding({"type": "string", "maxLength": 1000}), {"v": "a\nb"}, {"v": 1}),
+        (holding({"type": "string", "minLength": 2, "maxLength": 3}), {"v": "ab"}, {"v": "abcd"}),
+        (holding({"type": "string", "pattern": "^(http|https)://"}), {"v": "https://a"}, {"v": "ftp://a"}),
+        (holding({"type": "string", "pattern": r"\.(png|jpg)$"}), {"v": "cat.png"}, {"v": "cat.png.txt"}),
+        (holding({"type": "string", "pattern": "[0-9]"}), {"v": "a1b"}, {"v": "ab"}),
+        (holding({"type": "string", "pattern": r"^a|[$|]b$"}), {"v": "x|b"}, {"v": "xa"}),
+        ({**holding({"type": "integer"}), "anyOf": [{"required": ["v"]}]}, {"v": 1}, {"v": "a"}),
+        ({**holding({}), "oneOf": [{"properties": {"w": {"enum": [n]}}} for n in (1, 2)]}, {"v": 0, "w": 2}, {"w": 3}),
+        ({**holding({"type": "integer"}), "allOf": [{"if": {}, "then": {}}]}, {"v": 1}, "5"),
+        ({"type": "object", "anyOf": [{"required": ["a"]}, {"required": ["b"]}]}, {"b": 1}, "5"),
+        (
+            {"allOf": [{"$ref": "#/$defs/Tree"}, holding({"type": "integer"})], "$defs": {"Tree": TREE}},
+            {"kids": [{"kids": []}], "v": 1},
+            {"kids": 1, "v": 1},
+        ),
     ],
 )
 def test_schemas_as_generators_write_them(schema, good, bad):
@@ -174,3 +190,15 @@ def test_with_no_tag_and_no_help_from_the_engine_a_schema_forces_the_call(rules,
     schema = {"type": "json_schema", "json_schema": json.loads(made.body)["response_format"]["json_schema"]["schema"]}
     texts = [json.dumps([{"name": "get_weather", "parameters": {"city": city}}]) for city in ("Oslo", 1)]
     assert ([accepts(schema, text) for text in (*texts, "[]")], made.reading.call_array) == ([True, False, False], True)
+
+
+def test_sglang_gets_a_schema_in_the_draft_that_it_checks_against():
+    old = holding({"type": "array", "items": [{"type": "string", "pattern": r"\p{L}"}, {"exclusiveMinimum": False}]})
+    new = holding({"type": "array", "items": False, "prefixItems": [{"type": "string"}, {}]})
+    choice = {"tools": [tool(parameters=old), tool("f")], "tool_choice": tool()}
+    assert sent(on=PARSING, **choice)["tools"] == [tool(parameters=new)]
+    assert sent(on=VLLM_PARSING, **choice)["tools"] == [tool(parameters=old)]
+
+
+def test_a_name_that_sglangs_parser_would_lose_goes_round_it():
+    assert [bool(plan(on=PARSING, tools=[tool(name)]).prelude) for name in ("a/b", "a.b-c_d")] == [True, False]

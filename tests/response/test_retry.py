@@ -92,3 +92,9 @@ def test_a_model_with_no_switch_is_continued_with_its_reasoning_closed(on, first
     assert (asked["messages"][-1], asked["continue_final_message"]) == ({"role": "assistant", **message}, True)
     assert "</think>" not in json.dumps(asked["response_format"])
     assert read(again(rewriter, whole(CALL))) == ("Hm.", "", [OSLO], "tool_calls")
+
+
+@pytest.mark.parametrize("reply", [whole, stream])
+def test_a_second_try_does_not_repeat_the_content(reply):
+    rewriter, data = rewrite(required(stream=reply is stream), reply("Hello"))
+    assert read(data + again(rewriter, reply("Hello" + CALL))) == ("", "Hello", [OSLO], "tool_calls")

@@ -75,5 +75,5 @@ def test_each_send_has_its_own_expectations_and_route():
 
 
 def test_a_refused_request_and_an_unknown_route_fail():
-    assert "refused with a 400" in failures('test "t" { send {"thinking": 3} expect thinking on }')[0]
+    assert "refused with a 400" in failures('test "t" { send {"model": "qwen3", "thinking": 3} expect thinking on }')[0]
     assert "did you mean `/v1/responses`?" in failures('test "t" { send "/v1/response" {} expect thinking on }')[0]
