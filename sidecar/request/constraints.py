@@ -33,7 +33,7 @@ class Constraint:
     def fits_in_tag(self) -> bool:
         """What xgrammar cannot compile stays where it is, since vLLM then turns to another backend."""
         if self.kind == "regex":
-            return supports_pattern(self.value) and "(?i" not in self.value
+            return supports_pattern(self.value)
         try:
             return not (self.kind == "json" and self.strict and relax(self.value, strict=True)[1])
         except SchemaError:

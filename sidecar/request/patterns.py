@@ -4,10 +4,9 @@ import re
 
 # One token at a time, so that an escaped or bracketed character is never taken for syntax.
 _TOKEN = re.compile(
-    r"(?P<bad>\\[1-9bBpPkAZz]|\(\?(?![:]|P?<[A-Za-z_]|i\))|\x00|\{(?!\d+(,\d*)?\})|\[\])|\\.|\[(?P<set>(\\.|[^\]])*)\]|.",
+    r"(?P<bad>\\[1-9bBpPkAZz]|\(\?(?![:]|P?<[A-Za-z_])|\x00|\{(?!\d+(,\d*)?\})|\[\])|\\.|\[(?P<set>(\\.|[^\]])*)\]|.",
     re.DOTALL,
 )
-_ANY_CASE = "(?i)"
 
 
 def python_compiles(pattern: str) -> bool:
@@ -30,13 +29,12 @@ def supports_pattern(pattern: str) -> bool:
 
 def whole_match(pattern: str) -> str:
     """JSON Schema searches where xgrammar matches the whole string, so `^https://` would allow nothing after it."""
-    flag = _ANY_CASE if pattern.startswith(_ANY_CASE) else ""
     alternatives: list[list[str]] = [[]]
     depth = 0
-    for token in (match[0] for match in _TOKEN.finditer(pattern.removeprefix(flag))):
+    for token in (match[0] for match in _TOKEN.finditer(pattern)):
         depth += (token == "(") - (token == ")")
         if token == "|" and depth == 0:
             alternatives.append([])
         else:
             alternatives[-1].append(token)
-    return flag + "|".join(".*" * ("^" not in each) + "".join(each) + ".*" * ("$" not in each) for each in alternatives)
+    return "|".join(".*" * ("^" not in each) + "".join(each) + ".*" * ("$" not in each) for each in alternatives)
