@@ -36,7 +36,7 @@ async def test_workers_share_a_port_reload_together_and_add_up_their_metrics(eng
         first = await rules_become(client, None)
         await asyncio.gather(*(client.ask(chat()) for _ in range(40)))
         await client.counted("ok", 40)
-        assert client.log().count("cannot honour") == 1
+        assert await eventually(lambda: client.log().count("cannot honour")) == 1
 
         rules("force temperature 0.75")
         client.process.send_signal(signal.SIGHUP)
