@@ -23,7 +23,8 @@ async def test_the_probe_tells_which_parsers_and_gate_the_engine_has(setup, serv
 
 async def test_a_required_call_arrives_twenty_times_of_twenty(setup, serve, stream):
     caller = await serve()
-    fields = {**REQUIRED, **setup.greeting(), "temperature": 1}
+    # From the tail of its distribution the toy now and then writes stray closers, which are text, into its reasoning.
+    fields = {**REQUIRED, **setup.greeting(), "temperature": 1, "top_p": 0.9}
     replies = await asyncio.gather(*(caller.ask(stream, **fields) for _ in range(20)))
     for reply in replies:
         assert (reply.finish, reply.content, bool(reply.reasoning)) == ("tool_calls", "", True)
