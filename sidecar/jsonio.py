@@ -57,6 +57,27 @@ def objects(data: bytes | Raw) -> list[Members]:
     return [_as_members(item) for item in items]
 
 
+def object_in(data: bytes | str) -> Json | None:
+    """None unless the text is a JSON object."""
+    try:
+        value = loads(data)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def as_object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: Any) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else ""
+
+
 def _as_members(value: Any) -> Members:
     if not isinstance(value, dict):
         raise ValueError("expected an object")

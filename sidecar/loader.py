@@ -6,12 +6,12 @@ from pathlib import Path
 
 from sidecar.errors import ConfigError, SidecarError
 from sidecar.formats import Catalog
+from sidecar.formats.catalog import FORMAT_SUFFIX
 from sidecar.rules import RuleSet, parse_rules
 from sidecar.rules.source import printable
 from sidecar.textfile import decode, read_bytes
 
 _RULES = ".rules"
-_FORMAT = ".format.toml"
 _MAX_FILE_BYTES = 4 * 2**20
 
 # What is on disk at one moment: each file's path and its bytes, in the order of loading.
@@ -26,12 +26,12 @@ def load(path: Path | None) -> RuleSet:
 def read(path: Path) -> Snapshot:
     """A rule file, or every `*.rules` in a folder, and the format files beside them."""
     if os.path.isdir(path):
-        paths = _listed(path, (_RULES, _FORMAT))
+        paths = _listed(path, (_RULES, FORMAT_SUFFIX))
         if not paths:
             raise ConfigError(f"{printable(str(path))}: this folder holds no *{_RULES} file")
     else:
         # The path is not resolved: in a ConfigMap it is a link whose target changes.
-        beside = _listed(path.parent, (_FORMAT,)) if os.access(path.parent, os.R_OK) else []
+        beside = _listed(path.parent, (FORMAT_SUFFIX,)) if os.access(path.parent, os.R_OK) else []
         paths = list(dict.fromkeys([path, *beside]))
     try:
         return {str(each): read_bytes(each, _MAX_FILE_BYTES) for each in paths}
@@ -53,8 +53,8 @@ def build(snapshot: Snapshot) -> RuleSet:
         texts = {name: decode(data, name) for name, data in snapshot.items()}
     except SidecarError as error:
         raise ConfigError(str(error)) from None
-    formats = {name: text for name, text in texts.items() if name.lower().endswith(_FORMAT)}
-    catalog = Catalog.builtin().extended(formats) if formats else Catalog.builtin()
+    formats = {name: text for name, text in texts.items() if name.lower().endswith(FORMAT_SUFFIX)}
+    catalog = Catalog.builtin().extended(formats)
     rules = parse_rules({name: text for name, text in texts.items() if name not in formats}, catalog, formats.values())
     if rules.tests:
         from sidecar.verify.cases import run_tests  # the planner is needed only by files that have tests

@@ -9,11 +9,12 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
+from sidecar.engines.base import REASONING_FIELDS
 from sidecar.errors import SidecarError
 from sidecar.formats import Tool
 from sidecar.loader import load
 from sidecar.repair import Counts, Mender, Splitter, repair_file
-from sidecar.repair.rows import REASONING_FIELDS, tools_in
+from sidecar.repair.rows import tools_in
 from sidecar.rules.source import printable
 from sidecar.textfile import read_request
 

@@ -1,14 +1,14 @@
 """The questions that the doctor asks, and how it judges each answer. What proves nothing is `not run`."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from sidecar.doctor.replies import Reply, parsed
 from sidecar.doctor.subject import Trip
 from sidecar.formats import Start, Syntax, Tool
-from sidecar.jsonio import Json
+from sidecar.jsonio import Json, object_in
 
 PASS, FAIL, NOT_RUN = "pass", "fail", "not run"
 _LONGEST_QUOTE = 40
@@ -65,7 +65,7 @@ class Seen:
     def reply(self) -> Reply:
         return self.trip.reply
 
-    @property
+    @cached_property
     def truth(self) -> Reply | None:
         """What the raw generation holds."""
         raw = self.trip.raw
@@ -152,11 +152,11 @@ def _required(seen: Seen) -> Result:
 
 def _in_schema(seen: Seen) -> Result:
     reply = seen.reply
-    if _fits(_loaded(reply.content)):
+    if _fits(object_in(reply.content)):
         return _reasoned_first(seen)
     if reply.cut and reply.content.lstrip()[:1] in ("", "{"):
         return Result(NOT_RUN, "no answer within the token limit")
-    if _fits(_loaded(reply.reasoning)):
+    if _fits(object_in(reply.reasoning)):
         return Result(FAIL, "the answer is in the reasoning")
     return Result(FAIL, f"content {_quote(reply.content)}" if reply.content else "no answer")
 
@@ -174,13 +174,6 @@ def _fits(values: object) -> bool:
     if not isinstance(values, dict) or values.keys() != _PLACE.keys():
         return False
     return all(values[name] in allowed["enum"] for name, allowed in _PLACE.items())
-
-
-def _loaded(text: str) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
 
 
 def _quote(text: str) -> str:

@@ -22,7 +22,6 @@ Progress = Callable[[int, int], None]
 """Told how many questions have been answered, of how many."""
 
 _STARTS = {"open": Start.INSIDE, "closed": Start.AFTER, None: Start.BEFORE}
-_FIXED = {"always": "on", "never": "off"}
 
 
 class Row(NamedTuple):
@@ -146,8 +145,7 @@ async def _telling_prompt(subject: Subject) -> str:
 
 def _seen(subject: Subject, syntax: Syntax, trip: Trip, asked: str) -> Seen:
     profile, reasoning = subject.profile, syntax.reasoning
-    native = profile["native_thinking"]
-    thinking: str | None = asked if profile.switchable or native is None else _FIXED.get(native, native)
+    thinking = asked if profile.switchable else profile.unasked or asked
     if trip.plan:
         thinking = trip.plan.decisions["thinking"].value
     if reasoning is profile.syntax.reasoning and not subject.engine.prompts:

@@ -1,12 +1,11 @@
 """The first choice of a chat reply in one shape, whether it was streamed, sent whole, or parsed here from raw text."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sidecar.formats import Call, Content, Parser, Reasoning, Start, Syntax, Tool
-from sidecar.jsonio import Json
+from sidecar.jsonio import Json, as_object, as_objects, as_text, object_in
 from sidecar.response.sse import split_events, take_data
 
 
@@ -17,7 +16,7 @@ class Called(NamedTuple):
     @property
     def values(self) -> Json | None:
         """None unless the arguments are a JSON object."""
-        return _loaded(self.arguments or "{}")
+        return object_in(self.arguments or "{}")
 
 
 @dataclass
@@ -57,16 +56,16 @@ class Reply:
 
 
 def read_reply(status: int, body: bytes) -> Reply:
-    whole = _loaded(body)
+    whole = object_in(body)
     if status != 200:
         return Reply(error=f"HTTP {status}: {_message(whole or {}) or body[:200].decode(errors='replace')}")
     reply, calls = Reply(), dict[Any, Called]()
-    chunks = [whole] if whole else [_loaded(take_data(event)[1] or b"") for event in split_events(body)]
+    chunks = [whole] if whole else [object_in(take_data(event)[1] or b"") for event in split_events(body)]
     for chunk in filter(None, chunks):
         if chunk.get("error"):
             reply.error = _message(chunk) or "an error event"
-        reply.token_count = _object(chunk.get("usage")).get("completion_tokens") or reply.token_count
-        for choice in _objects(chunk.get("choices")):
+        reply.token_count = as_object(chunk.get("usage")).get("completion_tokens") or reply.token_count
+        for choice in as_objects(chunk.get("choices")):
             if not choice.get("index"):
                 _add(reply, calls, choice)
     reply.calls = list(calls.values())
@@ -92,18 +91,18 @@ def parsed(text: str, syntax: Syntax, start: Start, tools: Sequence[Tool] | None
 
 
 def _add(reply: Reply, calls: dict[Any, Called], choice: Json) -> None:
-    message = _object(choice.get("message") or choice.get("delta"))
-    reply.reasoning += _text(message.get("reasoning_content") or message.get("reasoning"))
-    reply.content += _text(message.get("content"))
-    for position, call in enumerate(_objects(message.get("tool_calls"))):
-        key, function = str(call.get("index")) if "delta" in choice else position, _object(call.get("function"))
+    message = as_object(choice.get("message") or choice.get("delta"))
+    reply.reasoning += as_text(message.get("reasoning_content") or message.get("reasoning"))
+    reply.content += as_text(message.get("content"))
+    for position, call in enumerate(as_objects(message.get("tool_calls"))):
+        key, function = str(call.get("index")) if "delta" in choice else position, as_object(call.get("function"))
         name, arguments = calls.get(key, ("", ""))
-        calls[key] = Called(name + _text(function.get("name")), arguments + _text(function.get("arguments")))
-    reply.finish = _text(choice.get("finish_reason")) or reply.finish
-    reply.stop_string = _text(choice.get("matched_stop") or choice.get("stop_reason")) or reply.stop_string
+        calls[key] = Called(name + as_text(function.get("name")), arguments + as_text(function.get("arguments")))
+    reply.finish = as_text(choice.get("finish_reason")) or reply.finish
+    reply.stop_string = as_text(choice.get("matched_stop") or choice.get("stop_reason")) or reply.stop_string
     ids = choice.get("token_ids") or choice.get("response_token_ids")
     reply.token_ids += ids if isinstance(ids, list) else []
-    for entry in _objects(_object(choice.get("logprobs")).get("content")):
+    for entry in as_objects(as_object(choice.get("logprobs")).get("content")):
         reply.token_bytes.append(_token(entry))
 
 
@@ -111,30 +110,10 @@ def _token(entry: Json) -> bytes:
     given = entry.get("bytes")
     if given and isinstance(given, list) and all(type(byte) is int and 0 <= byte < 256 for byte in given):
         return bytes(given)
-    return _text(entry.get("token")).encode(errors="replace")
+    return as_text(entry.get("token")).encode(errors="replace")
 
 
 def _message(body: Json) -> str:
     """An error's text, in either engine's shape."""
     error = body.get("error")
-    return _text(error) or _text((_object(error) or body).get("message"))
-
-
-def _loaded(text: str | bytes) -> Json | None:
-    try:
-        value = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
-
-
-def _object(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def _objects(value: Any) -> list[Json]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
-def _text(value: Any) -> str:
-    return value if isinstance(value, str) else ""
+    return as_text(error) or as_text((as_object(error) or body).get("message"))

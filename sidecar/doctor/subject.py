@@ -33,10 +33,6 @@ class Trip:
     outcome: str | None = None
     sent: bytes = b""
 
-    @classmethod
-    def failed(cls, error: str) -> "Trip":
-        return cls(Reply(error=error), Reply(error=error))
-
 
 @dataclass(frozen=True)
 class Subject:

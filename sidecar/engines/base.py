@@ -8,6 +8,7 @@ from sidecar.body import Body
 from sidecar.jsonio import Json
 
 THINKING_KWARGS = ("thinking", "enable_thinking", "thinking_mode")
+REASONING_FIELDS = ("reasoning_content", "reasoning")
 PROBE_TEXT = "Hello there"
 
 

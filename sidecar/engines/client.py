@@ -3,14 +3,13 @@
 import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any
 
 import aiohttp
 
 from sidecar import jsonio
 from sidecar.engines.base import PROBE_TEXT, thinking_kwargs
 from sidecar.errors import EngineError, EngineLockedError
-from sidecar.jsonio import Json
+from sidecar.jsonio import Json, as_object
 
 _QUICK = 5.0  # seconds, for a route that does not wait for the model
 _PATIENT = 600.0  # a probe may stand in a full queue, and an engine that is busy is not down
@@ -26,18 +25,18 @@ class Answer:
     @property
     def choice(self) -> Json:
         choices = self.json.get("choices")
-        return _object(choices[0]) if isinstance(choices, list) and choices else {}
+        return as_object(choices[0]) if isinstance(choices, list) and choices else {}
 
     @property
     def message(self) -> Json:
-        return _object(self.choice.get("message"))
+        return as_object(self.choice.get("message"))
 
     @property
     def error(self) -> str:
         """The engine's message, in either engine's shape; empty after a success."""
         if self.status == 200:
             return ""
-        return str((_object(self.json.get("error")) or self.json).get("message") or f"HTTP {self.status}")
+        return str((as_object(self.json.get("error")) or self.json).get("message") or f"HTTP {self.status}")
 
 
 class Client:
@@ -73,7 +72,7 @@ class Client:
         if answer.status >= 500:
             raise EngineError(f"the engine answers /v1/models with HTTP {answer.status}")
         cards = answer.json.get("data")
-        self.cards = [c for c in cards if isinstance(_object(c).get("id"), str)] if isinstance(cards, list) else []
+        self.cards = [c for c in cards if isinstance(as_object(c).get("id"), str)] if isinstance(cards, list) else []
 
     async def get(self, path: str) -> Json | None:
         """None where the route is missing or refuses."""
@@ -120,7 +119,7 @@ class Client:
             cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
             raise EngineError(f"the engine cannot be reached: {cause}") from None
         try:
-            return Answer(status, _object(json.loads(body)), body)
+            return Answer(status, as_object(json.loads(body)), body)
         except (ValueError, RecursionError):
             return Answer(status, {}, body)
 
@@ -132,7 +131,3 @@ def new_session() -> aiohttp.ClientSession:
 
 def bearer(api_key: str | None) -> str | None:
     return f"Bearer {api_key.strip()}" if api_key else None
-
-
-def _object(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}

@@ -18,10 +18,9 @@ async def probe(client: Client, kind: str = "auto") -> Engine:
     await client.list_models()
     if kind == "auto":
         kind = await _identify(client)
-    if kind == "sglang":
-        return await sglang.probe(client)
-    if kind == "vllm":
-        return await vllm.probe(client)
+    if module := _MODULES.get(kind):
+        engine: Engine = await module.probe(client)
+        return engine
     return Engine(roots=client.roots, context_length=client.context_length)
 
 

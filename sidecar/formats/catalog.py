@@ -16,7 +16,7 @@ from sidecar.formats.syntax import Syntax
 from sidecar.formats.table import Table, nearest, parse_toml
 from sidecar.shipped import GRAMMARS
 
-SUFFIX = ".format.toml"
+FORMAT_SUFFIX = ".format.toml"
 _RESERVED = ("engine", "none")
 _SHARED_KEYS = ("answer", "control_tokens", "request_fields")
 P = TypeVar("P", bound=Part)
@@ -35,7 +35,7 @@ class Catalog:
     @staticmethod
     @cache
     def builtin() -> "Catalog":
-        files = {path.name: path.read_text(encoding="utf-8") for path in GRAMMARS.glob(f"*{SUFFIX}")}
+        files = {path.name: path.read_text(encoding="utf-8") for path in GRAMMARS.glob(f"*{FORMAT_SUFFIX}")}
         return Catalog()._with(files, check_samples=False)  # the tests do, and `serve` starts sooner
 
     def extended(self, files: Mapping[str, str]) -> "Catalog":
@@ -71,7 +71,7 @@ class Catalog:
     def _add(self, path: str, text: str, own: dict[str, Any], check_sample: bool) -> Format:
         name, file = _name_of(path), Table(path, text, own)
         if not re.fullmatch(r"[a-z][a-z0-9_.-]*", name) or name in _RESERVED:
-            raise file.error("", f"`{name}` cannot name a format; name the file like my_model{SUFFIX}")
+            raise file.error("", f"`{name}` cannot name a format; name the file like my_model{FORMAT_SUFFIX}")
         if "version" not in file:
             raise file.error("version", "is missing; begin the file with `version = 1`")
         parent = file.get("extends", str, None)
@@ -97,7 +97,7 @@ def _without_names(source: dict[str, Any], own: dict[str, Any]) -> dict[str, Any
 
 
 def _name_of(path: str) -> str:
-    return PurePath(path).name.lower().removesuffix(SUFFIX)
+    return PurePath(path).name.lower().removesuffix(FORMAT_SUFFIX)
 
 
 def _parents_first(files: Mapping[str, str]) -> Iterable[tuple[str, str, dict[str, Any]]]:

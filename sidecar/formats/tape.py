@@ -12,6 +12,7 @@ Text read since the last `commit` is kept, so a reader can go back to it.
 import math
 import re
 from collections.abc import Callable, Generator, Iterable
+from functools import lru_cache
 from io import StringIO
 from typing import TypeVar
 
@@ -40,6 +41,11 @@ class Markers:
         self.longest = len(ordered[0]) if ordered else 0
         self.whole = re.compile(_any_of(ordered)).search
         self.partial = re.compile(rf"(?:{_any_of(beginnings)})\Z").search
+
+
+@lru_cache(maxsize=256)
+def markers_of(*markers: str) -> Markers:
+    return Markers(marker for marker in markers if marker)
 
 
 def _any_of(texts: list[str]) -> str:

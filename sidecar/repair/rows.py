@@ -6,10 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from sidecar.engines.base import REASONING_FIELDS
 from sidecar.formats import Tool
+from sidecar.jsonio import as_objects
 from sidecar.repair.split import Split, Splitter
-
-REASONING_FIELDS = ("reasoning_content", "reasoning")
 
 _ASSISTANT = ("assistant", "gpt", "model")
 _CONVERSATIONS = ("messages", "conversations")
@@ -131,10 +131,6 @@ def _text_of(content: Any) -> str | None:
     return content if isinstance(content, str) else None
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
-
-
 def _speaker(message: dict[str, Any]) -> str | None:
     speaker = message.get("role", message.get("from"))
     return speaker.strip().lower() if isinstance(speaker, str) else None
@@ -143,12 +139,12 @@ def _speaker(message: dict[str, Any]) -> str | None:
 def _turns_in(value: Any) -> Iterator[Turn]:
     """The assistant turns of a message, a conversation, a response, or a row that wraps any of them."""
     if isinstance(value, list):
-        yield from _conversation(_objects(value))
+        yield from _conversation(as_objects(value))
     elif isinstance(value, dict):
         yield from _conversation([value])
         for name in _CONVERSATIONS:
-            yield from _conversation(_objects(value.get(name)))
-        for choice in _objects(value.get("choices")):
+            yield from _conversation(as_objects(value.get(name)))
+        for choice in as_objects(value.get("choices")):
             message = choice.get("message")
             if isinstance(message, dict) and _speaker(message) in (None, *_ASSISTANT):
                 yield Turn(message, "content", choice)
@@ -197,7 +193,7 @@ def tools_in(row: dict[str, Any]) -> list[Tool]:
         with suppress(ValueError):
             listed = json.loads(listed)
     tools = []
-    for entry in _objects(listed):
+    for entry in as_objects(listed):
         function = entry.get("function", entry)
         if isinstance(function, dict) and isinstance(function.get("name"), str):
             parameters = function.get("parameters")

@@ -1,6 +1,7 @@
 """The grammar that a client brought, in any engine's spelling, as a part that a structural tag can hold."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from sidecar import jsonio
@@ -16,7 +17,7 @@ from sidecar.request.tools import grammar_schema
 _ANY_OBJECT = {"type": "object"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Constraint:
     field: str
     """The request's field that holds it."""
@@ -29,7 +30,7 @@ class Constraint:
     def is_tag(self) -> bool:
         return self.kind == "structural_tag"
 
-    @property
+    @cached_property
     def fits_in_tag(self) -> bool:
         """What xgrammar cannot compile stays where it is, since vLLM then turns to another backend."""
         if self.kind == "regex":

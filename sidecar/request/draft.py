@@ -45,7 +45,7 @@ class Draft:
         """Give the thinking budget to the engine, or return it for the tag if `in_tag`, or report that neither can."""
         body, engine = self.body, self.profile.engine
         decision = settle("thinking_budget", asked.budgets, policy)
-        by_rule = decision is not None and all(decision.why != claim.why for claim in asked.budgets)
+        by_rule = decision is not None and not decision.by_request
         if not (self.profile.wired or by_rule):
             return None
         body.remove("thinking_token_budget")  # an error on a vLLM that cannot obey it
@@ -63,7 +63,7 @@ class Draft:
     def ignore_budget(self, budget: Decision, cause: str) -> None:
         self.ledger.decisions["thinking_budget"] = Decision(None, cause, (f"{budget.value} ({budget.why})",))
         self.ledger.notes.append("budget_ignored")
-        if not budget.why.startswith("the request"):
+        if not budget.by_request:
             self.ledger.unmet.append(f"{budget.why.partition(' at ')[2]}: thinking_budget, but {cause}")
 
     def plan(self, **parts: Any) -> Plan:

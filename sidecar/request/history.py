@@ -7,11 +7,11 @@ from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.body import Body, checked
+from sidecar.engines.base import REASONING_FIELDS
 from sidecar.errors import RequestError
 from sidecar.formats import CallFormat, ReasoningFormat
 from sidecar.request.plan import Decision
 
-_REASONING_FIELDS = ("reasoning_content", "reasoning")
 _NO_TEXT = (Raw(b"null"), Raw(b'""'))
 
 Message = dict[str, Any]
@@ -86,7 +86,7 @@ class Conversation:
 
     def name_reasoning(self, name: str) -> None:
         """Put each earlier turn's reasoning under one field; a client that got both names sends both back."""
-        other = _REASONING_FIELDS[name == _REASONING_FIELDS[0]]
+        other = REASONING_FIELDS[name == REASONING_FIELDS[0]]
         changed = False
         for message in self._messages:
             if other in message:
@@ -104,7 +104,7 @@ class Conversation:
             content = _read(message, "content") if _read(message, "role") == "assistant" else None
             if isinstance(content, str) and content.startswith(reasoning.opener) and reasoning.closer in content:
                 thought, _, message["content"] = content.removeprefix(reasoning.opener).partition(reasoning.closer)
-                message[_REASONING_FIELDS[0]] = thought
+                message[REASONING_FIELDS[0]] = thought
                 self._save()
 
     def rewrite_ids(self, calls: CallFormat) -> int:

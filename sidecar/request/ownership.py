@@ -22,7 +22,7 @@ class Section:
         if self.owner == "engine":
             return after_gate(syntax, rest)
         start = self.start if self.owner == "sidecar" else Start.AFTER
-        return with_reasoning(syntax, rest, start, optional=self.optional, budget=self.budget, calls_follow=True)
+        return with_reasoning(syntax, rest, start, optional=self.optional, budget=self.budget)
 
     def fit(self, syntax: Syntax, tag: Json, notes: list[str]) -> Json | None:
         """Somebody else's tag with the right number of reasoning sections, or None if it stays as it is."""

@@ -22,6 +22,10 @@ class Decision(NamedTuple):
     """A rule's `file:line`, a field of the request, or a fact about the engine or the model."""
     overruled: tuple[str, ...] = ()
 
+    @property
+    def by_request(self) -> bool:
+        return self.why.startswith("the request")
+
 
 def ruled(rule: Ruled, strength: str = "") -> Decision:
     why = f"{strength} at {rule.origin}" if strength else rule.origin

@@ -49,6 +49,12 @@ class Profile:
     def switchable(self) -> bool:
         return self["native_thinking"] not in ("always", "never") and self["thinking_switch"] != "none"
 
+    @property
+    def unasked(self) -> str | None:
+        """The thinking mode of a request that chooses none; None for an unknown model."""
+        native: str | None = self["native_thinking"]
+        return "on" if native == "always" else "off" if native == "never" else native
+
     def ledger(self) -> Ledger:
         return Ledger(dict(self.decisions), list(self.unmet))
 

@@ -55,10 +55,8 @@ def read_spellings(body: Body, *, strict: bool) -> Asked:
     for value, name in efforts:
         asked.add(asked.efforts, _effort(value, name), name)
     budget = body.get("thinking_token_budget", int)
-    if budget is not None:
-        asked.budgets.append(
-            Decision(budget if budget >= 0 else None, "the request's thinking_token_budget")
-        )  # -1: any
+    if budget is not None:  # -1 asks for no limit
+        asked.budgets.append(Decision(budget if budget >= 0 else None, "the request's thinking_token_budget"))
     return asked
 
 

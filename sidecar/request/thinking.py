@@ -8,7 +8,6 @@ from sidecar.request.spellings import Asked
 from sidecar.rules import EFFORTS, Policy
 
 _MODES = ("off", "adaptive", "on")
-_FIXED = {"always": "on", "never": "off"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,8 +32,7 @@ def decide_thinking(
     policy = profile.scope.policy()
     effort = _decide_effort(asked, policy)
     claims = _claims(asked, policy, effort, flag)
-    native = profile["native_thinking"]
-    unasked = _FIXED.get(native, native)
+    native, unasked = profile["native_thinking"], profile.unasked
     choice = strongest(*claims) if claims else None
     choice = _capped(choice, unasked, policy)
     if override:
@@ -66,8 +64,7 @@ def decide_thinking(
 
 def unmet_thinking(profile: Profile) -> list[str]:
     """The rules that ask a model with no switch for what it does not do."""
-    native = profile["native_thinking"]
-    does = _FIXED.get(native, native)
+    does = profile.unasked
     if profile.switchable or does is None:
         return []
     policy = profile.scope.policy()

@@ -48,7 +48,7 @@ def plan_messages(draft: Draft) -> Plan:
 
 def _ruled_budget(asked: Asked, policy: Policy) -> Decision | None:
     budget = settle("thinking_budget", asked.budgets, policy)
-    return budget if budget and not budget.why.startswith("the request") else None
+    return budget if budget and not budget.by_request else None
 
 
 def _write_messages_budget(draft: Draft, budget: Decision | None, policy: Policy) -> None:
@@ -83,7 +83,7 @@ def _write_messages_thinking(draft: Draft, thinking: Thinking, mode: str) -> Non
         cause = f"on /v1/messages {profile.engine.name} switches thinking only if it runs with a reasoning parser"
         draft.ledger.decisions["thinking"] = Decision(profile["native_thinking"], cause, (f"{mode} ({wanted.why})",))
         draft.ledger.notes.append("thinking_ignored")
-        if not wanted.why.startswith("the request"):
+        if not wanted.by_request:
             draft.ledger.unmet.append(f"{wanted.why.rpartition(' at ')[2]}: thinking {mode}, but {cause}")
 
 

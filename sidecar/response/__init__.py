@@ -2,12 +2,12 @@
 
 from sidecar.request import Plan
 from sidecar.response.passthrough import PassedBody, PassedStream
-from sidecar.response.rewriter import OUTCOMES, Rewriter
+from sidecar.response.rewriter import Rewriter
 from sidecar.response.shapes import error_body, list_models
 from sidecar.response.stream import ChatStream
 from sidecar.response.whole import WholeChat
 
-__all__ = ["OUTCOMES", "Rewriter", "error_body", "list_models", "rewriter_for"]
+__all__ = ["Rewriter", "error_body", "list_models", "rewriter_for"]
 
 
 def rewriter_for(plan: Plan, status: int, event_stream: bool, max_held: int = 16 * 2**20) -> Rewriter:

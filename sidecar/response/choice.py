@@ -6,7 +6,7 @@ from typing import Any
 
 from sidecar.errors import CallTooLongError
 from sidecar.formats import Content, Event, Parser, Reasoning, Start
-from sidecar.jsonio import Json
+from sidecar.jsonio import Json, as_text
 from sidecar.request import Reading
 from sidecar.response.deltas import DeltaWriter
 from sidecar.response.engine_calls import EngineCalls, array_pieces
@@ -71,8 +71,8 @@ class Choice:
     def take(self, fields: Json, finish: Json | None = None) -> list[Json]:
         """A delta, or a whole message. `finish` is the engine's choice object, when it has a `finish_reason`."""
         reasoning, content = (
-            _text(fields.get("reasoning_content") or fields.get("reasoning")),
-            _text(fields.get("content")),
+            as_text(fields.get("reasoning_content") or fields.get("reasoning")),
+            as_text(fields.get("content")),
         )
         reason = finish["finish_reason"] if finish else None
         cut = finish is not None and (reason in _CUTS or _stop_string(finish))
@@ -206,10 +206,6 @@ class Choice:
             assert reading.syntax.calls is not None
             self._engine_calls = EngineCalls(reading.syntax.calls, reading.first_index, reading.incremental)
         return self._engine_calls
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else ""
 
 
 def _stop_string(choice: Json) -> bool:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
+from sidecar.engines.base import REASONING_FIELDS
 from sidecar.formats import Call, CallArguments, CallStart, Content, Event, Reasoning
 from sidecar.jsonio import Json
 from sidecar.request import Reading
 
-REASONING_FIELDS = ("reasoning_content", "reasoning")
 TEXT_FIELDS = ("content", *REASONING_FIELDS)
 _NAMES = {"both": REASONING_FIELDS, "inline": (), "hidden": ()}
 

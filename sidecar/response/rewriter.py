@@ -11,7 +11,6 @@ FAULTS = (
     "required_call_missing",
     "markup_recovered",
 )
-OUTCOMES = ("ok", "client_closed", *FAULTS)
 
 
 class Rewriter(ABC):

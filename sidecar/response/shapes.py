@@ -47,11 +47,8 @@ def with_model(data: bytes, alias: str) -> bytes:
 
 def list_models(body: bytes, rules: RuleSet) -> bytes:
     """The engine's /v1/models with a card for each alias, a copy of its target's."""
-    try:
-        listing = jsonio.loads(body) if rules.aliases else None
-    except (ValueError, RecursionError):
-        return body
-    if not isinstance(listing, dict) or not isinstance(listing.get("data"), list):
+    listing = jsonio.object_in(body) if rules.aliases else None
+    if listing is None or not isinstance(listing.get("data"), list):
         return body
     cards = {str(card.get("id")): card for card in listing["data"] if isinstance(card, dict)}
     served = next(iter(cards.values()), {"object": "model"})

@@ -83,7 +83,9 @@ class ChatStream(ChatRewriter):
         """Keep a last event that lacks only its blank line, and drop one that is cut short."""
         event = split_events(self._buffer.rest())[0].strip(b"\n")
         data = take_data(event)[1]
-        return b"" if data is None or (data.strip() != b"[DONE]" and _object(data) is None) else event + b"\n\n"
+        return (
+            b"" if data is None or (data.strip() != b"[DONE]" and jsonio.object_in(data) is None) else event + b"\n\n"
+        )
 
     def _event(self, event: bytes) -> bytes:
         others, data = take_data(event)
@@ -91,7 +93,7 @@ class ChatStream(ChatRewriter):
             written = self._release(cut=False)
             self._said_done = True
             return written if self._waiting else written + DONE
-        chunk = None if data is None else _object(data)
+        chunk = None if data is None else jsonio.object_in(data)
         if chunk is None:
             return event + b"\n\n"
         if chunk.get("error") or chunk.get("object") == "error":
@@ -191,14 +193,6 @@ class ChatStream(ChatRewriter):
         self.notes.add("call_too_long")
         message = f"a tool call passed the sidecar's limit of {self._max_held} characters held for one call"
         return error_event(message, self._route) + DONE
-
-
-def _object(data: bytes) -> Json | None:
-    try:
-        value = jsonio.loads(data)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
 
 
 def _is_chat_chunk(chunk: Json) -> bool:

@@ -60,11 +60,8 @@ class WholeChat(ChatRewriter):
 
 
 def _chat_reply(body: bytes) -> Json | None:
-    try:
-        reply = jsonio.loads(body)
-    except (ValueError, RecursionError):
-        return None
-    rows = reply.get("choices") if isinstance(reply, dict) else None
+    reply = jsonio.object_in(body)
+    rows = reply.get("choices") if reply else None
     shaped = isinstance(rows, list) and all(isinstance(r, dict) and isinstance(r.get("message"), dict) for r in rows)
     return reply if shaped else None
 

@@ -55,7 +55,7 @@ ESCAPED = {
 def ours(fixture, required):
     syntax, start = setup_for(fixture.models[0], fixture.thinking)
     rest = calls_tag(syntax, tools_of(fixture.tools), required=required, parallel=True)
-    return with_reasoning(syntax, rest, start, optional=True, budget=None, calls_follow=True)
+    return with_reasoning(syntax, rest, start, optional=True, budget=None)
 
 
 def only_calls(fixture):
@@ -105,7 +105,7 @@ def test_both_tags_judge_damaged_calls_alike(name):
     syntax = syntax_of(name)
     start = Start.INSIDE if syntax.reasoning and name not in ("gemma4", "harmony") else Start.AFTER
     rest = calls_tag(syntax, tools_of(tools), required=True, parallel=True)
-    our_tag = with_reasoning(syntax, rest, start, optional=False, budget=None, calls_follow=True)
+    our_tag = with_reasoning(syntax, rest, start, optional=False, budget=None)
     mode = "enabled" if start is Start.INSIDE else "disabled"
     their_tag = get_model_structural_tag(XGRAMMAR_NAMES[name], tools, "required", mode).model_dump()["format"]
 

@@ -23,9 +23,7 @@ def rests(name):
 
 
 def owned(name, rest, start, optional=False, budget=None):
-    return with_reasoning(
-        syntax_of(name), rests(name)[rest], start, optional=optional, budget=budget, calls_follow=True
-    )
+    return with_reasoning(syntax_of(name), rests(name)[rest], start, optional=optional, budget=budget)
 
 
 def thought(name, start, text="Hm.", closed=True):

@@ -2,11 +2,10 @@
 
 import math
 import re
-from functools import lru_cache
 from io import StringIO
 
 from sidecar.formats.codecs.json_text import MAX_DEPTH, escaped, quoted
-from sidecar.formats.tape import Markers, Mismatch, Reading, Tape, Write
+from sidecar.formats.tape import Mismatch, Reading, Tape, Write, markers_of
 
 JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 CONSTANTS = {"true": "true", "false": "false", "null": "null", "none": "null"}
@@ -19,11 +18,6 @@ _ESCAPES = dict(zip("\\'\"/abfnrtv", "\\'\"/\a\b\f\n\r\t\v", strict=True)) | {"\
 _HEX_DIGITS = {"x": 2, "u": 4, "U": 8}
 _MAX_KEY = 256
 _MAX_ATOM = 65536
-
-
-@lru_cache(maxsize=64)
-def _markers(*markers: str) -> Markers:
-    return Markers(markers)
 
 
 class LiteralReader:
@@ -98,7 +92,7 @@ class LiteralReader:
     def _string(self, quote: str, write: Write) -> Reading[None]:
         tape = self._tape
         tape.skip(len(quote))
-        stops = _markers(quote) if quote == self._quote else _markers(quote, "\\")
+        stops = markers_of(quote) if quote == self._quote else markers_of(quote, "\\")
         while marker := (yield from tape.copy_until(stops, write)):
             tape.skip(len(marker))
             if marker == quote:

@@ -1,21 +1,15 @@
 """Arguments written one by one between markers, with no escaping: flat pairs, and elements that nest."""
 
 from collections.abc import Callable
-from functools import lru_cache
 
 from sidecar.formats.codecs.json_text import MAX_DEPTH, quoted
 from sidecar.formats.codecs.values import ValueWriter
 from sidecar.formats.model import CallForm, CallFormat, Layout
 from sidecar.formats.schema import JSON_TYPES, Schema
-from sidecar.formats.tape import Markers, Mismatch, Reading, Tape, Write
+from sidecar.formats.tape import Mismatch, Reading, Tape, Write, markers_of
 from sidecar.formats.template import Template
 
 _MAX_FIELD = 256
-
-
-@lru_cache(maxsize=256)
-def _markers(*markers: str) -> Markers:
-    return Markers(marker for marker in markers if marker)
 
 
 class _Reader:
@@ -88,7 +82,7 @@ class PairReader(_Reader):
     def _value(self, write: Write, is_due: Callable[[str], bool]) -> Reading[None]:
         tape, opener, closer = self._tape, self._pair.head.opener, self._pair.tail.opener
         next_line = f"\n{opener}"
-        stops = _markers(opener, closer, next_line, self._tail.opener, *self._layout.call_openers)
+        stops = markers_of(opener, closer, next_line, self._tail.opener, *self._layout.call_openers)
         quoting, depth = False, 0
         while marker := (yield from tape.copy_until(stops, write)):
             if marker == closer and (yield from self._ahead(self._closes)):
@@ -109,7 +103,7 @@ class PairReader(_Reader):
     def _quoted_rest(self, depth: int) -> Reading[str]:
         """At a closer that could be the value's own or that of a pair it quotes: the text up to the value's own."""
         tape, opener, start = self._tape, self._pair.head.opener, self._tape.position
-        while marker := (yield from tape.copy_until(_markers(opener, self._pair.tail.opener), len)):
+        while marker := (yield from tape.copy_until(markers_of(opener, self._pair.tail.opener), len)):
             if marker != opener and not depth and (yield from self._ahead(self._closes)):
                 return tape.since(start)
             depth = max(depth + (1 if marker == opener else -1), 0)
@@ -177,7 +171,7 @@ class ElementReader(_Reader):
         return (yield from self._head())["key"] == self._pair.item_key
 
     def _text(self, closer: str, write: Write) -> Reading[None]:
-        while marker := (yield from self._tape.copy_until(_markers(self._pair.tail.opener), write)):
+        while marker := (yield from self._tape.copy_until(markers_of(self._pair.tail.opener), write)):
             if (yield from self._tape.sees(closer)):
                 return
             self._tape.skip(1)

@@ -11,18 +11,16 @@ def after_gate(syntax: Syntax, rest: Node) -> Node:
     return rest if syntax.answer or _after_gap(rest) is not rest else sequence(GAP, rest)
 
 
-def with_reasoning(
-    syntax: Syntax, rest: Node, start: Start, *, optional: bool, budget: int | None, calls_follow: bool
-) -> Node:
+def with_reasoning(syntax: Syntax, rest: Node, start: Start, *, optional: bool, budget: int | None) -> Node:
     """A reasoning section of at most `budget` tokens, then the rest.
 
-    With `calls_follow`, a call also ends the section, as it does for the parser. A model that is made to close its
+    A call also ends the section, as it does for the parser. A model that is made to close its
     reasoning after a call would write the call a second time.
     """
     reasoning = syntax.reasoning
     if reasoning is None or start is Start.AFTER:
         return rest
-    openers = syntax.calls.openers if syntax.calls and calls_follow else ()
+    openers = syntax.calls.openers if syntax.calls else ()
     text = any_text((*reasoning.closers, *openers), budget)
     lead, opener = (None, "") if start is Start.INSIDE else (None if syntax.answer else GAP, reasoning.opener)
     may_skip = optional and start is Start.BEFORE
