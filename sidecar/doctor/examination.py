@@ -17,6 +17,7 @@ from sidecar.jsonio import Json
 from sidecar.request.facts import block_state
 from sidecar.request.opening import usual_start
 from sidecar.request.profile import Profile, misreads
+from sidecar.request.spellings import effort_to_send
 
 Progress = Callable[[int, int], None]
 """Told how many questions have been answered, of how many."""
@@ -115,9 +116,11 @@ async def _send(subject: Subject, question: Question, bare: bool, max_tokens: in
 
 def _engines_spelling(profile: Profile, mode: str) -> Json:
     """The bare engine is asked in the way that it understands, so that a failure is never the question's fault."""
+    if not profile.switchable:
+        return {}
     if profile["thinking_switch"] == "effort":
-        return {"reasoning_effort": "high" if mode == "on" else "none"}
-    return {"chat_template_kwargs": thinking_kwargs(mode)} if profile.switchable else {}
+        return {"reasoning_effort": effort_to_send(profile, mode, None)}
+    return {"chat_template_kwargs": thinking_kwargs(mode)}
 
 
 def _may_be_thinking(subject: Subject, trip: Trip) -> bool:

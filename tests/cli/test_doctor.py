@@ -261,3 +261,12 @@ async def test_reasoning_that_a_rule_leaves_inline_is_no_failure(tmp_path):
         engine.script(model())
         found = await report(engine, "--rules", saved(tmp_path, "a.rules", "reasoning_field inline"))
     assert set(column(found, "through").values()) == {"pass"}
+
+
+@pytest.mark.parametrize(
+    ("name", "efforts"), [("mistralai/Devstral-Small-2507", {None}), ("mistralai/Mistral-Small-4", {"high", "none"})]
+)
+async def test_only_a_model_with_a_switch_is_sent_an_effort(name, efforts):
+    async with ScriptedEngine(name) as engine:
+        await doctor(engine)
+    assert {request.json.get("reasoning_effort") for request in engine.requests} == efforts
