@@ -206,3 +206,19 @@ async def test_a_budget_holds_on_the_responses_route(setup, serve):
     body = {"model": setup.model, "input": "Hi", "max_output_tokens": 40, **setup.greeting()}
     reply = await (await (await serve("force thinking_budget 2")).sidecar.ask(body, "/v1/responses")).json()
     assert reply["output"][0]["content"][0]["text"] in ("This", "This is")
+
+
+@pytest.mark.parametrize("effort", ["ultra", 0.5])
+async def test_any_effort_reaches_the_engine_as_one_that_it_takes(setup, serve, effort):
+    reply = await (await serve()).ask(False, reasoning={"effort": effort}, **setup.greeting())
+    assert reply.reasoning == "This is a simple greeting."
+
+
+@pytest.mark.on(FOUR[3])
+@pytest.mark.parametrize("rules", ["force thinking_budget 1024", "force thinking_budget 1500", "limit max_tokens 8"])
+async def test_budgets_and_limits_earn_no_400_on_the_messages_route(setup, serve, rules):
+    question = "Hi SAY:" + json.dumps(["Hm.", "</think>", "Hi"]).encode().hex()
+    body = {"model": setup.model, "messages": [{"role": "user", "content": question}], "max_tokens": 1200}
+    body["thinking"] = {"type": "enabled", "budget_tokens": 1100}
+    reply = await (await (await serve(rules)).sidecar.ask(body, "/v1/messages")).json()
+    assert [block.get("thinking") or block.get("text") for block in reply["content"]] == ["Hm.", "Hi"]

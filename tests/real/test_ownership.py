@@ -235,3 +235,28 @@ async def test_generate_from_token_ids(setup, serve, thinking):
     body = {"input_ids": setup.post("/v1/tokenize", chat)["tokens"], "sampling_params": params}
     output = await (await (await serve()).sidecar.ask(body, "/generate")).json()
     assert output["text"] == "This is a simple greeting.</think>" * thinking + "Hello"
+
+
+@pytest.mark.parametrize(("rules", "enforced"), [(None, False), ("tool_schema strict", True)])
+async def test_tool_schema_strict_overrules_a_tool_that_opts_out(setup, serve, stream, rules, enforced):
+    tool = {"type": "function", "function": {"name": "mood", "parameters": SCHEMA, "strict": False}}
+    head, outside_schema, tail = kimi_calls(("mood", {"mood": "so-so"})).partition("so-so")
+    wish = setup.wishing("Hm.", "</think>", head, outside_schema, *["good"] * (enforced and setup.kind == "vllm"), tail)
+    reply = await (await serve(rules)).ask(stream, tools=[tool], tool_choice=tool, max_tokens=400, **wish)
+    assert (reply.calls[0][1]["mood"] in ("good", "bad")) == enforced
+
+
+async def test_a_model_cannot_loop_on_whitespace_in_arguments(setup, serve, stream):
+    tool = {"type": "function", "function": {"name": "mood", "parameters": SCHEMA}}
+    head, value, tail = kimi_calls(("mood", {"mood": "good"})).partition('"good"')
+    wish = setup.wishing("Hm.", "</think>", head, " " * 100, value + tail)
+    reply = await (await serve()).ask(stream, tools=[tool], tool_choice=tool, max_tokens=400, **wish)
+    [(_, _, arguments)] = reply.parts.values()
+    assert (" " * 33 in arguments, reply.finish) == (False, "tool_calls")
+
+
+@pytest.mark.on(FOUR[0], *VLLM)
+@pytest.mark.parametrize("budget", [{"thinking": {"budget_tokens": 3}}, {"thinking_token_budget": 3}], ids=str)
+async def test_a_requests_own_budget(setup, serve, stream, budget):
+    reply = await (await serve()).ask(stream, **budget, **setup.greeting())
+    assert re.fullmatch("This( is( a)?)?", reply.reasoning)
