@@ -1,8 +1,8 @@
 """Finds out which engine is at a URL, and hands over to that engine's own probe."""
 
-from sidecar.engines import sglang, vllm
 from sidecar.engines.base import Engine
 from sidecar.engines.client import Client, bearer, new_session
+from sidecar.engines.probes import sglang, vllm
 from sidecar.jsonio import Json
 
 _MODULES = {"sglang": sglang, "vllm": vllm}

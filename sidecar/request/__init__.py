@@ -8,18 +8,21 @@ from sidecar.request.audit import describe_format, parsers_for, unmet_rules
 from sidecar.request.chat import plan_chat
 from sidecar.request.draft import Draft
 from sidecar.request.generate import plan_generate
-from sidecar.request.plan import Decision, Plan, Reading
+from sidecar.request.plan import Amendments, Decision, Plan, Reading, Request
 from sidecar.request.unparsed import plan_alias_only, plan_completions, plan_messages, plan_responses
 from sidecar.rules import RuleSet
 
 __all__ = [
     "CHAT",
     "PLANNED_ROUTES",
+    "Amendments",
     "Decision",
     "Plan",
     "Reading",
+    "Request",
     "describe_format",
     "parsers_for",
+    "plan_attempt",
     "plan_request",
     "unmet_rules",
 ]
@@ -38,7 +41,14 @@ PLANNED_ROUTES = frozenset(_PLANNERS)
 
 def plan_request(route: str, body: bytes, rules: RuleSet, engine: Engine, default_thinking: str | None = None) -> Plan:
     """Raises RequestError for a request that deserves a 400. `default_thinking` is "on" or "off"."""
+    return plan_attempt(Request(route, body, rules, engine, default_thinking), Amendments())
+
+
+def plan_attempt(request: Request, amendments: Amendments) -> Plan:
     try:
-        return _PLANNERS[route](Draft(route, body, rules, engine, default_thinking))
+        draft = Draft(request)
+        if amendments.second_try:
+            return plan_chat(draft, amendments.second_try)
+        return _PLANNERS[request.route](draft)
     except RecursionError:
         raise RequestError("the request is nested too deeply") from None

@@ -1,8 +1,6 @@
 """Plans /v1/chat/completions: decides once, and tells the template, the gate, the grammar and the parser the same."""
 
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from sidecar.errors import RequestError
 from sidecar.formats import Start
@@ -32,7 +30,7 @@ def plan_chat(draft: Draft, second: SecondTry | None = None) -> Plan:
     first_index = _prepare_history(draft, conversation)
     key = None if second else stencil_key(draft, conversation)
     if stencil := stencils.get(key):
-        return stencil.fill(draft.body, first_index, partial(_plan_second, draft.again))
+        return stencil.fill(draft.body, first_index, draft.request)
     plan = _decide(draft, conversation, first_index, second)
     if key and plan.prelude is None and "raw_calls" not in plan.decisions:
         keep_stencil(key, plan, draft.body)
@@ -236,9 +234,4 @@ def _retry(draft: Draft, opening: Opening, conversation: Conversation) -> Retry 
     hides_usage = bool(body.get("stream", bool)) and max_tokens is not None and not options.get("include_usage")
     if hides_usage:
         body.merge("stream_options", {"include_usage": True})
-    return Retry(partial(_plan_second, draft.again), max_tokens, hides_usage)
-
-
-def _plan_second(again: Callable[[], Draft], second: SecondTry) -> Plan:
-    """Takes a way to make the draft, since the first one would keep every opened field alive for the whole reply."""
-    return plan_chat(again(), second)
+    return Retry(max_tokens, hides_usage)

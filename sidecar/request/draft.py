@@ -1,30 +1,27 @@
 """A request on its way to a Plan, with the steps that every route shares."""
 
-from collections.abc import Callable
 from typing import Any
 
 from sidecar.body import Body
-from sidecar.engines import Engine
-from sidecar.request.plan import Decision, Plan
+from sidecar.request.plan import Decision, Plan, Request
 from sidecar.request.profile import Profile, profile_for
 from sidecar.request.settings import Fields, apply_settings, settle
 from sidecar.request.spellings import Asked
 from sidecar.request.thinking import Thinking, decide_thinking
 from sidecar.request.tools import choice_kind
-from sidecar.rules import Policy, RuleSet
+from sidecar.rules import Policy
 
 _LARGEST_BUDGET = 2**31 - 1  # that xgrammar takes
 
 
 class Draft:
-    def __init__(self, route: str, data: bytes, rules: RuleSet, engine: Engine, flag: str | None) -> None:
-        self.route = route
-        self.flag = flag
-        self.body = Body(data)
-        self.profile = profile_for(self.body.get("model", str), rules, engine)
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.route = request.route
+        self.flag = request.default_thinking
+        self.body = Body(request.body)
+        self.profile = profile_for(self.body.get("model", str), request.rules, request.engine)
         self.ledger = self.profile.ledger()
-        self.again: Callable[[], Draft] = lambda: Draft(route, data, rules, engine, flag)
-        """A fresh draft of the same request, under the same rules."""
         if self.profile.alias:
             self.body.set("model", self.profile.alias.target)
 
@@ -78,6 +75,7 @@ class Draft:
             notes=tuple(ledger.notes),
             alias=profile.alias.name if profile.alias else None,
             supplied_length=ledger.supplied_length,
+            request=self.request,
             **parts,
         )
 

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.body import Body
+from sidecar.engines import Engine
 from sidecar.formats import Start, Syntax, Tool
 from sidecar.jsonio import Json
-from sidecar.rules import Ruled
+from sidecar.rules import Ruled, RuleSet
 
 _TOO_LONG = re.compile(rb"context length|max_model_len|tokens is too large")
 
@@ -78,6 +80,14 @@ class Reading:
     """With the last: markup that still reaches `content` counts as recovered."""
     stops: tuple[str, ...] = ()
     """Stop strings that the engine was told to leave in the text."""
+    requested_stops: tuple[str, ...] = ()
+    """The stop strings that the client or a rule asked for. An engine may add its own, which cut nothing short."""
+    continues: bool = False
+    """The reply goes on with an unfinished message, so whitespace at its start is text."""
+    exact_answer: bool = False
+    """A grammar holds the answer from its first character, so whitespace there is part of it."""
+    check_arguments: Callable[[str, str], str | None] | None = None
+    """Given a call's name and arguments, the keyword that they break, of those that the tag could not enforce."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,11 +107,54 @@ class SecondTry:
     reasoning: str
     choices: int
     max_tokens: int | None
+    tool: str | None = None
+    """The tool whose arguments broke its schema, to be called again under the exact grammar. None: no call came."""
+
+
+class AdditionKind(StrEnum):
+    """What the sidecar may put into a request unasked. Nothing that a `force` or a `limit` wrote is of these kinds."""
+
+    TAG = "tag"
+    TOKEN_IDS = "token_ids"
+    THINKING = "thinking"
+    EFFORT = "effort"
+    BUDGET = "thinking_budget"
+    PARSING = "parsing"
+    DEFAULTS = "defaults"
+
+
+@dataclass(frozen=True, slots=True)
+class Addition:
+    kind: AdditionKind
+    words: tuple[str, ...]
+    """The members that it wrote, and other words by which an engine's error names it; all in lower case."""
+    fingerprint: int
+    """A hash of what it wrote, so that one refused tag or value is not held against the others."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """All that a Plan depends on."""
+
+    route: str
+    body: bytes
+    rules: RuleSet
+    engine: Engine
+    default_thinking: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Amendments:
+    """How a later attempt differs from the first."""
+
+    second_try: SecondTry | None = None
+    omits_length: bool = False
+    """The length was more than the prompt leaves of the context. With none, the engine takes what is left."""
+    without: frozenset[AdditionKind] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)
 class Retry:
-    plan: Callable[[SecondTry], "Plan"]
     max_tokens: int | None
     hides_usage: bool
     """The stream's usage was asked for by the sidecar, to learn what is left of `max_tokens`, not by the client."""
@@ -127,6 +180,11 @@ class Plan:
     retry: Retry | None = None
     supplied_length: str | None = None
     """The field in which a rule gave a length to a request that had none."""
+    length: int | None = None
+    """The most tokens that the body asks for, if leaving that out makes the engine take what the context has left."""
+    additions: tuple[Addition, ...] = ()
+    request: Request | None = field(default=None, compare=False, repr=False)
+    """What it was planned from, for planning a later attempt."""
 
     def refitted(self, sent: bytes, refusal: bytes) -> bytes | None:
         """What to send after a 400, if the rule's length was more than the prompt leaves of the context.

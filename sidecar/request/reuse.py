@@ -1,38 +1,37 @@
 """Agents and batch jobs send the same fields again and again, with other messages. Such chats share their decisions."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import fields, replace
 
 from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.request.draft import Draft
 from sidecar.request.history import Conversation
-from sidecar.request.plan import Plan, Retry, SecondTry
+from sidecar.request.plan import Plan, Request
 
 MAX_STENCILS = 64
 _LARGEST = 64 * 1024  # bytes of JSON besides the messages
-_SHARED = tuple(field.name for field in fields(Plan) if field.name not in ("body", "reading", "retry"))
+_SHARED = tuple(field.name for field in fields(Plan) if field.name not in ("body", "reading", "request"))
 
 
 class Stencil:
     """A Plan less all that came from its messages, of which it keeps nothing alive."""
 
-    __slots__ = ("_around", "_reading", "_retry", "_shared")
+    __slots__ = ("_around", "_reading", "_shared")
 
     def __init__(self, plan: Plan, body: Body) -> None:
         assert plan.reading is not None
         self._around = body.encode_without("messages").split(jsonio.HOLE)
         self._shared = {name: getattr(plan, name) for name in _SHARED}
         self._reading = plan.reading
-        self._retry = (plan.retry.max_tokens, plan.retry.hides_usage) if plan.retry else None
 
-    def fill(self, body: Body, first_index: int, plan_second: Callable[[SecondTry], Plan]) -> Plan:
+    def fill(self, body: Body, first_index: int, request: Request) -> Plan:
         before, after = self._around
         reading = self._reading
         return Plan(
             body=b"".join((before, body.raw("messages") or b"", after)),
             reading=reading if reading.first_index == first_index else replace(reading, first_index=first_index),
-            retry=Retry(plan_second, *self._retry) if self._retry else None,
+            request=request,
             **self._shared,
         )
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from sidecar.jsonio import Json
-from sidecar.request import Plan, Reading
+from sidecar.request import Amendments, Plan, Reading, plan_attempt
 from sidecar.request.plan import SecondTry
 from sidecar.response.choice import Choice
 from sidecar.response.rewriter import Rewriter
@@ -12,6 +12,7 @@ from sidecar.response.rewriter import Rewriter
 class ChatRewriter(Rewriter):
     def __init__(self, plan: Plan, reading: Reading, max_held: int) -> None:
         super().__init__()
+        self._request = plan.request
         self._alias = plan.alias
         self._route = plan.route
         self._reading = reading
@@ -64,7 +65,8 @@ class ChatRewriter(Rewriter):
             return False
         # One prompt serves all the choices, so it can hold their reasoning only if there is just one.
         reasoning = "".join(next(iter(self._missing.values())).reasoning or ()) if len(self._missing) == 1 else ""
-        plan = retry.plan(SecondTry(reasoning, len(self._missing), left))
+        assert self._request is not None
+        plan = plan_attempt(self._request, Amendments(SecondTry(reasoning, len(self._missing), left)))
         self.retry, self._second = plan.body, plan.reading
         self.notes.add("retried")
         return True

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from sidecar.errors import RequestError
 from sidecar.formats import Start
+from sidecar.request import Amendments, plan_attempt
 from sidecar.request.plan import SecondTry
 from tests.formats import wire
 from tests.formats.grammar import accepts
@@ -162,7 +163,8 @@ def test_a_continued_message_that_has_closed_its_reasoning_disarms_the_gate_but_
 
 
 def test_the_second_try_has_the_grammar_in_force_from_its_first_token():
-    second = plan("force thinking on", PARSING, max_tokens=100, **REQUIRED).retry.plan(SecondTry("Hm.", 1, 60))
+    first = plan("force thinking on", PARSING, max_tokens=100, **REQUIRED)
+    second = plan_attempt(first.request, Amendments(SecondTry("Hm.", 1, 60)))
     body = json.loads(second.body)
     assert (body["chat_template_kwargs"]["thinking"], body["require_reasoning"], body["max_tokens"]) == (
         False,

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from sidecar.errors import RequestError
-from sidecar.request import CHAT, plan_request, reuse
+from sidecar.request import CHAT, Amendments, plan_attempt, plan_request, reuse
 from sidecar.request.plan import SecondTry
 from sidecar.rules import parse_rules
 from tests.request.planning import BARE, KIMI, PARSING, QWEN, SMOL, TOOLS, VLLM_BARE, VLLM_PARSING
@@ -60,7 +60,7 @@ def outcome(request, *setting):
         plan = plan_request(CHAT, json.dumps(request).encode(), *setting)
     except RequestError as error:
         return str(error)
-    retry = plan.retry and dataclasses.replace(plan.retry, plan=plan.retry.plan(SecondTry("Hm", 1, 9)).body)
+    retry = plan.retry and (plan.retry, plan_attempt(plan.request, Amendments(SecondTry("Hm", 1, 9))).body)
     plain = dataclasses.replace(plan, retry=retry, prelude=plan.prelude and plan.prelude.body, encoded_tag=plan.tag)
     return re.sub(r" at 0x\w+", "", repr(plain))  # a NaN is an object with no other repr
 
