@@ -13,12 +13,12 @@ from collections.abc import Sequence
 
 from sidecar.formats.calls import CallReader, CallWriter
 from sidecar.formats.events import Content, Event, Reasoning, merged
-from sidecar.formats.lane import MAX_FRAME, Lane
 from sidecar.formats.model import Start, Tool
 from sidecar.formats.syntax import Syntax
 from sidecar.formats.tape import WHITESPACE, Markers, Mismatch, Overflow, Reading, Tape
 from sidecar.formats.template import Template
 from sidecar.formats.toolbox import Toolbox
+from sidecar.formats.whitespace import MAX_FRAME, WhitespaceTrimmer
 
 _WORD = re.compile(r"[\w-]*")
 # What proved not to be a call is read again, as it may hold a real one. Few long stretches are, to keep time linear.
@@ -27,7 +27,11 @@ _LONG_REREADS = 16
 
 
 class Parser:
-    """Parses one choice of one reply. With `tools=None`, calls are not parsed and their markup stays text."""
+    """Parses one choice of one reply. With `tools=None`, calls are not parsed and their markup stays text.
+
+    `continues` says that the output carries on a text in the prompt, so whitespace at its very start is kept.
+    `exact_answer` says that a grammar dictates the answer, so all of the answer's whitespace is kept.
+    """
 
     def __init__(
         self,
@@ -38,20 +42,23 @@ class Parser:
         first_index: int = 0,
         incremental: bool = False,
         max_held: int = 16 * 2**20,
+        continues: bool = False,
+        exact_answer: bool = False,
     ) -> None:
         self.cut_off = False  # the reply was cut inside a call
         self.malformed = False  # something that opened as a call came back as text
         self.overflowed = False  # a call passed `max_held`; it and all later ones came back as text
         self.in_reasoning = start is Start.INSIDE and syntax.reasoning is not None
         # While set, text with none of `syntax.wake_chars` and no whitespace at its end needs no parsing.
-        self.lane: type[Reasoning] | type[Content] | None = None
+        self.plain_text_kind: type[Reasoning] | type[Content] | None = None
 
         self._syntax = syntax
         self._max_held = max_held
+        self._continues = continues
         self._events: list[Event] = []
         self._tape = Tape()
-        self._thoughts = Lane(Reasoning, self._events.append)
-        self._content = Lane(Content, self._events.append)
+        self._thoughts = WhitespaceTrimmer(Reasoning, self._events.append)
+        self._content = WhitespaceTrimmer(Content, self._events.append, exact_answer)
         self._tools = Toolbox(tools or ())
         self._out = CallWriter(syntax.calls, self._events.append, first_index, incremental) if syntax.calls else None
         self._parses_calls = tools is not None and syntax.calls is not None
@@ -63,11 +70,20 @@ class Parser:
     def calls(self) -> int:
         return self._out.count if self._out else 0
 
+    @property
+    def lane(self) -> type[Reasoning] | type[Content] | None:
+        """The name that `plain_text_kind` was released under."""
+        return self.plain_text_kind
+
+    @lane.setter
+    def lane(self, kind: type[Reasoning] | type[Content] | None) -> None:
+        self.plain_text_kind = kind
+
     def feed(self, text: str) -> list[Event]:
         if not text:
             return []
-        if self.lane and text[-1] not in WHITESPACE and not self._syntax.wakes(text):
-            return [self.lane(text)]
+        if self.plain_text_kind and text[-1] not in WHITESPACE and not self._syntax.wakes(text):
+            return [self.plain_text_kind(text)]
         self._tape.append(text)
         return self._resume()
 
@@ -78,11 +94,11 @@ class Parser:
 
     def held(self) -> str:
         """The raw text that was fed and has not come out yet."""
-        lane = self._thoughts if self.in_reasoning else self._content
-        return lane.waiting + self._tape.since(self._tape.anchor) + self._tape.unread()
+        trimmer = self._thoughts if self.in_reasoning else self._content
+        return trimmer.waiting + self._tape.since(self._tape.anchor) + self._tape.unread()
 
     def _resume(self) -> list[Event]:
-        self.lane = None
+        self.plain_text_kind = None
         next(self._machine, None)
         events = merged(self._events) if len(self._events) > 1 else self._events.copy()
         self._events.clear()
@@ -92,7 +108,7 @@ class Parser:
         reasoning = self._syntax.reasoning
         if reasoning and start is Start.INSIDE:
             yield from self._resume_reasoning(reasoning.opener.strip())
-        elif reasoning and reasoning.newline_after_prompt:
+        elif reasoning and reasoning.newline_after_prompt and not self._continues:
             self._content.mark()
         while (yield from self._boundary()) or (yield from self._answer()):
             pass
@@ -121,6 +137,7 @@ class Parser:
         """Read content up to the next markup. False if the reply ends first."""
         while marker := (yield from self._text(self._content, self._syntax.content_stops[self._parses_calls])):
             if self._syntax.answer and marker in self._syntax.answer.enders:
+                self._content.end_block()
                 self._tape.skip(len(marker))
                 self._mark()
                 return True
@@ -128,30 +145,30 @@ class Parser:
                 return True
         return False
 
-    def _text(self, lane: Lane, stops: Markers) -> Reading[str | None]:
-        """Pass text to a lane until one of the markers is next, and return it; None at the end of the reply."""
+    def _text(self, trimmer: WhitespaceTrimmer, stops: Markers) -> Reading[str | None]:
+        """Pass text to a trimmer until one of the markers is next, and return it; None at the end of the reply."""
         tape = self._tape
         while True:
             text, marker = tape.take_until(stops)
             tape.commit()
-            lane.write(text)
+            trimmer.write(text)
             if marker:
                 return marker
             if tape.ended:
-                self._drop_cut_marker(lane)
+                self._drop_cut_marker(trimmer)
                 tape.skip_rest()
-                lane.write(tape.release())
+                trimmer.write(tape.release())
                 return None
-            if lane.flowing and tape.exhausted:
-                self.lane = lane.kind
+            if trimmer.flowing and tape.exhausted:
+                self.plain_text_kind = trimmer.kind
             yield
 
-    def _drop_cut_marker(self, lane: Lane) -> None:
+    def _drop_cut_marker(self, trimmer: WhitespaceTrimmer) -> None:
         """The start of a marker is text, unless it holds a control token, which no answer would."""
         if self._tape.cut and self._tape.unread().startswith(self._syntax.control_tokens):
             self._tape.skip_rest()
             self._tape.commit()
-            lane.mark()
+            trimmer.mark()
 
     def _mark(self) -> None:
         """What has been read was markup that did its job."""
@@ -197,7 +214,8 @@ class Parser:
 
     def _resume_reasoning(self, opener: str) -> Reading[None]:
         """Some models write the opener though the prompt holds it, and some templates differ on whether it does."""
-        self._thoughts.mark()
+        if not self._continues:
+            self._thoughts.mark()
         self._thoughts.write((yield from self._tape.space(MAX_FRAME)))
         self._tape.commit()
         if (yield from self._tape.accept(opener)):

@@ -10,9 +10,9 @@ from sidecar.engines import Engine
 from sidecar.errors import RequestError
 from sidecar.formats.tags.nodes import json_schema
 from sidecar.jsonio import Json
-from sidecar.request.patterns import supports_pattern
-from sidecar.request.schema import SchemaError, relax
-from sidecar.request.tools import grammar_schema
+from sidecar.request.toolset import grammar_schema
+from sidecar.schema.patterns import supports_pattern
+from sidecar.schema.relax import SchemaError, relax
 
 _ANY_OBJECT = {"type": "object"}
 
@@ -29,6 +29,11 @@ class Constraint:
     @property
     def is_tag(self) -> bool:
         return self.kind == "structural_tag"
+
+    @property
+    def exact_answer(self) -> bool:
+        """Whether whitespace at the answer's two ends is part of it, as it is not around JSON."""
+        return self.kind in ("regex", "choice", "grammar")
 
     @cached_property
     def fits_in_tag(self) -> bool:

@@ -49,8 +49,8 @@ def _check_lane(name, pieces, start):
     quick, plain = Parser(syntax, start, None), Parser(syntax, start, None)
     quick_events, plain_events = [], []
     for piece in filter(None, pieces):
-        may_skip = quick.lane and not piece[-1].isspace() and not set(piece) & set(syntax.wake_chars)
-        quick_events += [quick.lane(piece)] if may_skip else quick.feed(piece)
-        plain.lane = None
+        may_skip = quick.plain_text_kind and not piece[-1].isspace() and not set(piece) & set(syntax.wake_chars)
+        quick_events += [quick.plain_text_kind(piece)] if may_skip else quick.feed(piece)
+        plain.plain_text_kind = None
         plain_events += plain.feed(piece)
     assert merged(quick_events + quick.finish(False)) == merged(plain_events + plain.finish(False))

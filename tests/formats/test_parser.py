@@ -308,13 +308,13 @@ def test_held_gives_the_raw_text_that_has_not_come_out():
 
 def test_the_state_that_a_caller_reads():
     parser = Parser(syntax_of("hermes"), Start.BEFORE, [WEATHER])
-    assert (parser.lane, parser.in_reasoning) == (None, False)
+    assert (parser.plain_text_kind, parser.in_reasoning) == (None, False)
     parser.feed("<think>Hm")
-    assert (parser.lane, parser.in_reasoning) == (Reasoning, True)
+    assert (parser.plain_text_kind, parser.in_reasoning) == (Reasoning, True)
     parser.feed("</think>Hi")
-    assert (parser.lane, parser.in_reasoning) == (Content, False)
+    assert (parser.plain_text_kind, parser.in_reasoning) == (Content, False)
     parser.feed(" <tool")
-    assert parser.lane is None
+    assert parser.plain_text_kind is None
 
 
 def test_any_reasoning_pairs_with_any_calls():

@@ -6,12 +6,20 @@ from sidecar.formats.tags import nodes
 from sidecar.formats.tags.nodes import GAP, Node, any_text, const, one_of, sequence
 
 
-def after_gate(syntax: Syntax, rest: Node) -> Node:
-    """What follows a gate. The whitespace is optional because a call opener also ends the gate, and counts here."""
-    return rest if syntax.answer or _after_gap(rest) is not rest else sequence(GAP, rest)
+def after_gate(syntax: Syntax, rest: Node, *, exact_answer: bool = False) -> Node:
+    """What follows a gate. The whitespace is optional because a call opener also ends the gate, and counts here.
+
+    The parser keeps all whitespace of an `exact_answer`, so the tag must add none.
+    """
+    has_gap = _after_gap(rest) is not rest
+    if exact_answer or syntax.answer or has_gap:
+        return rest
+    return sequence(GAP, rest)
 
 
-def with_reasoning(syntax: Syntax, rest: Node, start: Start, *, optional: bool, budget: int | None) -> Node:
+def with_reasoning(
+    syntax: Syntax, rest: Node, start: Start, *, optional: bool, budget: int | None, exact_answer: bool = False
+) -> Node:
     """A reasoning section of at most `budget` tokens, then the rest.
 
     A call also ends the section, as it does for the parser. A model that is made to close its
@@ -25,14 +33,15 @@ def with_reasoning(syntax: Syntax, rest: Node, start: Start, *, optional: bool, 
     lead, opener = (None, "") if start is Start.INSIDE else (None if syntax.answer else GAP, reasoning.opener)
     may_skip = optional and start is Start.BEFORE
     calls = _opening_with_call(rest, openers) if syntax.answer is None else None
-    following = after_gate(syntax, rest)
+    following = after_gate(syntax, rest, exact_answer=exact_answer)
 
     if calls == _after_gap(rest):
         section = sequence(lead, opener, text, nodes.optional(reasoning.closer))
         return sequence(_skippable(reasoning, section) if may_skip else section, following)
     section = sequence(lead, {"type": "tag", "begin": opener, "content": text, "end": reasoning.closer})
     if may_skip:  # whitespace belongs to the section, so that an answer without one is exactly the rest
-        closed = sequence(_skippable(reasoning, sequence(section, None if syntax.answer else GAP)), rest)
+        gap = None if syntax.answer or exact_answer else GAP
+        closed = sequence(_skippable(reasoning, sequence(section, gap)), rest)
     else:
         closed = sequence(section, following)
     return one_of(closed, sequence(lead, opener, text, calls)) if calls else closed

@@ -4,7 +4,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from sidecar.jsonio import Json
-from sidecar.request.patterns import python_compiles
+from sidecar.schema.patterns import python_compiles
 
 ONE = ("items", "additionalProperties", "unevaluatedItems", "unevaluatedProperties", "propertyNames")
 LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")

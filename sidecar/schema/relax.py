@@ -7,9 +7,9 @@ import math
 from typing import Any
 
 from sidecar.jsonio import Json
-from sidecar.request.combining import combine
-from sidecar.request.dialects import LISTS, MAPS, ONE, modernise, resolve
-from sidecar.request.patterns import supports_pattern, whole_match
+from sidecar.schema.drafts import LISTS, MAPS, ONE, modernise, resolve
+from sidecar.schema.merge import combine
+from sidecar.schema.patterns import supports_pattern, whole_match
 
 MAX_DEPTH = 64
 """Schemas inside schemas. Generated ones that users bring reach about 15."""

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from sidecar.jsonio import Json
-from sidecar.request.dialects import resolve
+from sidecar.schema.drafts import resolve
 
 _UNIONS = ("anyOf", "oneOf")
 _TYPED = frozenset(("type", "$ref", "enum", "const"))

@@ -1,0 +1,1 @@
+"""All JSON Schema work. It knows nothing of formats, rules or requests."""
