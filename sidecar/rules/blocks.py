@@ -38,7 +38,7 @@ def read_scope(statements: Iterable[nodes.Scoped], catalog: Catalog, errors: Err
     return (*conditional, *plain)
 
 
-def _rule(node: nodes.Rule, when: frozenset[Situation] | None) -> Rule:
+def _rule(node: nodes.RuleLine, when: frozenset[Situation] | None) -> Rule:
     setting, value = read_rule(node)
     if when is not None and setting in CONDITIONS:
         raise node.setting.place.error(f"`when` tests {setting}, so it cannot set it; move this rule out of the block")

@@ -38,6 +38,7 @@ def parse_rules(files: Mapping[str, str], catalog: Catalog | None = None, format
         tests=tuple(builder.tests),
         own=layer,
         builtin=_builtin_layer(),
+        hidden=tuple(dict.fromkeys(builder.hidden)),
     )
 
 
@@ -57,13 +58,14 @@ class _Builder:
     def __init__(self, catalog: Catalog, builtin: bool = False) -> None:
         self.aliases: dict[str, Alias] = {}
         self.exposed: list[str] = []
+        self.hidden: list[str] = []
         self.tests: list[RuleTest] = []
         self._catalog = catalog
         self._builtin = builtin
         self._errors = Errors()
         self._models: list[Block] = []
         self._aliased: dict[str, Block] = {}
-        self._alias_nodes: dict[str, nodes.Alias] = {}
+        self._alias_nodes: dict[str, nodes.AliasBlock] = {}
 
     def build(self, sources: Iterable[Source]) -> Layer:
         statements: list[nodes.Statement] = []
@@ -88,14 +90,16 @@ class _Builder:
         if isinstance(node, nodes.Model):
             patterns = tuple(Pattern(_name(word, "a pattern"), word.place) for word in node.patterns)
             self._models.append(self._block(node.body, patterns))
-        elif isinstance(node, nodes.Alias):
+        elif isinstance(node, nodes.AliasBlock):
             self._add_alias(node)
         elif isinstance(node, nodes.Expose):
             self.exposed += map(_path, node.paths)
+        elif isinstance(node, nodes.Hide):
+            self.hidden += map(_path, node.paths)
         elif isinstance(node, nodes.Test):
             self.tests.append(read_test(node, self._catalog))
 
-    def _add_alias(self, node: nodes.Alias) -> None:
+    def _add_alias(self, node: nodes.AliasBlock) -> None:
         name, target = _name(node.name, "an alias"), _name(node.target, "an alias's model")
         key = name.casefold()
         if first := self._alias_nodes.get(key):
@@ -105,7 +109,7 @@ class _Builder:
         self.aliases[key] = Alias(name, target, node.name.place)
         self._aliased[key] = self._block(node.body)
 
-    def _refuse_chain(self, node: nodes.Alias) -> None:
+    def _refuse_chain(self, node: nodes.AliasBlock) -> None:
         other = self.aliases.get(node.target.text.casefold())
         if other and other.target.casefold() != other.name.casefold():
             raise node.target.place.error(

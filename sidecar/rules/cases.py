@@ -76,7 +76,7 @@ def read_test(node: nodes.Test, catalog: Catalog) -> RuleTest:
 
 
 def _engine(node: nodes.Test) -> tuple[str, frozenset[str]]:
-    engines = [step for step in node.steps if isinstance(step, nodes.Engine)]
+    engines = [step for step in node.steps if isinstance(step, nodes.EngineLine)]
     if not engines:
         return "sglang", frozenset()
     first, *others = engines

@@ -11,7 +11,7 @@ from sidecar.rules.settings import SETTINGS, WIRING, setting_name
 from sidecar.rules.source import Source, did_you_mean, one_of, quoted
 
 _CURLY = "“”„‟‘’‚‛«»＂＇\udc91\udc92\udc93\udc94"  # the last four are how Windows-1252 saves them
-_TOP_LEVEL = ("MODEL", "ALIAS", "EXPOSE", "TEST")
+_TOP_LEVEL = ("MODEL", "ALIAS", "EXPOSE", "HIDE", "TEST")
 _IN_TESTS = ("ENGINE", "SEND", "EXPECT")
 _KEYWORDS = ("DEFAULT", "FORCE", "LIMIT", "WHEN", *_TOP_LEVEL, *_IN_TESTS, "_AND", "_HAS", "_IN", "SIDECAR")
 _SIGNS = {"_COLON": ":", "_EQUALS": "=", "_COMMA": ",", "OPEN": "{", "_CLOSE": "}", "_CLOSE_LIST": "]"}

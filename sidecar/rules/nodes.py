@@ -30,7 +30,7 @@ Value = Word | Array | Object
 
 
 @dataclass(slots=True)
-class Rule:
+class RuleLine:
     strength: Word
     setting: Word
     value: Value
@@ -46,10 +46,10 @@ class Wiring:
 @dataclass(slots=True)
 class When:
     conditions: list[tuple[Word, list[Word]]]
-    rules: list[Rule]
+    rules: list[RuleLine]
 
 
-Scoped = Rule | Wiring | When
+Scoped = RuleLine | Wiring | When
 
 
 @dataclass(slots=True)
@@ -59,7 +59,7 @@ class Model:
 
 
 @dataclass(slots=True)
-class Alias:
+class AliasBlock:
     name: Word
     target: Word
     body: list[Scoped]
@@ -71,7 +71,12 @@ class Expose:
 
 
 @dataclass(slots=True)
-class Engine:
+class Hide:
+    paths: list[Word]
+
+
+@dataclass(slots=True)
+class EngineLine:
     kind: Word
     has: list[Word]
 
@@ -93,7 +98,7 @@ class Expect:
 @dataclass(slots=True)
 class Test:
     name: Word
-    steps: list[Engine | Send | Expect]
+    steps: list[EngineLine | Send | Expect]
 
 
-Statement = Scoped | Model | Alias | Expose | Test
+Statement = Scoped | Model | AliasBlock | Expose | Hide | Test

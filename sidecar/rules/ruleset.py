@@ -6,6 +6,7 @@ name meets, strongest first. Each setting is settled by itself, so a block overr
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import Any
 
 from sidecar.formats import Catalog
@@ -138,7 +139,19 @@ class RuleSet:
     tests: tuple[RuleTest, ...] = field(repr=False)
     own: Layer = field(repr=False)
     builtin: Layer = field(repr=False)
+    hidden: tuple[str, ...] = field(default=(), repr=False)
     _scopes: dict[tuple[object, ...], Scope] = field(default_factory=dict, init=False, repr=False)
+
+    def exposes(self, path: str) -> bool:
+        """Whether an `expose` rule names this decoded path."""
+        return any(fnmatchcase(path, _tidy(pattern)) for pattern in self.exposed)
+
+    def hides(self, path: str) -> bool:
+        """Whether a `hide` rule names this decoded path, in any case and with any number of slashes."""
+        if not self.hidden:
+            return False
+        path = _tidy(path).casefold()
+        return any(fnmatchcase(path, _tidy(pattern).casefold()) for pattern in self.hidden)
 
     def scope(self, model: str, alias: Alias | None = None, hints: tuple[str, ...] = ()) -> Scope:
         """The rules for `model`, asked for under `alias`.
@@ -165,6 +178,10 @@ class RuleSet:
         names = (ending for name in (model, *hints) for ending in _endings(name))
         builtin = next(filter(None, (self.builtin.matching([name]) for name in names)), [])
         return Scope([*blocks, self.own.top, *builtin, self.builtin.top])
+
+
+def _tidy(path: str) -> str:
+    return "/" + "/".join(segment for segment in path.split("/") if segment)
 
 
 def _endings(path: str) -> list[str]:

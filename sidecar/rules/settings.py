@@ -97,7 +97,7 @@ def unknown_name(word: nodes.Word, what: str, known: Iterable[str]) -> ConfigErr
     return word.place.error(f"unknown {what} {quoted(word.text)}{advice or expected}")
 
 
-def read_rule(node: nodes.Rule) -> tuple[str, Any]:
+def read_rule(node: nodes.RuleLine) -> tuple[str, Any]:
     """The setting that a `default`, `force` or `limit` names, and its value."""
     name = setting_name(node.setting.text)
     name = _SYNONYMS.get(name, name)

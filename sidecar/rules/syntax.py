@@ -96,9 +96,9 @@ class _Nodes(Transformer_NonRecursive[Token, Any]):
     def scope(self, parts: list[Any]) -> list[nodes.Scoped]:
         return parts[1:]
 
-    def rule(self, parts: list[Any]) -> nodes.Rule:
+    def rule(self, parts: list[Any]) -> nodes.RuleLine:
         strength, setting, value = parts
-        return nodes.Rule(self._word(strength), setting, value)
+        return nodes.RuleLine(self._word(strength), setting, value)
 
     def wiring(self, parts: list[Any]) -> nodes.Wiring:
         setting, value, sidecar = parts
@@ -112,20 +112,23 @@ class _Nodes(Transformer_NonRecursive[Token, Any]):
         _, patterns, body = parts
         return nodes.Model(patterns, body)
 
-    def alias(self, parts: list[Any]) -> nodes.Alias:
+    def alias(self, parts: list[Any]) -> nodes.AliasBlock:
         _, name, target, body = parts
-        return nodes.Alias(self._word(name), self._word(target), body or [])
+        return nodes.AliasBlock(self._word(name), self._word(target), body or [])
 
     def expose(self, parts: list[Any]) -> nodes.Expose:
         return nodes.Expose(parts[1])
+
+    def hide(self, parts: list[Any]) -> nodes.Hide:
+        return nodes.Hide(parts[1])
 
     def test(self, parts: list[Any]) -> nodes.Test:
         _, name, _, *steps = parts
         return nodes.Test(self._word(name), steps)
 
-    def engine(self, parts: list[Any]) -> nodes.Engine:
+    def engine(self, parts: list[Any]) -> nodes.EngineLine:
         _, kind, has = parts
-        return nodes.Engine(kind, has or [])
+        return nodes.EngineLine(kind, has or [])
 
     def send(self, parts: list[Any]) -> nodes.Send:
         keyword, route, body = parts

@@ -1,6 +1,6 @@
 """Everything that touches a socket while serving.
 
-A request passes `doors` (is this route open?), `bodies` (is it within the limits?) and `proxy` (plan it), goes to the
+A request passes `routes` (is this route open?), `bodies` (is it within the limits?) and `proxy` (plan it), goes to the
 engine over a pooled `connection`, and comes back through `relay`. `process` and `workers` add signals and processes.
 """
 

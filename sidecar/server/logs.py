@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 from sidecar import jsonio
-from sidecar.server import doors
+from sidecar.server import routes
 from sidecar.server.record import Record
 
 MAX_WAITING_LINES = 20_000
@@ -126,7 +126,7 @@ def _word(value: str) -> str:
 
 
 def _path(path: str) -> str:
-    return path if path in doors.KNOWN else quote(path[:200]) or "-"
+    return path if path in routes.KNOWN else quote(path[:200]) or "-"
 
 
 class Background(logging.Handler):

@@ -15,7 +15,7 @@ from prometheus_client import (
     values,
 )
 
-from sidecar.server import doors
+from sidecar.server import routes
 from sidecar.server.record import Record
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -54,7 +54,7 @@ class Metrics:
         self.engine_up = self._gauge("engine_up", "1 while the engine answers.")
 
     def count(self, record: Record) -> None:
-        route = record.path if record.path in doors.KNOWN else "other"
+        route = record.path if record.path in routes.KNOWN else "other"
         self._requests(route, record.model, record.outcome).inc()
         for note in record.notes:
             self._notes(record.model, note).inc()

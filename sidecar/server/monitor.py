@@ -14,7 +14,7 @@ from aiohttp import web
 from sidecar.engines.watch import EngineWatch
 from sidecar.request import unmet_rules
 from sidecar.response import error_body
-from sidecar.server import doors, metrics
+from sidecar.server import metrics, routes
 from sidecar.server.logs import log_fault, log_request
 from sidecar.server.record import Record
 from sidecar.server.reload import LiveRules
@@ -52,7 +52,7 @@ class Monitor:
         if self._shared:
             self._metrics.in_flight.set(self.in_flight)
         self._metrics.count(record)
-        routine = record.path in doors.POLLED and record.outcome == "ok"
+        routine = record.path in routes.POLLED and record.outcome == "ok"
         log_request(logging.DEBUG if routine else logging.INFO, record)
         if "markers_without_format" in record.notes:
             self._warn_once(

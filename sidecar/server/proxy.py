@@ -1,4 +1,4 @@
-"""Answers each request: the doors, the limits, the plan, and the one place where an error becomes a reply."""
+"""Answers each request: the routes, the limits, the plan, and the one place where an error becomes a reply."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from sidecar.errors import EngineError, RequestError
 from sidecar.request import Plan, plan_request
 from sidecar.response import error_body, list_models
 from sidecar.rules import RuleSet
-from sidecar.server import doors
+from sidecar.server import routes
 from sidecar.server.bodies import read_body
 from sidecar.server.exchange import OWN_FAULT, Exchange
 from sidecar.server.logs import log_fault
@@ -39,8 +39,8 @@ class Proxy:
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         raw_path, _, query = _origin_form(request).partition("?")
-        if raw_path.startswith(doors.OWN):
-            return self._monitor.answer(request.method, raw_path.removeprefix(doors.OWN))
+        if raw_path.startswith(routes.OWN):
+            return self._monitor.answer(request.method, raw_path.removeprefix(routes.OWN))
         record = Record(request.method, request.headers.get("x-request-id"))
         self._monitor.began()
         try:
@@ -57,8 +57,8 @@ class Proxy:
 
     async def _answer(self, request: web.BaseRequest, raw_path: str, query: str, record: Record) -> web.StreamResponse:
         try:
-            record.path = doors.plain_path(raw_path)
-            return await self._forward(request, doors.target(record.path, query), record)
+            record.path = routes.plain_path(raw_path)
+            return await self._forward(request, routes.target(record.path, query), record)
         except RequestError as error:
             record.fail("refused")
             return _error(record, str(error), error.status, error.param)
@@ -75,13 +75,13 @@ class Proxy:
 
     async def _forward(self, request: web.BaseRequest, target: str, record: Record) -> web.StreamResponse:
         rules, path = self._rules.current, record.path  # a request keeps its rules to the end
-        doors.admit(path, rules.exposed)
+        routes.admit(path, rules)
         if self._monitor.draining:
             raise RequestError("The sidecar is shutting down. Send the request again.", status=503)
         body = await read_body(request, self._settings.max_body)
         exchange = Exchange(request, record, self.pool, self._address)
         # Any method counts, since SGLang also generates on PUT.
-        route = doors.planned_as(path, body) if body or request.method == "POST" else None
+        route = routes.planned_as(path, body) if body or request.method == "POST" else None
         if route is not None:
             if not self._watch.settled:
                 await self._watch.settle(request.headers.get("authorization"))
@@ -89,10 +89,10 @@ class Proxy:
             del body  # a stream may last an hour
             return await exchange.planned(target, plan, self._settings.max_held)
         if request.method == "GET" and rules.aliases:
-            if path == doors.MODELS:
+            if path == routes.MODELS:
                 return await exchange.edited(target, lambda listing: list_models(listing, rules))
-            if (name := path.removeprefix(f"{doors.MODELS}/").casefold()) in rules.aliases:
-                return await exchange.edited(doors.MODELS, lambda listing: _card(list_models(listing, rules), name))
+            if (name := path.removeprefix(f"{routes.MODELS}/").casefold()) in rules.aliases:
+                return await exchange.edited(routes.MODELS, lambda listing: _card(list_models(listing, rules), name))
         return await exchange.unchanged(target, body)
 
     def _plan(self, route: str, body: bytes, rules: RuleSet, record: Record) -> Plan:

@@ -1,6 +1,6 @@
 import pytest
 
-from sidecar.rules import ParserChoice
+from sidecar.rules import ParserChoice, parse_rules
 from tests.rules.support import EXAMPLE, defaults, rules, scope, values
 
 
@@ -82,3 +82,11 @@ def test_exposed_paths_are_listed_once():
 def test_the_digest_follows_the_text_and_not_its_line_ends():
     assert rules(EXAMPLE).digest == rules(EXAMPLE.replace("\n", "\r\n").rstrip()).digest
     assert rules(EXAMPLE).digest != rules(EXAMPLE.replace("32768", "32769")).digest
+
+
+def test_hide_is_still_a_value_and_a_key():
+    text = 'default chat_template_kwargs.mode hide\nhide "/v1/x"\ndefault chat_template_kwargs.view {hide: true}'
+    rules = parse_rules({"site.rules": text})
+    values = {name: ruled.value for name, ruled in rules.scope("m").policy().default.items()}
+    assert values == {"chat_template_kwargs.mode": "hide", "chat_template_kwargs.view": {"hide": True}}
+    assert rules.hides("/v1/x") and not rules.hides("/v1/xy")

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sidecar.errors import RequestError
-from sidecar.server import doors
+from sidecar.server import routes
 from tests.support.engine import Json, Say, ScriptedEngine
 from tests.support.serving import CHAT, chat, eventually, sidecar_for
 
@@ -126,10 +126,10 @@ async def test_aliases_are_listed_and_can_be_looked_up(engine, rules):
 @given(st.lists(st.sampled_from(["/", "/", ".", "..", "%2e", "%2F", "%25", "v1", "models", "é", "%20"])).map("".join))
 def test_what_is_sent_on_reads_back_as_what_was_judged(raw):
     try:
-        path = doors.plain_path(f"/v1/{raw}")
+        path = routes.plain_path(f"/v1/{raw}")
     except RequestError:
         return
-    assert doors.plain_path(doors.target(path, "")) == path
+    assert routes.plain_path(routes.target(path, "")) == path
     assert not {".", ".."} & set(path.split("/"))
 
 
@@ -158,3 +158,29 @@ async def test_the_engine_judges_each_clients_own_key(probe_key):
         assert (await client.get("/v1/models")).status == 401
         status = await client.status()
     assert status["engine"]["kind"] == "sglang" and "the-key" not in str(status)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "/v1/load_lora_adapter",
+        "/v1/load_lora_adapter/",
+        "/v1/load_lora_adapter?x=1",
+        "//v1//load_lora_adapter",
+        "/v1/%6coad_lora_adapter",
+        "/v1%2Fload_lora_adapter",
+        "/v1/LOAD_lora_adapter",
+        "/v1/models/../load_lora_adapter",
+        "/v1/models//../../v1/load_lora_adapter",
+        "/v1/models//%2e%2e/load_lora_adapter",
+        "/v1/fault_tolerance/apply",
+        "/metrics",
+    ],
+)
+async def test_hide_closes_a_route_however_it_is_spelled_and_beats_expose(engine, rules, spelling):
+    text = 'expose "/*"\nhide "/v1/load_lora_adapter/", "/v1/Fault_tolerance/*"\nhide "/metrics"'
+    async with sidecar_for(engine.url, rules=rules(text)) as client:
+        status, data = await client.ask_raw(spelling, {"lora_name": "x"})
+        assert (status, b"does not forward" in data) == (404, True)
+        assert not [request for request in engine.seen if b"lora_name" in request.body]
+        assert (await client.ask(chat())).status == 200

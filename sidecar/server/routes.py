@@ -1,0 +1,84 @@
+"""Which routes are open.
+
+A path is first reduced to one plain spelling. That spelling is what is judged, planned and sent on, so the engine
+cannot read a path in another way than the sidecar did.
+"""
+
+import json
+import re
+from urllib.parse import quote, unquote
+
+from sidecar.errors import RequestError
+from sidecar.request import PLANNED_ROUTES
+from sidecar.rules import RuleSet
+
+OWN = "/_sidecar/"
+MODELS = "/v1/models"
+HEALTH = frozenset({"/health", "/health_generate", "/ready"})
+POLLED = HEALTH | {"/metrics"}
+_OPEN = POLLED | {"/generate", "/version", "/model_info", "/get_model_info", "/tokenize", "/detokenize"}
+# vLLM 0.35 generates here from a body that is not planned, so `force` and `limit` would not hold.
+_CLOSED_UNDER_V1 = frozenset({"/v1/chat/completions/batch"})
+KNOWN = _OPEN | PLANNED_ROUTES | {MODELS, "/v1/embeddings", "/v1/tokenize", "/v1/detokenize"}
+
+# What some server would decode again, take for a separator, or let a route's `$` skip (a last newline).
+_AMBIGUOUS = re.compile(r"[\x00-\x1f\x7f%\\;?#\ud800-\udfff]")
+
+
+def plain_path(raw: str) -> str:
+    """A path decoded, and without dot segments or extra slashes."""
+    if raw in KNOWN:
+        return raw
+    decoded = unquote(raw, errors="surrogateescape")
+    if not decoded.startswith("/") or _AMBIGUOUS.search(decoded):
+        raise RequestError("The path holds a character that no route has.", status=404)
+    if decoded.startswith(f"{MODELS}//") and decoded.strip("/") != MODELS[1:] and "/." not in decoded:
+        return decoded  # a model that is named by its folder
+    segments: list[str] = []
+    for segment in decoded.split("/"):
+        if segment == "..":
+            del segments[-1:]
+        elif segment not in ("", "."):
+            segments.append(segment)
+    path = "/" + "/".join(segments)
+    return path.lower() if path.lower() in PLANNED_ROUTES else path
+
+
+def is_open(path: str, rules: RuleSet) -> bool:
+    """Whether a plain path is forwarded to the engine."""
+    if rules.hides(path):
+        return False
+    if path in KNOWN:
+        return True
+    if path.startswith("/v1/") and path.lower() not in _CLOSED_UNDER_V1:
+        return True
+    return rules.exposes(path)
+
+
+def admit(path: str, rules: RuleSet) -> None:
+    if not is_open(path, rules):
+        shown = quote(path[:200])
+        cure = f'The rule `expose "{shown}"` opens it, unless a `hide` rule names it.'
+        raise RequestError(f"The sidecar does not forward {shown}. {cure}", status=404)
+
+
+def planned_as(path: str, body: bytes) -> str | None:
+    """The route whose rules govern this request, if any."""
+    if path in PLANNED_ROUTES:
+        return path
+    if path != "/invocations":
+        return None
+    # Once exposed, this is a second way in to chat and completions: the engines choose by the body's fields.
+    try:
+        fields = json.loads(body)
+    except (ValueError, RecursionError):
+        return "/v1/chat/completions" if body else None  # which refuses it, with the cause
+    if isinstance(fields, dict) and "messages" in fields:
+        return "/v1/chat/completions"
+    return "/v1/completions" if isinstance(fields, dict) and {"prompt", "prompt_embeds"} & fields.keys() else None
+
+
+def target(path: str, query: str) -> str:
+    """A plain path and its query, as a request line writes them."""
+    spelled = path if path in KNOWN else quote(path, safe="/:@!$&'()*+,=")
+    return f"{spelled}?{query}" if query else spelled
