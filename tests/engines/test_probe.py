@@ -4,28 +4,42 @@ import json
 
 import pytest
 
+from sidecar.engines import VLLM, SGLang
 from sidecar.engines.probe import probe_url
 from sidecar.errors import EngineError, EngineLockedError
 from tests.support.engine import Json, Raw, ScriptedEngine
 
 
-def as_vllm(engine, *, reasoning, tools, gate=None, owner="vllm"):
-    """Makes a scripted engine answer the probe as vLLM 0.35 does under these flags."""
+def as_vllm(engine, *, reasoning, tools, gate=None, owner="vllm", version="0.35.0", refusal=lambda asked: None):
+    """Makes a scripted engine answer the probe as vLLM does under these flags. `refusal` gives a request's 400."""
     gate = reasoning if gate is None else gate
+
+    def usual_refusal(asked):
+        too_long = "max_tokens is too large" if asked["max_tokens"] > 4096 else None
+        lacks_parser = asked.get("tool_choice") == "auto" and not tools
+        if owner == "vllm-frontend-rs":
+            return too_long or (lacks_parser and "tool parsing is disabled by frontend configuration")
+        if "structured_outputs" in asked:
+            return "Failed to convert the grammar from GBNF to Lark"
+        return "requires --enable-auto-tool-choice to be set" if lacks_parser else too_long
 
     async def chat(request, wire):
         asked = request.json
-        if asked.get("tool_choice") == "auto":
-            refusal = "max_tokens is too large" if tools else "requires --enable-auto-tool-choice to be set"
-            return await Json({"error": {"message": refusal}}, 400)(request, wire)
+        if error := refusal(asked) or usual_refusal(asked):
+            return await Json({"error": {"message": error}}, 400)(request, wire)
         text = "@" if "response_format" in asked and not gate else "Hm"
         message = {"reasoning" if reasoning else "content": text}
+        if asked.get("stream"):
+            event = json.dumps({"choices": [{"delta": message}]})
+            return await Raw(f"data: {event}\n\n".encode(), content_type="text/event-stream")(request, wire)
         usage = {"completion_tokens_details": {"reasoning_tokens": 1} if reasoning else None}
+        if version != "0.35.0":  # and the one token was an opener, which an old parser leaves in `content`
+            message, usage = {"content": "<think>"}, {"completion_tokens": 1}
         return await Json({"choices": [{"message": message}], "usage": usage})(request, wire)
 
     engine.script(chat)
     engine.routes = {
-        "/version": Json({"version": "0.35.0"}),
+        "/version": Json({"version": version}),
         "/v1/models": Json({"data": [{"id": "default", "root": "/models/x", "owned_by": owner}]}),
     }
 
@@ -43,7 +57,8 @@ async def test_sglang_0_5_9_names_them_beside_its_key_which_is_not_kept():
         info = {"version": "0.5.9", "api_key": "sk-secret", "reasoning_parser": None, "tool_call_parser": "qwen"}
         engine.routes["/server_info"] = Json(info)
         found = await probe_url(engine.url)
-    assert (found.tool_parser, found.gate, found.takes_tags, found.takes_token_ids) == ("qwen", False, False, False)
+    assert (found.tool_parser, found.gate, found.takes_token_ids) == ("qwen", False, False)
+    assert (found.takes_tags, found.basic_tags_only) == (True, True)
     assert "sk-secret" not in repr(found) + json.dumps(found.facts())
 
 
@@ -67,6 +82,62 @@ async def test_vllm_under_another_owners_name(owner):
     async with ScriptedEngine() as engine:
         as_vllm(engine, reasoning=True, tools=True, owner=owner)
         assert (await probe_url(engine.url)).kind == "vllm"
+
+
+@pytest.mark.parametrize("tools", [False, True])
+async def test_the_rust_frontend_checks_the_length_before_the_parser(tools):
+    async with ScriptedEngine() as engine:
+        as_vllm(engine, reasoning=False, tools=tools, owner="vllm-frontend-rs")
+        assert (await probe_url(engine.url)).parses_tools is tools
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        lambda asked: "chat_template_kwargs" in asked and "chat_template is not supported for Mistral tokenizers.",
+        lambda asked: asked.get("reasoning_effort") == "none" and "Harmony does not support reasoning_effort='none'",
+    ],
+)
+async def test_a_vllm_that_never_checks_for_its_tool_parser_is_not_said_to_have_one(refusal):
+    async with ScriptedEngine() as engine:
+        as_vllm(engine, reasoning=True, tools=True, refusal=refusal)
+        found = await probe_url(engine.url)
+    assert (found.parses_reasoning, found.parses_tools) == (True, None)
+
+
+@pytest.mark.parametrize("version", ["0.17.1", "0.27.1", "0.1.dev1+g1234", "dev", None])
+@pytest.mark.parametrize("reasoning", [False, True])
+async def test_an_old_or_unknown_vllm_is_sent_no_tag_and_its_usage_is_not_trusted(version, reasoning):
+    async with ScriptedEngine() as engine:
+        as_vllm(engine, reasoning=reasoning, tools=True, version=version)
+        found = await probe_url(engine.url)
+    assert (found.parses_reasoning, found.gate, found.takes_tags) == (reasoning, reasoning, False)
+    assert not any("response_format" in request.json for request in engine.requests)
+
+
+@pytest.mark.parametrize(("version", "basic"), [("0.17.1", True), ("0.34.0", False)])
+async def test_an_old_vllm_takes_tags_once_it_is_pinned_to_xgrammar(version, basic):
+    def as_xgrammar(asked):
+        return "structured_outputs" in asked and "Invalid grammar specification."
+
+    async with ScriptedEngine() as engine:
+        as_vllm(engine, reasoning=True, tools=True, version=version, refusal=as_xgrammar)
+        found = await probe_url(engine.url)
+    assert (found.takes_tags, found.basic_tags_only) == (True, basic)
+
+
+@pytest.mark.parametrize(
+    ("engine", "efforts"),
+    [
+        (SGLang(version="0.5.9"), ("low", "medium", "high")),
+        (SGLang(version="0.5.10.post1"), ("none", "low", "medium", "high")),
+        (SGLang(version="0.0.0.dev1"), ()),
+        (VLLM(version="0.17.1"), ("low", "medium", "high")),
+        (VLLM(version="0.20.2+cu128"), ("none", "low", "medium", "high")),
+    ],
+)
+def test_each_release_has_its_efforts(engine, efforts):
+    assert engine.efforts == efforts
 
 
 @pytest.mark.parametrize("answer", [Json({}, 404), Json([1]), Raw(b"<html>", content_type="text/html")])

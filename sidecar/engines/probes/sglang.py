@@ -1,63 +1,93 @@
-"""Probes SGLang."""
+"""Probes SGLang. It names its flags, so nothing has to be generated."""
 
-from sidecar.engines.base import THINKING_KWARGS, thinking_kwargs
+from collections.abc import Mapping
+
+from sidecar.engines import releases
+from sidecar.engines.base import PROBE_TEXT, THINKING_KWARGS, thinking_kwargs
 from sidecar.engines.client import Client
-from sidecar.engines.releases import before_one
 from sidecar.engines.sglang import SGLang
-from sidecar.jsonio import Json
+from sidecar.jsonio import Json, as_object, as_text
 
 _LONGEST_ENDING = 4  # further back, the tokens may be the message's own
 
 
 async def probe(client: Client) -> SGLang:
-    """SGLang names its flags, so nothing has to be generated."""
     server = await client.get("/server_info") or await client.get("/get_server_info") or {}
     model = await client.get("/model_info") or await client.get("/get_model_info") or {}
     info = {**server, **model}  # 0.5.9 names its parsers only in /server_info, beside its API key: keep none of it
-    version = _text(info.get("version"))
-    defaults = info.get("default_chat_template_kwargs")
-    switches = {key: defaults[key] for key in THINKING_KWARGS if key in defaults} if isinstance(defaults, dict) else {}
-    parses_reasoning = bool(info["reasoning_parser"]) if "reasoning_parser" in info else None
-    path = _text(info.get("model_path"))
+    version = _text(info, "version")
+    weights = _text(info, "model_path")
+    defaults = as_object(info.get("default_chat_template_kwargs"))
+    switches = {key: defaults[key] for key in THINKING_KWARGS if key in defaults}
+    parses_reasoning = _is_set(info, "reasoning_parser")
+    uses_xgrammar = info.get("grammar_backend") in (None, "xgrammar")
+    greetings = await _tokenized_greetings(client)
     return SGLang(
         version=version,
-        roots={name: path or root for name, root in client.roots.items()},
+        roots={name: weights or root for name, root in client.roots.items()},
         context_length=client.context_length,
         parses_reasoning=parses_reasoning,
-        parses_tools=bool(info["tool_call_parser"]) if "tool_call_parser" in info else None,
-        reasoning_parser=_text(info.get("reasoning_parser")),
-        tool_parser=_text(info.get("tool_call_parser")),
+        parses_tools=_is_set(info, "tool_call_parser"),
+        reasoning_parser=_text(info, "reasoning_parser"),
+        tool_parser=_text(info, "tool_call_parser"),
         gate=parses_reasoning,
-        # The xgrammar that 0.5.9 pins, 0.1.27, lacks the optional and bounded parts that our tags are made of.
-        takes_tags=info.get("grammar_backend") in (None, "xgrammar") and not before_one(version),
+        takes_tags=uses_xgrammar and releases.sglang_takes_tags(version),
+        basic_tags_only=not releases.sglang_takes_full_tags(version),
+        forces_usage=bool(info.get("stream_response_default_include_usage")),
         own_thinking_default=bool(switches),
         template_defaults=switches,
-        prompts=await client.prompts(render),
-        endings=await _endings(client),
+        prompts=await _prompts(client, greetings),
+        endings=_endings(greetings),
         strict_thinking=bool(info.get("enable_strict_thinking")),
     )
 
 
 async def render(client: Client, request: Json) -> str | None:
     """The prompt that a chat request becomes."""
-    tokens = (await client.post("/v1/tokenize", request)).json.get("tokens")
+    tokens = await _tokenize(client, request)
     return await detokenize(client, tokens) if tokens else None
 
 
 async def detokenize(client: Client, tokens: list[int]) -> str | None:
     reply = await client.post("/v1/detokenize", {"tokens": tokens, "skip_special_tokens": False})
-    return _text(reply.json.get("text"))
+    return _text(reply.json, "text")
 
 
-async def _endings(client: Client) -> dict[tuple[int, ...], str]:
-    chats = (client.greeting({"chat_template_kwargs": thinking_kwargs(mode)}) for mode in ("on", "off"))
-    on, off = [(await client.post("/v1/tokenize", chat)).json.get("tokens") for chat in chats]
-    if isinstance(on, list) and isinstance(off, list):
-        for length in range(1, _LONGEST_ENDING + 1):
-            if on[-length:] != off[-length:]:
-                return {tuple(on[-length:]): "on", tuple(off[-length:]): "off"}
+async def _tokenize(client: Client, request: Json) -> list[int]:
+    tokens = (await client.post("/v1/tokenize", request)).json.get("tokens")
+    return tokens if isinstance(tokens, list) else []
+
+
+async def _tokenized_greetings(client: Client) -> dict[str, list[int]]:
+    """By thinking mode; empty if the engine cannot tokenize a chat, as 0.5.9 cannot."""
+    greetings = {}
+    for mode in ("unasked", "on", "off"):
+        fields = {} if mode == "unasked" else {"chat_template_kwargs": thinking_kwargs(mode)}
+        greetings[mode] = await _tokenize(client, client.greeting(fields))
+        if not greetings[mode]:
+            return {}
+    return greetings
+
+
+async def _prompts(client: Client, greetings: Mapping[str, list[int]]) -> dict[str, str]:
+    prompts = {mode: await detokenize(client, tokens) or "" for mode, tokens in greetings.items()}
+    if all(PROBE_TEXT in prompt for prompt in prompts.values()):
+        return prompts
     return {}
 
 
-def _text(value: object) -> str | None:
-    return value if isinstance(value, str) and value else None
+def _endings(greetings: Mapping[str, list[int]]) -> dict[tuple[int, ...], str]:
+    on, off = greetings.get("on", []), greetings.get("off", [])
+    for length in range(1, _LONGEST_ENDING + 1):
+        if on[-length:] != off[-length:]:
+            return {tuple(on[-length:]): "on", tuple(off[-length:]): "off"}
+    return {}
+
+
+def _is_set(info: Json, flag: str) -> bool | None:
+    """None where the engine does not name the flag."""
+    return bool(info[flag]) if flag in info else None
+
+
+def _text(members: Json, name: str) -> str | None:
+    return as_text(members.get(name)) or None

@@ -1,51 +1,55 @@
-"""Probes vLLM."""
+"""Probes vLLM. No route names its flags, so they are read from a few tiny requests.
 
+No request here leaves a trace in the engine. In particular, no grammar reaches a release that would keep its backend.
+"""
+
+from dataclasses import replace
+
+from sidecar.engines import releases
 from sidecar.engines.base import thinking_kwargs
 from sidecar.engines.client import Answer, Client
 from sidecar.engines.vllm import VLLM
-from sidecar.jsonio import Json
+from sidecar.jsonio import Json, as_object, as_objects, as_text, object_in
 
+_TOOL_NAME = "sidecar_probe"
 _TOOL: Json = {
     "type": "function",
-    "function": {"name": "sidecar_probe", "description": "Probe", "parameters": {"type": "object", "properties": {}}},
+    "function": {"name": _TOOL_NAME, "description": "Probe", "parameters": {"type": "object", "properties": {}}},
 }
+_IMPOSSIBLE_LENGTH: Json = {"max_tokens": 10**9}
 _FORCED = "@"  # no model begins a thought with it
+_TOKENS_TO_A_THOUGHT = 4  # an opener and a line break may come first
+_RUST_FRONTEND = "vllm-frontend-rs"
 
 
 async def probe(client: Client) -> VLLM:
-    """No route names vLLM's flags, so this learns them from a few one-token requests."""
-    version = (await client.get("/version") or {}).get("version")
+    version = as_text(as_object(await client.get("/version")).get("version")) or None
     thinking: Json = {"chat_template_kwargs": thinking_kwargs("on")}
     first = await client.chat(thinking)
+    kwargs_refusal = first.error
     if first.status == 400:  # Mistral's tokenizer refuses any template argument
         thinking = {"reasoning_effort": "high"}
         first = await client.chat(thinking)
-    usage = first.json.get("usage")
-    parses_reasoning = usage.get("completion_tokens_details") is not None if isinstance(usage, dict) else None
-    parses_tools = await _parses_tools(client)
-    prompts = await client.prompts(render)
 
-    forced = await _force_one_token(client, thinking)
-    takes_tags = not _refuses_tags(forced)
-    gate, own_default = parses_reasoning, False
-    if parses_reasoning and (held := await _was_held(client, forced)) is not None:
-        gate = held
-        if held and prompts and prompts["on"] != prompts["off"]:
-            held_unasked = await _was_held(client, await _force_one_token(client, {}))
-            own_default = held_unasked != (prompts["unasked"] != prompts["off"])
-    return VLLM(
-        version=version if isinstance(version, str) else None,
+    counts_reasoning = releases.vllm_counts_reasoning(version)
+    length = 1 if counts_reasoning else _TOKENS_TO_A_THOUGHT
+    chunks = _chunks(await client.chat({**thinking, "stream": True, "max_tokens": length}))
+    parses_tools = await _parses_tools(client, kwargs_refusal)
+    engine = VLLM(
+        version=version,
         roots=client.roots,
         context_length=client.context_length,
-        parses_reasoning=parses_reasoning,
+        parses_reasoning=_parses_reasoning(first, chunks, counts_reasoning),
         parses_tools=parses_tools,
-        gate=gate,
-        takes_tags=takes_tags,
+        basic_tags_only=not releases.vllm_takes_full_tags(version),
+        forces_usage=any(chunk.get("usage") for chunk in chunks),
         first_token_in=_field_with_text(first.message),
-        own_thinking_default=own_default,
-        prompts=prompts,
+        prompts=await client.prompts(render),
         tools_in_kwargs=parses_tools is False and await _tools_need_kwargs(client),
     )
+    if releases.vllm_shares_one_backend(version) and not await _is_pinned_to_xgrammar(client):
+        return replace(engine, takes_tags=False, gate=engine.parses_reasoning)
+    return await _with_grammar_facts(client, engine, thinking)
 
 
 async def render(client: Client, request: Json) -> str | None:
@@ -59,12 +63,95 @@ async def detokenize(client: Client, tokens: list[int]) -> str | None:
     return text if isinstance(text, str) else None
 
 
-async def _parses_tools(client: Client) -> bool | None:
-    """The tool parser is checked before the length, so an impossible length gives an answer and generates nothing."""
-    answer = await client.chat({"tools": [_TOOL], "tool_choice": "auto", "max_tokens": 10**9})
+def _chunks(stream: Answer) -> list[Json]:
+    events = (line.removeprefix(b"data:") for line in stream.body.splitlines() if line.startswith(b"data:"))
+    return [chunk for event in events if (chunk := object_in(event))]
+
+
+def _parses_reasoning(first: Answer, chunks: list[Json], counts_reasoning: bool) -> bool | None:
+    """Where the usage does not tell, a stream does: some old parsers find no reasoning in a whole reply that is cut."""
+    deltas = [as_object(choice.get("delta")) for chunk in chunks for choice in as_objects(chunk.get("choices"))]
+    fields_with_text = {_field_with_text(message) for message in (first.message, *deltas)}
+    usage = first.json.get("usage")
+    if "reasoning" in fields_with_text or as_object(usage).get("completion_tokens_details") is not None:
+        return True
+    if counts_reasoning and isinstance(usage, dict):
+        return False
+    if any(_field_with_text(delta) == "content" for delta in deltas):
+        return False
+    return None
+
+
+def _field_with_text(message: Json) -> str | None:
+    if message.get("reasoning") or message.get("reasoning_content"):
+        return "reasoning"
+    if as_text(message.get("content")).strip():
+        return "content"
+    return None
+
+
+async def _parses_tools(client: Client, kwargs_refusal: str) -> bool | None:
+    """vLLM refuses tools when it has no parser for them, except where it never looks."""
+    if "Mistral" in kwargs_refusal or await _renders_with_harmony(client):
+        return None
+    offer: Json = {"tools": [_TOOL], "tool_choice": "auto"}
+    # The Python frontend checks the parser before the length, so it need not generate. The Rust one does the reverse.
+    is_rust = any(card.get("owned_by") == _RUST_FRONTEND for card in client.cards)
+    answer = await client.chat(offer if is_rust else offer | _IMPOSSIBLE_LENGTH)
     if answer.status not in (200, 400):
         return None
+    if is_rust:
+        return answer.status == 200
     return "--tool-call-parser" not in answer.error and "--enable-auto-tool-choice" not in answer.error
+
+
+async def _renders_with_harmony(client: Client) -> bool:
+    """That renderer names itself when it refuses this effort."""
+    return "Harmony" in (await client.chat({"reasoning_effort": "none", **_IMPOSSIBLE_LENGTH})).error
+
+
+async def _tools_need_kwargs(client: Client) -> bool:
+    usual = await _prompt_of(client, {"tools": [_TOOL], "tool_choice": "none"})
+    in_kwargs = await _prompt_of(client, {"chat_template_kwargs": {"tools": [_TOOL]}})
+    return _TOOL_NAME in in_kwargs and in_kwargs != usual
+
+
+async def _prompt_of(client: Client, fields: Json) -> str:
+    """As the chat route renders it, which /tokenize cannot show, since it has no `tool_choice`."""
+    tokens = (await client.chat({**fields, "return_token_ids": True})).json.get("prompt_token_ids")
+    if not tokens:
+        return ""
+    return await detokenize(client, tokens) or ""
+
+
+async def _is_pinned_to_xgrammar(client: Client) -> bool:
+    """Every backend refuses this grammar in the frontend, before the core can see it, and each in its own words.
+
+    xgrammar's words come back only if it is pinned: by default, a second backend is tried.
+    """
+    answer = await client.chat({"structured_outputs": {"grammar": "root ::= ("}})
+    return "Invalid grammar specification" in answer.error
+
+
+async def _with_grammar_facts(client: Client, engine: VLLM, thinking: Json) -> VLLM:
+    """Whether it takes a tag, and whether it holds one back while the model thinks."""
+    forced = await _force_one_token(client, thinking)
+    refuses_tags = forced.status == 400 or "structur" in forced.error.lower()
+    engine = replace(engine, takes_tags=not refuses_tags, gate=engine.parses_reasoning)
+    if not engine.parses_reasoning or forced.status != 200:
+        return engine
+    if not await _was_held(client, forced):
+        return replace(engine, gate=False)
+
+    prompts = engine.prompts
+    has_switch = bool(prompts) and prompts["on"] != prompts["off"]
+    if not has_switch:
+        return engine
+    unasked = await _force_one_token(client, {})
+    if unasked.status != 200:
+        return engine
+    template_thinks_unasked = prompts["unasked"] != prompts["off"]
+    return replace(engine, own_thinking_default=await _was_held(client, unasked) != template_thinks_unasked)
 
 
 async def _force_one_token(client: Client, fields: Json) -> Answer:
@@ -72,29 +159,9 @@ async def _force_one_token(client: Client, fields: Json) -> Answer:
     return await client.chat({**fields, "response_format": tag, "return_token_ids": True})
 
 
-def _refuses_tags(forced: Answer) -> bool:
-    return forced.status == 400 or "structur" in forced.error.lower()
-
-
-async def _was_held(client: Client, forced: Answer) -> bool | None:
+async def _was_held(client: Client, forced: Answer) -> bool:
     """Whether the model was free to write something other than the forced token."""
-    if forced.status != 200:
-        return None
     tokens = forced.choice.get("token_ids")
-    text = await detokenize(client, tokens) if tokens else None
-    written = [text] if text is not None else list(forced.message.values())
-    return _FORCED not in written
-
-
-def _field_with_text(message: Json) -> str | None:
-    if message.get("reasoning") or message.get("reasoning_content"):
-        return "reasoning"
-    return "content" if str(message.get("content") or "").strip() else None
-
-
-async def _tools_need_kwargs(client: Client) -> bool:
-    usual, other = [
-        (await client.chat({**fields, "return_prompt_text": True})).json.get("prompt_text")
-        for fields in ({"tools": [_TOOL], "tool_choice": "none"}, {"chat_template_kwargs": {"tools": [_TOOL]}})
-    ]
-    return isinstance(other, str) and _TOOL["function"]["name"] in other and other != usual
+    if tokens and (text := await detokenize(client, tokens)) is not None:
+        return text != _FORCED
+    return _FORCED not in forced.message.values()
