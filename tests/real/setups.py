@@ -21,7 +21,8 @@ ARGUMENTS = {"location": "Paris", "unit": "celsius"}
 def kimi_calls(*calls):
     """Each call is a name and its arguments."""
     written = (
-        f"<|tool_call_begin|>functions.{name}:{index}<|tool_call_argument_begin|>{json.dumps(arguments)}<|tool_call_end|>"
+        f"<|tool_call_begin|>functions.{name}:{index}<|tool_call_argument_begin|>"
+        f"{json.dumps(arguments, ensure_ascii=False)}<|tool_call_end|>"
         for index, (name, arguments) in enumerate(calls)
     )
     return f"<|tool_calls_section_begin|>{''.join(written)}<|tool_calls_section_end|>"
@@ -38,6 +39,9 @@ class Setup:
     flags: str = ""
     weights: str = "tiny-kimi"
     model: str = KIMI
+    release: str | None = None
+    """An older one than the current."""
+    variables: tuple[tuple[str, str], ...] = ()
 
     @property
     def url(self):
@@ -55,7 +59,9 @@ class Setup:
             return
         flags = ["--served-model-name", self.model, *self.flags.split()]
         flags += ["--enable-custom-logit-processor"] * (self.kind == "sglang")
-        subprocess.run(["bash", SCRIPT, "up", self.kind, str(self.port), self.weights, *flags], check=True)
+        recipe = f"{self.kind}-{self.release}" if self.release else self.kind
+        command = ["bash", SCRIPT, "up", recipe, str(self.port), self.weights, *flags]
+        subprocess.run(command, check=True, env=os.environ | dict(self.variables))
         try:
             yield self
         finally:
@@ -78,9 +84,13 @@ class Setup:
             "custom_params": {"say": tokens},
         }
 
+    def in_prompt(self, *segments):
+        """Text that scripts vLLM's toy on a route that has no field for it."""
+        return " SAY:" + json.dumps(segments).encode().hex() if self.kind == "vllm" else ""
+
     def naturally(self, *segments):
-        """What SGLang's trained toy does unaided; vLLM's has random weights, and has to be told."""
-        return self.wishing(*segments) if self.kind == "vllm" else {}
+        """What the trained toy does unaided; the current vLLM's has random weights, and has to be told."""
+        return self.wishing(*segments) if self.kind == "vllm" and not self.release else {}
 
     def greeting(self):
         """A model that thinks, then would rather chat than call."""
@@ -118,13 +128,29 @@ OFF_BY_DEFAULT = Setup(
     "sglang-off-by-default",
     "sglang",
     31109,
-    _KIMI_PARSERS + ' --enable-strict-thinking --default-chat-template-kwargs {"thinking":false}',
+    _KIMI_PARSERS + ' --enable-strict-thinking --default-chat-template-kwargs {"thinking":false}'
+    " --stream-response-default-include-usage",
 )
 UNGATED = Setup(
     "vllm-ungated",
     "vllm",
     31110,
-    "--reasoning-parser kimi_k2 --exclude-tools-when-tool-choice-none"
+    "--reasoning-parser kimi_k2 --exclude-tools-when-tool-choice-none --enable-force-include-usage"
     ' --structured-outputs-config {"enable_in_reasoning":true}',
 )
 NO_TAGS = Setup("sglang-no-tags", "sglang", 31111, _KIMI_PARSERS + " --grammar-backend llguidance")
+RUST_FRONTEND = Setup(
+    "vllm-rust", "vllm", 31119, "--tool-call-parser none", variables=(("VLLM_USE_RUST_FRONTEND", "1"),)
+)
+
+OLD_SGLANG = Setup("sglang-0.5.9", "sglang", 31114, release="0.5.9")
+OLD_SGLANG_PARSERS = Setup("sglang-0.5.9-parsers", "sglang", 31115, _KIMI_PARSERS, release="0.5.9")
+OLD_VLLM_PARSERS = Setup("vllm-0.17.1-parsers", "vllm", 31116, _KIMI_PARSERS + _AUTO, release="0.17.1")
+OLD_VLLM = Setup("vllm-0.17.1", "vllm", 31117, release="0.17.1")
+OLD_VLLM_PINNED = Setup(
+    "vllm-0.17.1-pinned",
+    "vllm",
+    31118,
+    _KIMI_PARSERS + _AUTO + " --structured-outputs-config.backend xgrammar",
+    release="0.17.1",
+)

@@ -4,13 +4,16 @@ import json
 
 import pytest
 
+from sidecar.engines.probe import probe_url
 from tests.real.setups import (
     ARGUMENTS,
     CALL,
     END,
+    FOUR,
     NO_TAGS,
     OFF_BY_DEFAULT,
     REQUIRED,
+    RUST_FRONTEND,
     SMOLLM3,
     UNGATED,
     WRONG,
@@ -108,3 +111,24 @@ async def test_forced_calls_work_on_a_backend_with_no_structural_tags(setup, ser
     array = json.dumps([{"name": "get_weather", "parameters": ARGUMENTS}])
     reply = await (await serve()).ask(stream, **REQUIRED, **setup.wishing("Hm.", "</think>", array))
     assert parts(reply) == ("Hm.", "", [("get_weather", ARGUMENTS)])
+
+
+@pytest.mark.on(*FOUR, OFF_BY_DEFAULT, UNGATED)
+async def test_the_probe_tells_whether_usage_is_forced(setup):
+    assert (await probe_url(setup.url)).forces_usage == (setup in (OFF_BY_DEFAULT, UNGATED))
+
+
+@pytest.mark.on(OFF_BY_DEFAULT, UNGATED)
+async def test_forced_usage_reaches_the_client_of_a_forced_call(setup, serve):
+    reply = await (await serve()).ask(True, **REQUIRED, **setup.greeting())
+    assert reply.calls
+    assert reply.usage.completion_tokens > 0
+
+
+@pytest.mark.on(RUST_FRONTEND)
+async def test_the_rust_frontend_with_no_tool_parser(setup, serve, stream):
+    caller = await serve()
+    assert (await caller.sidecar.status())["engine"]["tool_parser"] is False
+    for choice in ("auto", "required"):
+        reply = await caller.ask(stream, tools=TOOLS, tool_choice=choice, **setup.wishing("Hm.", "</think>", CALL))
+        assert parts(reply) == ("Hm.", "", [("get_weather", ARGUMENTS)])
