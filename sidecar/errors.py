@@ -22,6 +22,14 @@ class EngineError(SidecarError):
     """The engine could not be reached, or broke off its reply."""
 
 
+class EngineGoneError(EngineError):
+    """Nothing accepts a connection at the engine's address."""
+
+
+class EngineTimeoutError(EngineError):
+    """The engine did not answer in time. It may be busy, or it may hang."""
+
+
 class EngineLockedError(EngineError):
     """The engine is there, but refuses the probe's credentials."""
 

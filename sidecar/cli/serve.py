@@ -63,6 +63,8 @@ _TIME: dict[str, Any] = {"type": click.FloatRange(0), "callback": _finite, "meta
 @_option("--engine", type=_one_of("auto", "sglang", "vllm"), default="auto", help="Which engine it is.")
 @_option("--workers", type=click.IntRange(1), default=1, metavar="N", help="Processes that share the port.")
 @_option("--max-body-mb", default=Settings.max_body // MB, help="Largest request body, decompressed.", **_SIZE)
+@_option("--max-bodies-mb", default=Settings.max_bodies // MB, help="All bodies that one worker holds.", **_SIZE)
+@_option("--max-reply-mb", default=Settings.max_reply // MB, help="Largest reply that is held whole.", **_SIZE)
 @_option("--max-held-mb", default=Settings.max_held // MB, help="Most text held back for one tool call.", **_SIZE)
 @_option("--drain-timeout", default=Settings.drain_timeout, help="How long requests get after SIGTERM.", **_TIME)
 @_option("--log-format", type=_one_of("text", "json"), default="text", help="How log lines are written.")
@@ -102,5 +104,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
         api_key=api_key(),
         max_body=int(flags["max_body_mb"] * MB),
         max_held=int(flags["max_held_mb"] * MB),
+        max_bodies=int(flags["max_bodies_mb"] * MB),
+        max_reply=int(flags["max_reply_mb"] * MB),
         drain_timeout=flags["drain_timeout"],
     )

@@ -1,18 +1,20 @@
 """The small JSON calls that the probe and the doctor make."""
 
 import json
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 
 import aiohttp
 
 from sidecar import jsonio
 from sidecar.engines.base import PROBE_TEXT, thinking_kwargs
-from sidecar.errors import EngineError, EngineLockedError
-from sidecar.jsonio import Json, as_object
+from sidecar.errors import EngineError, EngineGoneError, EngineLockedError, EngineTimeoutError
+from sidecar.jsonio import Json, as_object, as_objects
 
-_QUICK = 5.0  # seconds, for a route that does not wait for the model
+_QUICK = 15.0  # seconds, for a route that does not wait for the model
 _PATIENT = 600.0  # a probe may stand in a full queue, and an engine that is busy is not down
+_LARGEST_ANSWER = 256 * 2**20
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,11 @@ class Answer:
     json: Json
     """Empty unless the body was a JSON object."""
     body: bytes = b""
+    headers: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def choice(self) -> Json:
-        choices = self.json.get("choices")
-        return as_object(choices[0]) if isinstance(choices, list) and choices else {}
+        return next(iter(as_objects(self.json.get("choices"))), {})
 
     @property
     def message(self) -> Json:
@@ -69,10 +71,17 @@ class Client:
         answer = await self._send("GET", "/v1/models", None, _QUICK)
         if answer.status in (401, 403):
             raise EngineLockedError("the engine wants an API key: set SIDECAR_UPSTREAM_API_KEY")
-        if answer.status >= 500:
+        if answer.status == 429 or answer.status >= 500:
             raise EngineError(f"the engine answers /v1/models with HTTP {answer.status}")
-        cards = answer.json.get("data")
-        self.cards = [c for c in cards if isinstance(as_object(c).get("id"), str)] if isinstance(cards, list) else []
+        self.cards = [card for card in as_objects(answer.json.get("data")) if isinstance(card.get("id"), str)]
+
+    async def status_of(self, path: str, seconds: float) -> int:
+        return (await self._send("GET", path, None, seconds)).status
+
+    async def preflight(self, origin: str) -> Answer:
+        """What a browser is told for a page from `origin`. Neither engine wants a key for it."""
+        headers = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+        return await self._exchange("OPTIONS", "/v1/models", None, headers, _QUICK)
 
     async def get(self, path: str) -> Json | None:
         """None where the route is missing or refuses."""
@@ -106,22 +115,56 @@ class Client:
         return {**model, "messages": [{"role": "user", "content": PROBE_TEXT}], **fields}
 
     async def _send(self, method: str, path: str, data: bytes | None, seconds: float) -> Answer:
-        headers = {**self._headers, "Content-Type": "application/json"} if data else self._headers
-        timeout = aiohttp.ClientTimeout(total=seconds)
+        headers = dict(self._headers)
+        if data:
+            headers["Content-Type"] = "application/json"
+        return await self._exchange(method, path, data, headers, seconds)
+
+    async def _exchange(
+        self, method: str, path: str, data: bytes | None, headers: Mapping[str, str], seconds: float
+    ) -> Answer:
+        timeout = aiohttp.ClientTimeout(total=seconds, ceil_threshold=math.inf)
         try:
             async with self._session.request(
                 method, self._url + path, data=data, headers=headers, timeout=timeout, allow_redirects=False
             ) as response:
-                status, body = response.status, await response.read()
+                body = await _read(response)
         except TimeoutError:
-            raise EngineError(f"the engine did not answer {path} within {seconds:g} s") from None
+            raise EngineTimeoutError(f"the engine did not answer {path} within {seconds:g} s") from None
+        except aiohttp.ClientConnectorError as error:
+            raise EngineGoneError(f"the engine cannot be reached: {error}") from None
         except aiohttp.ClientError as error:
-            cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-            raise EngineError(f"the engine cannot be reached: {cause}") from None
+            raise EngineError(f"the engine cannot be reached: {type(error).__name__}") from None
         try:
-            return Answer(status, as_object(json.loads(body)), body)
+            fields = as_object(json.loads(body))
         except (ValueError, RecursionError):
-            return Answer(status, {}, body)
+            fields = {}
+        return Answer(response.status, fields, body, response.headers)
+
+
+class ProbeClient(Client):
+    """The running sidecar's client. It notes a 5xx or a 429, after which a probe's facts are not to be trusted."""
+
+    failed_route: str | None = None
+
+    async def _send(self, method: str, path: str, data: bytes | None, seconds: float) -> Answer:
+        waits_for_the_model = path.endswith("/completions")
+        if not waits_for_the_model:
+            seconds = min(seconds, _QUICK)
+        answer = await super()._send(method, path, data, seconds)
+        is_unimplemented = answer.status == 501
+        if answer.status == 429 or (answer.status >= 500 and not is_unimplemented):
+            self.failed_route = path
+        return answer
+
+
+async def _read(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    async for piece in response.content.iter_any():
+        body += piece
+        if len(body) > _LARGEST_ANSWER:
+            raise EngineError(f"the engine's answer is longer than {_LARGEST_ANSWER // 2**20} MB")
+    return bytes(body)
 
 
 def new_session() -> aiohttp.ClientSession:

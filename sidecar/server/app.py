@@ -10,13 +10,14 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
-from sidecar.engines.watch import EngineWatch
 from sidecar.errors import SidecarError
+from sidecar.server.clients import ClientConnection, close_stalled
 from sidecar.server.logs import log_fault
 from sidecar.server.monitor import Monitor
 from sidecar.server.proxy import Proxy
 from sidecar.server.reload import LiveRules
 from sidecar.server.settings import Address, Settings, bracketed
+from sidecar.server.watch import EngineWatch
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +41,30 @@ class Sidecar:
         self._listener = listener
         self._monitor = Monitor(address, rules, self.watch, shared)
         self._proxy = Proxy(settings, address, rules, self.watch, self._monitor)
-        self._http = web.Server(
-            self._proxy.handle,
-            handler_cancellation=True,  # which is how a client's leaving reaches the engine
+        # Cancelling its handler is how a client's leaving reaches the engine.
+        self._http = web.Server(self._proxy.handle, handler_cancellation=True)
+        self._clients: set[ClientConnection] = set()
+        self._engine_changed = asyncio.Event()
+        self.watch.on_change.append(self._engine_changed.set)
+        self.watch.is_busy = lambda: self._monitor.in_flight > 0
+
+    async def __aenter__(self) -> "Sidecar":
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(self._new_client, sock=self._listener, backlog=BACKLOG)
+        jobs: dict[str, Callable[[], Awaitable[None]]] = {
+            "watching the engine": self.watch.run,
+            "watching the rules": self.rules.watch,
+            "closing stalled connections": lambda: close_stalled(self._clients),
+            "keeping the metrics' files": self._monitor.keep_files,
+            "asking which pages the engine allows": self._follow_cors,
+        }
+        self._tasks = [asyncio.create_task(_keep_running(job, what)) for what, job in jobs.items()]
+        return self
+
+    def _new_client(self) -> ClientConnection:
+        return ClientConnection(
+            self._http,
+            self._clients,
             auto_decompress=False,
             access_log=None,
             logger=_http_log,
@@ -50,13 +72,12 @@ class Sidecar:
             max_field_size=MAX_HEADER,
         )
 
-    async def __aenter__(self) -> "Sidecar":
-        self._server = await asyncio.get_running_loop().create_server(self._http, sock=self._listener, backlog=BACKLOG)
-        self._tasks = [
-            asyncio.create_task(_keep_running(self.watch.run, "watching the engine")),
-            asyncio.create_task(_keep_running(self.rules.watch, "watching the rules")),
-        ]
-        return self
+    async def _follow_cors(self) -> None:
+        while True:
+            await self._engine_changed.wait()
+            self._engine_changed.clear()
+            if self.watch.ready:
+                await self._proxy.cors.learn_default()
 
     async def drain(self, seconds: float) -> None:
         """Turn readiness off and new requests away, and wait this long at most for those in flight."""
@@ -72,8 +93,8 @@ class Sidecar:
             task.cancel()
         self._proxy.pool.close("the sidecar is shutting down")
         await self._until_quiet(LAST_WORDS_SECONDS)  # for each broken stream's held text and error event
-        for transport in self._client_transports():
-            transport.abort()
+        for client in list(self._clients):
+            client.wire.abort()
         await self._http.shutdown(LAST_WORDS_SECONDS)
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
@@ -82,11 +103,10 @@ class Sidecar:
         deadline = loop.time() + seconds
         while loop.time() < deadline:
             await asyncio.sleep(0.01)
-            if not self._monitor.in_flight and not any(t.get_write_buffer_size() for t in self._client_transports()):
+            if self._monitor.in_flight:
+                continue
+            if not any(client.wire.get_write_buffer_size() for client in self._clients):
                 return
-
-    def _client_transports(self) -> list[asyncio.Transport]:
-        return [client.transport for client in self._http.connections if client.transport is not None]
 
 
 @asynccontextmanager

@@ -1,104 +1,103 @@
-"""Reads a request's body, decompressed, within the size limit."""
+"""Reads a request's body, decompressed, within the limit for one body and the limit for all together."""
 
 import asyncio
-import gzip
 import io
-import sys
-import zlib
-from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from aiohttp import HttpVersion11, web
 from aiohttp.http import HttpProcessingError
 
 from sidecar.errors import RequestError
+from sidecar.server.clients import UploadStalledError
+from sidecar.server.compression import ENCODINGS, unpack
 from sidecar.server.settings import MB
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+# A body this small always finds room, so that large uploads cannot shut everyone out. Its socket costs as much.
+SMALL_BODY = 64 * 1024
 
 
-async def read_body(request: web.BaseRequest, limit: int) -> bytes:
+@dataclass(slots=True)
+class BodyBudget:
+    """Bytes for the bodies that one worker holds. `held` is the sum of all open claims."""
+
+    for_one: int
+    for_all: int
+    held: int = 0
+
+
+class Claim:
+    """One request's share of the budget: the larger of its body's sizes, packed and unpacked, until `release`."""
+
+    __slots__ = ("_budget", "_size")
+
+    def __init__(self, budget: BodyBudget) -> None:
+        self._budget = budget
+        self._size = 0
+
+    def check(self, size: int) -> None:
+        """Raises the client's error if a body of this size does not fit now."""
+        budget = self._budget
+        if size > budget.for_one:
+            message = f"The body is over the sidecar's limit of {budget.for_one / MB:g} MB (--max-body-mb)."
+            raise RequestError(message, status=413)
+        others = budget.held - self._size
+        if size > SMALL_BODY and others + size > budget.for_all and others > 0:
+            limit = f"{budget.for_all / MB:g} MB (--max-bodies-mb)"
+            raise RequestError(f"The bodies in flight fill the sidecar's {limit}. Send the request again.", status=503)
+
+    def grow_to(self, size: int) -> None:
+        if size > self._size:
+            self.check(size)
+            self._budget.held += size - self._size
+            self._size = size
+
+    def release(self) -> None:
+        self._budget.held -= self._size
+        self._size = 0
+
+
+async def read_body(request: web.BaseRequest, claim: Claim) -> bytes:
     if not request.body_exists:
         return b""
-    if (request.content_length or 0) > limit:
-        raise _too_large(limit)
+    # A declared length claims nothing, or a client could fill the budget with bodies that it never sends.
+    claim.check(request.content_length or 0)
     encoding = request.headers.get("content-encoding", "").strip().lower() or "identity"
-    if encoding != "identity" and encoding not in _DECODERS:
+    if encoding != "identity" and encoding not in ENCODINGS:
         raise RequestError("The body's Content-Encoding must be gzip, deflate or zstd.", status=415)
     if request.headers.get("expect", "").lower() == "100-continue" and request.version >= HttpVersion11:
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-    body = await _receive(request, limit)
-    return body if encoding == "identity" or not body else await _decompress(body, encoding, limit)
+    body = await _receive(request, claim)
+    if encoding == "identity" or not body:
+        return body
+    return await _decompress(body, encoding, claim)
 
 
-async def _receive(request: web.BaseRequest, limit: int) -> bytes:
-    pieces, size = [], 0
-    try:
-        while not request.content.at_eof():
-            piece = await request.content.readany()
-            size += len(piece)
-            if size > limit:
-                raise _too_large(limit)
-            pieces.append(piece)
-        return b"".join(pieces)
-    except (web.RequestPayloadError, HttpProcessingError):
-        raise RequestError("The request's body is not valid HTTP.") from None
-    finally:
-        pieces.clear()  # an error's traceback would keep them
+async def _receive(request: web.BaseRequest, claim: Claim) -> bytes:
+    with io.BytesIO() as body:  # closed on an error, whose traceback would keep it
+        try:
+            while not request.content.at_eof():
+                piece = await request.content.readany()
+                claim.grow_to(body.tell() + len(piece))
+                body.write(piece)
+        except UploadStalledError:
+            raise RequestError("The request's body stopped arriving, or came too slowly.", status=408) from None
+        except (web.RequestPayloadError, HttpProcessingError):
+            raise RequestError("The request's body is not valid HTTP.") from None
+        return body.getvalue()
 
 
-async def _decompress(body: bytes, encoding: str, limit: int) -> bytes:
+async def _decompress(packed: bytes, encoding: str, claim: Claim) -> bytes:
     """Measure first and keep nothing, so that refusing a body that unpacks to gigabytes takes no memory."""
-    decode = _DECODERS[encoding]
     size = 0
     try:
-        for piece in decode(body):
+        for piece in unpack(packed, encoding):
             size += len(piece)
-            if size > limit:
-                raise _too_large(limit)
+            claim.grow_to(size)
             await asyncio.sleep(0)  # other streams go on meanwhile
-    except (OSError, EOFError, zlib.error, zstd.ZstdError):
-        raise RequestError(f"The body is not valid {encoding}, which its Content-Encoding names.") from None
-    pieces = []
-    for piece in decode(body):
-        pieces.append(piece)
-        await asyncio.sleep(0)
-    return b"".join(pieces)
-
-
-def _gunzip(body: bytes) -> Iterator[bytes]:
-    with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
-        while piece := file.read(MB):
-            yield piece
-
-
-def _unzstd(body: bytes) -> Iterator[bytes]:
-    with zstd.ZstdFile(io.BytesIO(body)) as file:
-        while piece := file.read(MB):
-            yield piece
-
-
-def _inflate(body: bytes) -> Iterator[bytes]:
-    has_header = body[0] & 0x0F == 8  # some clients leave zlib's out
-    inflater = zlib.decompressobj(zlib.MAX_WBITS if has_header else -zlib.MAX_WBITS)
-    source = io.BytesIO(body)
-    while not inflater.eof:
-        packed = inflater.unconsumed_tail or source.read(MB)
-        piece = inflater.decompress(packed, MB)
-        if not packed and not piece:
-            raise EOFError
-        yield piece
-
-
-_DECODERS: dict[str, Callable[[bytes], Iterator[bytes]]] = {
-    "gzip": _gunzip,
-    "x-gzip": _gunzip,
-    "deflate": _inflate,
-    "zstd": _unzstd,
-}
-
-
-def _too_large(limit: int) -> RequestError:
-    return RequestError(f"The body is over the sidecar's limit of {limit / MB:g} MB (--max-body-mb).", status=413)
+    except ValueError as cause:
+        raise RequestError(f"The body is not valid {encoding}, which its Content-Encoding names: {cause}.") from None
+    with io.BytesIO() as body:
+        for piece in unpack(packed, encoding):
+            body.write(piece)
+            await asyncio.sleep(0)
+        return body.getvalue()

@@ -6,7 +6,6 @@ ordinary HTTP client costs a token.
 
 import asyncio
 import fcntl
-import socket
 import sys
 import termios
 from collections.abc import Callable
@@ -15,14 +14,19 @@ from typing import cast
 import httptools
 
 from sidecar.errors import EngineError
+from sidecar.server.settings import MB
 
 Header = tuple[bytes, bytes]
 
 
 class Reply:
-    """The engine's answer to one request. Whoever asked for it closes it."""
+    """The engine's answer to one request. Whoever asked for it closes it.
 
-    def __init__(self, connection: "Connection") -> None:
+    `status` is 0 until the head has come. The body is held, up to a limit, until `read` takes it or `divert` gives it a
+    sink. Once `ended` is set nothing more arrives, and `error` says whether the body is whole.
+    """
+
+    def __init__(self, connection: "Connection", max_held: int) -> None:
         self.status = 0
         self.headers: list[Header] = []
         """Names are in lower case."""
@@ -36,8 +40,10 @@ class Reply:
         """It failed, and the engine cannot have read the whole request."""
         self._connection = connection
         self._body: list[bytes] = []
+        self._held = 0
+        self._max_held = max_held
         self._waiter: asyncio.Future[None] | None = None
-        self.sink: Callable[[bytes], None] = self._body.append
+        self.sink: Callable[[bytes], None] = self._hold
 
     @property
     def is_event_stream(self) -> bool:
@@ -85,6 +91,15 @@ class Reply:
         if self._body:
             sink(self._take())
 
+    def _hold(self, data: bytes) -> None:
+        self._held += len(data)
+        if self._held <= self._max_held:
+            self._body.append(data)
+            return
+        self._body.clear()
+        limit = f"{self._max_held / MB:g} MB (--max-reply-mb)"
+        self._connection.fail(f"the engine's reply is over the sidecar's limit of {limit}; ask for a stream")
+
     def _take(self) -> bytes:
         body = b"".join(self._body)
         self._body.clear()
@@ -110,7 +125,10 @@ class Connection(asyncio.Protocol):
 
     transport: asyncio.Transport
 
-    def __init__(self, idle: Callable[["Connection"], None], lost: Callable[["Connection"], None]) -> None:
+    def __init__(
+        self, idle: Callable[["Connection"], None], lost: Callable[["Connection"], None], max_reply: int
+    ) -> None:
+        self._max_reply = max_reply
         self._idle = idle
         self._lost = lost
         self._pieces: list[bytes] = []
@@ -121,7 +139,7 @@ class Connection(asyncio.Protocol):
         self._bodiless = self._begun = self._complete = self._reusable = False
 
     def send(self, head: bytes, body: bytes) -> Reply:
-        self._reply = Reply(self)
+        self._reply = Reply(self, self._max_reply)
         self._bodiless = head.startswith(b"HEAD ")
         self._begun = self._complete = False
         self.transport.writelines((head, body))
@@ -169,8 +187,8 @@ class Connection(asyncio.Protocol):
             self.fail(self._how_it_broke(), unread=reply is not None and self._request_undelivered())
 
     def connection_lost(self, exc: Exception | None) -> None:
-        # A peer that closes a socket with bytes still unread sends a reset; one that had read them all does not.
-        self.fail(self._how_it_broke(), unread=isinstance(exc, ConnectionError))
+        # A reset proves nothing: it looks the same whether or not the peer had read the request.
+        self.fail(self._how_it_broke())
         self._parser = None  # it points back here, and a cycle would wait for the collector
         self._lost(self)
 
@@ -210,16 +228,21 @@ class Connection(asyncio.Protocol):
             self.transport.abort()
 
     def _how_it_broke(self) -> str:
-        return f"the engine closed the connection {'in the middle of its reply' if self._begun else 'without a reply'}"
+        if self._begun:
+            return "the engine closed the connection in the middle of its reply"
+        return "the engine closed the connection without a reply"
 
     def _request_undelivered(self) -> bool:
         """Whether the engine's close crossed our request: a close acknowledges every byte that arrived before it."""
-        if self.transport.get_write_buffer_size():
-            return True
-        sock = self.transport.get_extra_info("socket")
-        try:
-            if sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
-                return True
-            return int.from_bytes(fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, bytes(4)), sys.byteorder) > 0
-        except (OSError, ValueError, AttributeError):
-            return False
+        if self.transport.get_extra_info("ssl_object") is not None:
+            return False  # the unacknowledged bytes may be TLS's own farewell
+        return self.transport.get_write_buffer_size() > 0 or unacknowledged_bytes(self.transport) > 0
+
+
+def unacknowledged_bytes(transport: asyncio.Transport) -> int:
+    """What the kernel has taken to send and the peer has not confirmed; 0 where the system does not say."""
+    sock = transport.get_extra_info("socket")
+    try:
+        return int.from_bytes(fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, bytes(4)), sys.byteorder)
+    except (OSError, ValueError, AttributeError):
+        return 0

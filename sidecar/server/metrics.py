@@ -1,8 +1,11 @@
 """Prometheus metrics. Every label's values come from a fixed set, the rules or the engine, and never from a client."""
 
+import logging
 import os
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import TypeVar
 
 from prometheus_client import (
     CollectorRegistry,
@@ -17,6 +20,11 @@ from prometheus_client import (
 
 from sidecar.server import routes
 from sidecar.server.record import Record
+from sidecar.server.shared import MetricFiles
+
+log = logging.getLogger(__name__)
+
+_Metric = TypeVar("_Metric", Counter, Histogram)
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _WAITS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
@@ -26,21 +34,16 @@ _COSTS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1,
 class Metrics:
     def __init__(self, shared: Path | None = None) -> None:
         """With `shared`, values live in files there, and any worker reports the sum over all of them."""
-        # The library chooses its storage at import, by a variable that an engine in the same environment may have set.
-        if shared is not None:
-            os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(shared)
-        values.ValueClass = values.MultiProcessValue() if shared else values.MutexValue  # type: ignore[no-untyped-call]
+        self._files = _choose_storage(shared)
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._shared = shared
         self._registry = CollectorRegistry()
 
         requests = self._counter("requests", "Finished requests.", "route", "model", "outcome")
         notes = self._counter("notes", "Things that happened to a request besides its outcome.", "model", "note")
         first_token = self._histogram("time_to_first_token", "From a request to its stream's first bytes.", _WAITS)
         overhead = self._histogram("overhead", "Time that a request spent being planned and rewritten.", _COSTS)
-        # `labels` checks its arguments under a lock, which costs more than the count.
-        self._requests, self._notes = cache(requests.labels), cache(notes.labels)
-        self._first_token, self._overhead = cache(first_token.labels), cache(overhead.labels)
+        self._requests, self._notes = self._series_of(requests), self._series_of(notes)
+        self._first_token, self._overhead = self._series_of(first_token), self._series_of(overhead)
 
         self.in_flight = Gauge(
             "sidecar_requests_in_flight", "Open requests.", registry=self._registry, multiprocess_mode="livesum"
@@ -63,12 +66,30 @@ class Metrics:
             if record.first_token:
                 self._first_token(record.model).observe(record.first_token - record.began)
 
+    def mend(self) -> None:
+        if self._files is not None:
+            self._files.mend()
+
     def render(self) -> bytes:
-        if self._shared is None:
+        if self._files is None:
             return generate_latest(self._registry)
+        self._files.mend()
         registry = CollectorRegistry()
-        multiprocess.MultiProcessCollector(registry, str(self._shared))  # type: ignore[no-untyped-call]
-        return generate_latest(registry)
+        try:
+            multiprocess.MultiProcessCollector(registry, str(self._files.folder))  # type: ignore[no-untyped-call]
+            return generate_latest(registry)
+        except (OSError, ValueError):  # the folder is being cleaned at this moment
+            return generate_latest(self._registry)
+
+    def _series_of(self, metric: _Metric) -> Callable[..., _Metric]:
+        """`metric.labels`, remembered: it checks its arguments under a lock, which costs more than the count."""
+
+        @cache
+        def series(*labels: str) -> _Metric:
+            self.mend()  # a first series opens its file by name
+            return metric.labels(*labels)
+
+        return series
 
     def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"sidecar_{name}", meaning, labels, registry=self._registry)
@@ -80,6 +101,16 @@ class Metrics:
         return Histogram(f"sidecar_{name}_seconds", meaning, ["model"], registry=self._registry, buckets=buckets)
 
 
-def forget_worker(pid: int, shared: Path) -> None:
-    """Drop a dead worker's gauges. Its counters stay, so that the sums never fall."""
-    multiprocess.mark_process_dead(pid, str(shared))  # type: ignore[no-untyped-call]
+def _choose_storage(shared: Path | None) -> MetricFiles | None:
+    """The library chooses at import, by a variable that an engine in the same environment may have set."""
+    values.ValueClass = values.MutexValue
+    if shared is None:
+        return None
+    try:
+        files = MetricFiles(shared)
+    except OSError as error:
+        log.warning("this worker's metrics are not added to the others': %s; set TMPDIR to a writable folder", error)
+        return None
+    os.environ["PROMETHEUS_MULTIPROC_DIR"] = str(shared)
+    values.ValueClass = values.MultiProcessValue(lambda: files.identifier)  # type: ignore[no-untyped-call]
+    return files

@@ -1,5 +1,6 @@
 """What the sidecar says about itself: its own routes, each request's line and count, and warnings given once."""
 
+import asyncio
 import hashlib
 import json
 import logging
@@ -11,7 +12,6 @@ from typing import Any
 
 from aiohttp import web
 
-from sidecar.engines.watch import EngineWatch
 from sidecar.request import unmet_rules
 from sidecar.response import error_body
 from sidecar.server import metrics, routes
@@ -19,9 +19,11 @@ from sidecar.server.logs import log_fault, log_request
 from sidecar.server.record import Record
 from sidecar.server.reload import LiveRules
 from sidecar.server.settings import Address
+from sidecar.server.watch import EngineWatch
 
 log = logging.getLogger(__name__)
 
+MEND_SECONDS = 0.5
 MAX_UNMET = 1000
 LONGEST_UNMET = 1000  # until the engine has listed its models, a line can quote a client's name for one
 
@@ -41,6 +43,12 @@ class Monitor:
         rules.on_reload.append(self._reloaded)
         watch.on_change.append(self._review)
         self._review()
+
+    async def keep_files(self) -> None:
+        """Put this worker's metrics back if the temporary folder is cleaned away."""
+        while self._shared is not None:
+            await asyncio.sleep(MEND_SECONDS)
+            self._metrics.mend()
 
     def began(self) -> None:
         self.in_flight += 1
@@ -87,9 +95,11 @@ class Monitor:
     def _state(self) -> str:
         if self.draining:
             return "draining"
-        if self._watch.ready:
-            return "ready"
-        return "probing" if self._watch.up else "engine_down"
+        if not self._watch.up:
+            return "engine_down"
+        if self._watch.probing:
+            return "probing"
+        return "ready" if self._watch.ready else "engine_not_ready"
 
     def _status(self) -> dict[str, Any]:
         rules = self._rules.current
@@ -115,7 +125,7 @@ class Monitor:
 
     def _review(self) -> None:
         """The rules or the engine changed, so what cannot be honoured may have too."""
-        if self._watch.ready:
+        if self._watch.up and not self._watch.probing:
             self._unmet = {}
             try:
                 self.report_unmet(unmet_rules(self._rules.current, self._watch.engine))

@@ -8,16 +8,20 @@ from collections.abc import Callable
 
 from sidecar.errors import EngineError
 from sidecar.server.connection import Connection, Reply
-from sidecar.server.settings import Address
+from sidecar.server.settings import Address, Settings
 
 # Both engines close an idle connection at 5 s. Ours go after one to two sweeps, so that the two never race.
 SWEEP_SECONDS = 1.0
 CONNECT_SECONDS = 10.0
+# A peer that closes idle connections sooner than we do would race our requests, so it gets new ones for this long.
+NO_REUSE_SECONDS = 10.0
 SAFE_TO_REPEAT = (b"GET ", b"HEAD ", b"OPTIONS ")
 
 
 class Pool:
-    def __init__(self, address: Address, suspect: Callable[[], None]) -> None:
+    """Every idle connection is also in `_open`, and carries no request. After `close`, none is made."""
+
+    def __init__(self, address: Address, suspect: Callable[[], None], max_reply: int = Settings.max_reply) -> None:
         """`suspect` is called when the engine cannot be reached or drops a request."""
         self.suspect = suspect
         self._address = address
@@ -26,19 +30,24 @@ class Pool:
         self._open: set[Connection] = set()
         self._idle: dict[Connection, float] = {}  # since when; the newest is last
         self._sweeper: asyncio.TimerHandle | None = None
+        self._max_reply = max_reply
+        self._reuse_from = 0.0
         self.closed: str | None = None
 
     async def send(self, head: bytes, body: bytes) -> Reply:
         """Send a request and wait for its reply's head. `head` lacks only the length and the blank line."""
-        if body or not head.startswith(SAFE_TO_REPEAT):
-            head += b"content-length: %d\r\n\r\n" % len(body)
-        else:
+        is_safe_to_repeat = not body and head.startswith(SAFE_TO_REPEAT)
+        if is_safe_to_repeat:
             head += b"\r\n"
+        else:
+            head += b"content-length: %d\r\n\r\n" % len(body)
         reused = self._take_idle()
         reply = await _head_of((reused or await self._connect()).send(head, body))
-        # A generation is sent again only when the engine cannot have read it, so that it never runs twice.
-        if reused and (reply.unread or (reply.unanswered and not body and head.startswith(SAFE_TO_REPEAT))):
-            reply = await _head_of((await self._connect()).send(head, body))
+        if reused and reply.unanswered:
+            self._reuse_from = self._loop.time() + NO_REUSE_SECONDS
+            # A generation is sent again only when the engine cannot have read it, so that it never runs twice.
+            if reply.unread or is_safe_to_repeat:
+                reply = await _head_of((await self._connect()).send(head, body))
         if not reply.status:
             self.suspect()
             raise EngineError(reply.error)
@@ -66,7 +75,7 @@ class Pool:
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
                 _, connection = await self._loop.create_connection(
-                    lambda: Connection(self._keep, self._forget), self._address.host, self._address.port, ssl=self._tls
+                    self._new_connection, self._address.host, self._address.port, ssl=self._tls
                 )
         except OSError as error:
             self.suspect()
@@ -77,14 +86,22 @@ class Pool:
         self._open.add(connection)
         return connection
 
+    def _new_connection(self) -> Connection:
+        return Connection(self._keep, self._forget, self._max_reply)
+
     def _keep(self, connection: Connection) -> None:
+        if self._loop.time() < self._reuse_from:
+            connection.transport.abort()
+            return
         self._idle[connection] = self._loop.time()
         if self._sweeper is None:
             self._sweeper = self._loop.call_later(SWEEP_SECONDS, self._sweep)
 
     def _forget(self, connection: Connection) -> None:
         self._open.discard(connection)
-        self._idle.pop(connection, None)
+        peer_closed_it_idle = self._idle.pop(connection, None) is not None
+        if peer_closed_it_idle:
+            self._reuse_from = self._loop.time() + NO_REUSE_SECONDS
 
     def _sweep(self) -> None:
         oldest = self._loop.time() - SWEEP_SECONDS

@@ -4,17 +4,19 @@ import asyncio
 import contextlib
 import logging
 from time import perf_counter
+from typing import cast
 
 import msgspec
 from aiohttp import web
 
-from sidecar.engines.watch import EngineWatch
 from sidecar.errors import EngineError, RequestError
 from sidecar.request import Plan, plan_request
 from sidecar.response import error_body, list_models
 from sidecar.rules import RuleSet
 from sidecar.server import routes
-from sidecar.server.bodies import read_body
+from sidecar.server.bodies import BodyBudget, Claim, read_body
+from sidecar.server.clients import ClientConnection
+from sidecar.server.cors import Cors
 from sidecar.server.exchange import OWN_FAULT, Exchange
 from sidecar.server.logs import log_fault
 from sidecar.server.monitor import Monitor
@@ -22,15 +24,19 @@ from sidecar.server.pool import Pool
 from sidecar.server.record import Record
 from sidecar.server.reload import LiveRules
 from sidecar.server.settings import Address, Settings
+from sidecar.server.watch import EngineWatch
 
 log = logging.getLogger(__name__)
 
 LOOK_SECONDS = 0.1
+RETRY_AFTER_SECONDS = 1
 
 
 class Proxy:
     def __init__(self, settings: Settings, address: Address, rules: LiveRules, watch: EngineWatch, monitor: Monitor):
-        self.pool = Pool(address, watch.suspect)
+        self.pool = Pool(address, watch.suspect, settings.max_reply)
+        self.cors = Cors(address.url)
+        self._budget = BodyBudget(settings.max_body, settings.max_bodies)
         self._settings = settings
         self._address = address
         self._rules = rules
@@ -38,6 +44,14 @@ class Proxy:
         self._monitor = monitor
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
+        connection = cast(ClientConnection, request.protocol)
+        connection.begin_request(request.content)
+        try:
+            return await self._handle(request)
+        finally:
+            connection.end_request()
+
+    async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         raw_path, _, query = _origin_form(request).partition("?")
         if raw_path.startswith(routes.OWN):
             return self._monitor.answer(request.method, raw_path.removeprefix(routes.OWN))
@@ -46,7 +60,7 @@ class Proxy:
         try:
             response = await self._answer(request, raw_path, query, record)
             record.status = response.status
-            if self._monitor.draining:
+            if self._monitor.draining or request.content.exception() is not None:
                 response.force_close()
             return response
         except asyncio.CancelledError:
@@ -56,29 +70,48 @@ class Proxy:
             self._monitor.ended(record)
 
     async def _answer(self, request: web.BaseRequest, raw_path: str, query: str, record: Record) -> web.StreamResponse:
+        origin = request.headers.get("origin")
+        claim = Claim(self._budget)
         try:
             record.path = routes.plain_path(raw_path)
-            return await self._forward(request, routes.target(record.path, query), record)
-        except RequestError as error:
-            record.fail("refused")
-            return _error(record, str(error), error.status, error.param)
-        except EngineError as error:
-            record.fail("sidecar_error" if self.pool.closed else "engine_error", str(error))
-            await self._look_again()
-            return _error(record, f"The request failed: {error}.", 503 if self.pool.closed else 502)
+            response = await self._forward(request, routes.target(record.path, query), record, claim)
         except ConnectionError:
             raise asyncio.CancelledError from None  # the client left, and aiohttp is about to cancel this handler
-        except Exception as fault:
-            record.fail("sidecar_error", "an unexpected exception")
-            log_fault(log, f"request {record.identify()} failed", fault)
-            return _error(record, OWN_FAULT, 500)
+        except Exception as failure:
+            error = self._error_for(failure, record)
+            engine_failed = isinstance(failure, EngineError)
+        else:
+            if origin is not None:
+                self.cors.learn(origin, response.status, response.headers)
+            return response
+        finally:
+            claim.release()
+        if engine_failed:
+            await self._look_again()
+        if origin is None:
+            return error
+        return await self.cors.share(request, error, self._watch.up)
 
-    async def _forward(self, request: web.BaseRequest, target: str, record: Record) -> web.StreamResponse:
+    def _error_for(self, failure: Exception, record: Record) -> web.Response:
+        if isinstance(failure, RequestError):
+            record.fail("refused")
+            return _error(record, str(failure), failure.status, failure.param)
+        if not isinstance(failure, EngineError):
+            record.fail("sidecar_error", "an unexpected exception")
+            log_fault(log, f"request {record.identify()} failed", failure)
+            return _error(record, OWN_FAULT, 500)
+        if self.pool.closed:
+            record.fail("sidecar_error", str(failure))
+            return _error(record, f"The request failed: {failure}.", 503)
+        record.fail("engine_error", str(failure))
+        return _error(record, f"The request failed: {failure}.", 502)
+
+    async def _forward(self, request: web.BaseRequest, target: str, record: Record, claim: Claim) -> web.StreamResponse:
         rules, path = self._rules.current, record.path  # a request keeps its rules to the end
         routes.admit(path, rules)
         if self._monitor.draining:
             raise RequestError("The sidecar is shutting down. Send the request again.", status=503)
-        body = await read_body(request, self._settings.max_body)
+        body = await read_body(request, claim)
         exchange = Exchange(request, record, self.pool, self._address)
         # Any method counts, since SGLang also generates on PUT.
         route = routes.planned_as(path, body) if body or request.method == "POST" else None
@@ -108,7 +141,7 @@ class Proxy:
         """Let the watch notice a dead engine, so that whoever gets the 502 finds readiness already off."""
         if self._watch.ready and not self.pool.closed:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._watch.settle(None), LOOK_SECONDS)
+                await asyncio.wait_for(self._watch.look_again(), LOOK_SECONDS)
 
     def _left(self, record: Record) -> None:
         if record.delivered:
@@ -133,4 +166,6 @@ def _card(listing: bytes, name: str) -> bytes:
 
 def _error(record: Record, message: str, status: int, param: str | None = None) -> web.Response:
     headers = {"content-type": "application/json", "x-request-id": record.identify()}
+    if status == 503:
+        headers["retry-after"] = str(RETRY_AFTER_SECONDS)
     return web.Response(status=status, headers=headers, body=error_body(message, status, param))

@@ -4,12 +4,12 @@ A path is first reduced to one plain spelling. That spelling is what is judged, 
 cannot read a path in another way than the sidecar did.
 """
 
-import json
 import re
 from urllib.parse import quote, unquote
 
+from sidecar import jsonio
 from sidecar.errors import RequestError
-from sidecar.request import PLANNED_ROUTES
+from sidecar.request import CHAT, PLANNED_ROUTES
 from sidecar.rules import RuleSet
 
 OWN = "/_sidecar/"
@@ -32,8 +32,9 @@ def plain_path(raw: str) -> str:
     decoded = unquote(raw, errors="surrogateescape")
     if not decoded.startswith("/") or _AMBIGUOUS.search(decoded):
         raise RequestError("The path holds a character that no route has.", status=404)
-    if decoded.startswith(f"{MODELS}//") and decoded.strip("/") != MODELS[1:] and "/." not in decoded:
-        return decoded  # a model that is named by its folder
+    names_model_by_folder = decoded.startswith(f"{MODELS}//") and decoded.rstrip("/") != MODELS
+    if names_model_by_folder and "/." not in decoded:
+        return decoded
     segments: list[str] = []
     for segment in decoded.split("/"):
         if segment == "..":
@@ -70,12 +71,14 @@ def planned_as(path: str, body: bytes) -> str | None:
         return None
     # Once exposed, this is a second way in to chat and completions: the engines choose by the body's fields.
     try:
-        fields = json.loads(body)
+        fields = jsonio.members(body)
     except (ValueError, RecursionError):
-        return "/v1/chat/completions" if body else None  # which refuses it, with the cause
-    if isinstance(fields, dict) and "messages" in fields:
-        return "/v1/chat/completions"
-    return "/v1/completions" if isinstance(fields, dict) and {"prompt", "prompt_embeds"} & fields.keys() else None
+        return CHAT if body else None  # which refuses it, with the cause
+    if "messages" in fields:
+        return CHAT
+    if "prompt" in fields or "prompt_embeds" in fields:
+        return "/v1/completions"
+    return None
 
 
 def target(path: str, query: str) -> str:

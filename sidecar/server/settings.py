@@ -22,6 +22,10 @@ class Settings:
     max_body: int = 128 * MB
     max_held: int = 16 * MB
     drain_timeout: float = 30.0
+    max_bodies: int = 256 * MB
+    """For all request bodies that one worker holds."""
+    max_reply: int = 256 * MB
+    """For a reply that is held whole."""
 
 
 @dataclass(frozen=True)

@@ -18,9 +18,9 @@ from pathlib import Path
 from sidecar.errors import ConfigError
 from sidecar.server import process
 from sidecar.server.logs import log_fault
-from sidecar.server.metrics import forget_worker
 from sidecar.server.reload import LiveRules
 from sidecar.server.settings import Settings
+from sidecar.server.shared import forget_worker
 
 log = logging.getLogger(__name__)
 

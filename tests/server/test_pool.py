@@ -1,9 +1,9 @@
 """Connections to the engine are reused; a stale one fails no request, and nothing is generated twice."""
 
-import asyncio
 import shutil
 import socket
 import ssl
+import struct
 import subprocess
 
 import pytest
@@ -35,15 +35,19 @@ async def test_an_idle_connection_is_closed_before_the_engine_would_close_it(eng
     await eventually(first.wire.transport.is_closing)
 
 
-async def test_the_engine_closes_with_our_request_unread(engine, client):
-    engine.script(first := Remembering("Hi"), Say("Again"))
+@pytest.mark.parametrize("closes_first", [False, True])
+async def test_a_peer_that_reads_a_request_and_then_resets_does_not_get_it_twice(engine, client, closes_first):
+    async def reset(request, wire):
+        with socket.fromfd(wire.transport.get_extra_info("socket").fileno(), socket.AF_INET, 1) as end:
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            if closes_first:
+                end.shutdown(socket.SHUT_WR)
+        wire.transport.abort()
+
+    engine.script(Say("Hi"), reset, Say("a second generation"))
     await client.ask(chat())
-    first.wire.transport.pause_reading()
-    asked = asyncio.create_task(client.ask(chat()))
-    await asyncio.sleep(0.1)
-    first.wire.transport.close()
-    assert (await asked).status == 200
-    assert len(engine.requests) == 2
+    assert (await client.ask(chat())).status == 502
+    assert len(engine.requests) == 2 and engine.requests[0].connection == engine.requests[1].connection
 
 
 async def test_the_engines_close_crosses_our_request(engine, client, monkeypatch):

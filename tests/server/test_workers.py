@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import signal
 
 import aiohttp
@@ -88,3 +89,22 @@ async def test_workers_do_not_outlive_their_supervisor(engine, tmp_path):
                 return False
 
         assert await eventually(port_is_closed)
+
+
+async def test_workers_outlive_their_temporary_folder_and_keep_their_counts(engine, tmp_path):
+    async with command(tmp_path, "--upstream", engine.url, "--workers", 2) as client:
+        victim = min(await each_worker(client))
+        await asyncio.gather(*(client.get("/version") for _ in range(10)))
+        await client.counted("engine_error", 10)
+        (folder,) = tmp_path.glob("sidecar-*")
+        shutil.rmtree(folder)
+        replies = await asyncio.gather(*(client.ask(chat()) for _ in range(20)))
+        assert {reply.status for reply in replies} == {200}
+        await client.counted("ok", 20)
+        await client.counted("engine_error", 10)
+
+        shutil.rmtree(folder)
+        os.kill(victim, signal.SIGKILL)
+        await eventually(lambda: "starting another" in client.log())
+        await each_worker(client, but=victim)
+        assert "ERROR" not in client.log()

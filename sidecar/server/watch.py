@@ -1,0 +1,312 @@
+"""Keeps the facts about the engine current: it may start late, want a key, hang, or come back with other flags.
+
+Three things run side by side, so that none waits for another: a look at the model list, a check of the engine's
+health, and at most one probe.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from dataclasses import replace
+from enum import Enum, auto
+
+from sidecar.engines import KINDS, Engine
+from sidecar.engines.client import Client, ProbeClient, bearer, new_session
+from sidecar.engines.probe import probe
+from sidecar.errors import EngineError, EngineGoneError, EngineLockedError, EngineTimeoutError
+from sidecar.request import describe_format
+from sidecar.rules import RuleSet
+from sidecar.server.health import EngineHealth
+from sidecar.server.logs import log_fault
+
+log = logging.getLogger("sidecar.engine")
+
+POLL_SECONDS = 1.0  # far less than any restart takes
+RETRY_SECONDS = 0.25
+LONGEST_RETRY_SECONDS = 30.0
+FIRST_PROBE_SECONDS = 30.0
+RESTART_PROBE_SECONDS = 2.0
+TRIES_BEFORE_PARTIAL_FACTS = 3
+_MOST_UNAWAITED_KEYS = 16
+
+# What shows a change cheaply, such as a new adapter: each model's name, weights and owner.
+_Listing = list[tuple[object, ...]]
+
+
+class _Facts(Enum):
+    ASSUMED = auto()
+    """No probe has ended yet."""
+    OF_A_DEAD_PROCESS = auto()
+    """The engine's port was closed after the last probe."""
+    PROBED = auto()
+
+
+class EngineWatch:
+    """What always holds:
+
+    - `engine` is usable. Until a probe ends it holds cautious assumptions, and after that the last facts.
+    - No request waits while the facts are `PROBED`, even if a new probe is running.
+    - A probe that met a 5xx is repeated, and never replaces the facts of the same process and models.
+    - Only a key that the engine has accepted is kept, and only until the engine refuses it.
+    """
+
+    def __init__(self, upstream: str, kind: str, api_key: str | None, rules: Callable[[], RuleSet]) -> None:
+        # No tag goes out before a probe has allowed it: one can make vLLM up to 0.20.2 exit.
+        self.engine: Engine = KINDS.get(kind, Engine)(takes_tags=False)
+        self.up = False
+        self.health = EngineHealth()
+        self.on_change: list[Callable[[], None]] = []
+        self.is_busy: Callable[[], bool] = lambda: False
+        """Whether requests are in flight."""
+        self._upstream = upstream
+        self._kind = kind
+        self._rules = rules
+
+        self._own_key = self._key = bearer(api_key)
+        self._locked = False
+        self._key_trials: dict[str, asyncio.Task[None]] = {}
+
+        self._facts = _Facts.ASSUMED
+        self._listing: _Listing | None = None
+        self._probed_listing: _Listing | None = None
+        self._answering_since = 0.0
+        self._probe: asyncio.Task[None] | None = None
+        self._probe_wanted = True
+
+        self._looks_begun = self._looks_ended = 0
+        self._look_now = asyncio.Event()
+        self._check_now = asyncio.Event()
+        self._news = asyncio.Event()
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._announced = (self.engine, self.up, self.ready)
+        self._said: str | None = None
+
+    @property
+    def settled(self) -> bool:
+        """Whether a request has no reason to call `settle`."""
+        return self._facts is _Facts.PROBED and not self._locked
+
+    @property
+    def probing(self) -> bool:
+        """A keyed engine does not count as probing, because only a client's request can bring the key."""
+        return self._facts is not _Facts.PROBED and not self._locked
+
+    @property
+    def ready(self) -> bool:
+        return self.up and self.health.good and not self.probing
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as loops:
+                loops.create_task(self._keep_looking())
+                loops.create_task(self._keep_checking())
+        finally:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def suspect(self) -> None:
+        """Something broke on the way to the engine, so it may be restarting."""
+        self._probe_wanted = True
+        self._look_now.set()
+
+    async def look_again(self) -> None:
+        """Wait for the end of a look that begins after this call."""
+        wanted = self._looks_begun + 1
+        self._look_now.set()
+        while self._looks_ended < wanted:
+            await self._news.wait()
+
+    async def settle(self, authorization: str | None) -> None:
+        """Lend a request's key to a keyed engine's probe, and wait a bounded time if there are no facts to plan on."""
+        if self._facts is _Facts.PROBED:
+            if self._locked and authorization and len(self._key_trials) < _MOST_UNAWAITED_KEYS:
+                self._trial_of(authorization)
+            return
+        patience = FIRST_PROBE_SECONDS if self._facts is _Facts.ASSUMED else RESTART_PROBE_SECONDS
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(patience):
+                if not self.up:
+                    await self.look_again()
+                if self._locked and authorization:
+                    await asyncio.wait([self._trial_of(authorization)])
+                # All requests share one deadline, so that a probe that hangs does not cost each of them the wait.
+                async with asyncio.timeout(self._answering_since + patience - time.monotonic()):
+                    while self.up and self.probing:
+                        await self._news.wait()
+
+    async def _keep_looking(self) -> None:
+        while True:
+            self._look_now.clear()
+            self._looks_begun += 1
+            await self._look()
+            self._looks_ended = self._looks_begun
+            self._announce()
+            await _pause(self._look_now, POLL_SECONDS if self.up else RETRY_SECONDS)
+
+    async def _keep_checking(self) -> None:
+        while True:
+            self._check_now.clear()
+            if self.up:
+                async with self._client(self._key) as client:
+                    await self.health.check(client, may_generate=self.engine.kind != "vllm", busy=self.is_busy())
+                self._announce()
+            await _pause(self._check_now, POLL_SECONDS)
+
+    async def _look(self) -> None:
+        key = self._key
+        try:
+            async with self._client(key) as client:
+                await client.list_models()
+        except EngineLockedError:
+            if key == self._key:  # or a client has brought a good one meanwhile
+                self._found_locked()
+        except EngineError as error:
+            is_only_slow = isinstance(error, EngineTimeoutError) and self.health.vouches
+            if not is_only_slow:
+                self._found_down(error)
+        else:
+            self._found_models(client)
+
+    def _found_locked(self) -> None:
+        self._key, self._locked = self._own_key, True
+        self._found_up()
+        if self._facts is not _Facts.PROBED:
+            self._say(logging.INFO, "the engine wants a key: it will be probed with the first that it accepts")
+
+    def _found_up(self) -> None:
+        if not self.up:
+            self.up = True
+            self._check_now.set()
+
+    def _found_down(self, error: EngineError) -> None:
+        self.up = self._locked = False
+        self._probe_wanted = True
+        if self._probe is not None:
+            self._probe.cancel()
+            self._probe = None
+        if isinstance(error, EngineGoneError):
+            self.health.forget()
+            self._probed_listing = None
+            if self._facts is _Facts.PROBED:
+                self._facts = _Facts.OF_A_DEAD_PROCESS
+        self._say(logging.WARNING, f"waiting for the engine: {error}")
+
+    def _found_models(self, client: Client) -> None:
+        if self._locked or not self.up:
+            self._answering_since = time.monotonic()
+        self._locked = False
+        self._found_up()
+        listing = _listing_of(client)
+        if listing != self._listing:
+            self._listing, self._probe_wanted = listing, True
+            if self._facts is _Facts.PROBED:
+                self.engine = _with_models(self.engine, client)
+        if self._probe_wanted and (self._probe is None or self._probe.done()):
+            self._probe = self._start(self._probe_until_sure())
+
+    def _trial_of(self, key: str) -> asyncio.Task[None]:
+        """Each key is tried by itself, so that wrong ones never stand before a good one."""
+        if key not in self._key_trials:
+            self._key_trials[key] = self._start(self._try_key(key))
+        return self._key_trials[key]
+
+    async def _try_key(self, key: str) -> None:
+        try:
+            with contextlib.suppress(EngineError, ValueError):  # ValueError: a key that no header can hold
+                async with self._client(key) as client:
+                    await client.list_models()
+                if self._locked:
+                    self._key = key
+                    self._found_models(client)
+                    self._announce()
+        finally:
+            del self._key_trials[key]
+
+    async def _probe_until_sure(self) -> None:
+        tries, pause = 0, RETRY_SECONDS
+        while not self._locked:
+            self._probe_wanted = False
+            tries += 1
+            if await self._probe_once(accept_partial=tries >= TRIES_BEFORE_PARTIAL_FACTS):
+                await asyncio.sleep(POLL_SECONDS)  # a run of broken connections must not become a run of probes
+                return
+            self._probe_wanted = True
+            await self._pause_unless_models_change(pause)
+            pause = min(2 * pause, LONGEST_RETRY_SECONDS)
+
+    async def _pause_unless_models_change(self, seconds: float) -> None:
+        listing = self._listing
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                while self._listing == listing:
+                    await self._news.wait()
+
+    async def _probe_once(self, accept_partial: bool) -> bool:
+        """Whether the engine answered every question."""
+        try:
+            async with self._client(self._key) as client:
+                engine = await probe(client, self._kind)
+        except EngineError as error:
+            self._say(logging.WARNING, f"the probe will be repeated: {error}")
+            return False
+        except Exception as fault:
+            log_fault(log, "the probe failed, and will be repeated", fault)
+            return False
+        listing = _listing_of(client)
+        # A route that always fails must not keep a working engine out of service.
+        is_best_so_far = accept_partial and listing != self._probed_listing
+        if client.failed_route is None or is_best_so_far:
+            self.engine, self._facts, self._probed_listing = engine, _Facts.PROBED, listing
+            self._announce()
+            self._say(logging.INFO, f"{engine.describe()}; {describe_format(self._rules(), engine)}")
+        if client.failed_route is not None:
+            self._say(logging.WARNING, f"the probe will be repeated: {client.failed_route} fails; see the engine's log")
+        return client.failed_route is None
+
+    @contextlib.asynccontextmanager
+    async def _client(self, key: str | None) -> AsyncIterator[ProbeClient]:
+        async with new_session() as session:
+            yield ProbeClient(session, self._upstream, key)
+
+    def _start(self, job: Coroutine[None, None, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(job)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _announce(self) -> None:
+        """Wake whoever waits for a look or a probe, and tell the listeners if anything has changed."""
+        self._news.set()
+        self._news.clear()
+        state = (self.engine, self.up, self.ready)
+        if state != self._announced:
+            self._announced = state
+            for callback in self.on_change:
+                callback()
+
+    def _say(self, level: int, line: str) -> None:
+        if line != self._said:
+            self._said = line
+            log.log(level, "%s", line)
+
+
+async def _pause(wake: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await wake.wait()
+
+
+def _listing_of(client: Client) -> _Listing:
+    return [(card["id"], card.get("root"), card.get("owned_by")) for card in client.cards]
+
+
+def _with_models(engine: Engine, client: Client) -> Engine:
+    """The same facts for a new list of models, so that an adapter gets its rules before a busy engine is probed."""
+    roots = client.roots
+    for card in client.cards:
+        name, parent = card["id"], str(card.get("parent"))
+        roots[name] = engine.roots.get(name) or engine.roots.get(parent) or roots[name]
+    return replace(engine, roots=roots)
