@@ -1,24 +1,30 @@
 """`sidecar repair`: mend stored JSONL whose reasoning or tool calls were left in the text."""
 
 import json
+import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
 from rich.console import Console
 from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
 
+from sidecar import loader
 from sidecar.engines.base import REASONING_FIELDS
 from sidecar.errors import SidecarError
 from sidecar.formats import Tool
-from sidecar.loader import load
 from sidecar.repair import Counts, Mender, Splitter, repair_file
+from sidecar.repair.files import check_output
 from sidecar.repair.rows import tools_in
 from sidecar.rules.source import printable
 from sidecar.textfile import read_request
 
 _PATH = click.Path(path_type=Path)
+_ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
+_EXPECTED = "Expected JSONL in UTF-8: one JSON object on each line."
 
 
 @click.command()
@@ -49,16 +55,36 @@ def repair(
     Reads chat responses, rows with `messages` and batch output, plain or gzipped. Only assistant turns change.
     """
     fields = REASONING_FIELDS if reasoning_field == "both" else (reasoning_field,)
-    mender = Mender(Splitter.for_model(model, load(rules)), field, fields, _read_tools(tools) if tools else ())
-    # Exiting by an exception removes the unfinished output.
-    handler = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
-    try:
+    snapshot = loader.read(rules) if rules else {}
+    inputs = [Path(name) for name in snapshot]
+    listed_tools = []
+    if tools is not None:
+        inputs.append(tools)
+        listed_tools = _read_tools(tools)
+    check_output(output, inputs)
+    mender = Mender(Splitter.for_model(model, loader.build(snapshot)), field, fields, listed_tools)
+    with _exiting_on_signals():
         counts = _run(source, output, mender)
-    finally:
-        signal.signal(signal.SIGTERM, handler)
     click.echo(_summary(counts, output))
-    if counts.rows and not counts.with_turns:
-        raise SidecarError(_why_nothing(counts, field))
+
+
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """Exiting by an exception removes the unfinished output. A signal that is ignored, as under nohup, stays so."""
+    fatal = [number for number in _ENDING_SIGNALS if signal.getsignal(number) == signal.SIG_DFL]
+
+    def leave(number: int, frame: object) -> None:
+        for each in fatal:
+            signal.signal(each, signal.SIG_IGN)  # a closing terminal sends two, and the second would cut the clean-up
+        sys.exit(128 + number)
+
+    for number in fatal:
+        signal.signal(number, leave)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _read_tools(path: Path) -> list[Tool]:
@@ -70,15 +96,18 @@ def _read_tools(path: Path) -> list[Tool]:
 
 def _run(source: Path, output: Path, mender: Mender) -> Counts:
     console = Console(stderr=True)
-    size = source.stat().st_size if source.is_file() else None
+    size = source.stat().st_size if os.path.isfile(source) else None
     with Progress(BarColumn(), DownloadColumn(), TimeRemainingColumn(), console=console) as bar:
         task = bar.add_task("", total=size)
 
         def report(number: int, message: str) -> None:
             console.out(printable(f"{source}: line {number}: {message}"), highlight=False)
 
+        def check(counts: Counts) -> None:
+            _refuse_fruitless(counts, source, output, mender.field)
+
         try:
-            counts = repair_file(source, output, mender, report, lambda done: bar.update(task, completed=done))
+            counts = repair_file(source, output, mender, report, lambda done: bar.update(task, completed=done), check)
         except SidecarError:
             bar.update(task, visible=False)
             raise
@@ -101,9 +130,18 @@ def _summary(counts: Counts, output: Path) -> str:
     return "\n".join(lines)
 
 
-def _why_nothing(counts: Counts, field: str | None) -> str:
-    if not counts.no_assistant_turn:
-        return "No line could be read. Expected JSONL: one JSON object on each line."
-    if field:
-        return f"No row has an assistant's text in the field `{printable(field)}`."
-    return "No row has `choices`, `response.body` or an assistant turn in `messages`. Name the text with --field."
+def _refuse_fruitless(counts: Counts, source: Path, output: Path, field: str | None) -> None:
+    """A run that found no assistant turn had the wrong file or field, and must not replace an earlier output."""
+    if counts.with_turns:
+        return
+    if not counts.rows:
+        if not (os.path.isfile(output) and os.path.getsize(output)):
+            return
+        cause = "it is empty, and the output is not."
+    elif counts.mostly_unreadable:
+        cause = f"{counts.unreadable} of its {counts.rows} lines cannot be read. {_EXPECTED}"
+    elif field:
+        cause = f"no row has an assistant's text in the field `{printable(field)}`."
+    else:
+        cause = "no row has `choices`, `response.body` or an assistant turn in `messages`. Name the text with --field."
+    raise SidecarError(f"{printable(str(source))}: {cause} Nothing was written.")

@@ -2,20 +2,23 @@
 
 import gzip
 import io
+import json
 import os
 import secrets
 import shutil
+import stat
 import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from sidecar.errors import SidecarError
-from sidecar.textfile import sniff_encoding
+from sidecar.rules.source import printable
 
 MAX_LINE = 128 * 2**20
 _BUFFER = 2**20
+_OUTPUT_STREAMS = (1, 2)
 _GZIP = b"\x1f\x8b"
 _NOT_JSONL = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
@@ -34,14 +37,11 @@ def read_lines(file: io.BufferedReader, name: str) -> Iterator[bytes]:
         for magic, what in _NOT_JSONL.items():
             if head.startswith(magic):
                 raise SidecarError(f"{name}: this is {what}; expected JSONL, plain or gzipped")
-        encoding, mark = sniff_encoding(head)
-        stream.read(len(mark))
-        # Latin-1 carries UTF-8 through untouched, bad bytes included, while the wrapper finds every kind of line end.
-        reading, writing = ("latin-1", "latin-1") if encoding == "utf-8" else (encoding, "utf-8")
-        text = io.TextIOWrapper(stream, reading, newline="")
+        # Bytes that are not UTF-8 come through as they were, and every kind of line end is found and kept.
+        text = io.TextIOWrapper(stream, json.detect_encoding(head), "surrogateescape", newline="")
         try:
             while line := text.readline(MAX_LINE):
-                yield line.encode(writing)
+                yield line.encode("utf-8", "surrogateescape")
         finally:
             if not file.closed:
                 text.detach()  # the file is the caller's to close
@@ -49,33 +49,57 @@ def read_lines(file: io.BufferedReader, name: str) -> Iterator[bytes]:
         raise SidecarError(f"{name}: cannot be read to its end: {error}. Nothing was written.") from None
 
 
-def check_output(source: Path, output: Path) -> None:
-    if str(output) == "-" or (output.exists() and not output.is_file()):
-        raise SidecarError(f"{output}: the output must be a file, so that it can be written atomically")
-    if output.exists() and output.samefile(source):
-        raise SidecarError(f"{output}: this is the input, which is never overwritten; give --output another name")
+def check_output(output: Path, inputs: Iterable[Path]) -> None:
+    """Refuse an output whose replacement would lose something. It judges the very path that `atomic_output` writes."""
+    name = printable(str(output))
+    not_a_file = SidecarError(f"{name}: the output must be a file, so that it can be written atomically")
+    if str(output) == "-":
+        raise not_a_file
+    target = os.path.realpath(output)
+    existing = _stat(target) or _stat(output)  # a pipe behind /dev/stdout has no real path
+    if existing is None:
+        return
+    if not stat.S_ISREG(existing.st_mode):
+        raise not_a_file
+    if _is_among(existing, inputs):
+        raise SidecarError(f"{name}: this is the input, which is never overwritten; give --output another name")
+    if _is_among(existing, _OUTPUT_STREAMS):
+        raise SidecarError(f"{name}: this command's messages are sent there; give --output another name")
+    if not os.access(target, os.W_OK):
+        raise SidecarError(f"{name}: this file is read-only; give --output another name")
+
+
+def _stat(file: Path | str | int) -> os.stat_result | None:
+    try:
+        return os.stat(file)
+    except OSError:
+        return None
+
+
+def _is_among(file: os.stat_result, others: Iterable[Path | int]) -> bool:
+    return any(other is not None and os.path.samestat(file, other) for other in map(_stat, others))
 
 
 @contextmanager
 def atomic_output(path: Path) -> Iterator[BinaryIO | gzip.GzipFile]:
     """A file that replaces `path` if the block ends well, and otherwise vanishes. A `.gz` name gets gzip."""
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".repair-{secrets.token_hex(6)}.tmp")
+    draft = target.parent / f".repair-{secrets.token_hex(6)}.tmp"
     try:
         with open(draft, "xb", _BUFFER) as file:
             if target.exists():
                 shutil.copymode(target, draft)
-            with ExitStack() as stack:
-                if path.suffix.lower() == ".gz":
-                    # No name and no time in the header, so that the same rows give the same bytes.
-                    yield stack.enter_context(gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0))
-                else:
-                    yield file
+            if path.suffix.lower() == ".gz":
+                # No name and no time in the header, so that the same rows give the same bytes.
+                with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:
+                    yield packed
+            else:
+                yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
-        raise SidecarError(f"{path}: cannot be written: {error.strerror}") from None
+        raise SidecarError(f"{printable(str(path))}: cannot be written: {error.strerror}") from None
     finally:
-        if os.path.exists(draft):
+        with suppress(OSError):
             draft.unlink()

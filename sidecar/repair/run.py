@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from sidecar import jsonio
 from sidecar.errors import SidecarError
 from sidecar.repair import files
 from sidecar.repair.rows import Findings, Mender
+from sidecar.rules.source import printable
 
 
 def _as_spelled(number: str) -> msgspec.Raw:
@@ -22,6 +24,15 @@ def _as_spelled(number: str) -> msgspec.Raw:
 
 _DECODER = msgspec.json.Decoder(float_hook=_as_spelled)
 _LINE_ENDS = (b"\n", b"\r")
+_LINES_PER_PROGRESS = 64
+_MOST_HELD_WARNINGS = 100
+_OPENING_BYTES = 64
+# The first line of an array of objects, or of an indented object.
+_JSON_DOCUMENT = re.compile(rb"\[\s*(\{|$)|\{$")
+_NOT_LINES = (
+    "this is a JSON array or indented JSON; expected JSONL, with one JSON object on each line. "
+    "Convert an array with `jq -c '.[]'`, and indented objects with `jq -c .`. Nothing was written."
+)
 
 
 @dataclass
@@ -45,6 +56,10 @@ class Counts:
     def rows(self) -> int:
         return self.with_turns + self.no_assistant_turn + self.unreadable
 
+    @property
+    def mostly_unreadable(self) -> bool:
+        return 2 * self.unreadable > self.rows
+
     def add(self, findings: Findings) -> None:
         self.reasoning += findings.reasoning
         self.calls += findings.calls
@@ -64,35 +79,74 @@ class _Unreadable(Exception):
     """Why a line is not a row."""
 
 
+class _Warnings:
+    """Passes warnings on, but holds them back while most lines are unreadable: the file may not be JSONL at all."""
+
+    def __init__(self, report: Callable[[int, str], None], counts: Counts) -> None:
+        self._report = report
+        self._counts = counts
+        self._held: list[tuple[int, str]] = []
+        self._left_out = 0
+        self._last_number = 0
+
+    def add(self, number: int, warnings: list[str]) -> None:
+        for warning in warnings:
+            if len(self._held) < _MOST_HELD_WARNINGS:
+                self._held.append((number, warning))
+            else:
+                self._left_out += 1
+                self._last_number = number
+        if self._held and not self._counts.mostly_unreadable:
+            self.flush()
+
+    def flush(self) -> None:
+        for number, warning in self._held:
+            self._report(number, warning)
+        if self._left_out:
+            self._report(self._last_number, f"the last of {self._left_out} more warnings, which are not shown")
+        self._held, self._left_out = [], 0
+
+
 def repair_file(
     source: Path,
     output: Path,
     mender: Mender,
     report: Callable[[int, str], None],
     progress: Callable[[int], None] = lambda position: None,
+    check: Callable[[Counts], None] = lambda counts: None,
 ) -> Counts:
-    """`report` gets a line's number and what is wrong with it; `progress`, how many bytes have been read."""
-    counts = Counts()
+    """`report` gets a line's number and what is wrong with it; `progress`, how many bytes have been read.
+
+    `check` sees the counts before the output is replaced, and may raise to leave it as it was.
+    """
+    name = printable(str(source))
     try:
         file = source.open("rb")
     except OSError as error:
-        raise SidecarError(f"{source}: cannot be read: {error.strerror}") from None
+        raise SidecarError(f"{name}: cannot be read: {error.strerror}") from None
+    counts = Counts()
+    warnings = _Warnings(report, counts)
     with file:
-        files.check_output(source, output)
-        lines = files.read_lines(file, str(source))
+        files.check_output(output, [source])
+        lines = files.read_lines(file, name)
         with files.atomic_output(output) as out:
+            opening = b""
             for number, line in enumerate(lines, 1):
+                opening = opening or line.strip()[:_OPENING_BYTES]
                 try:
-                    line, warnings = _mend_line(line, mender, counts)
+                    line, found = _mend_line(line, mender, counts)
                 except _Unreadable as error:
                     counts.unreadable += 1
-                    warnings = [f"copied as it is: {error}"]
+                    found = [f"copied as it is: {error}"]
                 out.write(line)
                 out.writelines(_rest_of(line, lines))
-                for warning in warnings:
-                    report(number, warning)
-                if number % 64 == 0 and file.seekable():
+                warnings.add(number, found)
+                if number % _LINES_PER_PROGRESS == 0 and file.seekable():
                     progress(file.tell())
+            if counts.mostly_unreadable and _JSON_DOCUMENT.match(opening):
+                raise SidecarError(f"{name}: {_NOT_LINES}")
+            check(counts)
+            warnings.flush()
     return counts
 
 

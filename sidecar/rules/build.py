@@ -13,7 +13,7 @@ from sidecar.rules.blocks import read_scope
 from sidecar.rules.cases import RuleTest, read_test
 from sidecar.rules.pattern import Pattern
 from sidecar.rules.ruleset import Alias, Block, Layer, RuleSet
-from sidecar.rules.source import Errors, Source, quoted
+from sidecar.rules.source import Errors, Source, quoted, with_line_feeds
 from sidecar.rules.syntax import parse_file
 
 _BUILTIN = "builtin.rules"
@@ -26,7 +26,7 @@ def parse_rules(files: Mapping[str, str], catalog: Catalog | None = None, format
     `format_texts` are the operator's format files behind `catalog`, so that the digest changes with them.
     """
     catalog = catalog or Catalog.builtin()
-    sources = [Source(name, re.sub(r"\r+\n|\r", "\n", text)) for name, text in files.items()]
+    sources = [Source(name, with_line_feeds(text)) for name, text in files.items()]
     builder = _Builder(catalog)
     layer = builder.build(sources)
     return RuleSet(

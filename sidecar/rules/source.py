@@ -1,6 +1,7 @@
 """Places in a text file, and messages that point at them as a compiler's do."""
 
 import difflib
+import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,14 +21,23 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def with_line_feeds(text: str) -> str:
+    """Every line ending as LF. CR CR LF is one ending, which a file gets from being converted twice."""
+    return re.sub(r"(?<!\r)\r++\n", "\n", text).replace("\r", "\n")
+
+
 def quoted(text: str) -> str:
     """A word from a file, for use inside a message."""
-    return f"`{text[:_LONGEST_QUOTE]}...`" if len(text) > _LONGEST_QUOTE else f"`{text}`"
+    if len(text) > _LONGEST_QUOTE:
+        return f"`{text[:_LONGEST_QUOTE]}...`"
+    return f"`{text}`"
 
 
 def one_of(words: Iterable[str]) -> str:
     *others, last = words
-    return f"{', '.join(others)} or {last}" if others else last
+    if not others:
+        return last
+    return f"{', '.join(others)} or {last}"
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
@@ -36,7 +46,9 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     known = list(known)
     same_letters = [each for each in known if sorted(each) == sorted(word)]  # difflib rates `no` far from `on`
     nearest = same_letters or difflib.get_close_matches(word, known, n=1)
-    return f"; did you mean `{nearest[0]}`?" if nearest else ""
+    if not nearest:
+        return ""
+    return f"; did you mean `{nearest[0]}`?"
 
 
 @dataclass(frozen=True, eq=False)

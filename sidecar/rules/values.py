@@ -13,7 +13,7 @@ MAX_DEPTH = 128
 
 SWITCHES = {"on": "on", "enabled": "on", "true": "on", "off": "off", "disabled": "off", "false": "off"}
 _JSON_WORDS = {"true": True, "false": False, "null": None, "none": None}
-_NUMBER = re.compile(r"[+-]?(\d+(_\d{3})*\.?\d*|\.\d+)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
+_NUMBER = re.compile(r"[+-]?(\d++(_\d{3})*+\.?\d*+|\.\d++)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _WHOLE = re.compile(r"[+-]?[\d_]{1,30}")
 
 

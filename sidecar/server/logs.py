@@ -14,6 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 from sidecar import jsonio
+from sidecar.rules.source import printable
 from sidecar.server import routes
 from sidecar.server.record import Record
 
@@ -23,56 +24,48 @@ CLIENT_LEFT = 499
 
 _requests = logging.getLogger("sidecar.requests")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
-_BARE_VALUE = re.compile(r"[\w./:@+,%=-]+", re.ASCII)
+_BARE_VALUE = re.compile(r"[\w./:@+,%=~-]+", re.ASCII)
 
 
 class RequestLine(logging.LogRecord):
-    """A request's entry. It starts from a copy, since `LogRecord.__init__` costs more than the rest of the line."""
-
-    _BLANK = vars(logging.LogRecord(_requests.name, logging.INFO, "", 0, "request", (), None))
+    """A request's entry. Both styles of log render `fields`, in the writer's thread."""
 
     def __init__(self, level: int, request: Record) -> None:
-        self.__dict__ = self._BLANK.copy()
-        self.levelno, self.levelname = level, logging.getLevelName(level)
-        self.created = time.time()
-        self.msecs = self.created % 1 * 1000
-        self.request = request
-        self.ms = (time.perf_counter() - request.began) * 1000
+        super().__init__(_requests.name, level, "requests", 0, "request", None, None)
+        self.fields = _fields_of(request)
 
     def getMessage(self) -> str:
-        request = self.request
-        text = (
-            f"request id={request.identify()} method={request.method} path={_path(request.path)} "
-            f"status={request.status or CLIENT_LEFT} outcome={request.outcome} ms={self.ms:.1f}"
-        )
-        if request.planned:
-            text += f" model={_word(request.model)} overhead_ms={request.overhead * 1000:.2f}"
-            if request.first_token:
-                text += f" first_token_ms={(request.first_token - request.began) * 1000:.1f}"
-        if request.notes:
-            text += f" notes={','.join(sorted(request.notes))}"
-        return f"{text} cause={_word(request.cause)}" if request.cause else text
+        return "request " + " ".join([f"{name}={_as_text(value)}" for name, value in self.fields.items()])
 
-    @property
-    def fields(self) -> dict[str, Any]:
-        request = self.request
-        fields: dict[str, Any] = {
-            "id": request.identify(),
-            "method": request.method,
-            "path": _path(request.path),
-            "status": request.status or CLIENT_LEFT,
-            "outcome": request.outcome,
-            "ms": round(self.ms, 1),
-        }
-        if request.planned:
-            fields |= {"model": request.model, "overhead_ms": round(request.overhead * 1000, 2)}
-            if request.first_token:
-                fields["first_token_ms"] = round((request.first_token - request.began) * 1000, 1)
-        if request.notes:
-            fields["notes"] = sorted(request.notes)
-        if request.cause:
-            fields["cause"] = request.cause
-        return fields
+
+def _fields_of(request: Record) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "id": request.identify(),
+        "method": request.method,
+        "path": _path(request.path),
+        "status": request.status or CLIENT_LEFT,
+        "outcome": request.outcome,
+        "ms": round((time.perf_counter() - request.began) * 1000, 1),
+    }
+    if request.planned:
+        fields["model"] = request.model
+        fields["overhead_ms"] = round(request.overhead * 1000, 2)
+        if request.first_token:
+            fields["first_token_ms"] = round((request.first_token - request.began) * 1000, 1)
+    if request.notes:
+        fields["notes"] = sorted(request.notes)
+    if request.cause:
+        fields["cause"] = request.cause
+    return fields
+
+
+def _as_text(value: object) -> object:
+    """A field's value, quoted if it could pass for another field or line."""
+    if isinstance(value, list):
+        value = ",".join(value)
+    if isinstance(value, str) and not _BARE_VALUE.fullmatch(value):
+        return json.dumps(value)
+    return value
 
 
 def log_request(level: int, request: Record) -> None:
@@ -97,22 +90,23 @@ class Lines(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         when = f"{_second(int(record.created))}.{int(record.msecs):03}Z"
         if self._json:
-            said = (
-                {"message": "request", **record.fields}
-                if isinstance(record, RequestLine)
-                else {"message": _message(record)}
-            )
-            return jsonio.dumps({"time": when, "level": record.levelname.lower(), **said}).decode()
+            line = {"time": when, "level": record.levelname.lower()}
+            if isinstance(record, RequestLine):
+                line |= {"message": "request", **record.fields}
+            else:
+                line["message"] = _message(record)
+            return jsonio.dumps(line).decode()
         if isinstance(record, RequestLine):
             return f"{when} {record.levelname} {record.getMessage()}"
         # Further lines are indented, so that no text can pass for a line of the log.
-        message = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], _message(record)).replace("\n", "\n    ")
+        message = _CONTROL.sub(lambda found: printable(found[0]), _message(record)).replace("\n", "\n    ")
         return f"{when} {record.levelname} {message}"
 
 
 def _message(record: logging.LogRecord) -> str:
-    fault = record.exc_info[1] if record.exc_info else None
-    return f"{record.getMessage()}\n{_trace(fault)}" if fault else record.getMessage()
+    if record.exc_info and record.exc_info[1]:
+        return f"{record.getMessage()}\n{_trace(record.exc_info[1])}"
+    return record.getMessage()
 
 
 @lru_cache(maxsize=1)
@@ -120,13 +114,10 @@ def _second(epoch: int) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(epoch))
 
 
-@lru_cache(maxsize=256)
-def _word(value: str) -> str:
-    return value if _BARE_VALUE.fullmatch(value) else json.dumps(value)
-
-
 def _path(path: str) -> str:
-    return path if path in routes.KNOWN else quote(path[:200]) or "-"
+    if path in routes.KNOWN:
+        return path
+    return quote(path[:200]) or "-"
 
 
 class Background(logging.Handler):

@@ -5,6 +5,7 @@ the path and anything on a network mount, and would not say when a writer has fi
 """
 
 import asyncio
+import json
 import logging
 import os
 import time
@@ -17,7 +18,6 @@ from sidecar import loader
 from sidecar.errors import ConfigError
 from sidecar.rules import RuleSet
 from sidecar.rules.source import printable
-from sidecar.textfile import sniff_encoding
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,8 @@ class Pace:
 
 
 class LiveRules:
+    """`current` is always built from `_live`. `_tried` is the last reading that was loaded or refused."""
+
     def __init__(self, path: Path | None, pace: Pace | None = None) -> None:
         self._path = path
         self._pace = pace or Pace()
@@ -66,8 +68,11 @@ class LiveRules:
         seen = self._tried
         first_change = last_change = time.monotonic()
         while True:
+            pause = self._pace.poll
+            if seen != self._tried:
+                pause /= 4  # a change is under way
             with suppress(TimeoutError):
-                async with asyncio.timeout(self._pace.poll if seen == self._tried else self._pace.poll / 4):
+                async with asyncio.timeout(pause):
                     await self._asked.wait()
             if self._asked.is_set():
                 self._asked.clear()
@@ -80,11 +85,13 @@ class LiveRules:
                 first_change = now
             if seen == self._tried:
                 continue
-            if now - last_change >= (self._pace.settle_loss if _part_of(seen, self._live) else self._pace.settle):
+            only_lost_text = _part_of(seen, self._live)
+            stillness = self._pace.settle_loss if only_lost_text else self._pace.settle
+            if now - last_change >= stillness:
                 return seen
             # Whole saves that follow each other without a pause must not hold all of them back.
-            rewritten = not (_part_of(before, seen) or _part_of(seen, before) or _part_of(seen, self._live))
-            if rewritten and now - first_change >= self._pace.settle_loss:
+            may_be_half_saved = only_lost_text or _part_of(before, seen) or _part_of(seen, before)
+            if not may_be_half_saved and now - first_change >= self._pace.settle_loss:
                 return seen
 
     async def _reload(self, seen: _Seen) -> None:
@@ -140,5 +147,4 @@ def _part_of(part: _Seen, whole: _Seen) -> bool:
 
 
 def _blank(data: bytes) -> bool:
-    _, mark = sniff_encoding(data)
-    return not data[len(mark) :].strip(b" \t\r\n\0")
+    return not data.decode(json.detect_encoding(data), "replace").strip(" \t\r\n\0")

@@ -1,12 +1,17 @@
 import gzip
 import json
 import os
+import signal
+import subprocess
+import sys
+import time
 
 import pytest
 from click.testing import CliRunner
 
 from sidecar.cli import main
 from sidecar.repair import files
+from tests.support.serving import PATIENCE, ROOT
 
 BROKEN = '{"messages": [{"role": "assistant", "content": "<think>Hm.</think>天 😀"}]}'.encode()
 MENDED = '{"messages":[{"role":"assistant","content":"天 😀","reasoning_content":"Hm.","reasoning":"Hm."}]}'.encode()
@@ -133,13 +138,20 @@ def test_a_bad_output_is_named(repair, output, says):
         (b'{"completion": "x"}', [], "Name the text with --field"),
         (b'{"completion": "x"}', ["--field", "text"], "in the field `text`"),
         (b'{\n"messages": []\n}', [], "one JSON object on each line"),
+        (json.dumps([json.loads(BROKEN)] * 500, indent=2).encode(), [], "a JSON array or indented JSON"),
+        (b"[\n" + b",\n".join([BROKEN] * 500) + b"\n]", [], "a JSON array or indented JSON"),
+        (b"prompt,reply\n" * 500, [], "500 of its 500 lines cannot be read"),
+        (b"", [], "it is empty"),
     ],
+    ids=range(7),
 )
-def test_finding_nothing_to_look_at_is_a_failure(repair, data, options, says):
+def test_finding_nothing_to_look_at_gets_one_message_and_leaves_the_output(repair, tmp_path, data, options, says):
+    (tmp_path / "out.jsonl").write_bytes(b"old")
     result, written = repair(data, *options)
 
-    assert (result.exit_code, written) == (1, data)
-    assert says in result.stderr
+    assert (result.exit_code, written) == (1, b"old")
+    (message,) = result.stderr.strip().splitlines()
+    assert says in message
 
 
 def test_a_named_field_and_one_reasoning_field(repair):
@@ -156,3 +168,55 @@ def test_tools_from_a_request_find_calls_that_have_no_marker(repair, tmp_path):
     assert repair(row, "--rules", "my.rules")[1] == row
     [call] = json.loads(repair(row, "--rules", "my.rules", "--tools", "request.json")[1])["tool_calls"]
     assert json.loads(call["function"]["arguments"]) == {"a": 1}
+
+
+@pytest.mark.parametrize("output", ["no/../in.jsonl", "in.jsonl/../in.jsonl", "no/../request.json", "my.rules"])
+def test_no_spelling_of_the_output_reaches_a_file_that_is_read(repair, tmp_path, output):
+    texts = {"request.json": '{"tools": [{"name": "f"}]}', "my.rules": "# none"}
+    for name, text in texts.items():
+        (tmp_path / name).write_text(text)
+    result, _ = repair(BROKEN, "--rules", ".", "--tools", "request.json", output=output)
+
+    assert result.exit_code == 1 and "this is the input" in result.stderr
+    assert {name: (tmp_path / name).read_text() for name in texts} == texts
+
+
+def test_a_long_run_of_unreadable_lines_is_copied_and_summed_up(repair):
+    result, written = repair(b"starting\n" * 500 + BROKEN)
+
+    assert (result.exit_code, written) == (0, b"starting\n" * 500 + MENDED)
+    assert result.stderr.count("copied as it is") == 100 and "line 500: the last of 400 more" in result.stderr
+
+
+@pytest.mark.parametrize(("data", "output"), [(None, "o"), (b"PAR1", "o"), (b"x", "o"), (BROKEN, "no\x1b]0;/o")])
+def test_file_names_reach_the_terminal_escaped(tmp_path, data, output):
+    if data:
+        (tmp_path / "in\x1b]0;").write_bytes(data)
+    result = CliRunner().invoke(main, ["repair", "in\x1b]0;", "--model", "hermes", "-o", output])
+
+    assert "\x1b" not in result.output and "\\x1b]0;" in result.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGTERM])
+def test_a_signal_leaves_the_old_output_and_no_draft(tmp_path, number):
+    (tmp_path / "out.jsonl").write_bytes(b"old")
+    command = [
+        sys.executable,
+        "-m",
+        "sidecar",
+        "repair",
+        "/dev/stdin",
+        "--model",
+        "hermes",
+        "-o",
+        tmp_path / "out.jsonl",
+    ]
+    with subprocess.Popen(
+        command, cwd=ROOT, stdin=subprocess.PIPE, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
+    ) as process:
+        deadline = time.monotonic() + PATIENCE
+        while len(os.listdir()) < 2 and time.monotonic() < deadline:
+            time.sleep(0.02)
+        process.send_signal(number)
+        assert process.wait(PATIENCE) == 128 + number
+    assert (os.listdir(), (tmp_path / "out.jsonl").read_bytes()) == (["out.jsonl"], b"old")
