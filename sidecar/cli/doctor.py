@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,16 @@ _PATH = click.Path(path_type=Path)
 _WIDTH_OF_A_FILE = 120
 
 
+@dataclass(frozen=True)
+class _Flags:
+    upstream: str
+    engine: str
+    model: str | None
+    default_thinking_mode: str
+    max_tokens: int
+    timeout: int
+
+
 @click.command(epilog="SIDECAR_UPSTREAM_API_KEY gives the engine's key.")
 @click.option("--upstream", required=True, envvar="SIDECAR_UPSTREAM", metavar="URL", callback=engine_url)
 @rules_option
@@ -46,31 +57,44 @@ def doctor(request: Path | None, report: Path | None, rules: Path | None, as_jso
         raise click.UsageError("--report saves the replay of a request, so it needs --request")
     if report and report.exists():
         raise click.UsageError(f"--report would overwrite {printable(str(report))}; name a new file")
-    result = asyncio.run(_run(load(rules), read_request(request) if request else None, flags))
+    result = asyncio.run(_run(load(rules), read_request(request) if request else None, _Flags(**flags)))
     console = Console(highlight=False, width=None if sys.stdout.isatty() else _WIDTH_OF_A_FILE)
-    if as_json:
-        found = result.report(api_key()) if isinstance(result, Replay) else examination_json(result)
-        click.echo(json.dumps(found, indent=2))
-    elif isinstance(result, Replay):
-        print_replay(result, console)
+    if isinstance(result, Replay):
+        _show_replay(result, console, as_json)
+        if report:
+            _save(result, report)
+        found_a_fault = result.verdict.at_fault is not None
     else:
-        print_examination(result, console)
-    if report and isinstance(result, Replay):
-        _save(result, report)
-    if result.verdict.at_fault if isinstance(result, Replay) else result.findings:
+        _show_examination(result, console, as_json)
+        found_a_fault = bool(result.findings)
+    if found_a_fault:
         sys.exit(1)
 
 
-async def _run(rules: RuleSet, request: bytes | None, flags: dict[str, Any]) -> Examination | Replay:
+async def _run(rules: RuleSet, request: bytes | None, flags: _Flags) -> Examination | Replay:
     async with _progress() as tell, new_session() as session:
-        client = Client(session, flags["upstream"], bearer(api_key()), flags["timeout"])
-        engine = await probe(client, flags["engine"])
-        subject = Subject(client, engine, rules, flags["model"], THINKING[flags["default_thinking_mode"]])
+        client = Client(session, flags.upstream, bearer(api_key()), flags.timeout)
+        engine = await probe(client, flags.engine)
+        subject = Subject(client, engine, rules, flags.model, THINKING[flags.default_thinking_mode])
         if request is not None:
             tell("replaying the request")
             return await replay(subject, request)
         _check_model(subject)
-        return await examine(subject, flags["max_tokens"], lambda done, total: tell(f"{done} of {total} replies"))
+        return await examine(subject, flags.max_tokens, lambda done, total: tell(f"{done} of {total} replies"))
+
+
+def _show_replay(result: Replay, console: Console, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(result.report(api_key()), indent=2))
+    else:
+        print_replay(result, console)
+
+
+def _show_examination(result: Examination, console: Console, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(examination_json(result), indent=2))
+    else:
+        print_examination(result, console)
 
 
 def _check_model(subject: Subject) -> None:

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
-from sidecar.doctor.replies import Reply, parsed
+from sidecar.doctor.replies import Output, parsed
 from sidecar.doctor.subject import Trip
 from sidecar.formats import Start, Syntax, Tool
 from sidecar.jsonio import Json, object_in
 
-PASS, FAIL, NOT_RUN = "pass", "fail", "not run"
 _LONGEST_QUOTE = 40
 
 # Every value is an enum, so that under a grammar any model comes to an end within a few tokens.
@@ -26,9 +26,19 @@ TOOL = Tool("get_weather", _SCHEMA)
 TOOLS = [{"type": "function", "function": _FUNCTION}]
 
 
-class Result(NamedTuple):
-    status: str
+class Status(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    NOT_RUN = "not run"
+
+
+class CheckResult(NamedTuple):
+    status: Status
     detail: str = ""
+
+
+class Misplaced(CheckResult):
+    """A failure in which text arrived in the wrong field, as it does under the wrong parser."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +46,10 @@ class Question:
     text: str
     thinking: str = "on"
     fields: Json = field(default_factory=dict)
+
+    @property
+    def needs_grammar(self) -> bool:
+        return "response_format" in self.fields or self.fields.get("tool_choice") == "required"
 
 
 GREETING = Question("Hi, how are you?")
@@ -52,7 +66,7 @@ IN_SCHEMA = Question(
 
 
 @dataclass(frozen=True)
-class Seen:
+class Observation:
     """A trip, with what is needed to judge it."""
 
     trip: Trip
@@ -62,14 +76,15 @@ class Seen:
     thinking: str | None
 
     @property
-    def reply(self) -> Reply:
+    def reply(self) -> Output:
         return self.trip.reply
 
     @cached_property
-    def truth(self) -> Reply | None:
+    def truth(self) -> Output | None:
         """What the raw generation holds."""
-        raw = self.trip.raw
-        return None if raw is None else parsed(raw, self.syntax, self.start, [TOOL], self.trip.engines)
+        if self.trip.raw is None:
+            return None
+        return parsed(self.trip.raw, self.syntax, self.start, [TOOL], self.trip.engines)
 
     @property
     def thought(self) -> bool:
@@ -87,7 +102,7 @@ class Seen:
 
     def stray_marker(self) -> str | None:
         """One that should have done a job. A marker that the model wrote where it means nothing is just text."""
-        reply, truth, reasoning = self.reply, self.truth or Reply(), self.syntax.reasoning
+        reply, truth, reasoning = self.reply, self.truth or Output(), self.syntax.reasoning
         for marker in self._markers():
             if reply.content.count(marker) > truth.content.count(marker):
                 return f"{marker} in content"
@@ -96,78 +111,93 @@ class Seen:
         return None
 
     def _markers(self) -> list[str]:
-        reasoning, calls = self.syntax.reasoning, self.syntax.calls
-        markers = [*((reasoning.closer, reasoning.opener) if reasoning else ()), *(calls.openers if calls else ())]
+        markers: list[str] = []
+        if reasoning := self.syntax.reasoning:
+            markers += (reasoning.closer, reasoning.opener)
+        if calls := self.syntax.calls:
+            markers += calls.openers
         return [marker.strip() for marker in markers]
 
 
-def _split(seen: Seen) -> Result:
+def _split(seen: Observation) -> CheckResult:
     reply, truth = seen.reply, seen.truth
     if marker := seen.stray_marker():
-        return Result(FAIL, marker)
+        return Misplaced(Status.FAIL, marker)
     if truth and truth.answered and reply.reasoning and not reply.answered:
-        return Result(FAIL, "the answer is in the reasoning")
+        return Misplaced(Status.FAIL, "the answer is in the reasoning")
     if seen.has_words(reply.reasoning):
-        return Result(PASS, "" if reply.answered else "no answer within the token limit")
+        return CheckResult(Status.PASS, "" if reply.answered else "no answer within the token limit")
     if not seen.thought:
-        return Result(NOT_RUN, "the model did not think")
-    return Result(FAIL, "the reasoning is in content" if reply.answered else "the reasoning is lost")
+        return CheckResult(Status.NOT_RUN, "the model did not think")
+    if reply.answered:
+        return Misplaced(Status.FAIL, "the reasoning is in content")
+    return CheckResult(Status.FAIL, "the reasoning is lost")
 
 
-def _thinks(seen: Seen) -> Result:
-    return Result(PASS) if seen.thought else Result(NOT_RUN, "the model did not think")
-
-
-def _does_not_think(seen: Seen) -> Result:
+def _thinks(seen: Observation) -> CheckResult:
     if seen.thought:
-        return Result(FAIL, "the model still thinks")
+        return CheckResult(Status.PASS)
+    return CheckResult(Status.NOT_RUN, "the model did not think")
+
+
+def _does_not_think(seen: Observation) -> CheckResult:
+    if seen.thought:
+        return CheckResult(Status.FAIL, "the model still thinks")
     if seen.reply.reasoning.strip():
-        return Result(FAIL, "the answer is in the reasoning")
+        return Misplaced(Status.FAIL, "the answer is in the reasoning")
     if seen.syntax.reasoning is None:
-        return Result(NOT_RUN, "no known reasoning markers to look for")
-    return Result(PASS) if seen.has_words(seen.reply.content) else Result(NOT_RUN, "the model wrote no answer")
+        return CheckResult(Status.NOT_RUN, "no known reasoning markers to look for")
+    if not seen.has_words(seen.reply.content):
+        return CheckResult(Status.NOT_RUN, "the model wrote no answer")
+    return CheckResult(Status.PASS)
 
 
-def _auto(seen: Seen) -> Result:
+def _auto(seen: Observation) -> CheckResult:
     reply, truth = seen.reply, seen.truth
     if not reply.calls and truth and truth.calls:
-        return Result(FAIL, "the call is in content" if reply.content.strip() else "the call is lost")
+        return CheckResult(Status.FAIL, "the call is in content" if reply.content.strip() else "the call is lost")
     if marker := seen.stray_marker():
-        return Result(FAIL, marker)
+        return Misplaced(Status.FAIL, marker)
     if not reply.calls:
-        return Result(NOT_RUN, "no call within the token limit" if reply.cut else "the model chose not to call")
-    return Result(PASS) if reply.calls[0].values is not None else Result(FAIL, "the arguments are not JSON")
+        return CheckResult(
+            Status.NOT_RUN, "no call within the token limit" if reply.cut else "the model chose not to call"
+        )
+    if reply.calls[0].values is None:
+        return CheckResult(Status.FAIL, "the arguments are not JSON")
+    return CheckResult(Status.PASS)
 
 
-def _required(seen: Seen) -> Result:
+def _required(seen: Observation) -> CheckResult:
     reply = seen.reply
     if reply.content.strip():
-        return Result(FAIL, f"{'stray' if reply.calls else 'no call;'} content {_quote(reply.content)}")
+        lead = "stray" if reply.calls else "no call;"
+        return CheckResult(Status.FAIL, f"{lead} content {_quote(reply.content)}")
     if reply.calls and reply.calls[0].name == TOOL.name and _fits(reply.calls[0].values):
-        return Result(PASS)
+        return CheckResult(Status.PASS)
     if reply.cut:
-        return Result(NOT_RUN, "no call within the token limit")
-    return Result(FAIL, "the call does not fit the tool" if reply.calls else "no call")
+        return CheckResult(Status.NOT_RUN, "no call within the token limit")
+    return CheckResult(Status.FAIL, "the call does not fit the tool" if reply.calls else "no call")
 
 
-def _in_schema(seen: Seen) -> Result:
+def _in_schema(seen: Observation) -> CheckResult:
     reply = seen.reply
     if _fits(object_in(reply.content)):
         return _reasoned_first(seen)
-    if reply.cut and reply.content.lstrip()[:1] in ("", "{"):
-        return Result(NOT_RUN, "no answer within the token limit")
+    may_become_json = reply.content.lstrip()[:1] in ("", "{")
+    if reply.cut and may_become_json:
+        return CheckResult(Status.NOT_RUN, "no answer within the token limit")
     if _fits(object_in(reply.reasoning)):
-        return Result(FAIL, "the answer is in the reasoning")
-    return Result(FAIL, f"content {_quote(reply.content)}" if reply.content else "no answer")
+        return Misplaced(Status.FAIL, "the answer is in the reasoning")
+    return CheckResult(Status.FAIL, f"content {_quote(reply.content)}" if reply.content else "no answer")
 
 
-def _reasoned_first(seen: Seen) -> Result:
+def _reasoned_first(seen: Observation) -> CheckResult:
     """A prompt that opens a reasoning block which the output never closes shows a grammar with no owner."""
     reasoning, raw = seen.syntax.reasoning, seen.trip.raw
     skipped = reasoning and raw is not None and reasoning.closer not in raw and not seen.reply.reasoning
     if skipped and seen.start is Start.INSIDE:
-        return Result(FAIL, "the grammar keeps the model from thinking")
-    return Result(PASS)
+        return CheckResult(Status.FAIL, "the grammar keeps the model from thinking")
+    return CheckResult(Status.PASS)
 
 
 def _fits(values: object) -> bool:
@@ -178,25 +208,27 @@ def _fits(values: object) -> bool:
 
 def _quote(text: str) -> str:
     text = " ".join(text.split())
-    return f"`{text[:_LONGEST_QUOTE]}...`" if len(text) > _LONGEST_QUOTE else f"`{text}`"
+    if len(text) > _LONGEST_QUOTE:
+        text = text[:_LONGEST_QUOTE] + "..."
+    return f"`{text}`"
 
 
 @dataclass(frozen=True)
 class Check:
     name: str
     question: Question
-    judge: Callable[[Seen], Result]
+    judge: Callable[[Observation], CheckResult]
 
     @property
     def is_about_thinking(self) -> bool:
         return not self.question.fields
 
-    def result(self, seen: Seen) -> Result:
+    def result(self, seen: Observation) -> CheckResult:
         if seen.reply.error:
-            return Result(FAIL, seen.reply.error)
+            return CheckResult(Status.FAIL, seen.reply.error)
         if self.is_about_thinking and seen.thinking not in (self.question.thinking, None):
             why = seen.trip.plan.decisions["thinking"].why if seen.trip.plan else "the model has no switch"
-            return Result(NOT_RUN, f"thinking stays {seen.thinking}: {why}")
+            return CheckResult(Status.NOT_RUN, f"thinking stays {seen.thinking}: {why}")
         return self.judge(seen)
 
 

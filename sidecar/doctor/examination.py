@@ -3,14 +3,18 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import NamedTuple
 
 from sidecar import jsonio
-from sidecar.doctor.checks import AUTO, CHECKS, GREETING, NOT_RUN, PASS, TOOL, TOOLS, Check, Question, Result, Seen
-from sidecar.doctor.findings import Evidence, Finding, findings, likely_syntax
+from sidecar.doctor.checks import AUTO, CHECKS, GREETING, TOOL, TOOLS, Check, CheckResult, Observation, Question, Status
+from sidecar.doctor.evidence import CheckRow, Evidence, likely_syntax, model_thinks
+from sidecar.doctor.findings import Finding, FindingCode, findings
+from sidecar.doctor.routes import open_admin_routes
 from sidecar.doctor.subject import Subject, Trip
 from sidecar.engines import Engine
 from sidecar.engines.base import thinking_kwargs
+from sidecar.engines.releases import vllm_shares_one_backend
 from sidecar.errors import EngineError
 from sidecar.formats import Start, Syntax
 from sidecar.jsonio import Json
@@ -25,73 +29,96 @@ Progress = Callable[[int, int], None]
 _STARTS = {"open": Start.INSIDE, "closed": Start.AFTER, None: Start.BEFORE}
 
 
-class Row(NamedTuple):
-    check: str
-    bare: Result
-    through: Result
-
-
 @dataclass(frozen=True)
 class Examination:
     engine: Engine
     profile: Profile
     seen_format: Syntax
-    rows: list[Row]
+    rows: list[CheckRow]
     findings: list[Finding]
 
 
-class _Asked(NamedTuple):
-    trip: Trip | None
-    """None: the engine gave no reply."""
+class _Way(Enum):
+    BARE = auto()
+    THROUGH = auto()
+
+
+class _Answered(NamedTuple):
+    trip: Trip
     thinking: str
     note: str = ""
 
 
-async def examine(subject: Subject, max_tokens: int, progress: Progress) -> Examination:
-    jobs = [(question, bare) for question in dict.fromkeys(c.question for c in CHECKS) for bare in (True, False)]
-    asked: dict[tuple[Question, bool], _Asked] = {}
+class _Unanswered(NamedTuple):
+    cause: str
 
-    async def run(question: Question, bare: bool) -> None:
-        asked[question, bare] = await _ask(subject, question, bare, max_tokens)
+
+async def examine(subject: Subject, max_tokens: int, progress: Progress) -> Examination:
+    prompt = await _telling_prompt(subject)
+    asked = await _ask_all(subject, max_tokens, progress)
+    answered = {job: each for job, each in asked.items() if isinstance(each, _Answered)}
+
+    # Under a grammar a model writes whatever it is made to, so only the free replies tell its format.
+    free = [answered[job].trip for job in ((GREETING, _Way.BARE), (AUTO, _Way.BARE)) if job in answered]
+    syntax = likely_syntax(subject, prompt, free)
+    observations = {job: _observed(subject, syntax, each.trip, each.thinking) for job, each in answered.items()}
+
+    def result(check: Check, way: _Way) -> CheckResult:
+        outcome = asked.get((check.question, way))
+        if outcome is None:
+            return CheckResult(Status.NOT_RUN, f"it would fix the grammar backend; use {subject.engine.tag_flags}")
+        if isinstance(outcome, _Unanswered):
+            return CheckResult(Status.NOT_RUN, outcome.cause)
+        judged = check.result(observations[check.question, way])
+        if judged == CheckResult(Status.PASS):
+            return CheckResult(Status.PASS, outcome.note)
+        return judged
+
+    rows = [CheckRow(check.name, result(check, _Way.BARE), result(check, _Way.THROUGH)) for check in CHECKS]
+    thinks = model_thinks(subject, syntax.reasoning, free)
+    found = findings(Evidence(subject, syntax, thinks, list(observations.values()), {row.check: row for row in rows}))
+    if causes := [each.cause for each in asked.values() if isinstance(each, _Unanswered)]:
+        text = f"{len(causes)} of {len(asked)} requests got no reply: {causes[0]}."
+        found.append(Finding(FindingCode.NO_REPLY, text))
+    found += await open_admin_routes(subject)
+    return Examination(subject.engine, subject.profile, syntax, rows, found)
+
+
+async def _ask_all(
+    subject: Subject, max_tokens: int, progress: Progress
+) -> dict[tuple[Question, _Way], _Answered | _Unanswered]:
+    questions = list(dict.fromkeys(check.question for check in CHECKS))
+    if _grammar_leaves_a_trace(subject.engine):
+        questions = [question for question in questions if not question.needs_grammar]
+    jobs = [(question, way) for question in questions for way in _Way]
+    asked = {}
+
+    async def run(question: Question, way: _Way) -> None:
+        asked[question, way] = await _ask(subject, question, way, max_tokens)
         progress(len(asked), len(jobs))
 
     progress(0, len(jobs))
-    prompt = await _telling_prompt(subject)
     await asyncio.gather(*(run(*job) for job in jobs))
-
-    # Under a grammar a model writes whatever it is made to, so only the free replies tell its format.
-    free = [trip for question in (GREETING, AUTO) if (trip := asked[question, True].trip)]
-    syntax = likely_syntax(subject, [prompt, *(trip.raw or trip.reply.content for trip in free)])
-    seen = {job: _seen(subject, syntax, each.trip, each.thinking) for job, each in asked.items() if each.trip}
-
-    def result(check: Check, bare: bool) -> Result:
-        note = asked[check.question, bare].note
-        if (check.question, bare) not in seen:
-            return Result(NOT_RUN, note)
-        status, detail = check.result(seen[check.question, bare])
-        return Result(status, detail or (note if status == PASS else ""))
-
-    rows = [Row(check.name, result(check, True), result(check, False)) for check in CHECKS]
-    evidence = Evidence(subject, syntax, list(seen.values()), {row.check: (row.bare, row.through) for row in rows})
-    silent = [each.note for each in asked.values() if each.trip is None]
-    unanswered = (
-        [Finding("no_reply", f"{len(silent)} of {len(jobs)} requests got no reply: {silent[0]}.")] if silent else []
-    )
-    return Examination(subject.engine, subject.profile, syntax, rows, findings(evidence) + unanswered)
+    return asked
 
 
-async def _ask(subject: Subject, question: Question, bare: bool, max_tokens: int) -> _Asked:
+def _grammar_leaves_a_trace(engine: Engine) -> bool:
+    """vLLM up to 0.34 keeps the backend of the first grammar that it meets. It takes tags only if that is pinned."""
+    return engine.kind == "vllm" and vllm_shares_one_backend(engine.version) and not engine.takes_tags
+
+
+async def _ask(subject: Subject, question: Question, way: _Way, max_tokens: int) -> _Answered | _Unanswered:
     try:
-        trip = await _send(subject, question, bare, max_tokens)
+        trip = await _send(subject, question, way, max_tokens)
         if question.fields and subject.profile.switchable and _may_be_thinking(subject, trip):
-            trip = await _send(subject, replace(question, thinking="off"), bare, max_tokens)
-            return _Asked(trip, "off", "with thinking off; with it on, the token limit came first")
+            trip = await _send(subject, replace(question, thinking="off"), way, max_tokens)
+            return _Answered(trip, "off", "with thinking off; with it on, the token limit came first")
     except EngineError as error:
-        return _Asked(None, question.thinking, str(error))
-    return _Asked(trip, question.thinking)
+        return _Unanswered(str(error))
+    return _Answered(trip, question.thinking)
 
 
-async def _send(subject: Subject, question: Question, bare: bool, max_tokens: int) -> Trip:
+async def _send(subject: Subject, question: Question, way: _Way, max_tokens: int) -> Trip:
     request = {
         "model": subject.model or subject.profile.model,
         "messages": [{"role": "user", "content": question.text}],
@@ -99,19 +126,21 @@ async def _send(subject: Subject, question: Question, bare: bool, max_tokens: in
         "temperature": 0,
         **question.fields,
     }
-    if bare:
+    if way is _Way.BARE:
         return await subject.bare({**request, **_engines_spelling(subject.profile, question.thinking)})
     trip = await subject.through(jsonio.dumps({**request, "thinking": question.thinking == "on"}))
+    return _with_inline_reasoning_split(subject, trip)
+
+
+def _with_inline_reasoning_split(subject: Subject, trip: Trip) -> Trip:
+    """Reasoning that a rule leaves in `content` is there on purpose."""
     reasoning, reading = subject.profile.syntax.reasoning, trip.plan.reading if trip.plan else None
-    if (
-        reasoning
-        and reading
-        and reading.reasoning_field == "inline"
-        and trip.reply.content.startswith(reasoning.opener)
-    ):
-        thought, _, answer = trip.reply.content.removeprefix(reasoning.opener).partition(reasoning.closer)
-        return replace(trip, reply=replace(trip.reply, reasoning=thought, content=answer))  # it is there on purpose
-    return trip
+    if reasoning is None or reading is None or reading.reasoning_field != "inline":
+        return trip
+    if not trip.reply.content.startswith(reasoning.opener):
+        return trip
+    thought, _, answer = trip.reply.content.removeprefix(reasoning.opener).partition(reasoning.closer)
+    return replace(trip, reply=replace(trip.reply, reasoning=thought, content=answer))
 
 
 def _engines_spelling(profile: Profile, mode: str) -> Json:
@@ -126,8 +155,10 @@ def _engines_spelling(profile: Profile, mode: str) -> Json:
 def _may_be_thinking(subject: Subject, trip: Trip) -> bool:
     """Whether the token limit may have come before the reasoning ended."""
     reply, engine, reasoning = trip.reply, subject.engine, subject.profile.syntax.reasoning
-    splits = (trip.plan and reasoning) or (engine.parses_reasoning and not misreads(engine, reasoning))
-    return reply.finish == "length" and not reply.calls and not (splits and reply.content.strip())
+    sidecar_splits = trip.plan is not None and reasoning is not None
+    engine_splits = bool(engine.parses_reasoning) and not misreads(engine, reasoning)
+    began_its_answer = bool(reply.calls) or ((sidecar_splits or engine_splits) and reply.answered)
+    return reply.finish == "length" and not began_its_answer
 
 
 async def _telling_prompt(subject: Subject) -> str:
@@ -146,12 +177,15 @@ async def _telling_prompt(subject: Subject) -> str:
     return "\n".join(filter(None, (*prompts, *subject.engine.prompts.values())))
 
 
-def _seen(subject: Subject, syntax: Syntax, trip: Trip, asked: str) -> Seen:
+def _observed(subject: Subject, syntax: Syntax, trip: Trip, asked: str) -> Observation:
     profile, reasoning = subject.profile, syntax.reasoning
-    thinking = asked if profile.switchable else profile.unasked or asked
     if trip.plan:
         thinking = trip.plan.decisions["thinking"].value
+    elif profile.switchable:
+        thinking = asked
+    else:
+        thinking = profile.unasked or asked
     if reasoning is profile.syntax.reasoning and not subject.engine.prompts:
-        return Seen(trip, syntax, usual_start(profile, thinking), thinking)
+        return Observation(trip, syntax, usual_start(profile, thinking), thinking)
     prompt = subject.engine.prompts.get(thinking or "unasked", "")
-    return Seen(trip, syntax, _STARTS[block_state(prompt, reasoning) if reasoning else None], thinking)
+    return Observation(trip, syntax, _STARTS[block_state(prompt, reasoning) if reasoning else None], thinking)

@@ -1,14 +1,12 @@
 """From what the checks saw to causes, each with its cure as a rule and as the engine's flags."""
 
-import glob
-import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 
-from sidecar.doctor.checks import FAIL, Result, Seen
-from sidecar.doctor.subject import Subject
-from sidecar.engines import Engine
-from sidecar.formats import Syntax
+from sidecar.doctor.checks import Misplaced, Status
+from sidecar.doctor.evidence import Cure, Evidence
+from sidecar.formats import ReasoningFormat
 from sidecar.formats.model import Part
 from sidecar.request import unmet_rules
 from sidecar.request.profile import misreads
@@ -17,9 +15,23 @@ _REASONING_CHECKS = ("reasoning split", "thinking on", "thinking off")
 _GRAMMAR_CHECKS = ("tool_choice required", "JSON schema")
 
 
+class FindingCode(StrEnum):
+    MISSING_REASONING_PARSER = "missing_reasoning_parser"
+    MISSING_TOOL_PARSER = "missing_tool_parser"
+    WRONG_REASONING_PARSER = "wrong_reasoning_parser"
+    WRONG_TOOL_PARSER = "wrong_tool_parser"
+    UNKNOWN_MODEL = "unknown_model"
+    WRONG_FORMAT = "wrong_format"
+    UNMET_RULE = "unmet_rule"
+    ADMIN_ROUTE_OPEN = "admin_route_open"
+    NO_REPLY = "no_reply"
+    CHECK_FAILED = "check_failed"
+    ENGINE_FAULT = "engine_fault"
+
+
 @dataclass(frozen=True)
 class Finding:
-    code: str
+    code: FindingCode
     text: str
     rules: str | None = None
     """Rule text that cures it with no restart."""
@@ -27,168 +39,150 @@ class Finding:
     """Flags that cure it in the engine."""
 
 
-@dataclass(frozen=True)
-class Evidence:
-    subject: Subject
-    syntax: Syntax
-    """The format that the model really writes."""
-    seen: Sequence[Seen]
-    results: Mapping[str, tuple[Result, Result]]
-    """For each check: bare, and through the rules."""
-
-    @property
-    def engine(self) -> Engine:
-        return self.subject.engine
-
-    def rule(self, *lines: str) -> str:
-        name = "".join(char if char.isprintable() else "?" for char in glob.escape(self.subject.profile.model))
-        pattern = json.dumps(name or "*", ensure_ascii=False)
-        return "\n".join([f"model {pattern} {{", *(f"    {line}" for line in lines), "}"])
-
-    def parser_rule(self, *, reasoning: bool = True, calls: bool = True, suffix: str = "") -> str | None:
-        parts = {"reasoning_parser": reasoning and self.syntax.reasoning, "tool_parser": calls and self.syntax.calls}
-        lines = [f"{setting} {part.name}{suffix}" for setting, part in parts.items() if part]
-        return self.rule(*lines) if lines else None
-
-    def parser_flags(self, *, reasoning: bool = True, calls: bool = True) -> str | None:
-        """In this engine's spelling; None where it has no such parser."""
-        parts = (self.syntax.reasoning if reasoning else None, self.syntax.calls if calls else None)
-        thinker, caller = (next(iter(part.names.get(self.engine.kind, ())), None) if part else None for part in parts)
-        return self.engine.flags(thinker, caller) or None
-
-
-def likely_syntax(subject: Subject, texts: Sequence[str]) -> Syntax:
-    """The format that the rules chose, unless prompts and outputs show another one and not that."""
-    text, chosen = "\n".join(texts), subject.profile.syntax
-    reasoning, calls = subject.rules.catalog.recognise(text)
-    if chosen.reasoning and (reasoning is None or chosen.reasoning.closer in text or chosen.reasoning.opener in text):
-        reasoning = chosen.reasoning
-    if chosen.calls and (calls is None or any(opener in text for opener in chosen.calls.openers or ("",))):
-        calls = chosen.calls
-    if chosen.reasoning is None and chosen.calls is not None and subject.profile["native_thinking"] == "never":
-        reasoning = None
-    return subject.rules.catalog.syntax(reasoning, calls)
-
-
 def findings(evidence: Evidence) -> list[Finding]:
     causes = [*_format(evidence), *_reasoning_parser(evidence), *_tool_parser(evidence)]
-    return [*causes, *_unmet(evidence), *_unexplained(evidence, {finding.code for finding in causes})]
+    codes = {finding.code for finding in causes}
+    return [*causes, *_unmet(evidence), *_fails_through(evidence, codes), *_fails_only_bare(evidence, codes)]
 
 
 def _format(evidence: Evidence) -> Iterator[Finding]:
     profile, syntax = evidence.subject.profile, evidence.syntax
-    halves: dict[str, tuple[Part | None, Part | None]] = {
-        "reasoning_parser": (profile.syntax.reasoning, syntax.reasoning),
-        "tool_parser": (profile.syntax.calls, syntax.calls),
-    }
-    # An operator who wrote `engine` or `none` has turned that half off on purpose.
-    ruled_off = {s for s, (chosen, _) in halves.items() if chosen is None and s in profile.scope.wiring}
-    differing = {s: (chosen, seen) for s, (chosen, seen) in halves.items() if seen is not chosen and s not in ruled_off}
-    shown = " and ".join(f"{s.partition('_')[0]} format {seen.name}" for s, (_, seen) in differing.items() if seen)
-    if not shown:
-        return
-    cure = evidence.parser_rule(), evidence.parser_flags()
-    if wrong := [(setting, chosen) for setting, (chosen, _) in differing.items() if chosen]:
-        uses = ", ".join(f"{setting} {chosen.name} ({profile.decisions[setting].why})" for setting, chosen in wrong)
-        yield Finding(
-            "wrong_format", f"The model's prompts and output show {shown}, but the sidecar uses {uses}.", *cure
-        )
-    else:
-        text = f"No rule gives {profile.model!r} a format. Its prompts and output show {shown}."
-        yield Finding("unknown_model", text, *cure)
+    halves: list[tuple[str, Part | None, Part | None]] = [
+        ("reasoning", profile.syntax.reasoning, syntax.reasoning),
+        ("tool", profile.syntax.calls, syntax.calls),
+    ]
+    shown, in_use = [], []
+    for role, chosen, seen in halves:
+        setting = f"{role}_parser"
+        is_turned_off = chosen is None and setting in profile.scope.wiring  # by `engine` or `none`, on purpose
+        if seen is None or seen is chosen or is_turned_off:
+            continue
+        shown.append(f"{role} format {seen.name}")
+        if chosen:
+            in_use.append(f"{setting} {chosen.name} ({profile.decisions[setting].why})")
+    if in_use:
+        text = f"The model's prompts and output show {' and '.join(shown)}, but the sidecar uses {', '.join(in_use)}."
+        yield Finding(FindingCode.WRONG_FORMAT, text, *evidence.both_cures())
+    elif shown:
+        text = f"No rule gives {profile.model!r} a format. Its prompts and output show {' and '.join(shown)}."
+        yield Finding(FindingCode.UNKNOWN_MODEL, text, *evidence.both_cures())
 
 
 def _reasoning_parser(evidence: Evidence) -> Iterator[Finding]:
-    engine, reasoning = evidence.engine, evidence.syntax.reasoning
-    if reasoning is None or evidence.subject.profile["native_thinking"] == "never":
+    engine, reasoning = evidence.engine, evidence.reasoning
+    if reasoning is None:
         return
-    cure = evidence.parser_rule(calls=False), evidence.parser_flags(calls=False)
-    split = evidence.results["reasoning split"][0]
-    if engine.parses_reasoning is False or (engine.parses_reasoning is None and split.status == FAIL):
+    cure = evidence.reasoning_cure()
+    split_fails = evidence.rows["reasoning split"].bare.status is Status.FAIL
+    if engine.parses_reasoning is False or (engine.parses_reasoning is None and split_fails):
         text = "The engine runs with no reasoning parser, so it leaves the thinking in `content`."
-        yield Finding("missing_reasoning_parser", text, *cure)
+        yield Finding(FindingCode.MISSING_REASONING_PARSER, text, *cure)
         return
-    own = evidence.subject.rules.catalog.reasoning_names.get((engine.reasoning_parser or "").lower())
-    other_markers = own is not None and own.closer != reasoning.closer
-    misplaced = [result.detail for name in _REASONING_CHECKS if _misplaces(result := evidence.results[name][0])]
-    if misplaced or other_markers or (engine.reasoning_parser is None and misreads(engine, reasoning)):
-        named = f", {engine.reasoning_parser}," if engine.reasoning_parser else ""
-        effect = misplaced[0] if misplaced else "it does not know the model's markers"
-        text = f"The engine's reasoning parser{named} is not the one for {reasoning.name}: {effect}."
-        if any(evidence.results[name][1].status == FAIL for name in _GRAMMAR_CHECKS) and engine.gate:
-            text += " Its gate waits for a marker that never comes, so forced calls and schemas are not enforced."
-            if engine.lifts_gate:
-                cure = evidence.rule(f"reasoning_parser {reasoning.name}", "reasoning_grammar sidecar"), cure[1]
-            else:
-                text += " No rule can mend that."
-        yield Finding("wrong_reasoning_parser", text, *cure)
+    effect = _effect_of_wrong_parser(evidence, reasoning)
+    if effect is None:
+        return
+    text = f"The engine's reasoning parser{_named(engine.reasoning_parser)} is not the one for {reasoning.name}: "
+    text += f"{effect}."
+    if engine.gate and any(evidence.rows[name].through.status is Status.FAIL for name in _GRAMMAR_CHECKS):
+        text += " Its gate waits for a marker that never comes, so forced calls and schemas are not enforced."
+        if engine.lifts_gate:
+            cure = Cure(evidence.rule(f"reasoning_parser {reasoning.name}", "reasoning_grammar sidecar"), cure.flags)
+        else:
+            text += " No rule can mend that."
+    yield Finding(FindingCode.WRONG_REASONING_PARSER, text, *cure)
 
 
-def _misplaces(result: Result) -> bool:
-    return result.status == FAIL and result.detail.endswith((" in content", " in the reasoning"))
+def _effect_of_wrong_parser(evidence: Evidence, reasoning: ReasoningFormat) -> str | None:
+    """None if the engine's reasoning parser is the right one."""
+    for name in _REASONING_CHECKS:
+        if isinstance(result := evidence.rows[name].bare, Misplaced):
+            return result.detail
+    engine = evidence.engine
+    if engine.reasoning_parser is None:
+        has_other_markers = misreads(engine, reasoning)
+    else:
+        its_format = evidence.subject.rules.catalog.reasoning_names.get(engine.reasoning_parser.lower())
+        has_other_markers = its_format is not None and its_format.closer != reasoning.closer
+    return "it does not know the model's markers" if has_other_markers else None
 
 
 def _tool_parser(evidence: Evidence) -> Iterator[Finding]:
     engine, calls = evidence.engine, evidence.syntax.calls
     if calls is None:
         return
-    cure = evidence.parser_rule(reasoning=False), evidence.parser_flags(reasoning=False)
-    offered = [seen for seen in evidence.seen if b'"tools"' in seen.trip.sent]
-    # In these the model wrote a call in its own syntax; the engine's parser either found it or did not.
-    found = [bool(seen.trip.engines.calls) for seen in offered if (seen.truth or seen.reply).calls]
-    if engine.parses_tools is False or (engine.parses_tools is None and found and not any(found)):
-        effect = "refuses requests with tools" if engine.kind == "vllm" else "leaves tool calls in `content`"
-        yield Finding("missing_tool_parser", f"The engine runs with no tool parser, so it {effect}.", *cure)
+    offered = [seen for seen in evidence.observations if b'"tools"' in seen.trip.sent]
+    with_calls = [seen for seen in offered if (seen.truth or seen.reply).calls]
+    misses_all = bool(with_calls) and not any(seen.trip.engines.calls for seen in with_calls)
+    if engine.parses_tools is False or (engine.parses_tools is None and misses_all):
+        if engine.parses_tools is None:
+            effect = "does not deliver the model's calls"
+        elif engine.kind == "vllm":
+            effect = "refuses requests with tools"
+        else:
+            effect = "leaves tool calls in `content`"
+        text = f"The engine runs with no tool parser, so it {effect}."
+        yield Finding(FindingCode.MISSING_TOOL_PARSER, text, *evidence.tool_cure())
         return
     name = (engine.tool_parser or "").lower()
-    other_family = name in evidence.subject.rules.catalog.tool_names and name not in calls.spellings
-    if (found and not any(found)) or (other_family and not found):
-        named = f", {engine.tool_parser}," if engine.tool_parser else ""
-        text = f"The engine's tool parser{named} is not the one for {calls.name}: it misses the model's calls."
-        yield Finding("wrong_tool_parser", text, *cure)
+    is_another_familys = name in evidence.subject.rules.catalog.tool_names and name not in calls.spellings
+    if misses_all or (is_another_familys and not with_calls):
+        text = f"The engine's tool parser{_named(engine.tool_parser)} is not the one for {calls.name}"
+        yield Finding(FindingCode.WRONG_TOOL_PARSER, f"{text}: it misses the model's calls.", *evidence.tool_cure())
+
+
+def _named(parser: str | None) -> str:
+    return f", {parser}," if parser else ""
 
 
 def _unmet(evidence: Evidence) -> Iterator[Finding]:
-    engine = evidence.engine
-    budget_flags = " ".join(filter(None, (evidence.parser_flags(calls=False), engine.budget_flags))) or None
-    owns_section = evidence.rule("reasoning_grammar sidecar") if engine.lifts_gate else None
-    cures = {
-        "reasoning_parser": (evidence.parser_rule(calls=False), evidence.parser_flags(calls=False)),
-        "tool_parser": (evidence.parser_rule(reasoning=False), evidence.parser_flags(reasoning=False)),
-        "reasoning_grammar": (evidence.rule("reasoning_grammar auto"), evidence.parser_flags(calls=False)),
-        "structural_tag": (
-            evidence.rule("structural_tag off"),
-            None if engine.takes_tags else engine.tag_flags or None,
-        ),
-        "thinking_budget": (owns_section, budget_flags),
-    }
-    for line in unmet_rules(evidence.subject.rules, engine):
+    for line in unmet_rules(evidence.subject.rules, evidence.engine):
         setting = line.partition(": ")[2].replace(",", " ").split()[0]
-        rules, flags = cures.get(setting, (None, None))
+        rules, flags = _cure_for_unmet(evidence, setting)
         if "in sidecar," in line or "reasoning_grammar sidecar," in line:
             flags = None  # these are hindered by a flag that is there, not by one that is missing
-        yield Finding("unmet_rule", f"This rule cannot take effect. {line}.", rules, flags)
+        yield Finding(FindingCode.UNMET_RULE, f"This rule cannot take effect. {line}.", rules, flags)
 
 
-def _unexplained(evidence: Evidence, causes: set[str]) -> Iterator[Finding]:
+def _cure_for_unmet(evidence: Evidence, setting: str) -> Cure:
+    engine, parser_flags = evidence.engine, evidence.reasoning_cure().flags
+    match setting:
+        case "reasoning_parser":
+            return evidence.reasoning_cure()
+        case "tool_parser":
+            return evidence.tool_cure()
+        case "reasoning_grammar":
+            return Cure(evidence.rule("reasoning_grammar auto"), parser_flags)
+        case "structural_tag" if engine.takes_tags:
+            return Cure(evidence.rule("structural_tag off"))
+        case "structural_tag":
+            return Cure(evidence.rule("structural_tag off"), engine.tag_flags or None)
+        case "thinking_budget":
+            rules = evidence.rule("reasoning_grammar sidecar") if engine.lifts_gate else None
+            return Cure(rules, " ".join(filter(None, (parser_flags, engine.budget_flags))) or None)
+    return Cure()
+
+
+def _fails_through(evidence: Evidence, causes: set[FindingCode]) -> Iterator[Finding]:
     """A failed check for which no cause was found must not end in a clean bill of health."""
     engine = evidence.engine
-    explained = _GRAMMAR_CHECKS if "wrong_reasoning_parser" in causes and engine.gate else ()
-    broken = [
-        f"{name} ({through.detail})"
-        for name, (_, through) in evidence.results.items()
-        if through.status == FAIL and name not in explained
-    ]
-    if broken and causes.isdisjoint(("unknown_model", "wrong_format")):
-        goes_round = engine.gives_raw_text and (engine.parses_reasoning or engine.parses_tools)
-        text = f"Through the rules, these still fail: {'; '.join(broken)}. `doctor --request` shows a raw generation."
-        rules = evidence.parser_rule(suffix=" in sidecar") if goes_round else None
-        yield Finding("check_failed", text, rules, evidence.parser_flags() if causes else None)
-    mended = [
-        f"{name} ({bare.detail})"
-        for name, (bare, through) in evidence.results.items()
-        if bare.status == FAIL and through.status != FAIL
-    ]
+    if causes & {FindingCode.UNKNOWN_MODEL, FindingCode.WRONG_FORMAT}:
+        return
+    failed = [row for row in evidence.rows.values() if row.through.status is Status.FAIL]
+    if FindingCode.WRONG_REASONING_PARSER in causes and engine.gate:
+        failed = [row for row in failed if row.check not in _GRAMMAR_CHECKS]
+    if not failed:
+        return
+    listed = "; ".join(f"{row.check} ({row.through.detail})" for row in failed)
+    text = f"Through the rules, these still fail: {listed}. `doctor --request` shows a raw generation."
+    can_go_round = engine.gives_raw_text and (engine.parses_reasoning or engine.parses_tools)
+    rules, flags = evidence.both_cures(" in sidecar")
+    yield Finding(FindingCode.CHECK_FAILED, text, rules if can_go_round else None, flags if causes else None)
+
+
+def _fails_only_bare(evidence: Evidence, causes: set[FindingCode]) -> Iterator[Finding]:
+    rows = evidence.rows.values()
+    mended = [row for row in rows if row.bare.status is Status.FAIL and row.through.status is not Status.FAIL]
     if mended and not causes:
-        text = f"The bare engine fails these, which do not fail through the sidecar: {'; '.join(mended)}."
-        yield Finding("engine_fault", text, evidence.parser_rule())
+        listed = "; ".join(f"{row.check} ({row.bare.detail})" for row in mended)
+        text = f"The bare engine fails these, which do not fail through the sidecar: {listed}."
+        yield Finding(FindingCode.ENGINE_FAULT, text, evidence.both_cures().rules)

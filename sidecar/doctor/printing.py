@@ -7,24 +7,31 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sidecar.doctor.checks import FAIL, NOT_RUN, PASS, Result
+from sidecar.doctor.checks import CheckResult, Status
 from sidecar.doctor.examination import Examination
-from sidecar.doctor.findings import Finding
+from sidecar.doctor.findings import Finding, FindingCode
 from sidecar.doctor.replaying import Replay
-from sidecar.doctor.replies import Reply
+from sidecar.doctor.replies import Output
+from sidecar.doctor.verdict import Culprit
 from sidecar.jsonio import Json
 from sidecar.rules.source import printable
 
-_STYLES = {PASS: "green", FAIL: "bold red", NOT_RUN: "yellow"}
+_STYLES = {Status.PASS: "green", Status.FAIL: "bold red", Status.NOT_RUN: "yellow"}
 _LONGEST_CELL = 120
+_ABOUT_PARSERS = (
+    FindingCode.MISSING_REASONING_PARSER,
+    FindingCode.MISSING_TOOL_PARSER,
+    FindingCode.WRONG_REASONING_PARSER,
+    FindingCode.WRONG_TOOL_PARSER,
+)
 _CULPRITS = {
     None: "nothing",
-    "unknown": "unknown",
-    "request": "the request",
-    "engine": "the engine",
-    "model": "the model",
-    "engine_parser": "the engine's parser",
-    "sidecar": "the sidecar",
+    Culprit.UNKNOWN: "unknown",
+    Culprit.REQUEST: "the request",
+    Culprit.ENGINE: "the engine",
+    Culprit.MODEL: "the model",
+    Culprit.ENGINE_PARSER: "the engine's parser",
+    Culprit.SIDECAR: "the sidecar",
 }
 
 
@@ -64,14 +71,13 @@ def print_examination(examination: Examination, console: Console) -> None:
 def _conclusion(examination: Examination) -> str:
     count = len(examination.findings)
     through = [row.through.status for row in examination.rows]
-    tally = ", ".join(f"{through.count(status)} {status}" for status in (PASS, FAIL, NOT_RUN) if status in through)
-    mended = count and set(through) == {PASS} and all(f.code.endswith("_parser") for f in examination.findings)
-    advice = (
-        " `sidecar serve` needs no further rule."
-        if mended and examination.seen_format is examination.profile.syntax
-        else ""
-    )
-    return f"{count or 'No'} finding{'s' * (count != 1)}. Through the rules: {tally}.{advice}"
+    tally = ", ".join(f"{through.count(status)} {status}" for status in Status if status in through)
+    noun = "finding" if count == 1 else "findings"
+    conclusion = f"{count or 'No'} {noun}. Through the rules: {tally}."
+    only_parsers = count > 0 and all(finding.code in _ABOUT_PARSERS for finding in examination.findings)
+    if only_parsers and set(through) == {Status.PASS} and examination.seen_format is examination.profile.syntax:
+        conclusion += " `sidecar serve` needs no further rule."
+    return conclusion
 
 
 def _print_finding(number: int, finding: Finding, console: Console) -> None:
@@ -82,7 +88,7 @@ def _print_finding(number: int, finding: Finding, console: Console) -> None:
             console.print(f"   {title}")
             for line in cure.split("\n"):
                 console.print(_plain(" " * 7 + line), soft_wrap=True)  # unbroken, to be pasted
-    if finding.code == "unmet_rule" and not (finding.rules or finding.flags):
+    if finding.code is FindingCode.UNMET_RULE and not (finding.rules or finding.flags):
         console.print("   No other rule and no flag gives that effect; remove the line.")
     console.print()
 
@@ -106,7 +112,7 @@ def print_replay(replay: Replay, console: Console) -> None:
     console.print(_plain(replay.verdict.text), soft_wrap=True)
 
 
-def _cells(reply: Reply) -> dict[str, str]:
+def _cells(reply: Output) -> dict[str, str]:
     calls = "\n".join(f"{call.name} {_shortened(call.arguments)}" for call in reply.calls)
     texts = {"reasoning": _shortened(reply.reasoning), "content": _shortened(reply.content)}
     return {**texts, "calls": calls, "finish": reply.finish or ""}
@@ -133,9 +139,13 @@ def _facts(**facts: str) -> Table:
     return grid
 
 
-def _result(result: Result) -> Text:
-    detail = printable(result.detail if len(result.detail) <= _LONGEST_CELL else result.detail[:_LONGEST_CELL] + "...")
-    return Text.assemble((result.status, _STYLES[result.status]), f": {detail}" if detail else "")
+def _result(result: CheckResult) -> Text:
+    cell, detail = Text.assemble((result.status.value, _STYLES[result.status])), result.detail
+    if len(detail) > _LONGEST_CELL:
+        detail = detail[:_LONGEST_CELL] + "..."
+    if detail:
+        cell.append(f": {printable(detail)}")
+    return cell
 
 
 def _plain(text: str) -> Text:

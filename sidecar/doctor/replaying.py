@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from importlib.metadata import version
 from typing import Any
 
-from sidecar.doctor.replies import Reply, parsed
+from sidecar.doctor.replies import Output, parsed
 from sidecar.doctor.subject import Subject, Trip
 from sidecar.doctor.verdict import Verdict, judge
 from sidecar.formats import Start
@@ -24,13 +24,17 @@ class Replay:
     subject: Subject
     request: bytes
     trip: Trip
-    truth: Reply | None
+    truth: Output | None
+    """The raw generation, as the sidecar's parser reads it."""
     verdict: Verdict
 
     def report(self, api_key: str | None) -> Json:
         """It holds the prompt, and no key: neither the probe's, nor one that was saved along with the request."""
         trip, plan = self.trip, self.trip.plan
         secrets = [api_key] if api_key else []
+        decisions = None
+        if plan:
+            decisions = {name: f"{each.value} ({each.why})" for name, each in plan.decisions.items()}
         report = {
             "sidecar": version("reasoning-sidecar"),
             "engine": self.subject.engine.facts(),
@@ -38,9 +42,7 @@ class Replay:
             "at_fault": self.verdict.at_fault,
             "verdict": self.verdict.text,
             "request": _without_keys(json.loads(self.request), secrets),
-            "decisions": {name: f"{each.value} ({each.why})" for name, each in plan.decisions.items()}
-            if plan
-            else None,
+            "decisions": decisions,
             "sent": _without_keys(json.loads(trip.sent), secrets) if trip.sent else None,
             "raw": trip.raw,
             "raw_parsed": self.truth.summary() if self.truth else None,
@@ -57,15 +59,21 @@ async def replay(subject: Subject, request: bytes) -> Replay:
     model = json.loads(request).get("model")
     subject = replace(subject, model=model if isinstance(model, str) else None)
     trip = await subject.through(request, once=True)
-    truth = None
-    if trip.plan and trip.raw is not None:
-        reading, inside = trip.plan.reading, trip.plan.decisions.get("starts_in_reasoning")
-        # The Plan's own start is that of `content`, which is past the reasoning when the engine has split that off.
-        start = reading.start if reading else Start.BEFORE
-        if inside and inside.value and reading and reading.engine_parses_reasoning:
-            start = Start.INSIDE
-        truth = parsed(trip.raw, subject.profile.syntax, start, reading.tools if reading else None, trip.engines)
+    truth = _raw_parsed(subject, trip)
     return Replay(subject, request, trip, truth, judge(subject, trip, truth))
+
+
+def _raw_parsed(subject: Subject, trip: Trip) -> Output | None:
+    if trip.plan is None or trip.raw is None:
+        return None
+    reading, syntax = trip.plan.reading, subject.profile.syntax
+    if reading is None:
+        return parsed(trip.raw, syntax, Start.BEFORE, None, trip.engines)
+    # The Plan's own start is that of `content`, which is past the reasoning when the engine has split that off.
+    start, inside = reading.start, trip.plan.decisions.get("starts_in_reasoning")
+    if inside and inside.value and reading.engine_parses_reasoning:
+        start = Start.INSIDE
+    return parsed(trip.raw, syntax, start, reading.tools, trip.engines)
 
 
 def _without_keys(value: Any, found: list[str]) -> Any:
@@ -79,14 +87,18 @@ def _without_keys(value: Any, found: list[str]) -> Any:
         if _SECRET_NAME.search(name) and (texts := _texts(item)):
             found += [text.split()[-1] for text in texts if len(text.strip()) >= _SHORTEST_KEY]
             kept[name] = _REMOVED
+        elif name in _SCHEMAS_AND_TEXT:
+            kept[name] = item
         else:
-            kept[name] = item if name in _SCHEMAS_AND_TEXT else _without_keys(item, found)
+            kept[name] = _without_keys(item, found)
     return kept
 
 
 def _texts(value: Any) -> list[str]:
-    if isinstance(value, dict | list):
-        return [text for item in (value.values() if isinstance(value, dict) else value) for text in _texts(item)]
+    if isinstance(value, dict):
+        return _texts(list(value.values()))
+    if isinstance(value, list):
+        return [text for item in value for text in _texts(item)]
     return [value] if isinstance(value, str) else []
 
 

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sidecar.formats import Call, Content, Parser, Reasoning, Start, Syntax, Tool
 from sidecar.jsonio import Json, as_object, as_objects, as_text, object_in
 from sidecar.response.sse import split_events, take_data
 
+_LONGEST_ERROR = 200  # bytes, of a body that is not JSON
 
-class Called(NamedTuple):
+
+class WrittenCall(NamedTuple):
     name: str
     arguments: str
 
@@ -20,10 +22,10 @@ class Called(NamedTuple):
 
 
 @dataclass
-class Reply:
+class Output:
     reasoning: str = ""
     content: str = ""
-    calls: list[Called] = field(default_factory=list)
+    calls: list[WrittenCall] = field(default_factory=list)
     finish: str | None = None
     error: str = ""
     stop_string: str | None = None
@@ -33,11 +35,14 @@ class Reply:
     """From its logprobs."""
     token_count: int | None = None
     malformed: bool = False
+    """Whether the parser met a malformed call. Only `parsed` sets it."""
     cut_off: bool = False
-    """With the last: what the parser met, in a reply made by `parsed`."""
+    """Whether the text ended inside a call. Only `parsed` sets it."""
+    status: int = 200
 
     @property
     def cut(self) -> bool:
+        """Whether something other than the model ended it."""
         return self.finish in ("length", "abort") or self.stop_string is not None
 
     @property
@@ -45,75 +50,92 @@ class Reply:
         return bool(self.calls or self.content.strip())
 
     def summary(self) -> Json:
-        calls = [call._asdict() for call in self.calls]
-        parts = {
+        if self.error:
+            return {"error": self.error}
+        return {
             "reasoning": self.reasoning,
             "content": self.content,
-            "tool_calls": calls,
+            "tool_calls": [call._asdict() for call in self.calls],
             "finish_reason": self.finish,
         }
-        return {"error": self.error} if self.error else parts
 
 
-def read_reply(status: int, body: bytes) -> Reply:
+Reply = Output
+
+
+def read_reply(status: int, body: bytes) -> Output:
     whole = object_in(body)
     if status != 200:
-        return Reply(error=f"HTTP {status}: {_message(whole or {}) or body[:200].decode(errors='replace')}")
-    reply, calls = Reply(), dict[Any, Called]()
-    chunks = [whole] if whole else [object_in(take_data(event)[1] or b"") for event in split_events(body)]
-    for chunk in filter(None, chunks):
+        cause = _error_text(whole or {}) or body[:_LONGEST_ERROR].decode(errors="replace")
+        return Output(error=f"HTTP {status}: {cause}", status=status)
+    output = Output()
+    calls: dict[str, WrittenCall] = {}
+    for chunk in [whole] if whole else _chunks(body):
         if chunk.get("error"):
-            reply.error = _message(chunk) or "an error event"
-        reply.token_count = as_object(chunk.get("usage")).get("completion_tokens") or reply.token_count
+            output.error = _error_text(chunk) or "an error event"
+        output.token_count = as_object(chunk.get("usage")).get("completion_tokens") or output.token_count
         for choice in as_objects(chunk.get("choices")):
             if not choice.get("index"):
-                _add(reply, calls, choice)
-    reply.calls = list(calls.values())
-    if reply.finish is None and not reply.error:
-        reply.error = "the reply is not a finished chat completion"
-    return reply
+                _add_message(output, calls, choice)
+                _add_tokens_and_finish(output, choice)
+    output.calls = list(calls.values())
+    if output.finish is None and not output.error:
+        output.error = "the reply is not a finished chat completion"
+    return output
 
 
-def parsed(text: str, syntax: Syntax, start: Start, tools: Sequence[Tool] | None, like: Reply) -> Reply:
+def parsed(text: str, syntax: Syntax, start: Start, tools: Sequence[Tool] | None, like: Output) -> Output:
     """What the sidecar's parser makes of a raw generation. `like` says how that ended."""
     parser = Parser(syntax, start, tools)
     events = parser.feed(text) + parser.finish(like.cut)
-    calls = [Called(event.name, event.arguments) for event in events if isinstance(event, Call)]
-    return Reply(
+    calls = [WrittenCall(event.name, event.arguments) for event in events if isinstance(event, Call)]
+    finish = like.finish
+    if finish in ("stop", "tool_calls"):
+        finish = "tool_calls" if calls else "stop"
+    return Output(
         reasoning="".join(event.text for event in events if isinstance(event, Reasoning)),
         content="".join(event.text for event in events if isinstance(event, Content)),
         calls=calls,
-        finish=like.finish if like.finish not in ("stop", "tool_calls") else "tool_calls" if calls else "stop",
+        finish=finish,
         stop_string=like.stop_string,
         malformed=parser.malformed,
         cut_off=parser.cut_off,
     )
 
 
-def _add(reply: Reply, calls: dict[Any, Called], choice: Json) -> None:
+def _chunks(stream: bytes) -> list[Json]:
+    payloads = (take_data(event)[1] for event in split_events(stream))
+    return [chunk for payload in payloads if payload and (chunk := object_in(payload))]
+
+
+def _add_message(output: Output, calls: dict[str, WrittenCall], choice: Json) -> None:
     message = as_object(choice.get("message") or choice.get("delta"))
-    reply.reasoning += as_text(message.get("reasoning_content") or message.get("reasoning"))
-    reply.content += as_text(message.get("content"))
+    output.reasoning += as_text(message.get("reasoning_content") or message.get("reasoning"))
+    output.content += as_text(message.get("content"))
     for position, call in enumerate(as_objects(message.get("tool_calls"))):
-        key, function = str(call.get("index")) if "delta" in choice else position, as_object(call.get("function"))
+        key = str(call.get("index") if "delta" in choice else position)
+        function = as_object(call.get("function"))
         name, arguments = calls.get(key, ("", ""))
-        calls[key] = Called(name + as_text(function.get("name")), arguments + as_text(function.get("arguments")))
-    reply.finish = as_text(choice.get("finish_reason")) or reply.finish
-    reply.stop_string = as_text(choice.get("matched_stop") or choice.get("stop_reason")) or reply.stop_string
+        calls[key] = WrittenCall(name + as_text(function.get("name")), arguments + as_text(function.get("arguments")))
+
+
+def _add_tokens_and_finish(output: Output, choice: Json) -> None:
+    output.finish = as_text(choice.get("finish_reason")) or output.finish
+    output.stop_string = as_text(choice.get("matched_stop") or choice.get("stop_reason")) or output.stop_string
     ids = choice.get("token_ids") or choice.get("response_token_ids")
-    reply.token_ids += ids if isinstance(ids, list) else []
-    for entry in as_objects(as_object(choice.get("logprobs")).get("content")):
-        reply.token_bytes.append(_token(entry))
+    if isinstance(ids, list):
+        output.token_ids += ids
+    output.token_bytes += map(_token_bytes, as_objects(as_object(choice.get("logprobs")).get("content")))
 
 
-def _token(entry: Json) -> bytes:
-    given = entry.get("bytes")
+def _token_bytes(logprob: Json) -> bytes:
+    given = logprob.get("bytes")
     if given and isinstance(given, list) and all(type(byte) is int and 0 <= byte < 256 for byte in given):
         return bytes(given)
-    return as_text(entry.get("token")).encode(errors="replace")
+    return as_text(logprob.get("token")).encode(errors="replace")
 
 
-def _message(body: Json) -> str:
-    """An error's text, in either engine's shape."""
+def _error_text(body: Json) -> str:
+    """In either engine's shape."""
     error = body.get("error")
     return as_text(error) or as_text((as_object(error) or body).get("message"))

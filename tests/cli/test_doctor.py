@@ -87,6 +87,38 @@ async def test_an_unknown_model_is_recognised_by_its_output_and_the_printed_rule
     assert set(column(cured, "through").values()) == {"pass"}
 
 
+async def unthinking_model(request, wire):
+    asked = request.json
+    await Say(HERMES_CALL if "tools" in asked else PLACE if "response_format" in asked else "Hello.")(request, wire)
+
+
+@pytest.mark.parametrize("rules", ["#", "tool_parser hermes", "tool_parser hermes\nreasoning_parser qwen3"])
+@pytest.mark.parametrize("name", ["house-blend", "Qwen/Qwen2.5-7B-Instruct", "Qwen/Qwen3-4B-Instruct-2507"])
+async def test_a_model_that_does_not_think_is_prescribed_no_reasoning_parser(tmp_path, name, rules):
+    async with ScriptedEngine(name) as engine:
+        engine.script(unthinking_model)
+        found = await report(engine, "--rules", saved(tmp_path, "a.rules", rules))
+    assert "missing_tool_parser" in codes(found)
+    assert "reasoning" not in json.dumps([(f["code"], f["rules"], f["flags"]) for f in found["findings"]])
+
+
+async def test_a_live_admin_route_is_found_by_a_get_and_the_printed_rule_hides_it(tmp_path):
+    methods = []
+
+    async def only_for_posts(request, wire):
+        methods.append(request.method)
+        await Json({}, 405)(request, wire)
+
+    async with ScriptedEngine() as engine:
+        engine.script(model())
+        engine.routes |= dict.fromkeys(["/v1/load_lora_adapter", "/v1/fault_tolerance/apply"], only_for_posts)
+        finding = (await report(engine))["findings"][-1]
+        cured = await report(engine, "--rules", saved(tmp_path, "a.rules", finding["rules"]))
+    assert finding["code"] == "admin_route_open"
+    assert finding["rules"] == 'hide "/v1/load_lora_adapter"\nhide "/v1/fault_tolerance/apply"'
+    assert ("admin_route_open" in codes(cured), set(methods)) == (False, {"GET"})
+
+
 async def test_a_rule_that_names_another_format_is_found(tmp_path):
     async with ScriptedEngine() as engine:
         engine.script(model())

@@ -137,6 +137,7 @@ UNGATED = Setup(
     31110,
     "--reasoning-parser kimi_k2 --exclude-tools-when-tool-choice-none --enable-force-include-usage"
     ' --structured-outputs-config {"enable_in_reasoning":true}',
+    variables=(("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1"),),
 )
 NO_TAGS = Setup("sglang-no-tags", "sglang", 31111, _KIMI_PARSERS + " --grammar-backend llguidance")
 RUST_FRONTEND = Setup(

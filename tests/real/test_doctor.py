@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from sidecar.cli import main
-from tests.real.setups import CALL, END, FOUR, RENAMED, REQUIRED, WRONG, WRONG_FOR_TOOLS
+from tests.real.setups import CALL, END, FOUR, RENAMED, REQUIRED, UNGATED, WRONG, WRONG_FOR_TOOLS
 
 
 def doctor(setup, *arguments):
@@ -64,6 +64,13 @@ def test_a_model_with_an_unknown_name_is_recognised_by_its_prompt(setup, tmp_pat
     cured = with_its_rules(setup, report, tmp_path)
     assert set(cures(cured)) == {"missing_reasoning_parser", "missing_tool_parser"}
     assert cured["checks"][4]["through"]["status"] == "pass"
+
+
+@pytest.mark.on(UNGATED)
+def test_live_admin_routes_are_named_until_they_are_hidden(setup, tmp_path):
+    _, report = doctor(setup, "--max-tokens", 8)
+    assert report["findings"][-1]["rules"] == 'hide "/v1/load_lora_adapter"\nhide "/v1/unload_lora_adapter"'
+    assert "admin_route_open" not in cures(with_its_rules(setup, report, tmp_path))
 
 
 def replayed(setup, folder, stream, *segments):
