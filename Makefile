@@ -2,7 +2,7 @@
 PYTHON ?= python3
 export PYTHON
 
-.PHONY: demo test test-engines lint bench soak fleet ownership conformance clean
+.PHONY: demo test test-engines lint bench soak fleet ownership conformance scaling clean
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/sidecar demo
@@ -14,6 +14,8 @@ test: .venv/installed
 test-engines: .venv/clients
 	bash tests/real/engines/engine install sglang
 	bash tests/real/engines/engine install vllm
+	bash tests/real/engines/engine install sglang-0.5.9
+	bash tests/real/engines/engine install vllm-0.17.1
 	.venv/bin/pytest -q tests/real
 
 lint: .venv/installed
@@ -27,7 +29,7 @@ bench: .venv-bench/installed
 soak fleet: .venv-bench/installed
 	PATH="$(CURDIR)/.venv-bench/bin:$$PATH" python -m benchmarks.$@
 
-ownership conformance: .venv/installed
+ownership conformance scaling: .venv/installed
 	.venv/bin/python -m benchmarks.$@
 
 clean:
