@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sidecar import jsonio
 from sidecar.body import Body
-from sidecar.doctor.replies import Reply, read_reply
+from sidecar.doctor.replies import Output, read_reply
 from sidecar.engines import Engine, probe
 from sidecar.engines.client import Answer, Client
 from sidecar.errors import EngineError, RequestError
@@ -23,9 +23,9 @@ _SPECIAL = re.compile(r"<\S+>|\[\w+\]|")
 class Trip:
     """One request and what came of it."""
 
-    reply: Reply
+    reply: Output
     """What the client gets."""
-    engines: Reply
+    engines: Output
     """What the engine sent."""
     raw: str | None = None
     """What the model wrote, without its end token; None if the engine does not tell."""
@@ -61,7 +61,7 @@ class Subject:
         try:
             plan = plan_request(CHAT, request, self.rules, self.engine, self.default_thinking)
         except RequestError as error:
-            return Trip(Reply(error=f"the sidecar answers {error.status}: {error}"), Reply())
+            return Trip(Output(error=f"the sidecar answers {error.status}: {error}"), Output())
         sent = plan.body
         if plan.prelude and (tokens := await self.client.post(plan.prelude.path, plan.prelude.body)).status == 200:
             sent = plan.prelude.apply(tokens.body)
@@ -98,7 +98,7 @@ class Subject:
                 return answer
         return await self.client.post(CHAT, sent)
 
-    async def _raw(self, reply: Reply) -> str | None:
+    async def _raw(self, reply: Output) -> str | None:
         if reply.error:
             return None
         text = await self._from_ids(reply) if reply.token_ids else None
@@ -109,7 +109,7 @@ class Subject:
             text = reply.content
         return text.removesuffix(reply.stop_string or "") if text else text
 
-    async def _from_ids(self, reply: Reply) -> str | None:
+    async def _from_ids(self, reply: Output) -> str | None:
         tokens = reply.token_ids if reply.cut else reply.token_ids[:-1]  # less the one that ended it
         try:
             text = await probe.detokenize(self.client, self.engine, tokens) if tokens else ""
@@ -120,7 +120,7 @@ class Subject:
         return text
 
 
-def _is_end_token(reply: Reply, syntax: Syntax) -> bool:
+def _is_end_token(reply: Output, syntax: Syntax) -> bool:
     """Whether the last of the logprobs is the token that ended the reply, which SGLang 1.0.1 does not always stream."""
     last = reply.token_bytes[-1].decode(errors="replace")
     if reply.token_count == len(reply.token_bytes) + 1 or not _SPECIAL.fullmatch(last):
