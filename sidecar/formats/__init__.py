@@ -2,7 +2,7 @@
 
 from sidecar.formats.catalog import Catalog
 from sidecar.formats.events import Call, CallArguments, CallStart, Content, Event, Reasoning
-from sidecar.formats.model import CallFormat, Format, PromptSwitch, ReasoningFormat, Start, Tool
+from sidecar.formats.model import CallFormat, Enforcement, Format, PromptSwitch, ReasoningFormat, Start, Tool
 from sidecar.formats.parser import Parser
 from sidecar.formats.syntax import Syntax
 from sidecar.formats.tags.calls import answer_tag, calls_tag
@@ -16,6 +16,7 @@ __all__ = [
     "CallStart",
     "Catalog",
     "Content",
+    "Enforcement",
     "Event",
     "Format",
     "Parser",

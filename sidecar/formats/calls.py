@@ -254,12 +254,12 @@ class CallReader:
 
     def _name(self, following: tuple[str, ...]) -> Reading[str]:
         tape, start = self._tape, self._tape.position
-        for name in self._tools.odd_names:
-            if (yield from tape.accept(self._calls.escape(name))):
-                yield from tape.skip_space()
-                if (yield from tape.sees_any(following)):
-                    return name
-                tape.seek(start)
+        for name in (yield from self._tools.odd_names_ahead(tape)):
+            tape.skip(len(self._calls.escape(name)))
+            yield from tape.skip_space()
+            if (yield from tape.sees_any(following)):
+                return name
+            tape.seek(start)
         yield from tape.skip_space()
         spaced = tape.position > start
         name = yield from tape.run(_name_characters("".join(token[0] for token in following)), _MAX_FIELD)

@@ -1,6 +1,7 @@
 """A format file's text as a `Format`. Every mistake becomes a ConfigError that names the file, line and key."""
 
 import itertools
+from dataclasses import replace
 from typing import Any
 
 from sidecar.formats.model import (
@@ -52,7 +53,7 @@ def read_format(name: str, file: Table) -> Format:
     result = Format(
         name=name,
         reasoning=_reasoning(name, file.table("reasoning"), framing) if "reasoning" in file else None,
-        calls=_calls(name, file.table("calls"), framing) if "calls" in file else None,
+        calls=_calls_for_every_reader(name, file.table("calls"), framing) if "calls" in file else None,
         sample=file.get("sample", str, ""),
         prompt_marks=file.markers("prompt_marks"),
     )
@@ -106,6 +107,16 @@ def _reasoning(name: str, table: Table, framing: Framing) -> ReasoningFormat:
     )
 
 
+def _calls_for_every_reader(name: str, table: Table, framing: Framing) -> CallFormat:
+    calls = _calls(name, table, framing)
+    readers = table.table("read_by")
+    read_by = {}
+    for engine in ENGINES:
+        if engine in readers:
+            read_by[engine] = _calls(name, readers.table_over(engine, table, inherit), framing)
+    return replace(calls, read_by=read_by)
+
+
 def _calls(name: str, table: Table, framing: Framing) -> CallFormat:
     choices = table.table("choices")
     options = {key: choices.texts(key) for key in choices.names()}
@@ -126,6 +137,8 @@ def _calls(name: str, table: Table, framing: Framing) -> CallFormat:
             style=tag.choice("style", _TAG_STYLES, "") or None,
             sorted_keys=tag.get("sorted_keys", bool, False),
             python_booleans=tag.get("python_booleans", bool, False),
+            json_constants=tag.get("json_constants", bool, True),
+            line_break_after_name=tag.get("line_break_after_name", bool, False),
         ),
         engine_owns_tag=frozenset(tag.markers("left_to")),
     )

@@ -6,7 +6,7 @@ Descriptions are immutable and compare by identity, so they are cheap cache keys
 import hashlib
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import Any
@@ -33,10 +33,19 @@ class Codec(Enum):
     LITERAL = "literal"  # an object with bare keys and a marker for a quote
 
 
+class Enforcement(Enum):
+    """How a tag holds a tool's arguments to its schema. All but the first need a plain one (`sidecar.schema.relax`)."""
+
+    STRICT = "strict"  # all that xgrammar can enforce, at the price of a fixed order of keys and of some spellings
+    ANY_ORDER = "any order"  # refuses no valid arguments; of many required keys, some could be left out
+    ALL_REQUIRED = "all required"  # the same, but many required keys come in a fixed order
+
+
 @dataclass(frozen=True)
 class Tool:
     name: str
     parameters: dict[str, Any] | None = None
+    enforcement: Enforcement = Enforcement.STRICT
 
 
 @dataclass(frozen=True)
@@ -157,6 +166,8 @@ class TagHints:
     style: str | None  # xgrammar's name for the arguments' syntax
     sorted_keys: bool  # the template sorts keys, so the model may
     python_booleans: bool  # the template writes True and False
+    json_constants: bool = True  # among Python's literals, the model may write true, false and null
+    line_break_after_name: bool = False  # the one in the template must be there
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,6 +182,8 @@ class CallFormat(Part):
     id_length: int | None
     tag: TagHints
     engine_owns_tag: frozenset[str]
+    read_by: Mapping[str, "CallFormat"] = field(default_factory=dict)
+    """By engine, the fewer spellings that its own parser reads."""
 
     @cached_property
     def openers(self) -> tuple[str, ...]:

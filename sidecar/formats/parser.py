@@ -59,7 +59,7 @@ class Parser:
         self._tape = Tape()
         self._thoughts = WhitespaceTrimmer(Reasoning, self._events.append)
         self._content = WhitespaceTrimmer(Content, self._events.append, exact_answer)
-        self._tools = Toolbox(tools or ())
+        self._tools = Toolbox(tools or (), syntax.calls.escape if syntax.calls else str)
         self._out = CallWriter(syntax.calls, self._events.append, first_index, incremental) if syntax.calls else None
         self._parses_calls = tools is not None and syntax.calls is not None
         self._may_open = start is Start.BEFORE

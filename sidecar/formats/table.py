@@ -3,10 +3,12 @@
 import difflib
 import re
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from sidecar.errors import ConfigError
+
+Data = dict[str, Any]
 
 _KINDS = {str: "a string", int: "a whole number", bool: "true or false", dict: "a table", list: "a list"}
 
@@ -87,6 +89,12 @@ class Table:
 
     def table(self, key: str) -> "Table":
         return self._child(key, self.get(key, dict, {}))
+
+    def table_over(self, key: str, base: "Table", merge: Callable[[Data, Data], Data]) -> "Table":
+        """A table whose keys are laid over those of another."""
+        child = self._child(key, merge(base._data, self.get(key, dict, {})))
+        child._known.update(base._data)
+        return child
 
     def tables(self, key: str) -> list["Table"]:
         entries = self.get(key, list, [])

@@ -2,32 +2,55 @@
 
 import json
 import re
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
+from os.path import commonprefix
 
 from sidecar.formats.model import Tool
-from sidecar.formats.schema import Schema
+from sidecar.formats.tape import Reading, Tape
 from sidecar.formats.template import Template
+from sidecar.schema.view import Schema
 
 _PLAIN_NAME = re.compile(r"\w[\w-]*")
 
 
 class Toolbox:
-    def __init__(self, tools: Sequence[Tool]) -> None:
+    """Each index is built when it is first needed, so that the cost of a call does not grow with the tools on offer."""
+
+    def __init__(self, tools: Sequence[Tool], escape: Callable[[str], str] = str) -> None:
         self._tools = tools
+        self._escape = escape
+        self._schemas: dict[str | None, Schema] = {}
 
     @cached_property
     def offered(self) -> dict[str, Tool]:
         return {tool.name: tool for tool in self._tools}
 
-    @cached_property
-    def odd_names(self) -> list[str]:
-        """Names that could be taken for markup or for prose, the longest first."""
-        return sorted((name for name in self.offered if not _PLAIN_NAME.fullmatch(name)), key=len, reverse=True)
-
     def schema(self, name: str | None) -> Schema:
-        tool = self.offered.get(name or "")
-        return Schema(tool.parameters if tool else None)
+        if name not in self._schemas:
+            tool = self.offered.get(name or "")
+            self._schemas[name] = Schema(tool.parameters if tool else None)
+        return self._schemas[name]
+
+    def odd_names_ahead(self, tape: Tape) -> Reading[list[str]]:
+        """The names that come next and could be taken for markup or for prose, the longest first. None is read."""
+        spellings, found = self._sorted_odd_spellings, []
+        first, end = 0, len(spellings)  # those that the text may yet turn out to begin with
+        while first < end:
+            shared = commonprefix((spellings[first], spellings[end - 1]))  # noqa: RUF071 (text, not paths)
+            if shared and not (yield from tape.sees(shared)):
+                break
+            if spellings[first] == shared:
+                found.append(self._odd_names[shared])
+                first += 1
+                continue
+            ahead = yield from tape.peek(len(shared) + 1)
+            if ahead == shared:
+                break
+            first = bisect_left(spellings, ahead, first, end)
+            end = bisect_right(spellings, ahead, first, end, key=lambda spelling: spelling[: len(ahead)])
+        return found[::-1]
 
     def name_in(self, written: str, template: Template) -> str | None:
         """The tool that an id names. Models drop the prefix or the punctuation, or copy an id of another shape."""
@@ -35,19 +58,56 @@ class Toolbox:
         if numbered := pattern.fullmatch(written.removeprefix(prefix)):
             return numbered.group(1)
         squeezed = _squeezed(written).removeprefix(_squeezed(prefix))
-        for name in sorted(self.offered, key=len, reverse=True):
-            if re.fullmatch(f"{re.escape(_squeezed(name))}[0-9]*", squeezed):
+        shortest = len(squeezed.rstrip("0123456789"))
+        for length in range(len(squeezed), shortest - 1, -1):  # any of the last digits may be the call's number
+            if name := self._by_squeezed_name.get(squeezed[:length]):
                 return name
         if prefix and written.startswith(prefix):
             return written.removeprefix(prefix) or None
-        return self._tools[0].name if len(self._tools) == 1 else None
+        if len(self._tools) == 1:
+            return self._tools[0].name
+        return None
 
     def name_for(self, arguments: str) -> str | None:
         """The one tool that takes these arguments, if there is only one."""
         keys = set(json.loads(arguments, parse_int=str))
-        schemas = {name: self.schema(name) for name in self.offered}
-        fitting = [name for name, schema in schemas.items() if schema.required <= keys <= set(schema.keys)]
-        return fitting[0] if len(fitting) == 1 else None
+        candidates = min((self._by_key.get(key, []) for key in keys), key=len, default=self._needing_no_key)
+        fitting = []
+        for name in candidates:
+            schema = self.schema(name)
+            if schema.required <= keys <= schema.declared.keys():
+                fitting.append(name)
+            if len(fitting) > 1:
+                return None
+        return fitting[0] if fitting else None
+
+    @cached_property
+    def _odd_names(self) -> dict[str, str]:
+        """By their spelling on the wire."""
+        return {self._escape(name): name for name in self.offered if name and not _PLAIN_NAME.fullmatch(name)}
+
+    @cached_property
+    def _sorted_odd_spellings(self) -> list[str]:
+        return sorted(self._odd_names)
+
+    @cached_property
+    def _by_squeezed_name(self) -> dict[str, str]:
+        names: dict[str, str] = {}
+        for name in sorted(self.offered, key=len, reverse=True):
+            names.setdefault(_squeezed(name), name)
+        return names
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.offered:
+            for key in self.schema(name).declared:
+                names.setdefault(key, []).append(name)
+        return names
+
+    @cached_property
+    def _needing_no_key(self) -> list[str]:
+        return [name for name in self.offered if not self.schema(name).required]
 
 
 @lru_cache(maxsize=16)

@@ -1,6 +1,6 @@
 """The grammar that a client brought, in any engine's spelling, as a part that a structural tag can hold."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +10,9 @@ from sidecar.engines import Engine
 from sidecar.errors import RequestError
 from sidecar.formats.tags.nodes import json_schema
 from sidecar.jsonio import Json
-from sidecar.request.toolset import grammar_schema
-from sidecar.schema.patterns import supports_pattern
-from sidecar.schema.relax import SchemaError, relax
+from sidecar.schema.patterns import portable, supports_pattern
+from sidecar.schema.relax import Relaxed, relax
+from sidecar.schema.walk import SchemaError
 
 _ANY_OBJECT = {"type": "object"}
 
@@ -25,6 +25,8 @@ class Constraint:
     """structural_tag, json, regex, choice or grammar."""
     value: Any
     strict: bool = False
+    engine_falls_back: bool = False
+    """Whether the engine has another grammar backend for what xgrammar cannot enforce."""
 
     @property
     def is_tag(self) -> bool:
@@ -37,21 +39,32 @@ class Constraint:
 
     @cached_property
     def fits_in_tag(self) -> bool:
-        """What xgrammar cannot compile stays where it is, since vLLM then turns to another backend."""
+        """Whether a tag holds it at least as well as the engine would. If not, it stays where it is."""
         if self.kind == "regex":
             return supports_pattern(self.value)
+        if self.kind != "json":
+            return True
         try:
-            return not (self.kind == "json" and self.strict and relax(self.value, strict=True)[1])
-        except SchemaError:
-            return True  # wrapping it gives the 400 that names the cause
+            is_exact = not self._relaxed.unenforced
+        except RequestError:
+            return False  # the engine's to judge
+        return is_exact or not (self.strict or self.engine_falls_back)
+
+    @cached_property
+    def _relaxed(self) -> Relaxed:
+        """The engines enforce an answer's schema in full, whether or not it says `strict`."""
+        try:
+            return relax(self.value, strict=True)
+        except SchemaError as error:
+            raise RequestError(f"the schema of {self.field} {error}", self.field) from None
 
     def as_format(self) -> Json:
         if self.kind == "structural_tag":
             return tag_format(self.value, self.field)
         if self.kind == "json":
-            return json_schema(grammar_schema(self.value, self.strict, self.field, self.field))
+            return json_schema(self._relaxed.schema)
         if self.kind == "regex":
-            return {"type": "regex", "pattern": self.value}
+            return {"type": "regex", "pattern": portable(self.value)}
         if self.kind == "choice":
             return {"type": "or", "elements": [{"type": "const_string", "value": str(word)} for word in self.value]}
         lark = {} if "::=" in self.value else {"syntax": "lark"}
@@ -70,7 +83,10 @@ def read_constraint(body: Body, engine: Engine) -> Constraint | None:
     if len(constraints) > 1:
         first, second = constraints[0].field, constraints[1].field
         raise RequestError(f"{first} and {second} both constrain the output; send one of them", second)
-    return constraints[0] if constraints else None
+    if not constraints:
+        return None
+    # vLLM 0.35 turns to guidance. SGLang 1.0.1 refuses such a schema.
+    return replace(constraints[0], engine_falls_back=engine.kind == "vllm")
 
 
 def whole_tag(inner: Json) -> Json:

@@ -1,46 +1,54 @@
-"""The tools that a request offers, and their schemas as a grammar needs them."""
+"""The tools that a request offers: their schemas as a grammar needs them, and the check for what it cannot hold."""
 
+import hashlib
 import re
 from collections.abc import Callable, Hashable
-from functools import cached_property, lru_cache
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
+from cachetools import LRUCache
 from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.body import checked
 from sidecar.errors import RequestError
-from sidecar.formats import Tool
+from sidecar.formats import Enforcement, Tool
+from sidecar.formats.tags.values import forgets_required_keys
+from sidecar.jsonio import Json
+from sidecar.schema.check import Check, UncheckableError
 from sidecar.schema.drafts import in_current_draft
-from sidecar.schema.relax import SchemaError, relax
+from sidecar.schema.relax import Relaxed, relax
+from sidecar.schema.walk import SchemaError, all_nodes
 
-_LARGEST_CACHED = 256 * 1024  # bytes of JSON
-_TAGS_PER_TOOLSET = 4
+ArgumentCheck = Callable[[str, str], str | None]
+"""From a tool's name and its arguments as JSON text, a keyword that they break; None if they break none."""
+
+_CACHED_TOOLSET_BYTES = 2 * 2**20  # of JSON, which takes several times as much once it is read
+_CACHED_TAG_BYTES = 8 * 2**20
+_ENTRY_BYTES = 1024  # what any entry of a cache costs besides its text
 _USUAL_NAME = re.compile(r"[\w.-]+")
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
-
-
-def grammar_schema(schema: Any, strict: bool | None, owner: str, param: str) -> jsonio.Json:
-    """A schema that xgrammar compiles. A strict one is never weakened."""
-    try:
-        relaxed, dropped = relax(schema, strict=bool(strict))
-    except SchemaError as error:
-        raise RequestError(f"the schema of {owner} {error}", param) from None
-    if strict and dropped:
-        cure = "remove the keyword, or drop `strict` to have it ignored"
-        raise RequestError(f"{owner} is strict, but a grammar cannot enforce its `{dropped[0]}`: {cure}", param)
-    return relaxed
+_HELD_IN_EVERY_FORMAT = frozenset(
+    ("type", "enum", "anyOf", "$ref", "$defs", "properties", "required", "additionalProperties", "items")
+)
 
 
 class ToolSet:
-    """Agents send the same tools with every turn, so a set is read once and keeps the tags made from it."""
+    """Agents send the same tools with every turn, so a set is read once.
+
+    It keeps only what is in proportion to its text. Tags can be far larger, so they have a cache of their own.
+    """
 
     def __init__(self, text: bytes) -> None:
         self.entries: list[Any] = checked(jsonio.loads(text), list, "tools") or []
+        self.size = len(text)
+        self._digest = hashlib.blake2b(text).digest()
         self._strict: dict[str, bool | None] = {}
-        self._tags: dict[Hashable, Raw] = {}
+        self._checks: dict[str, Check | None] = {}
         self.tools = tuple(tool for index, entry in enumerate(self.entries) if (tool := self._read(entry, index)))
-        self.names = tuple(self._strict)
+        self._by_name = {tool.name: tool for tool in self.tools}
+        self.names = tuple(self._by_name)
         self.any_strict = any(self._strict.values())
         self.has_odd_name = not all(map(_USUAL_NAME.fullmatch, self.names))
 
@@ -50,15 +58,53 @@ class ToolSet:
         entries = [_modernised(entry) for entry in self.entries]
         return None if entries == self.entries else entries
 
-    def for_grammar(self, names: tuple[str, ...], enforce_all: bool) -> list[Tool]:
-        chosen = {tool.name: tool for tool in self.tools if tool.name in names}
-        return [self._enforced(tool, enforce_all) for tool in chosen.values()]
+    def is_strict(self, name: str) -> bool:
+        return bool(self._strict.get(name))
+
+    def for_grammar(self, names: tuple[str, ...], enforce_all: bool, exact: bool = False) -> list[Tool]:
+        """The tools as `calls_tag` takes them. `enforce_all` holds even a tool with `strict: false` to its schema.
+
+        `exact` is for a second try: no required key can then be left out, though their order may be fixed.
+        """
+        tools = []
+        for name in self._in_offered_order(names):
+            if not self._has_schema(name, enforce_all):
+                tools.append(Tool(name, None))
+            elif self.is_strict(name):
+                tools.append(Tool(name, self._plain_schema(name), Enforcement.STRICT))
+            else:
+                enforcement = Enforcement.ALL_REQUIRED if exact else Enforcement.ANY_ORDER
+                tools.append(Tool(name, self._plain_schema(name), enforcement))
+        return tools
+
+    def argument_check(self, names: tuple[str, ...], enforce_all: bool) -> ArgumentCheck | None:
+        """The check for what the grammar of `for_grammar` leaves open; None if it leaves nothing."""
+        checks = {}
+        for name in names:
+            if not self._has_schema(name, enforce_all):
+                continue
+            if name not in self._checks:
+                self._plain_schema(name)
+            if check := self._checks[name]:
+                checks[name] = check
+        if not checks:
+            return None
+
+        def broken_keyword(name: str, arguments: str) -> str | None:
+            # A strict tool that depends on its check was refused if it has none.
+            with suppress(UncheckableError):
+                if name in checks:
+                    return checks[name].broken_keyword(arguments)
+            return None
+
+        return broken_keyword
 
     def tag(self, key: Hashable, build: Callable[[], Raw]) -> Raw:
-        if (tag := self._tags.get(key)) is None:
-            if len(self._tags) >= _TAGS_PER_TOOLSET:
-                self._tags.clear()
-            tag = self._tags[key] = build()
+        """A tag that is made from these tools, and from whatever else `key` names."""
+        tag = _tags.get((self._digest, key))
+        if tag is None:
+            tag = build()
+            _keep(_tags, (self._digest, key), tag)
         return tag
 
     def _read(self, entry: Any, index: int) -> Tool | None:
@@ -73,25 +119,69 @@ class ToolSet:
         self._strict[function["name"]] = checked(function.get("strict"), bool, f"{name}.function.strict")
         return Tool(function["name"], checked(function.get("parameters"), dict, f"{name}.function.parameters"))
 
-    def _enforced(self, tool: Tool, enforce_all: bool) -> Tool:
-        strict = self._strict[tool.name]
-        if strict is False and not enforce_all:
-            return Tool(tool.name, None)
-        schema = grammar_schema(tool.parameters or _NO_ARGUMENTS, strict, f"tool {tool.name!r}", "tools")
-        if schema.keys().isdisjoint(("type", "$ref", "anyOf", "oneOf", "allOf")):
-            schema = {"type": "object", **schema}  # arguments are an object, whether or not the schema says so
-        return Tool(tool.name, schema)
+    def _in_offered_order(self, names: tuple[str, ...]) -> list[str]:
+        chosen = set(names)
+        return [name for name in self.names if name in chosen]
+
+    def _has_schema(self, name: str, enforce_all: bool) -> bool:
+        return enforce_all or self._strict[name] is not False
+
+    def _plain_schema(self, name: str) -> Json:
+        """Also settles the tool's check."""
+        given = self._by_name[name].parameters or _NO_ARGUMENTS
+        try:
+            relaxed = relax(given, strict=self.is_strict(name), is_object=True)
+        except SchemaError as error:
+            raise RequestError(f"the schema of tool {name!r} {error}", "tools") from None
+        if name not in self._checks:
+            self._checks[name] = self._check_for(name, given, relaxed)
+        return relaxed.schema
+
+    def _check_for(self, name: str, given: Json, relaxed: Relaxed) -> Check | None:
+        if not self.is_strict(name):
+            return Check(given, only_structure=True) if forgets_required_keys(relaxed.schema) else None
+        check = Check(given)
+        if not relaxed.unenforced:
+            return None if _every_format_holds(given, relaxed.schema) else check
+        try:
+            check.prepare()
+        except UncheckableError as error:
+            cause = f"tool {name!r} is strict, but its `{error.keyword}` can be neither enforced nor checked"
+            raise RequestError(f"{cause}: remove the keyword, or drop `strict` to have it ignored", "tools") from None
+        return check
 
 
-def _modernised(entry: jsonio.Json) -> jsonio.Json:
+def _every_format_holds(given: Json, plain: Json) -> bool:
+    if any("oneOf" in node for node in all_nodes(given)):  # a grammar reads it as `anyOf`
+        return False
+    for node in all_nodes(plain):
+        # A declared key could come as an undeclared one, with any value.
+        is_partly_declared = bool(node.get("properties")) and node["additionalProperties"] is not False
+        if is_partly_declared or not _HELD_IN_EVERY_FORMAT.issuperset(node):
+            return False
+    return True
+
+
+def _modernised(entry: Json) -> Json:
     function = entry.get("function") or {}
     if "parameters" not in function:
         return entry
     return {**entry, "function": {**function, "parameters": in_current_draft(function["parameters"])}}
 
 
+_toolsets: LRUCache[bytes, ToolSet] = LRUCache(_CACHED_TOOLSET_BYTES, lambda toolset: toolset.size + _ENTRY_BYTES)
+_tags: LRUCache[Hashable, Raw] = LRUCache(_CACHED_TAG_BYTES, lambda tag: len(tag) + _ENTRY_BYTES)
+
+
 def read_toolset(text: bytes) -> ToolSet:
-    return _cached_toolset(text) if len(text) <= _LARGEST_CACHED else ToolSet(text)
+    toolset = _toolsets.get(text)
+    if toolset is None:
+        toolset = ToolSet(text)
+        _keep(_toolsets, text, toolset)
+    return toolset
 
 
-_cached_toolset = lru_cache(maxsize=32)(ToolSet)
+def _keep(cache: LRUCache[Any, Any], key: Hashable, value: Any) -> None:
+    """One request must not push out what all the others use."""
+    if cache.getsizeof(value) <= cache.maxsize / 4:
+        cache[key] = value

@@ -1,201 +1,248 @@
-"""Turns a JSON schema as people write it into one that xgrammar compiles (checked against 0.2.9).
+"""Turns a JSON schema as people write it into a plain one that a grammar can hold (checked against xgrammar 0.2.9).
 
-Older dialects and common slips are translated. A constraint that xgrammar cannot express is dropped, and named.
+Each node of a plain schema is one of these, and never a mix:
+
+    {}                         any value
+    {"$ref": "#/$defs/NAME"}   all definitions are in the root's `$defs`
+    {"anyOf": [...]}
+    {"enum": [...]}
+    {"type": ..., ...}         with the keywords of those types
+
+An object takes undeclared keys only if it has an `additionalProperties` other than false, or a `patternProperties`.
+That is how the engines' own grammars read one that lists its properties.
 """
 
+import json
 import math
+from collections import deque
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sidecar.jsonio import Json
-from sidecar.schema.drafts import LISTS, MAPS, ONE, modernise, resolve
-from sidecar.schema.merge import combine
-from sidecar.schema.patterns import supports_pattern, whole_match
+from sidecar.schema.drafts import BOUNDS
+from sidecar.schema.limits import take_bounds, take_counts, take_string_limits
+from sidecar.schema.merge import Description, Document
+from sidecar.schema.patterns import portable, supports_pattern, whole_match
+from sidecar.schema.types import implied_types
+from sidecar.schema.walk import DEFINITIONS, MAX_DEPTH, SchemaError
 
-MAX_DEPTH = 64
-"""Schemas inside schemas. Generated ones that users bring reach about 15."""
-
-_TYPES = {
-    **{name: name for name in ("string", "integer", "number", "boolean", "array", "object", "null")},
-    "str": "string",
-    "text": "string",
-    "int": "integer",
-    "float": "number",
-    "double": "number",
-    "bool": "boolean",
-    "list": "array",
-    "tuple": "array",
-    "dict": "object",
-    "none": "null",
+# vLLM 0.35 refuses a tag whose JSON is nested more than 80 deep, so deeper levels move to `$defs`.
+_LEVELS_INLINE = 16
+_NOTHING_KNOWN = Description()
+_AN_OBJECT: Json = {"type": ["object"]}
+_KEYWORDS_OF = {
+    "string": ("pattern", "format", "minLength", "maxLength"),
+    "number": (*BOUNDS, "multipleOf"),
+    "array": (
+        *("items", "prefixItems", "minItems", "maxItems", "uniqueItems"),
+        *("contains", "minContains", "maxContains", "unevaluatedItems"),
+    ),
+    "object": (
+        *("properties", "required", "additionalProperties", "patternProperties", "propertyNames"),
+        *("minProperties", "maxProperties", "dependentRequired", "dependentSchemas", "unevaluatedProperties"),
+    ),
 }
-_BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
-_COUNTS = (("minLength", "maxLength"), ("minItems", "maxItems"), ("minProperties", "maxProperties"))
-_SHAPES: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("enum", "required", *LISTS), list),
-    **dict.fromkeys(MAPS, dict),
-    **dict.fromkeys(ONE, (dict, bool)),
-    **dict.fromkeys(("pattern", "format", "$ref"), str),
-    **dict.fromkeys((*_BOUNDS, "multipleOf", *(name for pair in _COUNTS for name in pair)), (int, float)),
-}
-_ONE_LINE = 256  # characters
-_LARGEST = 2**63 - 1024  # xgrammar holds integer bounds as int64, and reads them through a double
 
 
-class SchemaError(ValueError):
-    """A schema that cannot be used at all."""
+@dataclass(frozen=True)
+class Relaxed:
+    schema: Json
+    unenforced: tuple[str, ...]
+    """The keywords that the plain schema does not hold in full."""
 
 
-def relax(schema: Any, *, strict: bool) -> tuple[Json, list[str]]:
-    """The schema for a grammar, and the keywords that had to go."""
-    relaxer = _Relaxer(schema, strict)
-    relaxed = relaxer.schema(schema, 0)
-    relaxer.check_references(relaxed)
-    return relaxed, list(relaxer.dropped)
+def relax(schema: Any, *, strict: bool, is_object: bool = False) -> Relaxed:
+    """`is_object` says that the value is an object, whatever the schema says.
+
+    xgrammar holds a string or a fraction to its limits by refusing some valid spellings: any escape under `pattern`,
+    `format` or a length, and an exponent under a bound. So those limits are kept only for a `strict` schema.
+    """
+    return _Relaxer(schema, strict, is_object).run()
 
 
 class _Relaxer:
-    def __init__(self, root: Any, strict: bool) -> None:
+    """A description that a `$ref` led to is written once, as a definition, and only after the node that needs it."""
+
+    def __init__(self, root: Any, strict: bool, is_object: bool) -> None:
         self._root = root
         self._strict = strict
-        self.dropped: dict[str, None] = {}
-        self._referrers: list[Json] = []
+        self._known_of_root = Description((_AN_OBJECT,)) if is_object else _NOTHING_KNOWN
+        self._document = Document(root)
+        self._names: dict[tuple[int, ...], str] = {}
+        self._unwritten: deque[tuple[str, Description, int]] = deque()
 
-    def schema(self, given: Any, depth: int) -> Json:
+    def run(self) -> Relaxed:
+        description = self._document.describe([self._root], self._known_of_root)
+        root = self._or_anything(self._written(description, 0), self._known_of_root)
+        definitions = {}
+        while self._unwritten:
+            name, description, depth = self._unwritten.popleft()
+            definitions[name] = self._or_anything(self._written(description, depth), description)
+        if definitions:
+            root["$defs"] = definitions
+        return Relaxed(root, tuple(self._document.unenforced))
+
+    def _or_anything(self, node: Json | None, description: Description = _NOTHING_KNOWN) -> Json:
+        """A grammar has no way to say that nothing fits."""
+        if node is not None:
+            return node
+        self._document.give_up("type")
+        return _anything(description)
+
+    def _value(self, schemas: list[Any], depth: int, beside: Description = _NOTHING_KNOWN) -> Json | None:
+        """The plain node for a value that meets all these schemas; None if no value does."""
         if depth > MAX_DEPTH:
             raise SchemaError(f"is nested more than {MAX_DEPTH} levels deep")
-        if isinstance(given, str) and given.lower() in _TYPES:
-            given = {"type": given}
-        if not isinstance(given, dict):
-            return {}
-        node = {key: value for key, value in given.items() if value is not None or key == "const"}
-        modernise(node)
-        self._drop(node, *(key for key, kind in _SHAPES.items() if key in node and not isinstance(node[key], kind)))
-        self.dropped.update(dict.fromkeys(combine(node, self._root)))
-        self._type(node)
-        self._children(node, depth + 1)
-        if depth and node.get("properties") == {}:  # any object, where xgrammar would allow only an empty one
-            node.setdefault("additionalProperties", True)
-        self._numbers(node)
-        self._counts(node)
-        # Under either length, xgrammar allows no escape in a string: no line break, quote or backslash.
-        if not self._strict and node.get("maxLength", math.inf) > _ONE_LINE:
-            self._drop(node, "minLength", "maxLength")
-        if node.get("enum") == []:
-            self._drop(node, "enum")
-        if "pattern" in node:
-            if supports_pattern(node["pattern"]):
-                node["pattern"] = whole_match(node["pattern"])
-            else:
-                self._drop(node, "pattern")
-        if "$ref" in node:
-            self._referrers.append(node)
-        return {"anyOf": [node, {"type": "null"}]} if node.pop("nullable", None) is True and depth else node
+        if self._document.exhausted:
+            return self._too_large(beside)
+        description = self._document.describe(schemas, beside)
+        if description.impossible:
+            return None
+        if description.referenced:
+            return self._reference(description, 1)
+        if depth % _LEVELS_INLINE == 0:
+            return self._reference(description, depth)
+        return self._written(description, depth)
 
-    def check_references(self, root: Json) -> None:
-        """A reference to nothing allows any value. One that only ever leads to other references is refused."""
-        for node in self._referrers:
-            if not isinstance(resolve(root, node["$ref"]), dict):
-                self._drop(node, "$ref")
-        grounded: set[int] = set()
-        for node in self._referrers:
-            _follow(root, node, [], grounded)
+    def _reference(self, description: Description, depth: int) -> Json:
+        identity = description.identity
+        if identity not in self._names:
+            self._names[identity] = f"d{len(self._names)}"
+            self._unwritten.append((self._names[identity], description, depth))
+        return {"$ref": DEFINITIONS + self._names[identity]}
 
-    def _drop(self, node: Json, *keywords: str) -> None:
-        for keyword in keywords:
-            if node.pop(keyword, None) is not None:
-                self.dropped[keyword] = None
+    def _too_large(self, description: Description) -> Json:
+        self._document.give_up("allOf")
+        return _anything(description)
 
-    def _type(self, node: Json) -> None:
-        if "type" not in node:
-            return
-        given = node["type"]
-        names = [_TYPES.get(str(name).lower()) for name in (given if isinstance(given, list) else [given])]
-        if not names or None in names:
-            self._drop(node, "type")
+    def _written(self, description: Description, depth: int) -> Json | None:
+        if description.impossible:
+            return None
+        if self._document.exhausted:
+            return self._too_large(description)
+        if description.unions:
+            return self._union(description, depth)
+
+        source = self._document.merged(description)  # each keyword is taken out of it once it is held
+        types = source.pop("type", None)
+        if types == [] or source.get("enum") == []:
+            return None
+        if "enum" in source and _is_json(source["enum"]):
+            node = {"enum": source.pop("enum")}
         else:
-            node["type"] = names if isinstance(given, list) else names[0]
+            types = types or implied_types(source)
+            node = self._typed(types, source, description, depth)
+        self._document.give_up(*(keyword for keyword in source if _applies(keyword, types)))
+        return node
 
-    def _children(self, node: Json, depth: int) -> None:
-        for key in ONE:
-            if isinstance(node.get(key), dict):
-                node[key] = self.schema(node[key], depth)
-        for key in LISTS:
-            if key in node:
-                node[key] = [self.schema(item, depth) for item in node[key] if item is not False]
-                if not node[key]:
-                    del node[key]
-        for key in MAPS:
-            if key in node:
-                node[key] = {name: self.schema(item, depth) for name, item in node[key].items() if item is not False}
-        if not all(map(supports_pattern, node.get("patternProperties", ()))):
-            self._drop(node, "patternProperties")
-            node["additionalProperties"] = True
-        names = node.get("propertyNames", {})
-        if not isinstance(names, dict) or names.get("type", "string") != "string":
-            self._drop(node, "propertyNames")
-        if "required" in node:
-            node["required"] = list(dict.fromkeys(name for name in node["required"] if isinstance(name, str)))
-            if node.get("type") == "object" or "properties" in node:  # xgrammar writes only the listed properties
-                listed = node.get("properties", {})
-                node["properties"] = {**listed, **{name: {} for name in node["required"] if name not in listed}}
+    def _union(self, description: Description, depth: int) -> Json | None:
+        rest = replace(description, unions=description.unions[1:])
+        branches = [self._value([branch], depth + 1, rest) for branch in description.unions[0]]
+        possible = [branch for branch in branches if branch is not None]
+        if not possible:
+            return None
+        if len(possible) == 1 and "$ref" not in possible[0]:
+            return possible[0]
+        return {"anyOf": possible}
 
-    def _numbers(self, node: Json) -> None:
-        if node.get("multipleOf", 1) <= 0:
-            self._drop(node, "multipleOf")
-        for key in _BOUNDS:
-            if key in node and abs(node[key]) > _LARGEST:
-                del node[key]  # a generator's way to say "no bound"
-        kinds = node.get("type", ())
-        if kinds == "integer" or (isinstance(kinds, list) and "integer" in kinds):
-            _round_bounds(node)
-        low = max(node.get("minimum", -math.inf), node.get("exclusiveMinimum", -math.inf))
-        high = min(node.get("maximum", math.inf), node.get("exclusiveMaximum", math.inf))
-        if low > high or (low == high and ("exclusiveMinimum" in node or "exclusiveMaximum" in node)):
-            self._drop(node, *_BOUNDS)
+    def _typed(self, types: list[str], source: Json, description: Description, depth: int) -> Json:
+        if not types:
+            return {}
+        node: Json = {"type": types[0] if len(types) == 1 else types}
+        if "string" in types and self._strict:
+            node |= take_string_limits(source)
+        if "integer" in types and "number" not in types:
+            node |= take_bounds(source, whole=True)
+        elif "number" in types and self._strict:
+            node |= take_bounds(source, whole="integer" in types)
+        if "array" in types:
+            node |= self._array(source, depth + 1)
+        if "object" in types:
+            node |= self._object(source, description, depth + 1)
+        return node
 
-    def _counts(self, node: Json) -> None:
-        self._drop(node, "minContains")
-        for low, high in _COUNTS:
-            if node.get(low, 0) > node.get(high, math.inf):
-                self._drop(node, low, high)
-        fixed = len(node.get("prefixItems", ()))
-        if node.get("maxItems", fixed) < fixed:
-            self._drop(node, "maxItems")
-        if node.get("minItems", 0) > fixed:
-            if node.get("items") is False:
-                self._drop(node, "minItems")
-            else:
-                node.setdefault("items", {})
-        if node.get("minProperties", 0) > len(node.get("properties", ())):
-            if node.get("additionalProperties") is False:
-                self._drop(node, "minProperties")
-            else:
-                node.setdefault("additionalProperties", True)
-        if node.get("maxProperties", math.inf) < len(node.get("required", ())):
-            self._drop(node, "maxProperties")
+    def _array(self, source: Json, depth: int) -> Json:
+        node: Json = {}
+        if fixed := [self._or_anything(self._value([item], depth)) for item in source.pop("prefixItems", ())]:
+            node["prefixItems"] = fixed
+        # In its XML styles, xgrammar takes an array with no `items` to be empty.
+        further = self._value([source.pop("items", True)], depth)
+        node["items"] = False if further is None else further
+        too_few = further is None and source.get("minItems", 0) > len(fixed)
+        if not too_few and source.get("maxItems", math.inf) >= len(fixed):
+            node |= take_counts(source, "minItems", "maxItems")
+        return node
+
+    def _object(self, source: Json, description: Description, depth: int) -> Json:
+        members = self._document.members(description)
+        lists_its_keys = bool(members) or (depth == 1 and "properties" in source)  # else `{}` stands for any object
+        others = _schemas_for_other_keys(source, description)
+        is_open = not lists_its_keys or bool(others) or "patternProperties" in source
+
+        required = dict.fromkeys(key for node in description.nodes for key in node.get("required", ()))
+        for key in (*required, *self._document.conditional_keys(description)):
+            members.setdefault(key, [] if "patternProperties" in source else others)
+        properties = {}
+        for key, schemas in members.items():
+            value = self._value(schemas, depth)
+            if value is not None or key in required:
+                properties[key] = self._or_anything(value)
+
+        node: Json = {"properties": properties}
+        if required:
+            node["required"] = list(required)
+        if "patternProperties" in source:
+            node |= self._patterned(source, others, bool(properties), depth)
+        else:
+            other_value = self._value(others, depth) if is_open else None
+            node["additionalProperties"] = False if other_value is None else other_value or True
+
+        has_room = node["additionalProperties"] is not False or source.get("minProperties", 0) <= len(properties)
+        if self._strict and has_room and source.get("maxProperties", math.inf) >= len(required):
+            node |= take_counts(source, "minProperties", "maxProperties")
+        for keyword in ("properties", "required", "additionalProperties"):
+            source.pop(keyword, None)
+        if source.get("propertyNames") in (True, {}, {"type": "string"}):
+            del source["propertyNames"]
+        return node
+
+    def _patterned(self, source: Json, others: list[Any], has_properties: bool, depth: int) -> Json:
+        """xgrammar holds a `patternProperties` only if it has one pattern and stands alone."""
+        patterned = source["patternProperties"]
+        stands_alone = len(patterned) == 1 and not has_properties and others in ([], [False])
+        if self._strict and stands_alone and all(map(supports_pattern, patterned)):
+            [(pattern, schema)] = source.pop("patternProperties").items()
+            value = self._or_anything(self._value([schema], depth))
+            return {"patternProperties": {whole_match(portable(pattern)): value}, "additionalProperties": False}
+        return {"additionalProperties": True}
 
 
-def _round_bounds(node: Json) -> None:
-    if "exclusiveMinimum" in node:
-        node["minimum"] = max(math.floor(node.pop("exclusiveMinimum")) + 1, node.get("minimum", -math.inf))
-    if "exclusiveMaximum" in node:
-        node["maximum"] = min(math.ceil(node.pop("exclusiveMaximum")) - 1, node.get("maximum", math.inf))
-    for key, whole in (("minimum", math.ceil), ("maximum", math.floor)):
-        if key in node:
-            node[key] = whole(node[key])
+def _schemas_for_other_keys(source: Json, description: Description) -> list[Any]:
+    schemas = [node["additionalProperties"] for node in description.nodes if "additionalProperties" in node]
+    if not schemas and "unevaluatedProperties" in source:
+        return [source["unevaluatedProperties"]]
+    return schemas
 
 
-def _follow(root: Json, node: Json, path: list[int], grounded: set[int]) -> None:
-    """Walk the edges that consume no input. Recursion through a property or an item is a tree, and is fine."""
-    if id(node) in grounded:
-        return
-    if id(node) in path:
-        raise SchemaError("has a $ref cycle that never reaches a value")
-    if len(path) > MAX_DEPTH:
-        raise SchemaError(f"has a $ref chain of more than {MAX_DEPTH} steps")
-    targets = [item for key in ("anyOf", "oneOf", "allOf") for item in node.get(key, ())]
-    if "$ref" in node:
-        targets.append(resolve(root, node["$ref"]))
-    for target in targets:
-        if isinstance(target, dict):
-            _follow(root, target, [*path, id(node)], grounded)
-    grounded.add(id(node))
+def _anything(description: Description) -> Json:
+    is_arguments = bool(description.nodes) and description.nodes[0] is _AN_OBJECT
+    if is_arguments:
+        return {"type": "object", "additionalProperties": True}
+    return {}
+
+
+def _applies(keyword: str, types: list[str] | None) -> bool:
+    """A keyword of one type says nothing of a value of another."""
+    owner = next((name for name, keywords in _KEYWORDS_OF.items() if keyword in keywords), None)
+    if owner is None or not types:
+        return True
+    return owner in types or (owner == "number" and "integer" in types)
+
+
+def _is_json(values: list[Any]) -> bool:
+    """False if a NaN or an infinity is among them."""
+    try:
+        json.dumps(values, allow_nan=False)
+    except (TypeError, ValueError):
+        return False
+    return True

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from sidecar.formats.codecs.json_text import MAX_DEPTH, quoted
 from sidecar.formats.codecs.values import ValueWriter
 from sidecar.formats.model import CallForm, CallFormat, Layout
-from sidecar.formats.schema import JSON_TYPES, Schema
 from sidecar.formats.tape import Mismatch, Reading, Tape, Write, markers_of
 from sidecar.formats.template import Template
+from sidecar.schema.types import JSON_TYPES
+from sidecar.schema.view import Schema
 
 _MAX_FIELD = 256
 
@@ -70,7 +71,7 @@ class PairReader(_Reader):
             seen.add(key)
             member = schema.member(key)
             value = ValueWriter(self._write, member, self._types(fields, member), self._pair.padding)
-            yield from self._value(value.write, lambda key: key in schema.keys and key not in seen)
+            yield from self._value(value.write, lambda key: key in schema.declared and key not in seen)
             value.close()
         self._write("}")
 

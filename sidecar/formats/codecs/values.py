@@ -4,8 +4,9 @@ from io import StringIO
 
 from sidecar.formats.codecs.json_text import decoded, escaped, quoted
 from sidecar.formats.codecs.literals import CONSTANTS, JSON_NUMBER, literal_as_json
-from sidecar.formats.schema import JSON_TYPES, Schema
 from sidecar.formats.tape import WHITESPACE, Mismatch, Write
+from sidecar.schema.types import JSON_TYPES
+from sidecar.schema.view import Schema
 
 _FIRST_CHARACTERS = {"integer": "-0123456789", "number": "-0123456789", "array": "[(", "object": "{"}
 _UNDECIDED = 64  # more than any constant, with its whitespace, is likely to need
@@ -16,7 +17,8 @@ class ValueWriter:
 
     def __init__(self, write: Write, schema: Schema, types: frozenset[str], padding: tuple[str, str]) -> None:
         self._write = write
-        self._constants = schema.constants
+        self._words = schema.words
+        self._has_constants = schema.has_constants
         self._types = types
         self._lead, self._trail = padding
         self._text = StringIO(newline="")
@@ -38,15 +40,15 @@ class ValueWriter:
             self._write(escaped(self._last.removesuffix(self._trail)) + '"')
             return
         text = self._text.getvalue().removeprefix(self._lead).removesuffix(self._trail)
-        if text not in self._constants and text.strip(WHITESPACE) in self._constants:
+        if text not in self._words and text.strip(WHITESPACE) in self._words:
             text = text.strip(WHITESPACE)  # xgrammar lets whitespace surround an enum's value
         self._write(typed(text, self._types))
 
     def _is_free_text(self) -> bool:
-        return self._types == {"string"} and not self._constants
+        return self._types == {"string"} and not self._has_constants
 
     def _decide(self, text: str) -> None:
-        if self._is_free_text() or not (self._constants or _may_be_typed(text, self._types)):
+        if self._is_free_text() or not (self._has_constants or _may_be_typed(text, self._types)):
             self._streaming = True
             self._write('"')
             self._stream(text)

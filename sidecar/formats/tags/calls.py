@@ -14,11 +14,18 @@ _INDEX = regex("[0-9]{1,6}")
 _ID = regex("[A-Za-z0-9_-]{1,64}")
 
 
-def calls_tag(syntax: Syntax, tools: Sequence[Tool], *, required: bool, parallel: bool) -> Node:
-    """Calls to these tools. Unless they are `required`, free text may stand around them or in their place."""
+def calls_tag(
+    syntax: Syntax, tools: Sequence[Tool], *, required: bool, parallel: bool, read_by: str | None = None
+) -> Node:
+    """Calls to these tools. Unless they are `required`, free text may stand around them or in their place.
+
+    `read_by` names the engine whose own parser will read the calls, if the sidecar's does not.
+    """
     calls, answer = syntax.calls, syntax.answer
     if calls is None or not tools:
         return answer_tag(syntax, any_text(_never_in_text(syntax)))
+    if read_by is not None:
+        calls = calls.read_by.get(read_by, calls)
     layouts = [layout for layout in calls.layouts if any(form.in_tag for form in layout.forms)]
     if answer or required:
         runs = one_of(*(_run(calls, layouts_alike, tools, parallel) for layouts_alike in _grouped(layouts)))
@@ -82,8 +89,9 @@ def _among_text(
             (tags if layout.closing.steps else trailing).append(_run(calls, [layout], tools, parallel))
         else:
             tags += _each(calls, [layout], tools)
+    all_openers = syntax.calls.openers if syntax.calls else ()
     triggers = [opener for opener in calls.openers if any(entry["begin"].startswith(opener) for entry in tags)]
-    text = any_text(excludes + [opener for opener in calls.openers if opener not in triggers])
+    text = any_text(excludes + [opener for opener in all_openers if opener not in triggers])
     if tags:
         text |= {"type": "triggered_tags", "triggers": triggers, "tags": tags, "stop_after_first": not parallel}
     return one_of(*leading, sequence(text, optional(one_of(*trailing)) if trailing else None))
@@ -140,9 +148,12 @@ def _call(calls: CallFormat, forms: list[CallForm], tool: Tool) -> Node:
     heads = [_written(form.head, calls, tool.name) for form in forms]
     tail = _written(forms[0].tail, calls)
     if codec in (Codec.PAIRS, Codec.ELEMENTS):  # their grammar has whitespace around it, also when it is empty
-        heads = [[*head[:-1], head[-1].rstrip()] if isinstance(head[-1], str) else head for head in heads]
-        tail = [tail[0].lstrip(), *tail[1:]] if isinstance(tail[0], str) else tail
-    arguments: list[Node | str] = [arguments_tag(calls, codec, tool.parameters)]
+        for head in heads:
+            if isinstance(head[-1], str) and not calls.tag.line_break_after_name:
+                head[-1] = head[-1].rstrip()
+        if isinstance(tail[0], str):
+            tail[0] = tail[0].lstrip()
+    arguments: list[Node | str] = [arguments_tag(calls, codec, tool)]
     if codec is Codec.OBJECT:
         key = one_of(*(const(f"{quoted(key)}: ") for key in calls.argument_keys))
         arguments = [f"{{{quoted(calls.name_key)}: {quoted(tool.name)}, ", key, *arguments, "}"]

@@ -1,0 +1,207 @@
+"""How each codec spells values, as EBNF. Which values a schema allows is decided in `values.py`."""
+
+import json
+from typing import Any, NamedTuple
+
+from sidecar.formats.model import CallFormat, PairForm
+from sidecar.formats.tags.ebnf import EMPTY, Rules, any_character_but, any_literal, either, literal
+from sidecar.formats.template import Template
+
+_NOT_IN_A_BARE_KEY = ":=,(){}[]<\n"  # as the parser reads one
+# What can follow a string. With it xgrammar settles ahead of time most tokens that reach past the closing quote.
+_AFTER_STRING = r"(=[ \n\r\t]* [,:}\])])"
+
+
+class Value(NamedTuple):
+    type: str
+    grammar: str
+
+
+class Notation:
+    """JSON. The other notations say where they differ from it."""
+
+    separator = 'ws "," ws'
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules = rules
+
+    def string(self) -> str:
+        rest = rf'"\"" | [^"\\\x00-\x1f] json_rest | "\\" escape json_rest {_AFTER_STRING}'
+        self._rules.define("json_rest", rest)
+        return self._rules.add(r'"\"" json_rest')
+
+    def constant(self, value: Any) -> str:
+        """A string, a number, a boolean or null."""
+        return any_literal(self._spellings(value))
+
+    def member(self, key: str | None, values: list[Value]) -> str:
+        """One member of an object. A `key` of None is any key."""
+        return f'{self._key(key)} ws ":" ws {either(value.grammar for value in values)}'
+
+    def item(self, values: list[Value]) -> str:
+        return either(value.grammar for value in values)
+
+    def enclose(self, type_name: str, entries: str | None, may_be_empty: bool) -> str:
+        """An object or an array around its entries, which are None if it never has any."""
+        opener, closer = map(literal, "{}" if type_name == "object" else "[]")
+        if entries is None:
+            return f"{opener} ws {closer}"
+        return f"{opener} ws ({entries} ws){'?' if may_be_empty else ''} {closer}"
+
+    def _key(self, key: str | None) -> str:
+        return self.string() if key is None else self.constant(key)
+
+    def _spellings(self, value: Any) -> list[str]:
+        spellings = [json.dumps(value, ensure_ascii=False), json.dumps(value)]
+        if type(value) is int:
+            spellings.append(f"{value}.0")
+        elif type(value) is float and value.is_integer():
+            spellings.append(str(int(value)))
+        return spellings
+
+
+class Python(Notation):
+    """Python's literals. Models also write JSON's `true`, `false` and `null` among them."""
+
+    def __init__(self, rules: Rules, json_constants: bool) -> None:
+        super().__init__(rules)
+        self._json_constants = json_constants
+
+    def string(self) -> str:
+        alternatives = []
+        for name, quote in (("double_rest", '"'), ("single_rest", "'")):
+            plain = any_character_but(quote + "\\\n")
+            self._rules.define(name, rf'{literal(quote)} | {plain} {name} | "\\" [^\n] {name} {_AFTER_STRING}')
+            alternatives.append(f"{literal(quote)} {name}")
+        return self._rules.add(either(alternatives))
+
+    def _spellings(self, value: Any) -> list[str]:
+        is_word = value is None or isinstance(value, bool)
+        if is_word and not self._json_constants:
+            return [repr(value)]
+        return [repr(value), *super()._spellings(value)]
+
+
+class Keywords(Notation):
+    """The arguments of a Python call, whose values are in the notation `Python`."""
+
+    def member(self, key: str | None, values: list[Value]) -> str:
+        name = _any_bare_key(self._rules) if key is None else literal(key)
+        return f'{name} "=" {either(value.grammar for value in values)}'
+
+    def enclose(self, type_name: str, entries: str | None, may_be_empty: bool) -> str:
+        if entries is None:
+            return "ws"
+        return f"ws ({entries} ws){'?' if may_be_empty else ''}"
+
+
+class BareKeys(Notation):
+    """Objects with bare keys, and strings between markers with no escapes."""
+
+    def __init__(self, rules: Rules, quote: str) -> None:
+        super().__init__(rules)
+        self._quote = quote
+
+    def string(self) -> str:
+        quote = literal(self._quote)
+        return self._rules.add(f"{quote} {self._rules.text_without([self._quote])} {quote}")
+
+    def _key(self, key: str | None) -> str:
+        if key is None:
+            return either((_any_bare_key(self._rules), self.string()))
+        is_bare = bool(key) and set(key).isdisjoint(_NOT_IN_A_BARE_KEY)
+        return literal(key) if is_bare else self.constant(key)
+
+    def _spellings(self, value: Any) -> list[str]:
+        if isinstance(value, str):
+            return [self._quote + value + self._quote]
+        return super()._spellings(value)
+
+
+class Pairs(Notation):
+    """Arguments one by one between markers. A string is raw text there, and any other value is JSON."""
+
+    separator = ""
+
+    def __init__(self, rules: Rules, calls: CallFormat, pair: PairForm) -> None:
+        super().__init__(rules)
+        self._calls = calls
+        self._pair = pair
+
+    def string(self) -> str:
+        return self._rules.text_without([self._pair.tail.opener])
+
+    def member(self, key: str | None, values: list[Value]) -> str:
+        by_label: dict[str, list[Value]] = {}
+        for value in values:
+            by_label.setdefault(self._label(value.type), []).append(value)
+        alternatives = []
+        for label, labelled in by_label.items():
+            alternatives.append(f"{self._markup(self._pair.head, key, label)} {self._between_markers(labelled)}")
+        return f"ws {either(alternatives)} {self._markup(self._pair.tail, key, EMPTY)}"
+
+    def enclose(self, type_name: str, entries: str | None, may_be_empty: bool) -> str:
+        if entries is None:
+            return "ws"
+        return f"({entries}){'?' if may_be_empty else ''} ws"
+
+    def _between_markers(self, values: list[Value]) -> str:
+        if any(value.grammar == self.string() for value in values):
+            return self.string()  # which holds every other spelling too
+        return f"ws {either(value.grammar for value in values)} ws"
+
+    def _label(self, type_name: str) -> str:
+        """The `{type}` of a value."""
+        if "type" not in self._pair.head.fields:
+            return EMPTY
+        if type_name == "string":
+            return literal(self._pair.string_type)
+        if self._pair.json_type:
+            return literal(self._pair.json_type)
+        if type_name in ("integer", "number"):
+            return any_literal(("number", "integer"))
+        return literal(type_name)
+
+    def _markup(self, template: Template, key: str | None, label: str) -> str:
+        """A template with any whitespace where it has some, but none at its ends, which is the value's padding."""
+        pieces = []
+        after_token = False
+        for step, following in template.followed:
+            if isinstance(step, str):
+                pieces.append(f"ws {literal(step)}" if after_token else literal(step))
+            elif step.name == "type":
+                pieces.append(label)
+            elif key is None:
+                pieces.append(self._rules.add(any_character_but(following[0] + "<\n") + "+"))
+            else:
+                pieces.append(literal(self._calls.escape(key)))
+            after_token = isinstance(step, str)
+        return " ".join(pieces)
+
+    def _spellings(self, value: Any) -> list[str]:
+        if isinstance(value, str):
+            return [value]
+        if self._calls.tag.python_booleans and (value is None or isinstance(value, bool)):
+            return [json.dumps(value), repr(value)]
+        return super()._spellings(value)
+
+
+class Elements(Pairs):
+    """Pairs that nest. A closer repeats its key, which no grammar can ask of a key that it does not know."""
+
+    def string(self) -> str:
+        return self._rules.text_without([self._pair.head.opener, self._pair.tail.opener])
+
+    def item(self, values: list[Value]) -> str:
+        return self.member(self._pair.item_key, values)
+
+    def _between_markers(self, values: list[Value]) -> str:
+        alternatives = [value.grammar for value in values if value.type in ("array", "object")]
+        if scalars := [value for value in values if value.type not in ("array", "object")]:
+            alternatives.append(super()._between_markers(scalars))
+        return either(alternatives)
+
+
+def _any_bare_key(rules: Rules) -> str:
+    first = any_character_but(_NOT_IN_A_BARE_KEY + "\"' \t\r")
+    return rules.add(f"{first} {any_character_but(_NOT_IN_A_BARE_KEY)}*")

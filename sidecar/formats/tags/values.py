@@ -1,0 +1,217 @@
+"""An EBNF grammar for a tool's arguments that refuses no valid ones, in any notation.
+
+xgrammar's own converter fixes the order of keys, or else forgets which are required. This grammar takes any order, any
+string and any spelling of a number. It holds keys, types, constants, the range of an integer and the length of a list.
+"""
+
+from collections import deque
+from typing import Any
+
+from sidecar.formats.tags.ebnf import EMPTY, Rules, either, integers
+from sidecar.formats.tags.notations import Notation, Value
+from sidecar.jsonio import Json
+from sidecar.schema.types import JSON_TYPES, type_of
+from sidecar.schema.walk import all_nodes, resolve
+
+MAX_TRACKED_KEYS = 5
+"""The grammar remembers which keys have come, with a rule for each subset. So it can do that for only a few."""
+
+_MAX_COUNTED_ITEMS = 128
+_ANY_VALUE: Json = {"type": sorted(JSON_TYPES - {"integer"}), "items": {}, "additionalProperties": True}
+
+
+def forgets_required_keys(schema: Json) -> bool:
+    """Whether the grammar for a plain schema, with its keys in any order, lets a required one be left out."""
+    return any(len(node.get("required", ())) > MAX_TRACKED_KEYS for node in all_nodes(schema))
+
+
+class ArgumentsGrammar:
+    """Writes the grammar of a plain schema (see `sidecar.schema.relax`).
+
+    The arguments are in the notation `outer`, their strings and constants in `scalars`, and what they nest in `inner`.
+    With `all_required`, an object that has too many required keys to track gets those in the order of the schema.
+
+    Each node of the schema is written once for each notation. The rule of an object or an array is named at once and
+    defined later, which is how recursion ends.
+    """
+
+    def __init__(self, rules: Rules, outer: Notation, scalars: Notation, inner: Notation, all_required: bool) -> None:
+        self._rules = rules
+        self._outer = outer
+        self._scalars = scalars
+        self._inner = inner
+        self._all_required = all_required
+        self._root: Json = {}
+        self._values: dict[tuple[int, Notation], tuple[Json, list[Value]]] = {}  # holds the node, to keep its id
+        self._containers: dict[tuple[int, str], tuple[Json, str]] = {}
+        self._undefined: deque[tuple[str, str, Json]] = deque()
+
+    def render(self, schema: Json) -> str:
+        self._root = schema
+        root = either(self._object(node, self._outer, self._scalars) for node in self._root_objects())
+        while self._undefined:
+            name, type_name, node = self._undefined.popleft()
+            if type_name == "object":
+                self._rules.define(name, self._object(node, self._inner, self._inner))
+            else:
+                self._rules.define(name, self._array(node))
+        return self._rules.render(root)
+
+    def _root_objects(self) -> list[Json]:
+        objects, seen = [], set()
+        pending = [self._root]
+        for node in pending:  # grows as it goes
+            if id(node) in seen:
+                continue
+            seen.add(id(node))
+            if "$ref" in node:
+                pending.append(resolve(self._root, node["$ref"]))
+            elif "anyOf" in node:
+                pending += node["anyOf"]
+            elif "enum" in node:
+                objects += [_schema_of(value) for value in node["enum"] if isinstance(value, dict)]
+            else:
+                objects.append(node)
+        return objects or [_ANY_VALUE]
+
+    def _allowed(self, node: Json | bool, notation: Notation) -> list[Value]:
+        """The values that a node allows, with one entry for each type."""
+        if not isinstance(node, dict) or not node:
+            node = _ANY_VALUE
+        identity = (id(node), notation)
+        if identity not in self._values:
+            by_type: dict[str, list[str]] = {}
+            for value in self._alternatives(node, notation):
+                by_type.setdefault(value.type, []).append(value.grammar)
+            values = [Value(name, self._named(grammars)) for name, grammars in by_type.items()]
+            self._values[identity] = (node, values)
+        return self._values[identity][1]
+
+    def _named(self, grammars: list[str]) -> str:
+        grammar = either(grammars)
+        return grammar if grammar.isidentifier() else self._rules.add(grammar)
+
+    def _alternatives(self, node: Json, notation: Notation) -> list[Value]:
+        if "$ref" in node:
+            return self._allowed(resolve(self._root, node["$ref"]), notation)
+        if "anyOf" in node:
+            return [value for branch in node["anyOf"] for value in self._allowed(branch, notation)]
+        if "enum" in node:
+            return [self._constant(value, notation) for value in node["enum"]]
+        types = [node["type"]] if isinstance(node["type"], str) else node["type"]
+        return [Value(name, self._typed(name, node, notation)) for name in types]
+
+    def _constant(self, value: Any, notation: Notation) -> Value:
+        type_name = type_of(value)
+        if type_name in ("array", "object"):
+            return Value(type_name, self._typed(type_name, _schema_of(value), notation))
+        return Value(type_name, notation.constant(value))
+
+    def _typed(self, type_name: str, node: Json, notation: Notation) -> str:
+        match type_name:
+            case "string":
+                return notation.string()
+            case "integer":
+                return integers(node.get("minimum"), node.get("maximum"))
+            case "number":
+                return "number"
+            case "boolean":
+                return either(map(notation.constant, (True, False)))
+            case "null":
+                return notation.constant(None)
+        identity = (id(node), type_name)
+        if identity not in self._containers:
+            self._containers[identity] = (node, self._rules.reserve())
+            self._undefined.append((self._containers[identity][1], type_name, node))
+        return self._containers[identity][1]
+
+    def _array(self, node: Json) -> str:
+        notation, rules = self._inner, self._rules
+        fixed = [rules.add(notation.item(self._allowed(item, notation))) for item in node.get("prefixItems", ())]
+        further = None
+        if node["items"] is not False:
+            further = rules.add(notation.item(self._allowed(node["items"], notation)))
+        least = min(node.get("minItems", 0), _MAX_COUNTED_ITEMS)
+        most = node.get("maxItems")
+        leading = fixed or ([further] if further else [])
+        if not leading or most == 0:
+            return notation.enclose("array", None, may_be_empty=True)
+
+        rest = EMPTY
+        if further and most != len(leading):
+            at_most = "" if most is None or most > _MAX_COUNTED_ITEMS else most - len(leading)
+            rest = f"({notation.separator} {further}){{{max(least - len(leading), 0)},{at_most}}}"
+        for position in range(len(leading) - 1, 0, -1):
+            from_here = f"{notation.separator} {leading[position]} {rest}"
+            rest = rules.add(from_here if position < least else f"{EMPTY} | {from_here}")
+        return notation.enclose("array", f"{leading[0]} {rest}", may_be_empty=least == 0)
+
+    def _object(self, node: Json, notation: Notation, scalars: Notation) -> str:
+        def member(key: str | None, schema: Json | bool) -> str:
+            return self._rules.add(notation.member(key, self._allowed(schema, scalars)))
+
+        members = {key: member(key, schema) for key, schema in node.get("properties", {}).items()}
+        undeclared = [member(None, schema) for schema in node.get("patternProperties", {}).values()]
+        if node["additionalProperties"] is not False:
+            undeclared.append(member(None, node["additionalProperties"]))
+        if not members and not undeclared:
+            return notation.enclose("object", None, may_be_empty=True)
+
+        required = node.get("required", [])
+        needed = {members[key] for key in required}
+        in_order = self._all_required and len(required) > MAX_TRACKED_KEYS
+        if in_order:
+            tracked = [key for key in members if members[key] in needed]
+        elif len(members) < MAX_TRACKED_KEYS:
+            tracked = list(members)  # so that none can come twice
+        else:
+            tracked = required[:MAX_TRACKED_KEYS]
+        once = [members.pop(key) for key in tracked]
+        order = _Order(self._rules, notation.separator, [*members.values(), *undeclared])
+        entries = order.fixed(once) if in_order else order.free(tuple(once), needed)
+        return notation.enclose("object", entries, may_be_empty=not required)
+
+
+class _Order:
+    """One or more members of an object. Some come at most once, and `repeatable` ones may stand anywhere among them."""
+
+    def __init__(self, rules: Rules, separator: str, repeatable: list[str]) -> None:
+        self._rules = rules
+        self._separator = separator and rules.add(separator)
+        self._repeatable = [rules.add(either(repeatable))] if repeatable else []
+        self._rests: dict[tuple[str, ...], str] = {}
+
+    def fixed(self, members: list[str]) -> str:
+        if not self._repeatable:
+            return f" {self._separator} ".join(members)
+        [other] = self._repeatable
+        leading = self._rules.add(f"({other} {self._separator})*")
+        listed = f" {self._separator} {leading} ".join(members)
+        return f"{leading} {listed} ({self._separator} {other})*"
+
+    def free(self, unused: tuple[str, ...], needed: set[str]) -> str:
+        """One more member, and whatever may follow it in any order. The object cannot end before those `needed`."""
+        alternatives = [f"{other} {self._rest(unused, needed)}" for other in self._repeatable]
+        for member in unused:
+            others = tuple(other for other in unused if other != member)
+            alternatives.append(f"{member} {self._rest(others, needed)}")
+        return either(alternatives)
+
+    def _rest(self, unused: tuple[str, ...], needed: set[str]) -> str:
+        if not unused and not self._repeatable:
+            return EMPTY
+        if unused not in self._rests:
+            name = self._rests[unused] = self._rules.reserve()
+            more = f"{self._separator} {self.free(unused, needed)}"
+            may_end = needed.isdisjoint(unused)
+            self._rules.define(name, f"{EMPTY} | {more}" if may_end else more)
+        return self._rests[unused]
+
+
+def _schema_of(constant: list[Any] | Json) -> Json:
+    """A plain schema that allows only this value, in any spelling."""
+    if isinstance(constant, list):
+        items = [{"enum": [entry]} for entry in constant]
+        return {"type": "array", "prefixItems": items, "items": False, "minItems": len(items)}
+    properties = {key: {"enum": [entry]} for key, entry in constant.items()}
+    return {"type": "object", "properties": properties, "required": list(constant), "additionalProperties": False}
