@@ -58,6 +58,16 @@ class Template:
         """The token that it starts with, or "" if it starts with none."""
         return self.steps[0] if self.steps and isinstance(self.steps[0], str) else ""
 
+    @cached_property
+    def stripped(self) -> "Template":
+        """Without the whitespace at its two ends."""
+        parts = list(self.parts)
+        if parts and isinstance(parts[0], str):
+            parts[0] = parts[0].lstrip()
+        if parts and isinstance(parts[-1], str):
+            parts[-1] = parts[-1].rstrip()
+        return Template(tuple(part for part in parts if part))
+
     def around(self, field: str) -> tuple["Template", "Template"]:
         """What comes before a field, and what comes after it."""
         at = self.parts.index(Field(field))

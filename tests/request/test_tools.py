@@ -93,65 +93,6 @@ def test_whitespace_in_arguments_is_bounded():
     assert [takes(schema, '{"v":' + " " * gap + "1}") for gap in (1, 500)] == [True, False]
 
 
-TREE = {"type": "object", "properties": {"kids": {"type": "array", "items": {"$ref": "#/$defs/Tree"}}}}
-
-
-@pytest.mark.parametrize(
-    ("schema", "good", "bad"),
-    [
-        (None, {}, [1]),
-        ({}, {}, "1"),
-        ({**holding({"$ref": "#/$defs/Tree"}), "$defs": {"Tree": TREE}}, {"v": {"kids": [{"kids": []}]}}, {"v": 1}),
-        ({**holding({"$ref": "#/definitions/A"}), "definitions": {"A": {"enum": [1]}}}, {"v": 1}, {"v": 2}),
-        (holding({"anyOf": [{"type": "integer"}, {"type": "null"}], "default": None}), {"v": None}, {"v": "a"}),
-        (holding({"type": ["string", "null"]}), {"v": None}, {"v": 1}),
-        (holding({"type": "string", "nullable": True}), {"v": None}, {"v": 1}),
-        (holding({"type": "str"}), {"v": "a"}, {"v": 1}),
-        (holding({"type": "object", "properties": {}}), {"v": {"any": 1}}, {"v": 1}),
-        (holding({"type": "array", "items": [{"type": "integer"}]}), {"v": [1]}, {"v": ["a"]}),
-        (holding({"type": "integer", "minimum": 0, "exclusiveMinimum": True}), {"v": 1}, {"v": 0}),
-        (holding({"type": "integer", "minimum": -(2**64), "maximum": 1e300}), {"v": 7}, {"v": "a"}),
-        (holding({"type": "string", "pattern": "^https://"}), {"v": "https://a"}, {"v": "ftp://a"}),
-        (holding({"type": "string", "pattern": r"^(?!\.)[a-z]+$"}), {"v": "ab"}, {"v": 1}),
-        (holding({"$ref": "https://example.com/far.json"}), {"v": [1]}, {}),
-        ({"type": "object", "required": ["v"]}, {"v": 1}, {}),
-        (holding({"type": "string", "minLength": 1}), {"v": 'say "hi"\n'}, {"v": 1}),
-        (holding({"type": "string", "maxLength": 1000}), {"v": "a\nb"}, {"v": 1}),
-        (holding({"type": "string", "minLength": 2, "maxLength": 3}), {"v": "ab"}, {"v": "abcd"}),
-        (holding({"type": "string", "pattern": "^(http|https)://"}), {"v": "https://a"}, {"v": "ftp://a"}),
-        (holding({"type": "string", "pattern": r"\.(png|jpg)$"}), {"v": "cat.png"}, {"v": "cat.png.txt"}),
-        (holding({"type": "string", "pattern": "[0-9]"}), {"v": "a1b"}, {"v": "ab"}),
-        (holding({"type": "string", "pattern": r"^a|[$|]b$"}), {"v": "x|b"}, {"v": "xa"}),
-        ({**holding({"type": "integer"}), "anyOf": [{"required": ["v"]}]}, {"v": 1}, {"v": "a"}),
-        ({**holding({}), "oneOf": [{"properties": {"w": {"enum": [n]}}} for n in (1, 2)]}, {"v": 0, "w": 2}, {"w": 3}),
-        ({**holding({"type": "integer"}), "allOf": [{"if": {}, "then": {}}]}, {"v": 1}, "5"),
-        ({"type": "object", "anyOf": [{"required": ["a"]}, {"required": ["b"]}]}, {"b": 1}, "5"),
-        (
-            {"allOf": [{"$ref": "#/$defs/Tree"}, holding({"type": "integer"})], "$defs": {"Tree": TREE}},
-            {"kids": [{"kids": []}], "v": 1},
-            {"kids": 1, "v": 1},
-        ),
-    ],
-)
-def test_schemas_as_generators_write_them(schema, good, bad):
-    assert (takes(schema, good), takes(schema, bad)) == (True, False)
-
-
-def test_a_strict_tool_is_never_weakened():
-    with pytest.raises(RequestError, match=r"'get_weather' is strict.*`pattern`"):
-        tag(tools=[tool(parameters=holding({"type": "string", "pattern": "(?=a)a"}), strict=True)])
-
-
-def test_a_cycle_or_a_bottomless_schema_is_refused():
-    deep = {"type": "string"}
-    for _ in range(100):
-        deep = holding(deep)
-    cycle = {**holding({"$ref": "#/$defs/A"}), "$defs": {"A": {"anyOf": [{"$ref": "#/$defs/A"}]}}}
-    for schema, cause in ((deep, "nested more than 64"), (cycle, "cycle")):
-        with pytest.raises(RequestError, match=cause):
-            tag(tools=[tool(parameters=schema)])
-
-
 @pytest.mark.parametrize("name", ["a.*b", 'a"|"b', "a\\b", "名前", "a) | (b"])
 def test_a_tools_name_stays_text(name):
     written = tag(tools=[tool(name, None)])

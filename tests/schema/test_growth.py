@@ -67,7 +67,7 @@ def test_a_cycle_or_a_bottomless_schema_is_refused():
 
 
 def test_a_schema_that_would_double_the_checks_work_at_every_level_is_refused():
-    definitions = {f"D{n}": {"allOf": [ref(f"D{n + 1}")] * 2} for n in range(40)} | {"D40": {"not": STRING}}
+    definitions = {f"D{n}": {"allOf": [ref(f"D{n + 1}")] * 2} for n in range(25)} | {"D25": {"not": STRING}}
     with pytest.raises(RequestError, match=r"`\$ref`"):
         tag_for("kimi_k2", holding(ref("D0")) | {"$defs": definitions}, strict=True)
 

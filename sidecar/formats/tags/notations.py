@@ -1,11 +1,12 @@
 """How each codec spells values, as EBNF. Which values a schema allows is decided in `values.py`."""
 
 import json
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from sidecar.formats.model import CallFormat, PairForm
 from sidecar.formats.tags.ebnf import EMPTY, Rules, any_character_but, any_literal, either, literal
-from sidecar.formats.template import Template
+from sidecar.formats.template import SPACE, Template
 
 _NOT_IN_A_BARE_KEY = ":=,(){}[]<\n"  # as the parser reads one
 # What can follow a string. With it xgrammar settles ahead of time most tokens that reach past the closing quote.
@@ -163,19 +164,20 @@ class Pairs(Notation):
         return literal(type_name)
 
     def _markup(self, template: Template, key: str | None, label: str) -> str:
-        """A template with any whitespace where it has some, but none at its ends, which is the value's padding."""
+        """A template with any whitespace for a line break. What it has at its ends is the value's padding."""
         pieces = []
-        after_token = False
-        for step, following in template.followed:
-            if isinstance(step, str):
-                pieces.append(f"ws {literal(step)}" if after_token else literal(step))
-            elif step.name == "type":
+        for part, following in pairwise((*template.stripped.parts, "")):
+            if isinstance(part, str):
+                pieces.append(" ws ".join(map(literal, part.split("\n"))))
+            elif part == SPACE:
+                pieces.append("ws")
+            elif part.name == "type":
                 pieces.append(label)
             elif key is None:
-                pieces.append(self._rules.add(any_character_but(following[0] + "<\n") + "+"))
+                ends_key = following.strip()[:1] if isinstance(following, str) else ""
+                pieces.append(self._rules.add(any_character_but(ends_key + "<\n") + "+"))
             else:
                 pieces.append(literal(self._calls.escape(key)))
-            after_token = isinstance(step, str)
         return " ".join(pieces)
 
     def _spellings(self, value: Any) -> list[str]:
