@@ -60,6 +60,9 @@ class Output:
         }
 
 
+Reply = Output
+
+
 def read_reply(status: int, body: bytes) -> Output:
     whole = object_in(body)
     if status != 200:
