@@ -9,12 +9,12 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from sidecar import jsonio
+from sidecar.apis.chat.errors import error_body
 from sidecar.body import Body
 from sidecar.demo.recording import recording, take_name
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json
 from sidecar.request import CHAT
-from sidecar.response import error_body
 from sidecar.response.sse import DONE, data_event
 
 _PAUSE = 0.01  # seconds between pieces, about the pace at which they were recorded

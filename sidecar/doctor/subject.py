@@ -9,11 +9,11 @@ from sidecar.doctor.replies import Output, read_reply
 from sidecar.engines import Engine, probe
 from sidecar.engines.client import Answer, Client
 from sidecar.errors import EngineError, RequestError
+from sidecar.exchange import Exchange, Purpose
 from sidecar.formats import Syntax
 from sidecar.jsonio import Json
 from sidecar.request import CHAT, Plan, plan_request
 from sidecar.request.profile import Profile, profile_for
-from sidecar.response import Rewriter, rewriter_for
 from sidecar.rules import RuleSet
 
 _SPECIAL = re.compile(r"<\S+>|\[\w+\]|")
@@ -62,25 +62,20 @@ class Subject:
             plan = plan_request(CHAT, request, self.rules, self.engine, self.default_thinking)
         except RequestError as error:
             return Trip(Output(error=f"the sidecar answers {error.status}: {error}"), Output())
-        sent = plan.body
-        if plan.prelude and (tokens := await self.client.post(plan.prelude.path, plan.prelude.body)).status == 200:
-            sent = plan.prelude.apply(tokens.body)
-        answer = await self._generate(sent, logprobs=once)
-        if answer.status == 400 and (refitted := plan.refitted(sent, answer.body)):
-            sent, answer = refitted, await self._generate(refitted, logprobs=once)
-        rewriter = rewriter_for(plan, answer.status, plan.stream and not answer.json)
-        written = rewriter.feed(answer.body) + rewriter.end()
-        if rewriter.retry is not None:
-            written += rewriter.give_up() if once else await self._again(rewriter, rewriter.retry)
-        engines = read_reply(answer.status, answer.body)
-        return Trip(read_reply(answer.status, written), engines, await self._raw(engines), plan, rewriter.outcome, sent)
-
-    async def _again(self, rewriter: Rewriter, body: bytes) -> bytes:
-        answer = await self.client.post(CHAT, body)
-        if answer.status != 200:
-            return rewriter.give_up()
-        rewriter.resume()
-        return rewriter.feed(answer.body) + rewriter.end()
+        exchange = Exchange(plan, recovers=not once)
+        written, sent, engines = b"", b"", Output()
+        while attempt := exchange.next_attempt():
+            if attempt.purpose is Purpose.ANSWER:
+                answer = await self._generate(attempt.body, logprobs=once)
+                sent, engines = attempt.body, read_reply(answer.status, answer.body)
+            else:
+                answer = await self.client.post(attempt.path, attempt.body)
+            exchange.engine_head(answer.status, streamed=plan.stream and not answer.json)
+            written += exchange.feed(answer.body) + exchange.end_attempt()
+        written += exchange.close()
+        assert exchange.client_head is not None
+        reply = read_reply(exchange.client_head.status, written)
+        return Trip(reply, engines, await self._raw(engines), exchange.plan, exchange.outcome, sent)
 
     async def _generate(self, sent: bytes, *, logprobs: bool) -> Answer:
         """Send a chat with the fields that reveal its tokens; with fewer of them, if it is refused."""

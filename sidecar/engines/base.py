@@ -58,9 +58,9 @@ class Engine:
     gate: bool | None = None
     """Whether it holds a grammar back until reasoning ends."""
     takes_tags: bool = True
-    basic_tags_only: bool = False
+    basic_tags_only: bool = field(default=False, kw_only=True)
     """Whether its xgrammar is so old that it compiles only what `formats.tags.basic` leaves of a tag."""
-    forces_usage: bool = False
+    forces_usage: bool = field(default=False, kw_only=True)
     """Whether every stream ends with its usage, asked for or not."""
     first_token_in: str | None = None
     """The field that got the first token of a reply with thinking on: "reasoning" or "content"."""

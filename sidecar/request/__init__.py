@@ -1,6 +1,7 @@
 """Rules, engine and request in; a Plan, with the body for the engine, out. No I/O."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from sidecar.engines import Engine
 from sidecar.errors import RequestError
@@ -49,6 +50,10 @@ def plan_attempt(request: Request, amendments: Amendments) -> Plan:
         draft = Draft(request)
         if amendments.second_try:
             return plan_chat(draft, amendments.second_try)
-        return _PLANNERS[request.route](draft)
+        plan = _PLANNERS[request.route](draft)
+        if plan.supplied_length and amendments.omits_length:
+            draft.body.remove(plan.supplied_length)
+            return replace(plan, body=draft.body.encode())
+        return replace(plan, length=draft.body.get(plan.supplied_length)) if plan.supplied_length else plan
     except RecursionError:
         raise RequestError("the request is nested too deeply") from None

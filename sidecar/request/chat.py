@@ -218,6 +218,7 @@ def _reading(
         engine_parses_reasoning=bool(engine.parses_reasoning) and not wants_raw,
         engine_parses_calls=bool(engine.parses_tools) and not grammar.call_array,
         stops=stops,
+        requested_stops=tuple(stop) if isinstance(stop := body.get("stop") or [], list) else (stop,),
     )
 
 

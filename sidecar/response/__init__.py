@@ -1,17 +1,20 @@
-"""A Plan and the engine's bytes in; the client's bytes out. No I/O."""
+"""The engine's bytes in; typed events out. No I/O, and no knowledge of the client's API.
 
-from sidecar.request import Plan
-from sidecar.response.passthrough import PassedBody, PassedStream
-from sidecar.response.rewriter import Rewriter
-from sidecar.response.shapes import error_body, list_models
-from sidecar.response.stream import ChatStream
-from sidecar.response.whole import WholeChat
+`decoder` reads the engine's wire format. A `Choice` splits one generated text into reasoning, content and calls. The
+`Assembler` joins the choices of at most two generations into one reply, as the items in `events`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from sidecar.released import Rewriter, error_body, list_models, rewriter_for
 
 __all__ = ["Rewriter", "error_body", "list_models", "rewriter_for"]
 
 
-def rewriter_for(plan: Plan, status: int, event_stream: bool, max_held: int = 16 * 2**20) -> Rewriter:
-    """`max_held` bounds the characters that a stream holds back for one call."""
-    if status != 200 or plan.reading is None:
-        return PassedStream(plan) if event_stream and status == 200 else PassedBody(plan, status)
-    return ChatStream(plan, plan.reading, max_held) if event_stream else WholeChat(plan, plan.reading)
+def __getattr__(name: str) -> Any:
+    """These names were released here, and are now made of the packages above this one."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("sidecar.released"), name)

@@ -1,213 +1,237 @@
-"""One choice of a chat reply: what the engine sent for it in, deltas out. Streams and whole replies share it."""
-
-import logging
-import traceback
-from typing import Any
+"""One choice of one generation: what the engine sent for it in, events out. Streams and whole replies share it."""
 
 from sidecar.errors import CallTooLongError
-from sidecar.formats import Content, Event, Parser, Reasoning, Start
-from sidecar.jsonio import Json, as_text
+from sidecar.formats import Call, CallStart, Content, Event, Reasoning, Start
 from sidecar.request import Reading
-from sidecar.response.deltas import DeltaWriter
-from sidecar.response.engine_calls import EngineCalls, array_pieces
+from sidecar.response.call_array import array_pieces
+from sidecar.response.engine_calls import EngineCalls
+from sidecar.response.events import CallPieces, ChoiceEvent, Delta, Finish
+from sidecar.response.guarded_parser import GuardedParser
+from sidecar.response.outcomes import Fault
 from sidecar.response.stops import StopTrimmer, without_end_token
+from sidecar.response.transcript import Transcript
 
-log = logging.getLogger("sidecar.response")
+TextKind = type[Reasoning] | type[Content]
 
-_CUTS = ("length", "abort")
+ABORTS = ("abort", "server_interrupted")  # the second is SGLang 1.0.1's word for Kimi K3
+_CUTS = ("length", *ABORTS)
 _LONGEST_BLANK = 1024
 
 
 class Choice:
-    def __init__(self, reading: Reading, max_held: int, *, keeps_reasoning: bool = False, mute: bool = False) -> None:
-        """`mute`: drop its content, because a first try has already given the client some."""
-        self.finished = False
-        self.finish_reason: str | None = None
-        self.parser_failed = False
-        self.size = 0
-        """Characters received. It is complete only where it is needed: with `keeps_reasoning`, or a call array."""
-        self.reasoning: list[str] | None = [] if keeps_reasoning else None
-        self.wakes = reading.syntax.wakes
-        """Finds a character that could begin a marker."""
+    """What always holds:
+
+    - No text is lost or repeated: it comes out as events, or is held until more text or the finish decides it.
+    - `finish` is set once, by the call that releases everything held.
+    - The parser is made with the first content, since only then is it known whether the engine split the reasoning off.
+    - Whitespace before the answer is held in `_blank`, because a reply with calls has no use for it.
+    """
+
+    def __init__(self, reading: Reading, max_held: int, transcript: Transcript | None, *, passes_calls: bool) -> None:
+        """`passes_calls`: for a model with no call format, the engine's calls go on as they are."""
+        self.finish: Finish | None = None
+        self.has_calls = False
+        self.has_content = False
+        self.transcript = transcript
         self._reading = reading
         self._max_held = max_held
-        self._mute = mute
-        self._writer = DeltaWriter(reading)
-        self._parser: Parser | None = None
+        self._passes_calls = passes_calls and reading.syntax.calls is None
+        self._text: GuardedParser | None = None
         self._engine_calls: EngineCalls | None = None
-        self._trimmers = (StopTrimmer(reading.stops), StopTrimmer(reading.stops)) if reading.stops else None
-        self._array: list[str] | None = [] if reading.call_array else None
-        self._blank: str | None = ""  # the whitespace before the answer; None once the answer has begun
-        self._engine_reasoned = self._found_reasoning = self._passed_calls = False
+        self._trimmers: dict[TextKind, StopTrimmer] = {}
+        if reading.stops:
+            self._trimmers = {Reasoning: StopTrimmer(reading.stops), Content: StopTrimmer(reading.stops)}
+        self._array: list[str] = []
+        self._array_size = 0
+        self._blank = ""
+        self._engine_found_reasoning = False
+        self._parser_found_reasoning = False
 
     @property
-    def has_calls(self) -> bool:
-        return self._writer.calls > 0 or self._passed_calls
+    def parser_failed(self) -> bool:
+        return self._text is not None and self._text.failed
 
-    def fields_for_plain_text(self, parsed: bool) -> tuple[str, ...]:
-        """The fields of a delta that plain text would now be copied to, with no other effect; else none.
+    def plain_text_kind(self, sent_as: TextKind) -> TextKind | None:
+        """What plain text would now come out as, with no other effect; None if the choice has to see it.
 
-        Plain text has nothing that `wakes` finds, and does not end in whitespace. `parsed`: it comes in `content`.
+        Plain text has nothing that could begin a marker, and does not end in whitespace.
         """
-        if self._trimmers or self._array is not None or self.reasoning is not None:
-            return ()
-        lane = (self._parser.lane if self._parser else None) if parsed else Reasoning
-        if lane is Reasoning:
-            return self._writer.reasoning_fields
-        return ("content",) if lane is Content and self._blank is None and not self._writer.inside else ()
+        if self._trimmers or self._reading.call_array:
+            return None
+        if sent_as is Reasoning:
+            return Reasoning if self._engine_found_reasoning else None
+        if self._text is None or self._text.failed:
+            return None
+        kind = self._text.parser.plain_text_kind
+        if kind is Content and not self.has_content:
+            return None
+        return kind
 
-    @property
-    def has_content(self) -> bool:
-        return self._blank is None
-
-    def take_reasoning(self, text: str) -> list[Json]:
-        """Text that the engine's own parser found to be reasoning."""
-        self._engine_reasoned = True
-        return self._reasoning(self._trimmers[0].feed(text) if self._trimmers else text)
-
-    def take_content(self, text: str) -> list[Json]:
-        return self._content(self._trimmers[1].feed(text) if self._trimmers else text)
-
-    def take(self, fields: Json, finish: Json | None = None) -> list[Json]:
-        """A delta, or a whole message. `finish` is the engine's choice object, when it has a `finish_reason`."""
-        reasoning, content = (
-            as_text(fields.get("reasoning_content") or fields.get("reasoning")),
-            as_text(fields.get("content")),
-        )
-        reason = finish["finish_reason"] if finish else None
-        cut = finish is not None and (reason in _CUTS or _stop_string(finish))
+    def take(self, delta: Delta) -> list[ChoiceEvent]:
+        """The events of one delta, without the Finish, which is left in `finish`."""
+        reasoning, content, finish = delta.reasoning, delta.content, delta.finish
+        cut = finish is not None and (finish.reason in _CUTS or finish.stop_string is not None)
         if finish and self._trimmers and not cut:
             reasoning, content = without_end_token(reasoning), without_end_token(content)
-        deltas = self.take_reasoning(reasoning) if reasoning else []
-        deltas += self.take_content(content) if content else []
-        if calls := fields.get("tool_calls"):
-            deltas += self._take_calls(calls)
-        return deltas + self.finish(reason, cut=cut) if finish else deltas
+        events: list[ChoiceEvent] = []
+        if reasoning:
+            events += self._take_reasoning(self._trimmed(Reasoning, reasoning))
+        if content:
+            events += self._take_content(self._trimmed(Content, content))
+        if delta.call_pieces:
+            events += self._take_calls(delta)
+        if finish:
+            events += self.end(finish, cut=cut)
+        return events
 
-    def finish(self, reason: str | None, *, cut: bool) -> list[Json]:
+    def end(self, finish: Finish, *, cut: bool) -> list[ChoiceEvent]:
         """Release whatever is held. `cut`: the text may have been stopped inside a call."""
-        deltas = (
-            self._reasoning(self._trimmers[0].rest()) + self._content(self._trimmers[1].rest())
-            if self._trimmers
-            else []
-        )
-        self.finished = True
-        events = self._sifted(self._parse(None, cut)) if self._parser else []
-        if self._array is not None:
-            text, self._array = "".join(self._array), None
-            pieces = array_pieces(text)
-            events += self._held_calls().feed(pieces) if pieces else self._sifted([Content(text)] if text else [])
+        events: list[ChoiceEvent] = []
+        if self._trimmers:
+            events += self._take_reasoning(self._trimmers[Reasoning].rest())
+            events += self._take_content(self._trimmers[Content].rest())
+        if self._text:
+            events += self._sifted(self._text.finish(cut))
+        if self._array:
+            events += self._release_array()
         if self._engine_calls:
-            events += self._engine_calls.finish(cut and not self._reading.call_array)
-        deltas += self._writer.write(events)
-        if self._blank and not (self.has_calls or self._engine_reasoned or self._engine_calls):
-            deltas += self._writer.write([Content(self._blank)])
-        if reason in ("stop", "tool_calls", None):
-            reason = "tool_calls" if self.has_calls else reason and "stop"
-        self.finish_reason = reason
-        return deltas + (self._writer.close() if reason != "length" else [])
+            may_be_cut = cut and not self._reading.call_array and not self._is_engines_own_stop(finish)
+            events += self._noting_calls(self._engine_calls.finish(may_be_cut))
+        blank_is_the_answer = not (self.has_calls or self._engine_found_reasoning or self._engine_calls)
+        if self._blank and blank_is_the_answer:
+            events.append(Content(self._blank))
+        self.finish = Finish(self._true_reason(finish.reason), finish.stop_string)
+        return events
 
-    def faults(self) -> set[str]:
-        reading, parser = self._reading, self._parser
-        readers = [reader for reader in (parser, self._engine_calls) if reader]
-        cut_off = any(reader.cut_off for reader in readers)
-        reasoned = self._engine_reasoned or self._found_reasoning
-        unanswered = self._blank is not None and not self.has_calls and not cut_off
-        recovered = (self._found_reasoning and reading.engine_parses_reasoning) or (
-            parser is not None and parser.calls > 0 and reading.engine_parses_calls
-        )
-        found = {
-            "engine_error": self.finish_reason == "abort",
-            "length_in_reasoning": self.finish_reason == "length" and reasoned and unanswered,
-            "call_cut_off": cut_off,
-            "call_malformed": any(reader.malformed for reader in readers),
-            "required_call_missing": reading.needs_call and not self.has_calls,
-            "markup_recovered": recovered,
-        }
-        return {word for word, holds in found.items() if holds}
-
-    def _reasoning(self, text: str) -> list[Json]:
-        self.size += len(text)
-        if self.reasoning is not None:
-            self.reasoning.append(text)
-        return self._writer.write([Reasoning(text)]) if text else []
-
-    def _content(self, text: str) -> list[Json]:
-        self.size += len(text)
-        events = self._parse(text, False)
-        if (self._parser and self._parser.overflowed) or (self._array and self.size > self._max_held):
-            raise CallTooLongError
-        return self._writer.write(events if self._blank is None and self._array is None else self._sifted(events))
-
-    def _parse(self, text: str | None, cut: bool) -> list[Event]:
-        """Feed the parser, or finish it with None. If it fails, the rest of the choice goes through raw."""
-        if self.parser_failed or text == "":
-            return [Content(text)] if text else []
-        try:
-            parser = self._parser or self._new_parser()
-            return parser.finish(cut) if text is None else parser.feed(text)
-        except Exception as fault:
-            # The exception's own message may quote the reply.
-            where = "".join(traceback.format_tb(fault.__traceback__))
-            log.error("the parser failed with %s; this reply's text goes through raw\n%s", type(fault).__name__, where)
-            self.parser_failed = True
-            held, self._parser = self._parser.held() if self._parser else "", None
-            held += "" if text is None or held.endswith(text) else text
-            return [Content(held)] if held else []
-
-    def _new_parser(self) -> Parser:
+    def faults(self, tokens_after_reasoning: int = 0) -> set[Fault]:
+        """Of a finished choice. `tokens_after_reasoning` is the engine's own count, where it gives one."""
         reading = self._reading
-        self._parser = Parser(
-            reading.syntax,
-            Start.AFTER if self._engine_reasoned else reading.start,
-            reading.tools,
-            first_index=reading.first_index,
-            incremental=reading.incremental,
-            max_held=self._max_held,
-        )
-        return self._parser
+        reason = self.finish.reason if self.finish else None
+        parser = self._text.parser if self._text and not self._text.failed else None
+        call_readers = [reader for reader in (parser, self._engine_calls) if reader]
+        faults = set()
+        if reason in ABORTS:
+            faults.add(Fault.ENGINE_ERROR)
+        if any(reader.cut_off for reader in call_readers):
+            faults.add(Fault.CALL_CUT_OFF)
+        elif reason == "length" and not self.has_content and not self.has_calls:
+            faults |= self._why_no_answer(tokens_after_reasoning)
+        if any(reader.malformed for reader in call_readers):
+            faults.add(Fault.CALL_MALFORMED)
+        if reading.needs_call and not self.has_calls:
+            faults.add(Fault.REQUIRED_CALL_MISSING)
+        engine_missed_reasoning = reading.engine_parses_reasoning and self._parser_found_reasoning
+        engine_missed_calls = reading.engine_parses_calls and parser is not None and parser.calls > 0
+        if engine_missed_reasoning or engine_missed_calls:
+            faults.add(Fault.MARKUP_RECOVERED)
+        return faults
+
+    def _why_no_answer(self, tokens_after_reasoning: int) -> set[Fault]:
+        # Unstreamed, SGLang 1.0.1's tool parser drops a cut call and leaves no trace of it but the token count.
+        if tokens_after_reasoning > 0 and self._reading.engine_parses_calls and self._reading.tools:
+            return {Fault.CALL_CUT_OFF}
+        if self._engine_found_reasoning or self._parser_found_reasoning:
+            return {Fault.LENGTH_IN_REASONING}
+        return set()
+
+    def _is_engines_own_stop(self, finish: Finish) -> bool:
+        """SGLang 1.0.1 adds a stop string of its own for Kimi K3, which comes after the last call."""
+        return finish.stop_string is not None and finish.stop_string not in self._reading.requested_stops
+
+    def _true_reason(self, reason: str | None) -> str | None:
+        """vLLM ends a named call with `stop`, and both engines report `tool_calls` for one that was cut."""
+        if reason not in ("stop", "tool_calls", None):
+            return reason
+        if self.has_calls:
+            return "tool_calls"
+        return None if reason is None else "stop"
+
+    def _trimmed(self, kind: TextKind, text: str) -> str:
+        if self.transcript:
+            self.transcript.count(text)
+        return self._trimmers[kind].feed(text) if self._trimmers else text
+
+    def _take_reasoning(self, text: str) -> list[Event]:
+        """Text that the engine's own parser found to be reasoning."""
+        if not text:
+            return []
+        self._engine_found_reasoning = True
+        if self.transcript:
+            self.transcript.add_reasoning(text)
+        return [Reasoning(text)]
+
+    def _take_content(self, text: str) -> list[Event]:
+        if not text:
+            return []
+        if self._text is None:
+            start = Start.AFTER if self._engine_found_reasoning else self._reading.start
+            self._text = GuardedParser(self._reading, start, self._max_held)
+        events = self._text.feed(text)
+        if self._text.parser.overflowed:
+            raise CallTooLongError
+        return self._sifted(events) if events else events
 
     def _sifted(self, events: list[Event]) -> list[Event]:
-        """Until the answer begins: note reasoning, hold a call array, and hold whitespace that may be all there is."""
+        """The parser's events, less a call array and whitespace that may be all that the answer has."""
         sifted: list[Event] = []
         for event in events:
+            if isinstance(event, Content):
+                if self._reading.call_array:
+                    self._hold_in_array(event.text)
+                else:
+                    sifted += self._answer(event)
+                continue
             if isinstance(event, Reasoning):
-                self._found_reasoning = True
-                if self.reasoning is not None:
-                    self.reasoning.append(event.text)
-            elif isinstance(event, Content):
-                if self._array is not None:
-                    self._array.append(event.text)
-                    continue
-                if self._mute:
-                    continue
-                if self._blank is not None:
-                    text = self._blank + event.text
-                    if text.isspace() and len(text) < _LONGEST_BLANK:
-                        self._blank = text
-                        continue
-                    self._blank, event = None, Content(text.lstrip("\r\n") if self._engine_reasoned else text)
+                self._parser_found_reasoning = True
+                if self.transcript:
+                    self.transcript.add_reasoning(event.text)
+            else:
+                self.has_calls = True
             sifted.append(event)
         return sifted
 
-    def _take_calls(self, pieces: list[Any]) -> list[Json]:
-        if self._reading.syntax.calls is None:
-            self._passed_calls = True
-            return [*self._writer.close(), {"tool_calls": pieces}]
-        calls = self._held_calls()
-        events = calls.feed(pieces)
+    def _answer(self, content: Content) -> list[Event]:
+        if self.has_content or self._reading.exact_answer or self._reading.continues:
+            self.has_content = True
+            return [content]
+        text = self._blank + content.text
+        if text.isspace() and len(text) < _LONGEST_BLANK:
+            self._blank = text
+            return []
+        self._blank, self.has_content = "", True
+        if self._engine_found_reasoning:
+            text = text.lstrip("\r\n")  # these only framed the closer, which the engine took out
+        return [Content(text)]
+
+    def _hold_in_array(self, text: str) -> None:
+        self._array.append(text)
+        self._array_size += len(text)
+        if self._array_size > self._max_held:
+            raise CallTooLongError
+
+    def _release_array(self) -> list[Event]:
+        text, self._array = "".join(self._array), []
+        if pieces := array_pieces(text):
+            return self._noting_calls(self._calls_from_engine().feed(pieces))
+        return self._answer(Content(text))
+
+    def _take_calls(self, delta: Delta) -> list[Event] | list[CallPieces]:
+        if self._passes_calls:
+            self.has_calls = True
+            return [CallPieces(delta.call_pieces)]
+        calls = self._calls_from_engine()
+        events = calls.feed(delta.call_pieces)
         if calls.held_size > self._max_held:
             raise CallTooLongError
-        return self._writer.write(events)
+        return self._noting_calls(events)
 
-    def _held_calls(self) -> EngineCalls:
+    def _noting_calls(self, events: list[Event]) -> list[Event]:
+        if any(isinstance(event, Call | CallStart) for event in events):
+            self.has_calls = True
+        return events
+
+    def _calls_from_engine(self) -> EngineCalls:
         reading = self._reading
         if self._engine_calls is None:
-            assert reading.syntax.calls is not None
             self._engine_calls = EngineCalls(reading.syntax.calls, reading.first_index, reading.incremental)
         return self._engine_calls
-
-
-def _stop_string(choice: Json) -> bool:
-    """Whether one of the client's stop strings ended the choice; for a stop token these fields hold a number."""
-    return isinstance(choice.get("matched_stop") or choice.get("stop_reason"), str)

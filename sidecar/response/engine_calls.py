@@ -1,124 +1,168 @@
-"""Calls that reach us already parsed: by the engine's tool parser, or as a bare JSON array."""
+"""Calls that reach us already parsed, by the engine's tool parser."""
 
 import json
+import secrets
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 from sidecar import jsonio
-from sidecar.formats import Call, CallArguments, CallFormat, CallStart, Content, Event
+from sidecar.formats import Call, CallArguments, CallFormat, CallStart, Event
+
+_NO_ARGUMENTS = "{}"
+
+
+class _Shape(Enum):
+    """What the text of a call's arguments is."""
+
+    OBJECT = auto()
+    CUT = auto()  # the start of some JSON object
+    MALFORMED = auto()
 
 
 @dataclass(slots=True)
-class _Held:
+class _HeldCall:
     id: str = ""
     name: str = ""
-    parts: list[str] = field(default_factory=list)
+    pieces: list[str] = field(default_factory=list)
     started: bool = False
-    parts_sent: int = 0
+    pieces_sent: int = 0
 
 
 class EngineCalls:
-    """Engines stream a call's pieces with no signal of its end, and report `tool_calls` even for one that was cut."""
+    """Engines stream a call's pieces with no signal of its end, and report `tool_calls` even for one that was cut.
 
-    def __init__(self, calls: CallFormat, first_index: int, incremental: bool) -> None:
+    Calls come out in the order in which they began. One that was cut is dropped; any other stays a call, even if its
+    arguments are not JSON, since agents report that to the model.
+    """
+
+    def __init__(self, call_format: CallFormat | None, first_index: int, incremental: bool) -> None:
         self.cut_off = False
         self.malformed = False
         self.held_size = 0
-        self._format = calls
-        self._index = first_index
+        self._format = call_format
+        self._next_index = first_index
         self._incremental = incremental
-        self._held: dict[object, _Held] = {}
+        self._held: dict[object, _HeldCall] = {}
 
     def feed(self, pieces: list[Any]) -> list[Event]:
         events: list[Event] = []
         for position, piece in enumerate(pieces):
-            key = position if piece.get("index") is None else piece["index"]
+            key = piece.get("index")
+            if key is None:
+                key = position
             if key not in self._held:
-                events += self._release_whole()
-            call = self._held.setdefault(key, _Held())
-            function = piece.get("function") or {}
-            call.id, call.name = call.id or piece.get("id") or "", call.name or function.get("name") or ""
-            if arguments := function.get("arguments"):
-                call.parts.append(arguments if isinstance(arguments, str) else jsonio.dumps(arguments).decode())
-                self.held_size += len(call.parts[-1])
+                events += self._release_earlier()
+                self._held[key] = _HeldCall()
+            call = self._held[key]
+            self._add(call, piece)
             if self._incremental and call.name:
                 events += self._stream(call)
         return events
 
     def finish(self, cut: bool) -> list[Event]:
+        """Release all that is held. `cut`: the text may have been stopped inside a call."""
+        calls = list(self._held.values())
+        self._held, self.held_size = {}, 0
         events: list[Event] = []
-        calls, self._held = list(self._held.values()), {}
         for call in calls:
-            arguments = self._without_closers("".join(call.parts))
-            # vLLM 0.35 makes up `{}` for a call that was cut before its arguments.
-            doubtful = cut and call is calls[-1] and arguments.strip() in ("", "{}")
-            state = "cut" if doubtful or not call.name else _state(arguments or "{}")
-            self.cut_off = self.cut_off or state == "cut"
-            self.malformed = self.malformed or state == "malformed"
-            if call.started:
-                events += [CallArguments("{}")] if state == "whole" and not arguments else []
-            elif state == "whole":
-                events.append(Call(self._id(call), call.name, arguments or "{}"))
-            elif state == "malformed":
-                events.append(Content(f"{call.name}({arguments})"))
+            events += self._release(call, may_be_cut=cut and call is calls[-1])
         return events
+
+    def _add(self, call: _HeldCall, piece: Any) -> None:
+        function = piece.get("function") or {}
+        call.id = call.id or piece.get("id") or ""
+        call.name = call.name or function.get("name") or ""
+        arguments = function.get("arguments")
+        if not arguments:
+            return
+        if not isinstance(arguments, str):
+            arguments = jsonio.dumps(arguments).decode()
+        call.pieces.append(arguments)
+        self.held_size += len(arguments)
+
+    def _release_earlier(self) -> list[Event]:
+        """A new call has begun, so the one before is over, unless the engine interleaves them."""
+        if self._incremental:
+            return self.finish(cut=False)
+        if len(self._held) != 1:
+            return []
+        (call,) = self._held.values()
+        if call.name and _shape("".join(call.pieces)) is _Shape.OBJECT:
+            return self.finish(cut=False)
+        return []
+
+    def _release(self, call: _HeldCall, *, may_be_cut: bool) -> list[Event]:
+        written = self._without_closers("".join(call.pieces))
+        arguments = _unquoted(written) or _NO_ARGUMENTS
+        shape = _shape(arguments)
+        # vLLM 0.35 makes up `{}` for a call that was cut before its arguments.
+        may_be_made_up = may_be_cut and arguments.strip() in ("", _NO_ARGUMENTS)
+        if shape is _Shape.CUT or may_be_made_up or not call.name:
+            self.cut_off = True
+            return []
+        if shape is _Shape.MALFORMED:
+            self.malformed = True
+        if not call.started:
+            return [Call(self._id(call), call.name, arguments)]
+        if not written:
+            return [CallArguments(_NO_ARGUMENTS)]
+        return []
 
     def _without_closers(self, arguments: str) -> str:
         """vLLM 0.35 streams the markers that end a call as arguments, when the model spells them in plain tokens."""
         end = arguments.rfind("}") + 1
         rest = arguments[end:].lstrip()
-        closers = (token for layout in self._format.layouts for form in layout.forms for token in form.tail.tokens)
-        return arguments[:end] if end and rest and rest.startswith(tuple(closers)) else arguments
+        if self._format is None or not end or not rest:
+            return arguments
+        forms = [form for layout in self._format.layouts for form in layout.forms]
+        if rest.startswith(tuple(token for form in forms for token in form.tail.tokens)):
+            return arguments[:end]
+        return arguments
 
-    def _release_whole(self) -> list[Event]:
-        """A new call has begun, so the earlier ones are over, unless the engine interleaves them."""
-        unfinished = (not call.name or _state("".join(call.parts)) != "whole" for call in self._held.values())
-        if not self._incremental and any(unfinished):
-            return []
-        self.held_size = 0
-        return self.finish(cut=False)
-
-    def _stream(self, call: _Held) -> list[Event]:
-        events: list[Event] = [] if call.started else [CallStart(self._id(call), call.name)]
-        events += map(CallArguments, call.parts[call.parts_sent :])
-        call.started, call.parts_sent = True, len(call.parts)
+    def _stream(self, call: _HeldCall) -> list[Event]:
+        events: list[Event] = []
+        if not call.started:
+            events.append(CallStart(self._id(call), call.name))
+        events += map(CallArguments, call.pieces[call.pieces_sent :])
+        call.started, call.pieces_sent = True, len(call.pieces)
         return events
 
-    def _id(self, call: _Held) -> str:
-        index, self._index = self._index, self._index + 1
-        return self._format.history_id(call.id, call.name, index) if call.id else self._format.new_id(call.name, index)
+    def _id(self, call: _HeldCall) -> str:
+        index = self._next_index
+        self._next_index += 1
+        if self._format is None:
+            return call.id or f"call_{secrets.token_hex(12)}"
+        if call.id:
+            return self._format.history_id(call.id, call.name, index)
+        return self._format.new_id(call.name, index)
 
 
-def _state(arguments: str) -> str:
-    """whole, cut (the start of some JSON object) or malformed."""
+def _unquoted(arguments: str) -> str:
+    """Some models write their arguments as a JSON string that holds the object."""
+    if not arguments.lstrip().startswith('"'):
+        return arguments
     try:
-        return "whole" if isinstance(json.loads(arguments, strict=False), dict) else "malformed"
+        inner: str = json.loads(arguments, strict=False)
+    except ValueError:
+        return arguments
+    return inner if _shape(inner) is _Shape.OBJECT else arguments
+
+
+def _shape(arguments: str) -> _Shape:
+    try:
+        value = json.loads(arguments, strict=False)
     except json.JSONDecodeError as error:
-        tail = arguments[error.pos :].strip()
-        unfinished = error.msg.startswith("Unterminated") or not any(mark in tail for mark in ',:"}]')
-        return "cut" if unfinished and error.msg != "Extra data" else "malformed"
+        return _Shape.CUT if _ends_early(arguments, error) else _Shape.MALFORMED
     except (ValueError, RecursionError):
-        return "malformed"
+        return _Shape.MALFORMED
+    return _Shape.OBJECT if isinstance(value, dict) else _Shape.MALFORMED
 
 
-def array_pieces(text: str) -> list[Any] | None:
-    """The calls in a JSON array of `{"name", "parameters"}`, as an engine would report them. None for other text.
-
-    If the array stops short, the last piece is a call with no name.
-    """
-    text, decoder = text.strip(), json.JSONDecoder(strict=False)
-    pieces: list[Any] = []
-    if not text.startswith("["):
-        return None
-    rest = text[1:].lstrip()
-    while not rest.startswith("]"):
-        try:
-            call, end = decoder.raw_decode(rest)
-        except (ValueError, RecursionError):
-            return [*pieces, {}] if rest.startswith("{") or not rest else None
-        if not isinstance(call, dict) or not isinstance(call.get("name"), str):
-            return None
-        arguments = json.dumps(call.get("parameters", call.get("arguments")) or {}, ensure_ascii=False)
-        pieces.append({"function": {"name": call["name"], "arguments": arguments}})
-        rest = rest[end:].lstrip().removeprefix(",").lstrip()
-    return pieces or None
+def _ends_early(arguments: str, error: json.JSONDecodeError) -> bool:
+    """Whether the text stops inside a value, with nothing wrong before that."""
+    if error.msg == "Extra data" or arguments.lstrip()[:1] not in ("", "{", '"'):
+        return False
+    if error.msg.startswith("Unterminated"):
+        return True
+    return not any(mark in arguments[error.pos :] for mark in ',:"}]')

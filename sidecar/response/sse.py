@@ -1,6 +1,7 @@
 """Server-sent events, arriving in reads that may end anywhere."""
 
 DONE = b"data: [DONE]\n\n"
+EVENT_END = b"\n\n"
 _ENDINGS = (b"\n\n", b"\n\r\n", b"\r\r")
 
 

@@ -1,34 +1,46 @@
 """Takes stop strings back out of text in which the engine was told to leave them."""
 
 import re
+from bisect import bisect_left
 
 # The engine then leaves the end-of-text token in too, unless its parser drops it.
 _END_TOKEN = re.compile(r"(?:<[|｜][^<>\s]+[|｜]>|</s>)\Z")
 
 
 class StopTrimmer:
-    """Generation ends with the first stop string, so text is held only while it could be the start of one."""
+    """Generation ends with the first stop string, so text is held only while it could be the start of one.
+
+    What is held always begins some stop string. A place that fails that test is never tried again.
+    """
 
     def __init__(self, stops: tuple[str, ...]) -> None:
-        self._stops = stops
+        self._stops = sorted(stops)
+        self._first_characters = frozenset(stop[0] for stop in stops)
+        self._longest = max(map(len, stops))
         self._held = ""
 
     def feed(self, text: str) -> str:
         text = self._held + text
-        keep = max((_overlap(text, stop) for stop in self._stops), default=0)
-        self._held = text[len(text) - keep :]
-        return text[: len(text) - keep]
+        start = self._start_of_possible_stop(text)
+        self._held = text[start:]
+        return text[:start]
 
     def rest(self) -> str:
         """The text has ended. What is held is a stop string, or was text after all."""
         held, self._held = self._held, ""
-        return held.removesuffix(max((stop for stop in self._stops if held.endswith(stop)), key=len, default=""))
+        matched = [stop for stop in self._stops if held.endswith(stop)]
+        return held.removesuffix(max(matched, key=len, default=""))
+
+    def _start_of_possible_stop(self, text: str) -> int:
+        for start in range(max(len(text) - self._longest, 0), len(text)):
+            if text[start] in self._first_characters and self._begins_a_stop(text[start:]):
+                return start
+        return len(text)
+
+    def _begins_a_stop(self, text: str) -> bool:
+        position = bisect_left(self._stops, text)
+        return position < len(self._stops) and self._stops[position].startswith(text)
 
 
 def without_end_token(text: str) -> str:
     return _END_TOKEN.sub("", text)
-
-
-def _overlap(text: str, stop: str) -> int:
-    """The length of the longest end of `text` that begins `stop`."""
-    return next((size for size in range(min(len(text), len(stop)), 0, -1) if text.endswith(stop[:size])), 0)

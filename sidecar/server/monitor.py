@@ -12,8 +12,8 @@ from typing import Any
 
 from aiohttp import web
 
+from sidecar.apis.chat.errors import error_body
 from sidecar.request import unmet_rules
-from sidecar.response import error_body
 from sidecar.server import metrics, routes
 from sidecar.server.logs import log_fault, log_request
 from sidecar.server.record import Record

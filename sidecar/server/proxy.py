@@ -9,15 +9,17 @@ from typing import cast
 import msgspec
 from aiohttp import web
 
+from sidecar.apis.chat.errors import error_body
+from sidecar.apis.models import list_models
 from sidecar.errors import EngineError, RequestError
+from sidecar.exchange import Exchange, RefusedAdditions
 from sidecar.request import Plan, plan_request
-from sidecar.response import error_body, list_models
 from sidecar.rules import RuleSet
 from sidecar.server import routes
 from sidecar.server.bodies import BodyBudget, Claim, read_body
 from sidecar.server.clients import ClientConnection
 from sidecar.server.cors import Cors
-from sidecar.server.exchange import OWN_FAULT, Exchange
+from sidecar.server.forwarder import OWN_FAULT, Forwarder
 from sidecar.server.logs import log_fault
 from sidecar.server.monitor import Monitor
 from sidecar.server.pool import Pool
@@ -42,6 +44,7 @@ class Proxy:
         self._rules = rules
         self._watch = watch
         self._monitor = monitor
+        self._refused_additions = RefusedAdditions()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         connection = cast(ClientConnection, request.protocol)
@@ -112,7 +115,7 @@ class Proxy:
         if self._monitor.draining:
             raise RequestError("The sidecar is shutting down. Send the request again.", status=503)
         body = await read_body(request, claim)
-        exchange = Exchange(request, record, self.pool, self._address)
+        forwarder = Forwarder(request, record, self.pool, self._address)
         # Any method counts, since SGLang also generates on PUT.
         route = routes.planned_as(path, body) if body or request.method == "POST" else None
         if route is not None:
@@ -120,19 +123,20 @@ class Proxy:
                 await self._watch.settle(request.headers.get("authorization"))
             plan = self._plan(route, body, rules, record)
             del body  # a stream may last an hour
-            return await exchange.planned(target, plan, self._settings.max_held)
+            exchange = Exchange(plan, memory=self._refused_additions, max_held=self._settings.max_held)
+            return await forwarder.exchanged(target, exchange)
         if request.method == "GET" and rules.aliases:
             if path == routes.MODELS:
-                return await exchange.edited(target, lambda listing: list_models(listing, rules))
+                return await forwarder.edited(target, lambda listing: list_models(listing, rules))
             if (name := path.removeprefix(f"{routes.MODELS}/").casefold()) in rules.aliases:
-                return await exchange.edited(routes.MODELS, lambda listing: _card(list_models(listing, rules), name))
-        return await exchange.unchanged(target, body)
+                return await forwarder.edited(routes.MODELS, lambda listing: _card(list_models(listing, rules), name))
+        return await forwarder.unchanged(target, body)
 
     def _plan(self, route: str, body: bytes, rules: RuleSet, record: Record) -> Plan:
         began = perf_counter()
         plan = plan_request(route, body, rules, self._watch.engine, self._settings.default_thinking)
         record.overhead = perf_counter() - began
-        record.planned, record.model, record.notes = True, plan.model_label, plan.notes
+        record.planned, record.model = True, plan.model_label
         if plan.unmet and rules is self._rules.current:
             self._monitor.report_unmet(plan.unmet)
         return plan

@@ -5,9 +5,8 @@ import json
 import pytest
 
 from sidecar.formats import Parser
-from sidecar.response import rewriter_for
 from tests.request.planning import CALL, CLOSES, OPENS, PARSING, QWEN, TOOLS, VLLM_PARSING, engine, kimi_call, plan
-from tests.response.wire import DONE, chunk, events, piece, read, rewrite, stream, whole
+from tests.response.wire import DONE, chunk, events, piece, read, rewrite, stream, streaming, usage_chunk, whole
 
 OSLO = ("functions.get_weather:0", "get_weather", '{"city": "Oslo"}')
 
@@ -16,7 +15,7 @@ def both(text, finish="stop", row=None, **request):
     """The result and the outcome, which must not depend on streaming."""
     streamed = rewrite(plan(stream=True, **request), stream(*text, finish=finish, row=row))
     unstreamed = rewrite(plan(**request), whole(text, finish=finish, row=row))
-    results = [(*read(data), rewriter.outcome) for rewriter, data in (streamed, unstreamed)]
+    results = [(*read(data), exchange.outcome) for exchange, data in (streamed, unstreamed)]
     assert results[0] == results[1]
     return results[0]
 
@@ -26,10 +25,10 @@ def test_reasoning_content_and_a_call_are_separated():
 
 
 def test_text_streams_as_it_arrives():
-    rewriter = rewriter_for(plan(stream=True), 200, True)
-    assert read(rewriter.feed(chunk({"content": "Let me"})))[0] == "Let me"
-    assert read(rewriter.feed(chunk({"content": " see</th"})))[0] == " see"
-    assert read(rewriter.feed(chunk({"content": "ink>Yes"})))[1] == "Yes"
+    exchange = streaming(plan(stream=True))
+    assert read(exchange.feed(chunk({"content": "Let me"})))[0] == "Let me"
+    assert read(exchange.feed(chunk({"content": " see</th"})))[0] == " see"
+    assert read(exchange.feed(chunk({"content": "ink>Yes"})))[1] == "Yes"
 
 
 def test_length_wins_and_only_complete_calls_are_sent():
@@ -117,9 +116,9 @@ def test_a_parser_fault_costs_only_the_parsing(monkeypatch, caplog):
         return feed(parser, text)
 
     monkeypatch.setattr(Parser, "feed", faulty)
-    rewriter, data = rewrite(plan(stream=True), stream("Hm</th", "boom<", "ink>Yes"))
+    exchange, data = rewrite(plan(stream=True), stream("Hm</th", "boom<", "ink>Yes"))
     assert read(data) == ("Hm", "</thboom<ink>Yes", [], "stop")
-    assert rewriter.notes == {"parser_fault"}
+    assert exchange.notes == {"parser_fault"}
     assert "KeyError" in caplog.text
     assert "boom<" not in caplog.text
 
@@ -132,15 +131,15 @@ def test_a_parser_fault_costs_only_the_parsing(monkeypatch, caplog):
     ],
 )
 def test_a_call_beyond_the_limit_ends_the_stream_with_an_error(on, pieces):
-    rewriter, data = rewrite(plan(on=on, tools=TOOLS, stream=True), stream(*pieces), max_held=1000)
+    exchange, data = rewrite(plan(on=on, tools=TOOLS, stream=True), stream(*pieces), max_held=1000)
     assert "limit of 1000 characters" in events(data)[-1]["error"]["message"]
-    assert rewriter.stopped
+    assert exchange.abandon_attempt
     assert b"xxx" not in data
 
 
 def from_engine(*pieces, finish="tool_calls", rules="", **request):
-    rewriter, data = rewrite(plan(rules, PARSING, tools=TOOLS, stream=True, **request), stream(*pieces, finish=finish))
-    return (*read(data)[1:], rewriter.outcome)
+    exchange, data = rewrite(plan(rules, PARSING, tools=TOOLS, stream=True, **request), stream(*pieces, finish=finish))
+    return (*read(data)[1:], exchange.outcome)
 
 
 @pytest.mark.parametrize("rules", ["", "tool_stream incremental"])
@@ -173,8 +172,61 @@ def test_empty_arguments_under_length_are_not_trusted():
     assert from_engine(piece(0, "get_weather", "{}"), finish="length") == ("", [], "length", "call_cut_off")
 
 
-def test_a_malformed_call_from_the_engine_is_not_lost():
-    assert from_engine(piece(0, "f", '{"a" 1, "b": 2}')) == ('f({"a" 1, "b": 2})', [], "stop", "call_malformed")
+@pytest.mark.parametrize("arguments", ['{"a" 1, "b": 2}', "[1]", "city=Oslo", '"Oslo"'])
+def test_a_call_from_the_engine_stays_a_call_whatever_its_arguments(arguments):
+    result = from_engine(piece(0, "f", arguments))
+    assert result == ("", [("functions.f:0", "f", arguments)], "tool_calls", "call_malformed")
+
+
+def test_arguments_that_the_engine_gives_as_a_json_string_become_the_object():
+    assert from_engine(piece(0, "get_weather", json.dumps(OSLO[2]))) == ("", [OSLO], "tool_calls", "ok")
+
+
+@pytest.mark.parametrize(("stop", "calls"), [([], [("functions.now:0", "now", "{}")]), (["<end>"], [])])
+def test_only_a_stop_string_that_was_asked_for_makes_empty_arguments_doubtful(stop, calls):
+    reply = stream(piece(0, "now", "{}"), finish="tool_calls", row={"matched_stop": "<end>"})
+    assert read(rewrite(plan(on=PARSING, tools=TOOLS, stream=True, stop=stop), reply)[1])[2] == calls
+
+
+@pytest.mark.parametrize("finish", ["abort", "server_interrupted"])
+def test_an_aborted_generation_is_the_engines_error(finish):
+    assert both("Hm", finish)[3:] == (finish, "engine_error")
+
+
+@pytest.mark.parametrize(("reasoned", "outcome"), [(7, "call_cut_off"), (12, "length_in_reasoning")])
+def test_a_cut_call_that_sglang_swallowed_shows_in_its_token_count(reasoned, outcome):
+    usage = {"completion_tokens": 12, "completion_tokens_details": {"reasoning_tokens": reasoned}}
+    reply = whole({"reasoning_content": "Hm.", "content": ""}, finish="length", usage=usage)
+    assert rewrite(plan(on=PARSING, tools=TOOLS), reply)[0].outcome == outcome
+
+
+def test_a_whole_call_keeps_the_engines_other_members():
+    call = {"id": OSLO[0], "index": 0, "type": "function", "function": {"name": OSLO[1], "arguments": OSLO[2]}}
+    _, data = rewrite(plan(on=PARSING, tools=TOOLS), whole({"tool_calls": [call]}, finish="tool_calls"))
+    assert json.loads(data)["choices"][0]["message"]["tool_calls"] == [call]
+
+
+def test_sglangs_null_reasoning_is_in_every_delta():
+    deltas = [{"reasoning_content": None, "content": text} for text in ("Hm", "</think>", "Yes", " so", CALL)]
+    reply = b"".join(map(chunk, deltas)) + chunk({"reasoning_content": None}, "stop") + DONE
+    chunks = events(rewrite(plan(tools=TOOLS, stream=True), reply)[1])
+    assert [each["choices"][0]["delta"]["reasoning_content"] for each in chunks] == ["Hm", None, None, None, None]
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_hidden_reasoning_cannot_be_read_from_the_tokens(streamed):
+    tokens = {"logprobs": {"content": [{"token": "secret"}]}, "token_ids": [987]}
+    text = "secret</think>Yes"
+    reply = chunk({"content": text}, "stop", row=tokens) + DONE if streamed else whole(text, row=tokens)
+    _, data = rewrite(plan(include_reasoning=False, logprobs=True, stream=streamed), reply)
+    assert (read(data)[1], b"secret" in data, b"987" in data) == ("Yes", False, False)
+
+
+def test_usage_that_the_operator_forced_on_is_kept_in_a_forced_call():
+    planned = plan(on=VLLM_PARSING, tools=TOOLS, tool_choice="required", max_tokens=50, stream=True)
+    first = chunk({"content": CALL}, "stop", usage={"completion_tokens": 3})
+    chunks = events(rewrite(planned, first + usage_chunk() + DONE)[1])
+    assert [each["usage"]["completion_tokens"] for each in chunks if each.get("usage")] == [3, 4]
 
 
 def test_closing_markers_in_the_engines_arguments_are_dropped():
@@ -192,6 +244,7 @@ def test_tool_parser_engine_is_hands_off():
         (["Hi E", "N", "D"], {"stop_reason": "END"}, "Hi "),
         (["Hi E", "N"], None, "Hi EN"),
         (["Hi EN", "ough"], None, "Hi ENough"),
+        (["EEN", "END"], {"stop_reason": "END"}, "EEN"),
     ],
 )
 def test_stop_strings_that_vllm_was_told_to_keep_are_taken_out(pieces, row, content):

@@ -7,9 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecar.response import rewriter_for
 from tests.request.planning import CALL, OPENS, TOOLS, plan
-from tests.response.wire import DONE, USAGE, chunk, event, events, read, rewrite, stream, usage_chunk, whole
+from tests.response.wire import DONE, USAGE, chunk, event, events, read, rewrite, stream, streaming, usage_chunk, whole
 
 PLAN = plan(tools=TOOLS, stream=True)
 UNPARSED = plan(model="acme/unknown", stream=True)
@@ -48,41 +47,41 @@ def test_lone_surrogates_and_nan_pass_in_a_whole_reply():
 
 @pytest.mark.parametrize("end", [b"", b"data: [DONE]", b"data: [DONE]\n"])
 def test_a_missing_done_is_supplied(end):
-    rewriter, data = rewrite(PLAN, stream("a", end=end))
-    assert (data.count(b"[DONE]"), data.endswith(DONE), rewriter.outcome) == (1, True, "ok")
+    exchange, data = rewrite(PLAN, stream("a", end=end))
+    assert (data.count(b"[DONE]"), data.endswith(DONE), exchange.outcome) == (1, True, "ok")
 
 
 @pytest.mark.parametrize("planned", [PLAN, UNPARSED])
 def test_a_stream_that_ends_before_its_finish_is_an_error(planned):
-    rewriter, data = rewrite(planned, chunk({"content": "a</thi"}) + b'data: {"choi')
+    exchange, data = rewrite(planned, chunk({"content": "a</thi"}) + b'data: {"choi')
     assert "".join(read(data)[:2]) == "a</thi"
     assert "before the reply was finished" in events(data)[-1]["error"]["message"]
-    assert rewriter.outcome == "engine_error"
+    assert exchange.outcome == "engine_error"
 
 
 def test_held_text_comes_before_the_error_when_the_engine_dies():
-    rewriter = rewriter_for(PLAN, 200, True)
-    data = rewriter.feed(chunk({"content": "a</thi"})) + rewriter.broken("gone")
+    exchange = streaming(PLAN)
+    data = exchange.feed(chunk({"content": "a</thi"})) + exchange.end_attempt("gone")
     assert (read(data)[0], events(data)[-1]["error"]["message"]) == ("a</thi", "gone")
 
 
 def test_the_engines_error_event_passes_after_the_held_text():
     error = event({"error": {"message": "timeout", "code": 503}})
-    rewriter, data = rewrite(PLAN, chunk({"content": "a</thi"}) + error + DONE)
-    assert (read(data)[0], rewriter.outcome) == ("a</thi", "engine_error")
+    exchange, data = rewrite(PLAN, chunk({"content": "a</thi"}) + error + DONE)
+    assert (read(data)[0], exchange.outcome) == ("a</thi", "engine_error")
     assert data.endswith(error + DONE)
 
 
 def test_a_flat_error_gains_the_member_that_openai_clients_read():
-    rewriter, data = rewrite(PLAN, b'{"object":"error","message":"too long","code":400}', status=400)
+    exchange, data = rewrite(PLAN, b'{"object":"error","message":"too long","code":400}', status=400)
     assert json.loads(data)["error"] == {"message": "too long", "code": 400}
-    assert (json.loads(data)["message"], rewriter.outcome) == ("too long", "engine_error")
+    assert (json.loads(data)["message"], exchange.outcome) == ("too long", "engine_error")
 
 
 @pytest.mark.parametrize("reply", [REPLY.replace(b"\n", b"\r\n"), whole("a</think>b")])
 def test_a_model_with_no_format_passes_byte_for_byte_and_its_markers_are_noticed(reply):
-    rewriter, data = rewrite(UNPARSED, reply[:33], reply[33:])
-    assert (data, rewriter.outcome, rewriter.notes) == (reply, "ok", {"markers_without_format"})
+    exchange, data = rewrite(UNPARSED, reply[:33], reply[33:])
+    assert (data, exchange.outcome, exchange.notes) == (reply, "ok", {"markers_without_format"})
 
 
 def test_an_alias_is_echoed_on_routes_that_are_not_parsed():

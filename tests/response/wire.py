@@ -2,7 +2,7 @@
 
 import json
 
-from sidecar.response import rewriter_for
+from sidecar.exchange import Exchange
 
 DONE = b"data: [DONE]\n\n"
 USAGE = {"prompt_tokens": 10, "completion_tokens": 4, "total_tokens": 14}
@@ -47,10 +47,50 @@ def piece(index=0, name=None, arguments=None, call_id=None):
     return {"tool_calls": [{"index": index, "id": call_id, "function": {"name": name, "arguments": arguments}}]}
 
 
+def answer(exchange, *reads, status=200, error=None):
+    """Makes the next attempt, to which the engine replies with these reads. Returns what the client is sent."""
+    exchange.sent.append(exchange.next_attempt())
+    exchange.engine_head(status, streamed=bool(reads) and not reads[0].startswith(b"{"))
+    written = b""
+    for data in reads:
+        if not exchange.abandon_attempt:
+            written += exchange.feed(data)
+    return written + exchange.end_attempt(error)
+
+
+def begin(plan, **options):
+    """An Exchange whose `sent` lists its attempts."""
+    exchange = Exchange(plan, **options)
+    exchange.sent = []
+    return exchange
+
+
+def streaming(plan):
+    """An Exchange whose engine has sent the head of a stream."""
+    exchange = Exchange(plan)
+    exchange.next_attempt()
+    exchange.engine_head(200, streamed=True)
+    return exchange
+
+
+def converse(plan, *replies, **options):
+    """The Exchange, and all that it wrote. Each reply, with its status unless that is 200, answers one attempt."""
+    exchange, written = begin(plan, **options), b""
+    for reply in replies:
+        status, data = reply if isinstance(reply, tuple) else (200, reply)
+        written += answer(exchange, data, status=status)
+    assert exchange.next_attempt() is None
+    return exchange, written + exchange.close()
+
+
 def rewrite(plan, *reads, status=200, **options):
-    """The rewriter, and all that it wrote."""
-    rewriter = rewriter_for(plan, status, not reads[0].startswith(b"{"), **options)
-    return rewriter, b"".join(map(rewriter.feed, reads)) + rewriter.end()
+    """The same for one attempt, whose reply comes in these reads."""
+    exchange = begin(plan, recovers=False, **options)
+    return exchange, answer(exchange, *reads, status=status) + exchange.close()
+
+
+def bodies(exchange):
+    return [json.loads(attempt.body) for attempt in exchange.sent]
 
 
 def events(data):

@@ -7,7 +7,8 @@ import openai
 import pytest
 
 from sidecar.formats import Parser
-from sidecar.server import exchange, proxy
+from sidecar.response.choice import Choice
+from sidecar.server import proxy
 from tests.support.engine import DIE, Json, Raw, Say
 from tests.support.serving import CALL_OPENS, CHAT, TOOLS, chat, events, eventually, said, sidecar_for
 
@@ -148,16 +149,11 @@ async def test_a_bug_in_planning_fails_one_request_and_is_logged_without_the_pro
     assert (await client.ask(chat())).status == 200
 
 
-class BrokenRewriter:
-    notes, outcome, retry = frozenset(), "ok", None
-    feed = fail
-
-
 async def test_a_bug_in_rewriting_a_stream_ends_it_with_an_error_and_stops_the_engine(
     engine, client, monkeypatch, caplog
 ):
-    monkeypatch.setattr(exchange, "rewriter_for", lambda *arguments: BrokenRewriter())
-    engine.say("my secret", asyncio.Event())
+    monkeypatch.setattr(Choice, "take", lambda choice, delta: fail(delta) if delta.content else [])
+    engine.say(0.05, "my secret", asyncio.Event())
     data = (await client.ask(chat(stream=True))).data
     assert "sidecar failed" in events(data)[-1]["error"]["message"]
     await eventually(engine.requests[0].abandoned.is_set)
@@ -166,6 +162,6 @@ async def test_a_bug_in_rewriting_a_stream_ends_it_with_an_error_and_stops_the_e
 
 
 async def test_a_bug_in_rewriting_a_whole_reply_lets_it_through(engine, client, monkeypatch):
-    monkeypatch.setattr(exchange, "rewriter_for", lambda *arguments: BrokenRewriter())
+    monkeypatch.setattr(Choice, "take", fail)
     engine.say("Hm.</think>Hello")
     assert (await (await client.ask(chat())).json())["choices"][0]["message"]["content"] == "Hm.</think>Hello"

@@ -8,6 +8,7 @@ import math
 import openai
 import pytest
 
+from sidecar.apis.chat.stream import COMMENT
 from sidecar.server import relay
 from tests.support.engine import Json, Raw, Say
 from tests.support.serving import CALL_CLOSES, CALL_OPENS, TOOLS, chat, events, eventually, said, sidecar_for
@@ -70,11 +71,11 @@ async def test_nan_in_logprobs_passes(engine, client):
 
 
 async def test_comments_keep_a_slow_call_alive(engine, client, monkeypatch):
-    monkeypatch.setattr(relay, "COMMENT_SECONDS", 0.02)
+    monkeypatch.setattr(relay, "HEARTBEAT_SECONDS", 0.02)
     go_on = asyncio.Event()
     engine.say("</think>", CALL_OPENS, '{"city": ', go_on, '"Paris"}', CALL_CLOSES)
     async with client.post(chat(stream=True, tools=TOOLS)) as response:
-        while_held = await response.content.readuntil(relay.COMMENT) + await response.content.readuntil(relay.COMMENT)
+        while_held = await response.content.readuntil(COMMENT) + await response.content.readuntil(COMMENT)
         go_on.set()
         rest = await response.content.read()
     assert b"get_weather" not in while_held and b"get_weather" in rest

@@ -1,4 +1,4 @@
-"""The shortcut for chunks that differ only in their text must give the bytes that decoding each one gives."""
+"""The fast path for chunks that differ only in their text must give the bytes that decoding each one gives."""
 
 import json
 import random
@@ -6,8 +6,9 @@ from itertools import pairwise
 
 import pytest
 
+from sidecar.apis.native import NATIVE
+from sidecar.exchange.parsed import ParsedStream
 from sidecar.formats import Parser
-from sidecar.response.stream import ChatStream
 from tests.request.planning import CALL, KIMI, OPENS, PARSING, QWEN, TOOLS, VLLM_PARSING, plan
 from tests.response.wire import DONE, chunk, piece, read
 
@@ -58,26 +59,32 @@ def engine_reads(chance, markers):
     return [data[start:end] for start, end in pairwise(cuts)]
 
 
+def reply_for(planned, max_held, fast_path):
+    return ParsedStream(NATIVE, planned, planned.reading, max_held, retry=planned.retry, fast_path=fast_path)
+
+
 @pytest.mark.parametrize("model", MODELS)
-def test_the_shortcut_changes_no_byte(model, monkeypatch):
+def test_the_fast_path_changes_no_byte(model, monkeypatch):
     chance = random.Random(model)
     for setup in SETUPS:
         planned = plan(**{"model": model, "tools": TOOLS, "stream": True, **setup})
         monkeypatch.setattr(type(planned.reading.syntax.calls), "new_id", lambda _, name, index: f"{name}:{index}")
         for _ in range(40):
             reads = engine_reads(chance, [*planned.reading.syntax.markers, OPENS, CALL])
-            quick, plain = (ChatStream(planned, planned.reading, 300, shortcuts=use) for use in (True, False))
+            quick, plain = (reply_for(planned, 300, use) for use in (True, False))
             assert [quick.feed(data) for data in reads] == [plain.feed(data) for data in reads]
             assert quick.end() == plain.end()
-            assert (quick.faults, quick.notes, quick.retry) == (plain.faults, plain.notes, plain.retry)
+            assert (quick.faults, quick.notes) == (plain.faults, plain.notes)
+            assert quick.assembler.shortfalls() == plain.assembler.shortfalls()
 
 
-def test_plain_text_does_not_wake_the_parser(monkeypatch):
+@pytest.mark.parametrize("tool_choice", ["auto", "required"])
+def test_plain_text_does_not_wake_the_parser_even_with_a_second_try_armed(monkeypatch, tool_choice):
     fed, feed = [], Parser.feed
     monkeypatch.setattr(Parser, "feed", lambda parser, text: fed.append(text) or feed(parser, text))
-    planned = plan(tools=TOOLS, stream=True)
-    rewriter = ChatStream(planned, planned.reading, 10**6)
+    planned = plan(tools=TOOLS, tool_choice=tool_choice, stream=True)
+    reply = reply_for(planned, 10**6, True)
     texts = ["So", " 思考", " on", "</think>", "It", " is", " <", " 3", " km"]
-    data = b"".join(rewriter.feed(chunk({"content": text})) for text in texts)
+    data = b"".join(reply.feed(chunk({"content": text})) for text in texts)
     assert read(data)[:2] == ("So 思考 on", "It is < 3 km")
     assert fed == ["So", "</think>", "It", " <", " 3"]

@@ -1,0 +1,98 @@
+"""The chunks that one of the engine's becomes.
+
+One chunk of the engine's can yield none, or several. Its members that say nothing new from one chunk to the next go
+into each of them. Any other member is cargo, which reaches the client exactly once, and is null in the rest.
+"""
+
+from functools import cached_property
+
+from msgspec import Raw
+
+from sidecar import jsonio
+from sidecar.apis.chat.deltas import TEXT_FIELDS, TOKEN_MEMBERS
+from sidecar.engines.base import REASONING_FIELDS
+from sidecar.jsonio import HOLE, Json
+from sidecar.response.sse import data_event
+
+_REPEATED_IN_CHUNK = frozenset(("id", "object", "created", "model", "system_fingerprint", "service_tier", "choices"))
+_REPEATED_IN_CHOICE = frozenset(("index", "delta", "finish_reason"))
+_REWRITTEN = frozenset((*TEXT_FIELDS, "tool_calls"))
+
+
+class ChunkWriter:
+    """Writes deltas in the shape of one of the engine's chunks."""
+
+    def __init__(self, chunk: Json, choice: Json, delta: Json) -> None:
+        self._chunk = chunk
+        self._choice = choice
+        self._delta = delta
+        self._bare_chunk = without_cargo(chunk)
+        self._bare_choice = _nulled(choice, _REPEATED_IN_CHOICE)
+        # SGLang sends a null `reasoning_content` on purpose: the openai SDK raises for a member that is absent.
+        self._nulls = {key: None for key, value in delta.items() if value is None or key in REASONING_FIELDS}
+        self._delta_cargo = {key: value for key, value in delta.items() if key not in _REWRITTEN and value is not None}
+        self._has_cargo = chunk != self._bare_chunk or choice != self._bare_choice
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the engine's chunk carries nothing but its text."""
+        return not self._has_cargo and not self._delta_cargo
+
+    def write(self, deltas: list[Json]) -> bytes:
+        """The deltas, with the cargo in the first."""
+        deltas = self._with_delta_cargo(deltas)
+        if not self._has_cargo:
+            return self.write_bare(deltas)
+        first = deltas[0] if deltas else {}
+        return self._event(self._chunk, self._choice, first, None) + self.write_bare(deltas[1:])
+
+    def write_last(self, deltas: list[Json], finish_reason: str | None) -> bytes:
+        """The deltas, then the cargo in a chunk that finishes the choice."""
+        finish = self._event(self._chunk, self._choice, {}, finish_reason)
+        return self.write_bare(self._with_delta_cargo(deltas)) + finish
+
+    def write_bare(self, deltas: list[Json]) -> bytes:
+        if not deltas:
+            return b""
+        before, after = self._around_delta
+        return b"".join([before + jsonio.dumps({**self._nulls, **delta}) + after for delta in deltas])
+
+    def write_bare_finish(self, finish_reason: str) -> bytes:
+        return self._event(self._bare_chunk, self._bare_choice, {}, finish_reason)
+
+    def split_at_finish(self) -> tuple["ChunkWriter", "ChunkWriter"]:
+        """For a finish that is put off: what belongs to the tokens so far, and what belongs to the finish."""
+        tokens = {name: self._choice[name] for name in TOKEN_MEMBERS if name in self._choice}
+        now = ChunkWriter(self._bare_chunk, {**self._bare_choice, **tokens}, self._delta)
+        later = ChunkWriter(self._chunk, {**self._choice, **dict.fromkeys(tokens)}, self._nulls)
+        return now, later
+
+    def around_text(self, fields: tuple[str, ...]) -> list[bytes]:
+        """The event for a text in these fields, cut where each copy of the text goes."""
+        return self.write_bare([dict.fromkeys(fields, Raw(HOLE))]).split(HOLE)
+
+    def _with_delta_cargo(self, deltas: list[Json]) -> list[Json]:
+        if not self._delta_cargo:
+            return deltas
+        if deltas:
+            return [{**self._delta_cargo, **deltas[0]}, *deltas[1:]]
+        if self._delta.get("content") == "":
+            return [{**self._delta_cargo, "content": ""}]
+        return [self._delta_cargo]
+
+    @cached_property
+    def _around_delta(self) -> list[bytes]:
+        choice = {**self._bare_choice, "delta": Raw(HOLE), "finish_reason": None}
+        return data_event(jsonio.dumps({**self._bare_chunk, "choices": [choice]})).split(HOLE)
+
+    def _event(self, chunk: Json, choice: Json, delta: Json, finish_reason: str | None) -> bytes:
+        choice = {**choice, "delta": {**self._nulls, **delta}, "finish_reason": finish_reason}
+        return data_event(jsonio.dumps({**chunk, "choices": [choice]}))
+
+
+def without_cargo(chunk: Json) -> Json:
+    return _nulled(chunk, _REPEATED_IN_CHUNK)
+
+
+def _nulled(members: Json, kept: frozenset[str]) -> Json:
+    return {key: value if key in kept else None for key, value in members.items()}

@@ -1,0 +1,159 @@
+"""A streamed chat reply, written in the shape of the engine's own chunks."""
+
+from typing import ClassVar
+
+import msgspec
+
+from sidecar import jsonio
+from sidecar.apis.base import Encoder, TextWriter
+from sidecar.apis.chat.chunks import ChunkWriter, without_cargo
+from sidecar.apis.chat.deltas import DeltaWriter, as_shown
+from sidecar.apis.chat.errors import error_body
+from sidecar.jsonio import Json
+from sidecar.request import Reading
+from sidecar.response.choice import TextKind
+from sidecar.response.events import Done, Envelope, Failure, Finish, Foreign, Item, Notice, Update, Usage
+from sidecar.response.sse import DONE, data_event
+
+COMMENT = b": keep-alive\n\n"
+_OF_THE_PROMPT = ("prompt_token_ids", "prompt_text")
+
+_json_string = msgspec.json.Encoder().encode
+
+
+class _ChoiceStream:
+    """One choice's chunks."""
+
+    def __init__(self, reading: Reading, envelope: Envelope, chunks: ChunkWriter) -> None:
+        self.deltas = DeltaWriter(reading)
+        self.finished = False
+        self.held_finish: ChunkWriter | None = None
+        """The engine's finishing chunk, while the choice waits for a second try."""
+        self.shape_like(envelope, chunks)
+
+    def shape_like(self, envelope: Envelope, chunks: ChunkWriter) -> None:
+        self.envelope = envelope
+        self.chunks = chunks
+        self.text_writers: dict[tuple[str, ...], TextWriter] = {}
+
+
+class ChatStreamEncoder(Encoder):
+    """However many generations it takes, the client sees one id, one role a choice and one `[DONE]`."""
+
+    passes_calls: ClassVar[bool] = True
+
+    def __init__(self, reading: Reading, alias: str | None, *, hides_usage: bool) -> None:
+        """`hides_usage`: it was the sidecar that asked for the usage, not the client."""
+        self._reading = reading
+        self._hides_usage = hides_usage
+        self._changes: Json = {"model": alias} if alias else {}
+        self._usage: Json | None = None
+        self._choices: dict[int, _ChoiceStream] = {}
+        self._last_chunk: Json = {}
+        self._in_second_generation = False
+
+    def encode(self, item: Item) -> bytes:
+        if isinstance(item, Update):
+            return self._update(item)
+        if isinstance(item, Usage):
+            return self._take_usage(item)
+        if isinstance(item, Done):
+            return self.close()
+        if isinstance(item, Notice):
+            return _event(self._chunk(item.envelope))
+        if isinstance(item, Foreign):
+            return item.data
+        if isinstance(item, Failure):
+            return item.engine_event or data_event(error_body(item.refusal.message, item.refusal.status))
+        self._in_second_generation = True
+        if "id" in self._last_chunk:
+            self._changes["id"] = self._last_chunk["id"]
+        return b""
+
+    def close(self) -> bytes:
+        if self.delivered:
+            return b""
+        self.delivered = True
+        return DONE
+
+    def heartbeat(self) -> bytes:
+        return COMMENT
+
+    def text_writer(self, index: int, kind: TextKind, envelope: Envelope) -> TextWriter | None:
+        choice = self._choices[index]
+        fields = choice.deltas.fields_for(kind)
+        if fields is None or envelope is not choice.envelope or not choice.chunks.is_plain:
+            return None
+        if fields not in choice.text_writers:
+            choice.text_writers[fields] = _text_writer(choice.chunks, fields)
+        return choice.text_writers[fields]
+
+    def _update(self, update: Update) -> bytes:
+        choice, envelope = self._choices.get(update.index), update.envelope
+        if envelope and choice and choice.finished:
+            return _event({**self._chunk(envelope), "choices": [{**envelope.choice, "index": update.index}]})
+        if envelope and choice is None:
+            choice = _ChoiceStream(self._reading, envelope, self._chunk_writer(update.index, envelope))
+            self._choices[update.index] = choice
+        elif envelope and choice and envelope is not choice.envelope:
+            choice.shape_like(envelope, self._chunk_writer(update.index, envelope))
+        assert choice is not None
+
+        deltas = choice.deltas.write(update.events)
+        if update.events and isinstance(finish := update.events[-1], Finish):
+            return self._finish(choice, deltas, finish, came_now=envelope is not None)
+        if envelope is None:
+            return choice.chunks.write_bare(deltas)
+        if envelope.choice.get("finish_reason"):
+            choice.chunks, choice.held_finish = choice.chunks.split_at_finish()
+        return choice.chunks.write(deltas)
+
+    def _finish(self, choice: _ChoiceStream, deltas: list[Json], finish: Finish, *, came_now: bool) -> bytes:
+        choice.finished = True
+        if came_now:
+            return choice.chunks.write_last(deltas, finish.reason)
+        if choice.held_finish:
+            return choice.held_finish.write_last(deltas, finish.reason)
+        written = choice.chunks.write_bare(deltas)
+        if finish.reason:
+            written += choice.chunks.write_bare_finish(finish.reason)
+        return written
+
+    def _take_usage(self, usage: Usage) -> bytes:
+        self._usage = usage.total
+        if usage.envelope is None:
+            self._hides_usage = False  # nobody asked for it in every chunk, so the operator has forced it on
+            return b""
+        return b"" if self._hides_usage else _event(self._chunk(usage.envelope))
+
+    def _chunk_writer(self, index: int, envelope: Envelope) -> ChunkWriter:
+        chunk = self._chunk(envelope)
+        if envelope.reply is self._last_chunk and len(chunk["choices"]) > 1:
+            chunk = without_cargo(chunk)  # it went out with an earlier choice of this chunk
+        self._last_chunk = envelope.reply
+        delta = envelope.message
+        if self._in_second_generation:
+            delta = {key: value for key, value in delta.items() if key != "role"}
+        return ChunkWriter(chunk, {**as_shown(envelope.choice, self._reading), "index": index}, delta)
+
+    def _chunk(self, envelope: Envelope) -> Json:
+        """The engine's chunk, with the members that describe the whole reply set right."""
+        chunk = {**envelope.reply, **self._changes}
+        if isinstance(chunk.get("usage"), dict):
+            chunk["usage"] = self._usage
+        if self._in_second_generation:
+            chunk.update({name: None for name in _OF_THE_PROMPT if name in chunk})
+        return chunk
+
+
+def _text_writer(chunks: ChunkWriter, fields: tuple[str, ...]) -> TextWriter:
+    around = chunks.around_text(fields) if fields else []
+
+    def write(text: str) -> bytes:
+        return _json_string(text).join(around)
+
+    return write
+
+
+def _event(chunk: Json) -> bytes:
+    return data_event(jsonio.dumps(chunk))

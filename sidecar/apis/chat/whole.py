@@ -1,0 +1,120 @@
+"""A chat reply that is not streamed: the engine's own, with each message's texts and calls replaced."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from msgspec import Raw
+
+from sidecar import jsonio
+from sidecar.apis.base import Encoder
+from sidecar.apis.chat.deltas import TEXT_FIELDS, TOKEN_LISTS, DeltaWriter, as_shown
+from sidecar.engines.base import REASONING_FIELDS
+from sidecar.jsonio import Json
+from sidecar.request import Reading
+from sidecar.response.events import Finish, Item, Update, Usage
+
+_REPLACED = (*REASONING_FIELDS, "tool_calls")
+_OF_THE_FIRST_GENERATION = ("index", "prompt_token_ids")
+
+
+@dataclass(slots=True)
+class _Message:
+    writer: DeltaWriter
+    choice: Json
+    """The engine's object for it."""
+    deltas: list[Json] = field(default_factory=list)
+    finish_reason: str | None = None
+
+
+class ChatEncoder(Encoder):
+    passes_calls: ClassVar[bool] = True
+
+    def __init__(self, reading: Reading, alias: str | None) -> None:
+        self._reading = reading
+        self._changes: Json = {"model": alias} if alias else {}
+        self._reply: Json = {}
+        self._messages: dict[int, _Message] = {}
+
+    def encode(self, item: Item) -> bytes:
+        if isinstance(item, Update):
+            self._update(item)
+        elif isinstance(item, Usage):
+            self._changes["usage"] = item.total
+        return b""
+
+    def close(self) -> bytes:
+        choices = [self._choice(message) for message in self._messages.values()]
+        return jsonio.dumps({**self._reply, **self._changes, "choices": choices})
+
+    def _update(self, update: Update) -> None:
+        message = self._messages.get(update.index)
+        if message is None:
+            assert update.envelope is not None
+            self._reply = self._reply or update.envelope.reply
+            message = self._messages[update.index] = _Message(DeltaWriter(self._reading), update.envelope.choice)
+        elif update.envelope:
+            message.choice = _joined(message.choice, update.envelope.choice)
+        message.deltas += message.writer.write(update.events)
+        if update.events and isinstance(last := update.events[-1], Finish):
+            message.finish_reason = last.reason
+
+    def _choice(self, message: _Message) -> Json:
+        folded = _folded(message.choice["message"], message.deltas)
+        return {**as_shown(message.choice, self._reading), "message": folded, "finish_reason": message.finish_reason}
+
+
+def _folded(given: Json, deltas: list[Json]) -> Json:
+    """The engine's message with its texts and calls replaced by those in the deltas, whose calls are whole."""
+    message = {key: value for key, value in given.items() if key not in _REPLACED or not value}
+    engines_content = given.get("content")
+    stays_empty = engines_content == "" or (engines_content is not None and not deltas)
+    message["content"] = "" if stays_empty else None
+    for name in TEXT_FIELDS:
+        if text := "".join([delta[name] for delta in deltas if name in delta]):
+            message[name] = text
+    if calls := [call for delta in deltas for call in delta.get("tool_calls", ())]:
+        engines_calls = jsonio.as_objects(given.get("tool_calls"))
+        message["tool_calls"] = [_whole_call(call, engines_calls) for call in calls]
+    return message
+
+
+def _whole_call(delta: Json, engines_calls: list[Json]) -> Json:
+    """A call with the other members that the engine gave it, such as SGLang's `index`."""
+    call = {key: value for key, value in delta.items() if key != "index"}
+    position = delta.get("index")
+    if isinstance(position, int) and position < len(engines_calls):
+        return {**engines_calls[position], **call}
+    return call
+
+
+def _joined(first: Json, second: Json) -> Json:
+    """One choice object for two generations, with the tokens of both."""
+    choice = {**second, **{name: first[name] for name in _OF_THE_FIRST_GENERATION if name in first}}
+    for name in TOKEN_LISTS:
+        before, after = _opened(first, name), _opened(second, name)
+        if isinstance(before, list) and isinstance(after, list):
+            choice[name] = before + after
+    before, after = _opened(first, "logprobs"), _opened(second, "logprobs")
+    if isinstance(before, dict) and isinstance(after, dict):
+        choice["logprobs"] = {**after, "content": _entries(before) + _entries(after)}
+    return choice
+
+
+def _opened(choice: Json, name: str) -> Any:
+    """A list, or an object whose members are still text; else None."""
+    raw = choice.get(name)
+    if not isinstance(raw, Raw):
+        return None
+    if name in TOKEN_LISTS:
+        return jsonio.loads(raw)
+    try:
+        return jsonio.members(raw)
+    except ValueError:
+        return None
+
+
+def _entries(logprobs: jsonio.Members) -> list[jsonio.Members]:
+    try:
+        return jsonio.objects(logprobs["content"])
+    except (KeyError, ValueError):
+        return []

@@ -1,0 +1,236 @@
+"""The one attempt loop."""
+
+from sidecar.apis.base import Api
+from sidecar.apis.chat.errors import with_error_member
+from sidecar.apis.native import NATIVE
+from sidecar.engines.errors import Refusal, read_refusal
+from sidecar.errors import EngineError, RequestError
+from sidecar.exchange.arrival import Arrival
+from sidecar.exchange.attempt import Attempt, Head, Purpose
+from sidecar.exchange.generation import Generation, Refused
+from sidecar.exchange.parsed import ParsedBody, ParsedReply, ParsedStream
+from sidecar.exchange.passed import PassedBody, PassedStream
+from sidecar.exchange.recovery import Recovery, choose_recovery
+from sidecar.exchange.refusals import RefusedAdditions
+from sidecar.exchange.reply import ClientReply
+from sidecar.formats import Start, Syntax
+from sidecar.request import Amendments, Plan, Reading, plan_attempt
+from sidecar.response.outcomes import Fault, outcome_of
+
+DEFAULT_MAX_HELD = 16 * 2**20
+
+_AS_THE_ENGINE_PARSED_IT = Reading(Syntax(None, None), Start.AFTER)
+
+
+class Exchange:
+    """What always holds:
+
+    - At most two generations run. Rendering, and a request that the engine refuses, generate nothing.
+    - Nothing is returned for the client before `client_head` is set, and that is set once.
+    - An attempt's bytes reach the reply only after the engine has accepted it: by a 200, and in a stream also by a
+      first event that is no error. Until then it can be sent again, unseen by the client.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        api: Api = NATIVE,
+        *,
+        memory: RefusedAdditions | None = None,
+        max_held: int = DEFAULT_MAX_HELD,
+        recovers: bool = True,
+    ) -> None:
+        """`max_held` bounds the characters that a stream holds back for one call."""
+        self.api = api
+        self.client_head: Head | None = None
+        self._memory = memory or RefusedAdditions()
+        self._max_held = max_held
+        self._recovers = recovers
+        self._asked_length = plan.retry.max_tokens if plan.retry else None
+        self._first = self._generation = Generation(plan, Amendments(), Purpose.ANSWER, self._memory)
+        self._recovery: Recovery | None = None
+        self._reply: ClientReply | None = None
+        self._notes: set[str] = set()
+        self._next: Attempt | None = self._first.first_attempt()
+        self._arrival = Arrival(Purpose.ANSWER)
+        self._reading_into: ClientReply | None = None
+        """The reply, while the attempt being read is one that it has to be fed."""
+
+    @property
+    def plan(self) -> Plan:
+        """The plan of the first generation, as it was last sent."""
+        return self._first.plan
+
+    @property
+    def abandon_attempt(self) -> bool:
+        """Whether the driver should close the engine's connection, and end the attempt."""
+        if self._reading_into is None:
+            return self._arrival.refusal is not None
+        return self._reading_into.stopped
+
+    @property
+    def delivered(self) -> bool:
+        return self._reply is not None and self._reply.delivered
+
+    @property
+    def beats_when_idle(self) -> bool:
+        """Whether the client needs heartbeats also while the engine is silent."""
+        return isinstance(self._reply, ParsedReply) and self._reply.encoder.beats_when_idle
+
+    @property
+    def outcome(self) -> str:
+        return outcome_of(self._reply.faults if self._reply else [Fault.ENGINE_ERROR])
+
+    @property
+    def notes(self) -> set[str]:
+        """Words from a small fixed set, for the log and the metrics."""
+        notes = self._notes.union(self._first.notes, self._reply.notes if self._reply else ())
+        if self._generation is not self._first:
+            notes.update(self._generation.notes)
+        return notes
+
+    def next_attempt(self) -> Attempt | None:
+        attempt, self._next = self._next, None
+        if attempt:
+            self._arrival, self._reading_into = Arrival(attempt.purpose), None
+        return attempt
+
+    def engine_head(self, status: int, streamed: bool) -> None:
+        arrival = self._arrival
+        arrival.status = status
+        arrival.streamed = streamed and status == 200 and arrival.purpose is not Purpose.RENDER
+
+    def feed(self, data: bytes) -> bytes:
+        if self._reading_into is not None:
+            return self._reading_into.feed(data)
+        self._arrival.add(data)
+        if self._arrival.has_first_event and self._arrival.refusal is None:
+            return self._accept()
+        return b""
+
+    def end_attempt(self, error: str | None = None) -> bytes:
+        """`error` says how the connection broke. Raises EngineError for that, if the client has been sent nothing."""
+        arrival = self._arrival
+        if arrival.refusal is not None:
+            return self._after_refusal(arrival.refusal)
+        if error is not None and not self.delivered and not self.abandon_attempt:
+            return self._after_break(error)
+        if arrival.purpose is Purpose.RENDER:
+            self._next = self._generation.after_rendering(arrival.take_bytes() if arrival.status == 200 else None)
+            return b""
+        if arrival.status != 200:
+            return self._after_refusal(None)
+        written = self._accept() if self._reading_into is None else b""
+        if self._reading_into is not None and not self._reading_into.stopped:
+            written += self._reading_into.end()
+        return written + self._after_generation()
+
+    def heartbeat(self) -> bytes:
+        """The client has waited a while for a stream. It gets its head now, if the engine has sent one."""
+        if self.client_head is None and self._arrival.streamed:
+            self.client_head = Head(200, streamed=True)
+        if self._reply is None or self.delivered:
+            return b""
+        return self._reply.heartbeat()
+
+    def fail(self, refusal: Refusal) -> bytes:
+        """End a stream with an error of the sidecar's own. It relies on none of the state that may be at fault."""
+        reply = self._new_reply(streamed=True)
+        return reply.fail(refusal) + reply.close()
+
+    def close(self) -> bytes:
+        """The reply's last bytes, once there is no next attempt. For one that is not streamed, that is all of it."""
+        if self._reply is not None:
+            return self._reply.close()
+        refused = self._first.refused
+        assert refused is not None
+        status, body = refused.refusal.status, refused.body
+        if self.api.translates:
+            status, body = self.api.error_reply(refused.refusal)
+        elif self.plan.reading:
+            body = with_error_member(body)
+        self.client_head = Head(status, streamed=False)
+        return body
+
+    def _accept(self) -> bytes:
+        streamed, data = self._arrival.streamed, self._arrival.take_bytes()
+        self._generation.accepted()
+        if self._recovery is None:
+            return self._open_reply(streamed).feed(data)
+        reading = self._generation.plan.reading
+        assert isinstance(self._reply, ParsedReply) and reading is not None
+        self._reading_into = self._reply
+        return self._reply.begin_second(reading, self._recovery.indexes) + self._reply.feed(data)
+
+    def _open_reply(self, streamed: bool) -> ClientReply:
+        self.client_head = Head(200, streamed)
+        self._reply = self._reading_into = self._new_reply(streamed)
+        return self._reply
+
+    def _new_reply(self, streamed: bool) -> ClientReply:
+        plan = self.plan
+        if plan.reading is None and not self.api.translates:
+            return PassedStream(plan) if streamed else PassedBody(plan)
+        reading = plan.reading or _AS_THE_ENGINE_PARSED_IT
+        retry = plan.retry if self._recovers else None
+        if streamed:
+            return ParsedStream(self.api, plan, reading, self._max_held, retry=retry)
+        return ParsedBody(self.api, plan, reading, retry=retry)
+
+    def _after_refusal(self, in_first_event: Refusal | None) -> bytes:
+        body = self._arrival.take_bytes()
+        refusal = in_first_event or read_refusal(self._arrival.status, body)
+        self._next = self._generation.after_refusal(Refused(refusal, body, in_stream=in_first_event is not None))
+        if self._next is not None:
+            return b""
+        if self._recovery is not None:
+            return self._give_up()
+        refused = self._first.refused
+        assert refused is not None
+        if refused.in_stream and not self.api.translates:  # the client gets what the bare engine would have sent
+            reply = self._open_reply(streamed=True)
+            return reply.feed(refused.body) + reply.end()
+        if self.client_head is not None:  # a heartbeat has begun a stream, so it is too late for a status
+            return self._open_reply(streamed=True).fail(refused.refusal)
+        return b""
+
+    def _after_break(self, error: str) -> bytes:
+        if self._recovery is not None and self._reading_into is None:
+            return self._give_up()
+        if self.client_head is None:
+            raise EngineError(error)
+        reply = self._reply or self._open_reply(streamed=True)
+        return reply.fail(Refusal(502, error))
+
+    def _after_generation(self) -> bytes:
+        reply = self._reply
+        if not isinstance(reply, ParsedReply) or not reply.assembler.is_waiting:
+            return b""
+        if self._recovery is not None:
+            return self._give_up()
+        self._recovery = choose_recovery(reply.assembler.shortfalls(), self._length_for_both(reply))
+        if self._recovery is None:
+            return reply.give_up()
+        amendments = Amendments(self._recovery.second_try, without=self._first.amendments.without)
+        self._notes.add("retried")
+        assert self.plan.request is not None
+        try:
+            plan = plan_attempt(self.plan.request, amendments)
+        except RequestError:
+            return self._give_up()
+        self._generation = Generation(plan, amendments, Purpose.RECOVER, self._memory)
+        self._next = self._generation.first_attempt()
+        return b""
+
+    def _length_for_both(self, reply: ParsedReply) -> int | None:
+        """What the request asked for, or what the context had left if that was less."""
+        overflow = self._first.overflow
+        if self._asked_length is None or overflow is None or overflow.context_tokens is None:
+            return self._asked_length
+        prompt_tokens = overflow.prompt_tokens or reply.assembler.first_usage.get("prompt_tokens") or 0
+        return min(self._asked_length, overflow.context_tokens - prompt_tokens)
+
+    def _give_up(self) -> bytes:
+        assert isinstance(self._reply, ParsedReply)
+        self._notes.add("retry_failed")
+        return self._reply.give_up()

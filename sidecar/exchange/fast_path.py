@@ -1,0 +1,98 @@
+"""Nearly every chunk of a stream is the one before it with another string inside, so only that string is decoded.
+
+Most of those strings cannot be markup either. They go into the encoder's template without waking the parser.
+A property test holds the result equal, byte for byte, to decoding every chunk.
+"""
+
+import msgspec
+
+from sidecar import jsonio
+from sidecar.apis.base import Encoder, TextWriter
+from sidecar.formats import Content, Reasoning
+from sidecar.formats.tape import WHITESPACE
+from sidecar.response.assembler import Assembler
+from sidecar.response.choice import TextKind
+from sidecar.response.events import Decoded, Delta
+from sidecar.response.transcript import Transcript
+
+_read_string = msgspec.json.Decoder(str).decode
+
+
+class FastPath:
+    """`_write_plain` is set only while plain text would change nothing in the assembler but the transcript."""
+
+    def __init__(self, before: bytes, after: bytes, like: Delta, assembler: Assembler, encoder: Encoder) -> None:
+        """`before` and `after` lie around the string in the event that `like` was decoded from."""
+        self._before, self._after = before + b'"', b'"' + after
+        self._string = slice(len(before), -len(after))
+        self._like = like
+        self._sent_as: TextKind = Content if like.content else Reasoning
+        self._assembler = assembler
+        self._encoder = encoder
+        self._wakes_parser = assembler.reading.syntax.wakes
+        self._write_plain: TextWriter | None = None
+        self._catch_up()
+
+    def rewrite(self, event: bytes) -> bytes | None:
+        """None unless this is one event, which differs from the learned one in nothing but its string."""
+        if not (event.startswith(self._before) and event.endswith(self._after)):
+            return None
+        try:
+            text = _read_string(event[self._string])
+        except (msgspec.DecodeError, UnicodeError):
+            return None
+        if not text:
+            return None
+        if self._write_plain and text[-1] not in WHITESPACE and not self._wakes_parser(text):
+            return self._write_plain(text)
+        return self._parse(text)
+
+    def _parse(self, text: str) -> bytes:
+        like = self._like
+        if self._sent_as is Content:
+            update = self._assembler.take_delta(Delta(like.index, like.envelope, content=text))
+        else:
+            update = self._assembler.take_delta(Delta(like.index, like.envelope, reasoning=text))
+        written = self._encoder.encode(update)
+        self._catch_up()
+        return written
+
+    def _catch_up(self) -> None:
+        """The assembler has taken something, so plain text may now belong elsewhere."""
+        index = self._like.index
+        kind, transcript = self._assembler.plain_text_target(index, self._sent_as)
+        write = self._encoder.text_writer(index, kind, self._like.envelope) if kind else None
+        if write and kind and transcript:
+            write = _transcribing(write, kind, transcript)
+        self._write_plain = write
+
+
+def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Encoder) -> FastPath | None:
+    """A fast path for the events like this one, which has just been taken as `items`, if it carried only a text."""
+    delta = items[0]
+    if len(items) != 1 or not isinstance(delta, Delta) or delta.finish or not assembler.is_open(delta.index):
+        return None
+    filled = [name for name, value in delta.envelope.message.items() if value]
+    text = delta.content or delta.reasoning
+    if len(filled) != 1 or not text or delta.envelope.choice.get("logprobs"):
+        return None
+    key = b'"%b":' % filled[0].encode()
+    if event.count(key) != 1:
+        return None
+    start = event.index(key) + len(key)
+    if event.startswith(b" ", start):
+        start += 1
+    string = jsonio.dumps(text)
+    if not event.startswith(string, start):
+        return None  # escaped in another way; the next chunk will do
+    return FastPath(event[:start], event[start + len(string) :], delta, assembler, encoder)
+
+
+def _transcribing(write: TextWriter, kind: TextKind, transcript: Transcript) -> TextWriter:
+    def transcribe_and_write(text: str) -> bytes:
+        transcript.count(text)
+        if kind is Reasoning:
+            transcript.add_reasoning(text)
+        return write(text)
+
+    return transcribe_and_write

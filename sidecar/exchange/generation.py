@@ -1,0 +1,97 @@
+"""Gets one generation started: plans it, has its prompt rendered, and sends it again after a refusal."""
+
+from dataclasses import dataclass, replace
+
+from sidecar.engines.errors import Overflow, Refusal
+from sidecar.errors import RequestError
+from sidecar.exchange.attempt import Attempt, Purpose
+from sidecar.exchange.refusals import RefusedAdditions, amended, named_additions
+from sidecar.request import Amendments, Plan, plan_attempt
+from sidecar.request.plan import AdditionKind
+
+MAX_RESENDS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """An attempt that the engine did not accept."""
+
+    refusal: Refusal
+    body: bytes
+    """As the engine sent it."""
+    in_stream: bool
+
+
+class Generation:
+    """The first generation and the second go through the same steps.
+
+    `plan` is always the plan of `amendments`. Each resend leaves more out than the last, and generates nothing unless
+    the engine accepts it.
+    """
+
+    def __init__(self, plan: Plan, amendments: Amendments, purpose: Purpose, memory: RefusedAdditions) -> None:
+        self.plan = plan
+        self.amendments = amendments
+        self.purpose = purpose
+        self.overflow: Overflow | None = None
+        """What the engine said of the context, if the length had to be fitted."""
+        self.refused: Refused | None = None
+        """What to tell the client: the first error that is about its own request, or else the last."""
+        self._client_is_at_fault = False
+        self._memory = memory
+        self._resends = 0
+        self._last_left_out: tuple[Plan, frozenset[AdditionKind]] | None = None
+        if known := memory.among(plan):
+            self._amend(replace(amendments, without=amendments.without | known))
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [*self.plan.notes, *(f"without_{kind}" for kind in self.amendments.without)]
+        if self.amendments.omits_length:
+            notes.append("length_fitted")
+        if self._last_left_out:
+            notes.append("resent")
+        return notes
+
+    def first_attempt(self) -> Attempt:
+        if prelude := self.plan.prelude:
+            return Attempt(prelude.path, prelude.body, Purpose.RENDER, self.plan)
+        return self._attempt(self.plan.body)
+
+    def after_rendering(self, rendering: bytes | None) -> Attempt:
+        """`rendering` is None if the engine refused to render. The plain body then gets the engine's own verdict."""
+        assert self.plan.prelude is not None
+        return self._attempt(self.plan.body if rendering is None else self.plan.prelude.apply(rendering))
+
+    def after_refusal(self, refused: Refused) -> Attempt | None:
+        plan, before, refusal = self.plan, self.amendments, refused.refusal
+        if not self._client_is_at_fault or refusal.overflow:
+            self.refused = refused
+            self._client_is_at_fault = refusal.status < 500 and not (refusal.overflow or named_additions(plan, refusal))
+        amendments = amended(before, plan, refusal)
+        if amendments is None or self._resends == MAX_RESENDS or not self._amend(amendments):
+            return None
+        self._resends += 1
+        if amendments.without != before.without:
+            self._last_left_out = (plan, amendments.without - before.without)
+        else:
+            self.overflow = refusal.overflow
+        return self.first_attempt()
+
+    def accepted(self) -> None:
+        """The engine took the last attempt, so what that one was the first to leave out is to blame."""
+        self._memory.note_accepted(self.plan)
+        if self._last_left_out:
+            self._memory.note_refused(*self._last_left_out)
+
+    def _amend(self, amendments: Amendments) -> bool:
+        assert self.plan.request is not None
+        try:
+            self.plan = plan_attempt(self.plan.request, amendments)
+        except RequestError:
+            return False  # the request cannot be served without that
+        self.amendments = amendments
+        return True
+
+    def _attempt(self, body: bytes) -> Attempt:
+        return Attempt(self.plan.route, body, self.purpose, self.plan)

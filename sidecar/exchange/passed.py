@@ -1,0 +1,115 @@
+"""Replies that are not parsed. They pass byte for byte, unless an alias has to be echoed."""
+
+import re
+
+from sidecar.apis.chat.stream import COMMENT
+from sidecar.apis.native import error_event, with_model
+from sidecar.engines.errors import Refusal
+from sidecar.exchange.reply import ENDED_EARLY, ClientReply
+from sidecar.request import Plan
+from sidecar.response.outcomes import Fault
+from sidecar.response.sse import DONE, EVENT_END, EventBuffer, data_event, split_events, take_data
+
+# Quotes inside a JSON string are escaped, so the model's own text cannot match these.
+_ERROR = re.compile(rb'^data: ?\{\s*"(?:error"|(?:type|object)": ?"error")', re.MULTILINE)
+_FINISH = re.compile(rb'"finish_reason": ?["{]|^data: ?\[DONE\]', re.MULTILINE)
+_FINISHING_ROUTES = ("/v1/chat/completions", "/v1/completions")
+
+
+class _PassedReply(ClientReply):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__()
+        self._plan = plan
+        self._strays = plan.strays
+        self._failed = False
+
+    @property
+    def faults(self) -> set[Fault]:
+        return {Fault.ENGINE_ERROR} if self._failed else set()
+
+    def heartbeat(self) -> bytes:
+        return COMMENT
+
+    def _look_for_strays(self, data: bytes) -> None:
+        if any(marker in data for marker in self._strays):
+            self.notes.add("markers_without_format")
+            self._strays = ()
+
+
+class PassedBody(_PassedReply):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._parts: list[bytes] = []
+
+    @property
+    def delivered(self) -> bool:
+        return False
+
+    def feed(self, data: bytes) -> bytes:
+        self._parts.append(data)
+        return b""
+
+    def end(self) -> bytes:
+        return b""
+
+    def fail(self, refusal: Refusal) -> bytes:
+        self._failed = True
+        return b""
+
+    def close(self) -> bytes:
+        body = b"".join(self._parts)
+        self._look_for_strays(body)
+        return with_model(body, self._plan.alias) if self._plan.alias else body
+
+
+class PassedStream(_PassedReply):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._buffer = EventBuffer()
+        self._ends_with_done = plan.route in _FINISHING_ROUTES
+        self._finished = not self._ends_with_done
+        self._last_block = b""
+
+    @property
+    def delivered(self) -> bool:
+        return self._last_block[-32:].rstrip().endswith(b"[DONE]")
+
+    def feed(self, data: bytes) -> bytes:
+        return self._pass(self._buffer.feed(data))
+
+    def end(self) -> bytes:
+        rest = self._buffer.rest()
+        if self._finished or self._failed or _FINISH.search(rest) or _ERROR.search(rest):
+            return self._pass(rest)
+        return self.fail(ENDED_EARLY)
+
+    def fail(self, refusal: Refusal) -> bytes:
+        self._failed = True
+        return error_event(refusal, self._plan.route) + (DONE if self._ends_with_done else b"")
+
+    def close(self) -> bytes:
+        return b""
+
+    def _pass(self, block: bytes) -> bytes:
+        if not block:
+            return b""
+        self._last_block = block
+        self._look_for_strays(block)
+        if b'"error"' in block and _ERROR.search(block):
+            self._failed = True
+        if not self._finished and _FINISH.search(block):
+            self._finished = True
+        alias = self._plan.alias
+        if alias is None:
+            return block
+        return b"".join(_renamed(event, alias) for event in split_events(block) if event)
+
+
+def _renamed(event: bytes, alias: str) -> bytes:
+    other_lines, data = take_data(event)
+    if data is None:
+        return event + EVENT_END
+    renamed = with_model(data, alias)
+    if renamed == data:
+        return event + EVENT_END
+    return other_lines + data_event(renamed)
