@@ -1,0 +1,121 @@
+"""The base of the encoders whose replies are a row of parts: it derives where each part begins and ends."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from sidecar.apis.base import Encoder
+from sidecar.engines.errors import Refusal
+from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
+from sidecar.response.choice import ABORTS
+from sidecar.response.events import ChoiceEvent, Failure, Finish, Item, Update, Usage
+
+
+class PartKind(Enum):
+    REASONING = auto()
+    TEXT = auto()
+    CALL = auto()
+
+
+@dataclass(slots=True)
+class Part:
+    kind: PartKind
+    position: int
+    call_id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    """Of its text, or of a call's arguments."""
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class PartEncoder(Encoder):
+    """Encodes the first choice. The hooks are called in this order, and a whole reply's return nothing before the last:
+
+    `begin_reply`; for each part `begin_part`, `add_to_part` any number of times, `end_part`; `end_reply`.
+
+    At most one part is open, and it is the last of `parts`. `end_reply` comes with `close`, after the usage.
+    """
+
+    def __init__(self) -> None:
+        self.parts: list[Part] = []
+        self.open_part: Part | None = None
+        self.finish: Finish | None = None
+        self.usage: Usage | None = None
+        self.failure: Refusal | None = None
+        self._begun = False
+
+    @abstractmethod
+    def begin_reply(self) -> bytes: ...
+
+    @abstractmethod
+    def begin_part(self, part: Part) -> bytes: ...
+
+    @abstractmethod
+    def add_to_part(self, part: Part, text: str) -> bytes:
+        """`text` is in `part.pieces` already. A `text_writer` has to put it there itself."""
+
+    @abstractmethod
+    def end_part(self, part: Part) -> bytes: ...
+
+    @abstractmethod
+    def end_reply(self) -> bytes:
+        """The last events, or the whole reply. `failure` is set if the reply broke off."""
+
+    def encode(self, item: Item) -> bytes:
+        if isinstance(item, Usage):
+            self.usage = item
+        elif isinstance(item, Failure):
+            self.failure = self.failure or item.refusal
+        elif isinstance(item, Update) and item.index == 0:
+            return self._begin() + b"".join([self._take(event) for event in item.events])
+        return b""
+
+    def close(self) -> bytes:
+        return self._begin() + self._end_open_part() + self.end_reply()
+
+    def _begin(self) -> bytes:
+        if self._begun:
+            return b""
+        self._begun = True
+        return self.begin_reply()
+
+    def _take(self, event: ChoiceEvent) -> bytes:
+        match event:
+            case Reasoning(text):
+                return self._enter(PartKind.REASONING) + self._add(text)
+            case Content(text):
+                return self._enter(PartKind.TEXT) + self._add(text)
+            case Call(call_id, name, arguments):
+                return self._open(PartKind.CALL, call_id, name) + self._add(arguments) + self._end_open_part()
+            case CallStart(call_id, name):
+                return self._open(PartKind.CALL, call_id, name)
+            case CallArguments(text):
+                return self._add(text)
+            case Finish(reason):
+                self.finish = event
+                if reason in ABORTS:
+                    self.failure = Refusal(502, "the engine aborted the generation")
+        return b""
+
+    def _enter(self, kind: PartKind) -> bytes:
+        if self.open_part is not None and self.open_part.kind is kind:
+            return b""
+        return self._open(kind)
+
+    def _open(self, kind: PartKind, call_id: str = "", name: str = "") -> bytes:
+        ended = self._end_open_part()
+        self.open_part = Part(kind, len(self.parts), call_id, name)
+        self.parts.append(self.open_part)
+        return ended + self.begin_part(self.open_part)
+
+    def _add(self, text: str) -> bytes:
+        assert self.open_part is not None
+        self.open_part.pieces.append(text)
+        return self.add_to_part(self.open_part, text)
+
+    def _end_open_part(self) -> bytes:
+        part, self.open_part = self.open_part, None
+        return b"" if part is None else self.end_part(part)
