@@ -65,4 +65,7 @@ async def test_errors(setup, serve):
 
 
 async def test_other_routes(setup, serve):
-    await compare(setup, serve, cases.other_routes(setup))
+    asked = cases.other_routes(setup)
+    replies = await compare(setup, serve, asked)
+    refused = {case.path for case, reply in zip(asked, replies, strict=True) if reply.failed}
+    assert refused <= {"/v1/embeddings", "/v1/nothing", "/version", "/model_info"}
