@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.text import Text
 
 from sidecar.demo.recording import GREETING, TOOLS, WEATHER, recording
-from sidecar.doctor.replies import Reply, read_reply
+from sidecar.doctor.replies import Output, read_reply
 from sidecar.engines.client import Client
 from sidecar.jsonio import Json
 from sidecar.request import CHAT
@@ -42,7 +42,7 @@ async def play(engine: Client, sidecar: Client, console: Console) -> None:
                 console.print(Text(f"     {name:<11}{value}"))
 
 
-def _parts(reply: Reply) -> list[tuple[str, str]]:
+def _parts(reply: Output) -> list[tuple[str, str]]:
     parts = [("error", reply.error), ("reasoning", reply.reasoning), ("content", reply.content)]
     parts += [("tool call", f"{call.name} {call.arguments}") for call in reply.calls]
     return [(name, " ".join(value.split())) for name, value in parts if value]

@@ -60,9 +60,6 @@ class Output:
         }
 
 
-Reply = Output
-
-
 def read_reply(status: int, body: bytes) -> Output:
     whole = object_in(body)
     if status != 200:

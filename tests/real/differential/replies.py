@@ -29,7 +29,7 @@ class Observed:
 
     @property
     def failed(self):
-        return self.status != 200 or any(path.startswith("error") for path in self.members)
+        return self.status != 200 or any(value for path, value in self.members.items() if path.startswith("error"))
 
     def said(self):
         """The first choice of a chat."""
