@@ -18,7 +18,7 @@ from sidecar.formats.tags.values import forgets_required_keys
 from sidecar.jsonio import Json
 from sidecar.schema.check import Check, UncheckableError
 from sidecar.schema.drafts import in_current_draft
-from sidecar.schema.relax import Relaxed, relax
+from sidecar.schema.relax import Relaxed, relax, takes_undeclared_keys, with_undeclared_keys
 from sidecar.schema.walk import SchemaError, all_nodes
 
 ArgumentCheck = Callable[[str, str], str | None]
@@ -58,23 +58,27 @@ class ToolSet:
         entries = [_modernised(entry) for entry in self.entries]
         return None if entries == self.entries else entries
 
-    def is_strict(self, name: str) -> bool:
-        return bool(self._strict.get(name))
-
-    def for_grammar(self, names: tuple[str, ...], enforce_all: bool, exact: bool = False) -> list[Tool]:
+    def for_grammar(
+        self, names: tuple[str, ...], enforce_all: bool, exact: bool = False, undeclared_keys: bool = False
+    ) -> list[Tool]:
         """The tools as `calls_tag` takes them. `enforce_all` holds even a tool with `strict: false` to its schema.
 
         `exact` is for a second try: no required key can then be left out, though their order may be fixed.
+        `undeclared_keys` is for a call that the bare engine would not constrain at all. It lets a tool that is not
+        strict take keys that its schema neither lists nor forbids. An optional key can pass for one, with any value.
         """
         tools = []
         for name in self._in_offered_order(names):
             if not self._has_schema(name, enforce_all):
                 tools.append(Tool(name, None))
-            elif self.is_strict(name):
+            elif self._is_strict(name):
                 tools.append(Tool(name, self._plain_schema(name), Enforcement.STRICT))
             else:
                 enforcement = Enforcement.ALL_REQUIRED if exact else Enforcement.ANY_ORDER
-                tools.append(Tool(name, self._plain_schema(name), enforcement))
+                schema = self._plain_schema(name)
+                if undeclared_keys:
+                    schema = with_undeclared_keys(schema)
+                tools.append(Tool(name, schema, enforcement))
         return tools
 
     def argument_check(self, names: tuple[str, ...], enforce_all: bool) -> ArgumentCheck | None:
@@ -123,6 +127,9 @@ class ToolSet:
         chosen = set(names)
         return [name for name in self.names if name in chosen]
 
+    def _is_strict(self, name: str) -> bool:
+        return self._strict[name] is True
+
     def _has_schema(self, name: str, enforce_all: bool) -> bool:
         return enforce_all or self._strict[name] is not False
 
@@ -130,7 +137,7 @@ class ToolSet:
         """Also settles the tool's check."""
         given = self._by_name[name].parameters or _NO_ARGUMENTS
         try:
-            relaxed = relax(given, strict=self.is_strict(name), is_object=True)
+            relaxed = relax(given, strict=self._is_strict(name), is_object=True)
         except SchemaError as error:
             raise RequestError(f"the schema of tool {name!r} {error}", "tools") from None
         if name not in self._checks:
@@ -138,7 +145,7 @@ class ToolSet:
         return relaxed.schema
 
     def _check_for(self, name: str, given: Json, relaxed: Relaxed) -> Check | None:
-        if not self.is_strict(name):
+        if not self._is_strict(name):
             return Check(given, only_structure=True) if forgets_required_keys(relaxed.schema) else None
         check = Check(given)
         if not relaxed.unenforced:
@@ -156,7 +163,7 @@ def _every_format_holds(given: Json, plain: Json) -> bool:
         return False
     for node in all_nodes(plain):
         # A declared key could come as an undeclared one, with any value.
-        is_partly_declared = bool(node.get("properties")) and node["additionalProperties"] is not False
+        is_partly_declared = bool(node.get("properties")) and takes_undeclared_keys(node)
         if is_partly_declared or not _HELD_IN_EVERY_FORMAT.issuperset(node):
             return False
     return True

@@ -8,8 +8,8 @@ Each node of a plain schema is one of these, and never a mix:
     {"enum": [...]}
     {"type": ..., ...}         with the keywords of those types
 
-An object takes undeclared keys only if it has an `additionalProperties` other than false, or a `patternProperties`.
-That is how the engines' own grammars read one that lists its properties.
+An object that lists its keys and says nothing of others has no `additionalProperties`. A grammar takes it to be closed,
+as the engines' own do.
 """
 
 import json
@@ -24,7 +24,7 @@ from sidecar.schema.limits import take_bounds, take_counts, take_string_limits
 from sidecar.schema.merge import Description, Document
 from sidecar.schema.patterns import portable, supports_pattern, whole_match
 from sidecar.schema.types import implied_types
-from sidecar.schema.walk import DEFINITIONS, MAX_DEPTH, SchemaError
+from sidecar.schema.walk import DEFINITIONS, MAX_DEPTH, SchemaError, rewritten
 
 # vLLM 0.35 refuses a tag whose JSON is nested more than 80 deep, so deeper levels move to `$defs`.
 _LEVELS_INLINE = 16
@@ -58,6 +58,20 @@ def relax(schema: Any, *, strict: bool, is_object: bool = False) -> Relaxed:
     `format` or a length, and an exponent under a bound. So those limits are kept only for a `strict` schema.
     """
     return _Relaxer(schema, strict, is_object).run()
+
+
+def takes_undeclared_keys(node: Json) -> bool:
+    return node.get("additionalProperties", False) is not False
+
+
+def with_undeclared_keys(plain: Json) -> Json:
+    """The same plain schema, in which an object is closed only if it says so."""
+
+    def opened(node: Json) -> Json:
+        return {"additionalProperties": True} | node if "properties" in node else node
+
+    schema: Json = rewritten(plain, opened)
+    return schema
 
 
 class _Relaxer:
@@ -177,7 +191,6 @@ class _Relaxer:
         members = self._document.members(description)
         lists_its_keys = bool(members) or (depth == 1 and "properties" in source)  # else `{}` stands for any object
         others = _schemas_for_other_keys(source, description)
-        is_open = not lists_its_keys or bool(others) or "patternProperties" in source
 
         required = dict.fromkeys(key for node in description.nodes for key in node.get("required", ()))
         for key in (*required, *self._document.conditional_keys(description)):
@@ -193,11 +206,11 @@ class _Relaxer:
             node["required"] = list(required)
         if "patternProperties" in source:
             node |= self._patterned(source, others, bool(properties), depth)
-        else:
-            other_value = self._value(others, depth) if is_open else None
+        elif others or not lists_its_keys:
+            other_value = self._value(others, depth)
             node["additionalProperties"] = False if other_value is None else other_value or True
 
-        has_room = node["additionalProperties"] is not False or source.get("minProperties", 0) <= len(properties)
+        has_room = takes_undeclared_keys(node) or source.get("minProperties", 0) <= len(properties)
         if self._strict and has_room and source.get("maxProperties", math.inf) >= len(required):
             node |= take_counts(source, "minProperties", "maxProperties")
         for keyword in ("properties", "required", "additionalProperties"):

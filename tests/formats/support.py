@@ -2,9 +2,13 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cache
 
+from sidecar.engines import assumed_engine
 from sidecar.formats import Call, CallArguments, CallStart, Catalog, Content, Parser, Reasoning, Start, Tool
+from sidecar.request import CHAT, plan_request
 from sidecar.rules import parse_rules
+from tests.formats.replay import request_for
 
 CATALOG = Catalog.builtin()
 RULES = parse_rules({})
@@ -37,20 +41,13 @@ def wiring_of(model):
     return {key: getattr(ruled.value, "name", ruled.value) for key, ruled in RULES.scope(model).wiring.items()}
 
 
+@cache
 def setup_for(model, thinking=None, after_tool=False):
-    """The syntax of a model under the built-in rules, and where its output starts."""
-    wiring = wiring_of(model)
-    reasoning = CATALOG.reasoning_names.get(wiring.get("reasoning_parser"))
-    syntax = CATALOG.syntax(reasoning, CATALOG.tool_names.get(wiring.get("tool_parser")))
-    if reasoning is None:
-        return syntax, Start.AFTER
-    mode = wiring.get("native_thinking", reasoning.native_thinking)
-    if thinking is not None and mode not in ("always", "never"):
-        mode = "on" if thinking else "off"
-    starts = (after_tool and reasoning.starts_after_tool) or wiring.get("reasoning_starts", reasoning.reasoning_starts)
-    if mode in ("off", "never") or starts == "closed":
-        return syntax, Start.AFTER
-    return syntax, Start.INSIDE if starts == "prompt" and mode != "adaptive" else Start.BEFORE
+    """The syntax of a model under the built-in rules, and where its output starts, as the planner has them."""
+    tools = [{"type": "function", "function": {"name": WEATHER.name, "parameters": WEATHER.parameters}}]
+    body = json.dumps(request_for(model, tools, thinking, after_tool)).encode()
+    reading = plan_request(CHAT, body, RULES, assumed_engine("sglang", [])).reading
+    return reading.syntax, reading.start
 
 
 def tools_of(listed):

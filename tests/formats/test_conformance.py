@@ -1,4 +1,4 @@
-"""The canitoolcall score that docs/formats.md states, with fewer random splits than the benchmark."""
+"""At least the canitoolcall score that docs/formats.md states, with fewer random splits than the benchmark."""
 
 from collections import Counter
 
@@ -14,5 +14,7 @@ async def test_the_score_over_http():
     verdicts = await judge(("one", "char:0", "rand:1:8"))
 
     failures = {verdict.fixture.id: verdict.detail for verdict in verdicts if verdict.status not in PASSING}
-    assert set(failures) == MISSES, failures
-    assert Counter(verdict.status for verdict in verdicts) == {Status.PASS: 460, Status.SOFT_PASS: 7, Status.FAIL: 2}
+    assert set(failures) <= MISSES, failures
+    statuses = Counter(verdict.status for verdict in verdicts)
+    assert statuses[Status.PASS] >= 460
+    assert statuses[Status.PASS] + statuses[Status.SOFT_PASS] >= 467

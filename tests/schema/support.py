@@ -26,9 +26,9 @@ def toolset(schema, strict=None):
     return ToolSet(json.dumps([{"type": "function", "function": function}]).encode())
 
 
-def tag_for(name, schema, strict=None, exact=False, required=True):
-    tools = toolset(schema, strict).for_grammar(("f",), False, exact)
-    return calls_tag(syntax_of(name), tools, required=required, parallel=False)
+def tag_for(name, schema, strict=None, exact=False, undeclared_keys=False, read_by=None):
+    tools = toolset(schema, strict).for_grammar(("f",), False, exact, undeclared_keys)
+    return calls_tag(syntax_of(name), tools, required=True, parallel=False, read_by=read_by)
 
 
 def takes(name, schema, arguments, **options):

@@ -91,6 +91,15 @@ def test_strict_false_takes_any_keys(name):
 
 
 @every_notation
+def test_undeclared_keys_pass_only_where_asked_for_and_not_forbidden(name):
+    arguments = {"limit": None, "v": "a"}
+    assert takes(name, holding(STRING), arguments, undeclared_keys=True)
+    assert not takes(name, holding(STRING), arguments)
+    assert not takes(name, holding(STRING), {"limit": None}, undeclared_keys=True)
+    assert not takes(name, closed("v", v=STRING), arguments, undeclared_keys=True)
+
+
+@every_notation
 def test_required_keys_hold_in_any_order(name):
     schema = an_object("abc", **dict.fromkeys("abcd", INTEGER))
     for size in range(5):

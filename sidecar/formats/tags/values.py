@@ -10,6 +10,7 @@ from typing import Any
 from sidecar.formats.tags.ebnf import EMPTY, Rules, either, integers
 from sidecar.formats.tags.notations import Notation, Value
 from sidecar.jsonio import Json
+from sidecar.schema.relax import takes_undeclared_keys
 from sidecar.schema.types import JSON_TYPES, type_of
 from sidecar.schema.walk import all_nodes, resolve
 
@@ -152,7 +153,7 @@ class ArgumentsGrammar:
 
         members = {key: member(key, schema) for key, schema in node.get("properties", {}).items()}
         undeclared = [member(None, schema) for schema in node.get("patternProperties", {}).values()]
-        if node["additionalProperties"] is not False:
+        if takes_undeclared_keys(node):
             undeclared.append(member(None, node["additionalProperties"]))
         if not members and not undeclared:
             return notation.enclose("object", None, may_be_empty=True)
