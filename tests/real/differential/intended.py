@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from tests.real.differential.compare import ABSENT, Difference
 
+_PROMPT = r"^usage\.(prompt|total)_tokens$|^prompt_token_ids"
+
 
 @dataclass(frozen=True)
 class Intended:
@@ -18,13 +20,55 @@ class Intended:
         return bool(re.search(self.paths, difference.path)) and self.applies(difference)
 
 
+def _is_served_only_through(difference):
+    return difference.bare.failed and not difference.through.failed
+
+
 def _only_the_sidecar_delivers_the_wish(difference):
     wish = difference.case.wish
     return difference.through.said() == wish and difference.bare.said() != wish
 
 
+def _asks_for_no_effort(difference):
+    return difference.case.body.get("reasoning_effort") == "none" and _prompt_growth(difference) == 1
+
+
+def _has_a_strict_tool(difference):
+    is_strict = any(tool["function"].get("strict") for tool in difference.case.body.get("tools", ()))
+    return is_strict and -6 < _prompt_growth(difference) < 0
+
+
+def _prompt_growth(difference):
+    """In tokens; 0 where the replies do not tell."""
+    for path in ("usage.prompt_tokens", "prompt_token_ids."):
+        was, now = (
+            reply.members.get(path) or sum(name.startswith(path) for name in reply.members)
+            for reply in (difference.bare, difference.through)
+        )
+        if was != now:
+            return now - was
+    return 0
+
+
+def _follows_an_earlier_call(difference):
+    has_earlier_call = any("tool_calls" in message for message in difference.case.body["messages"])
+    name, _, number = difference.was.rpartition(":")
+    return has_earlier_call and difference.now == f"{name}:{int(number) + 1}"
+
+
+def _ends_with_a_call(difference):
+    return (difference.was, difference.now) == ("stop", "tool_calls") and bool(difference.bare.said().calls)
+
+
 def _is_a_cut_call(difference):
     return difference.bare.members.get("choices.0.finish_reason") == "length" and difference.now == ABSENT
+
+
+def _streams_with_stop_strings(difference):
+    body = difference.case.body
+    return (
+        bool(body.get("stream") and body.get("stop")) and difference.now != ABSENT and difference.now > difference.was
+    )
 
 
 def _is_the_sidecars_own_refusal(difference):
@@ -35,7 +79,7 @@ INTENDED = (
     Intended(
         "A request that the bare engine refuses is served, where its meaning is clear.",
         "^status$",
-        lambda difference: difference.bare.failed and not difference.through.failed,
+        _is_served_only_through,
     ),
     Intended(
         "The client gets exactly what the model wanted to say, where the bare engine ignores a thinking switch, leaks "
@@ -44,9 +88,35 @@ INTENDED = (
         _only_the_sidecar_delivers_the_wish,
     ),
     Intended(
+        "The effort `none` closes the reasoning block in the prompt. Bare vLLM tells only its parser.",
+        _PROMPT,
+        _asks_for_no_effort,
+    ),
+    Intended(
+        "On vLLM the word `strict` is taken out of a tool, and so out of the prompt. The sidecar's tag enforces the "
+        "schema, and vLLM would offer a second grammar beside it.",
+        _PROMPT,
+        _has_a_strict_tool,
+    ),
+    Intended(
+        "Kimi's calls are numbered through the whole conversation, so that no id repeats.",
+        r"\.tool_calls\.\d+\.id$",
+        _follows_an_earlier_call,
+    ),
+    Intended(
+        "A reply with a call always finishes with `tool_calls`. Bare vLLM says `stop` after a named choice.",
+        r"\.finish_reason$",
+        _ends_with_a_call,
+    ),
+    Intended(
         "A call that the token limit cut short is left out, so that no client runs half a call.",
         r"\.tool_calls\.",
         _is_a_cut_call,
+    ),
+    Intended(
+        "All reasoning tokens are counted. Bare vLLM misses some while it holds text back for a stop string.",
+        r"\.reasoning_tokens$",
+        _streams_with_stop_strings,
     ),
     Intended(
         "A request that the sidecar itself finds malformed gets the engine's status, with an error in OpenAI's shape.",
