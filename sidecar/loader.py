@@ -20,7 +20,9 @@ Snapshot = Mapping[str, bytes]
 
 def load(path: Path | None) -> RuleSet:
     """The rules in a file or folder; with None, the built-in rules alone. Raises ConfigError."""
-    return build(read(path) if path else {})
+    if path is None:
+        return build({})
+    return build(read(path))
 
 
 def read(path: Path) -> Snapshot:
@@ -31,8 +33,9 @@ def read(path: Path) -> Snapshot:
             raise ConfigError(f"{printable(str(path))}: this folder holds no *{_RULES} file")
     else:
         # The path is not resolved: in a ConfigMap it is a link whose target changes.
-        beside = _listed(path.parent, (FORMAT_SUFFIX,)) if os.access(path.parent, os.R_OK) else []
-        paths = list(dict.fromkeys([path, *beside]))
+        paths = [path]
+        if os.access(path.parent, os.R_OK):
+            paths += [beside for beside in _listed(path.parent, (FORMAT_SUFFIX,)) if beside != path]
     try:
         return {str(each): read_bytes(each, _MAX_FILE_BYTES) for each in paths}
     except SidecarError as error:

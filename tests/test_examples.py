@@ -10,7 +10,7 @@ from sidecar import loader
 from sidecar.verify.tags import compile_tags
 
 ROOT = Path(__file__).parent.parent
-EXAMPLES = sorted((ROOT / "examples").rglob("*.rules"))
+EXAMPLES = sorted((ROOT / "examples").glob("*.rules"))
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
@@ -42,3 +42,11 @@ def test_example(path):
 @pytest.mark.parametrize("files", list(snippets()))
 def test_snippet(files):
     assert len(loader.build(files).files) == 1
+
+
+def test_the_deployments_hide_the_routes_that_change_an_engine():
+    deploy = ROOT / "examples" / "deploy"
+    in_pod = re.search(r"site.rules: \|\n(.*?)^---", (deploy / "kubernetes.yaml").read_text(), re.MULTILINE | re.DOTALL)
+    for rules in (loader.load(deploy), loader.build({"site.rules": in_pod[1].encode()})):
+        assert all(map(rules.hides, ["/v1/load_lora_adapter", "/v1/unload_lora_adapter", "/v1/fault_tolerance/apply"]))
+        assert not rules.hides("/v1/chat/completions")

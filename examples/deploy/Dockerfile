@@ -1,6 +1,8 @@
 # From the root of the checkout:
 #   docker build -f examples/deploy/Dockerfile -t reasoning-sidecar:0.1.0 .
-#   docker run -p 127.0.0.1:8080:8080 -e SIDECAR_UPSTREAM=http://ENGINE:30000 reasoning-sidecar:0.1.0
+#   docker run --stop-timeout 40 -p 127.0.0.1:8080:8080 -e SIDECAR_UPSTREAM=http://ENGINE:30000 reasoning-sidecar:0.1.0
+# Docker kills after 10 s unless told otherwise, and a drain may take 30 s. In Compose, set `stop_grace_period: 40s`.
+# Mount your own rules beside routes.rules, whose `hide` closes admin routes: -v ./site.rules:/etc/reasoning-sidecar/site.rules
 
 FROM python:3.11-slim AS build
 WORKDIR /source
@@ -12,6 +14,8 @@ RUN python -m venv /opt/reasoning-sidecar && /opt/reasoning-sidecar/bin/pip inst
 
 FROM python:3.11-slim
 COPY --from=build /opt/reasoning-sidecar /opt/reasoning-sidecar
+COPY examples/deploy/routes.rules /etc/reasoning-sidecar/
+ENV SIDECAR_RULES=/etc/reasoning-sidecar
 # A container's loopback is its own, so here the sidecar listens on every interface.
 ENV PATH=/opt/reasoning-sidecar/bin:$PATH SIDECAR_LISTEN=0.0.0.0:8080
 USER 65532:65532

@@ -8,6 +8,9 @@ data:
     default thinking on
     limit max_tokens 32768
 
+    # vLLM's routes that change the running engine. They lie under /v1/, which is otherwise open.
+    hide "/v1/load_lora_adapter", "/v1/unload_lora_adapter", "/v1/fault_tolerance/*"
+
     test "a client can turn thinking off" {
         send {"model": "Qwen/Qwen3-8B", "thinking": false}
         expect thinking off
@@ -63,7 +66,8 @@ spec:
           sleep: {seconds: 5}
       resources:
         requests: {cpu: "1", memory: 256Mi}
-        limits: {memory: 1Gi}
+        # Allow four times SIDECAR_MAX_BODIES_MB, which is 256 by default, and some more.
+        limits: {memory: 1536Mi}
       securityContext:
         runAsNonRoot: true
         allowPrivilegeEscalation: false

@@ -3,10 +3,9 @@
 import json
 from functools import cache
 from pathlib import Path
-from typing import Any
 
 from sidecar.errors import RequestError
-from sidecar.jsonio import Json
+from sidecar.jsonio import Json, as_object, as_objects
 
 PATH = Path(__file__).with_name("recording.json")
 GREETING = "Hi, how are you?"
@@ -35,22 +34,28 @@ def take_name(request: Json) -> str:
     messages = request.get("messages")
     if not isinstance(messages, list) or not messages:
         raise RequestError("messages must be an array with at least one message", "messages")
-    topic = "weather" if "weather" in str(_member(messages[-1], "content")).lower() else "greeting"
-    thinking = "off" if _member(request.get("chat_template_kwargs"), "thinking") is False else "on"
+    topic, thinking = "greeting", "on"
+    if "weather" in str(as_object(messages[-1]).get("content")).lower():
+        topic = "weather"
+    if as_object(request.get("chat_template_kwargs")).get("thinking") is False:
+        thinking = "off"
     return f"{topic}, thinking {thinking}, {_tools(request)}"
 
 
 def _tools(request: Json) -> str:
-    choice, grammar = request.get("tool_choice") or "auto", _member(request.get("response_format"), "type")
-    tools = request.get("tools") if choice != "none" else None
-    if grammar not in (None, "text") and not (tools and grammar == "structural_tag"):
+    choice = request.get("tool_choice") or "auto"
+    grammar = as_object(request.get("response_format")).get("type")
+    tools = request.get("tools")
+    offers_tools = bool(tools) and choice != "none"
+    has_tag = offers_tools and grammar == "structural_tag"
+    if grammar not in (None, "text") and not has_tag:
         raise RequestError("the demo engine has no recording with this response_format", "response_format")
-    if not tools:
+    if not offers_tools:
         return "no tools"
-    if not isinstance(tools, list) or _TOOL not in (_member(_member(tool, "function"), "name") for tool in tools):
+    if _TOOL not in (as_object(tool.get("function")).get("name") for tool in as_objects(tools)):
         raise RequestError(f"the demo engine has recordings only for a tool named {_TOOL}", "tools")
-    return "a structural tag" if grammar == "structural_tag" else "auto" if choice == "auto" else "required"
-
-
-def _member(value: Any, name: str) -> Any:
-    return value.get(name) if isinstance(value, dict) else None
+    if has_tag:
+        return "a structural tag"
+    if choice == "auto":
+        return "auto"
+    return "required"

@@ -32,7 +32,7 @@ SCENES = (
 
 async def play(engine: Client, sidecar: Client, console: Console) -> None:
     for number, scene in enumerate(SCENES, 1):
-        asked = [f"{name}: {'[get_weather]' if name == 'tools' else json.dumps(v)}" for name, v in scene.fields.items()]
+        asked = [_in_short(name, value) for name, value in scene.fields.items()]
         console.print(Text(f"\n{number}. {scene.title}", style="bold"))
         console.print(Text(f"   {', '.join([json.dumps(scene.question), *asked])}", style="dim"))
         for title, style, client in (("Without the sidecar", "red", engine), ("With the sidecar", "green", sidecar)):
@@ -40,6 +40,12 @@ async def play(engine: Client, sidecar: Client, console: Console) -> None:
             console.print(Text(f"   {title}", style=style))
             for name, value in _parts(read_reply(answer.status, answer.body)):
                 console.print(Text(f"     {name:<11}{value}"))
+
+
+def _in_short(name: str, value: object) -> str:
+    if name == "tools":
+        return "tools: [get_weather]"
+    return f"{name}: {json.dumps(value)}"
 
 
 def _parts(reply: Output) -> list[tuple[str, str]]:

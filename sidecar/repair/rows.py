@@ -52,7 +52,7 @@ class Mender:
         findings = Findings()
         tools = tools_in(row) or self.tools
         calls_so_far = 0
-        for turn in _turns_at(row, self.field) if self.field else _turns_in(row):
+        for turn in _turns_of(row, self.field):
             findings.turns += 1
             self._mend_turn(turn, tools, calls_so_far, findings)
             # Choices are alternatives, so one does not continue the count of another.
@@ -67,16 +67,21 @@ class Mender:
 
         def split(text: str, reasoned: bool, called: bool) -> Split | None:
             """The text's parts, unless there is nothing to take out of it."""
-            parts = self.splitter.split(text, None if called else tools, first_index, cut, reasoned)
-            if reasoned:
-                return parts if parts.calls else None
-            return parts if parts.reasoning or parts.calls or parts.content.strip() != text.strip() else None
+            if not text:
+                return None
+            callable_tools = None if called else tools
+            parts = self.splitter.split(text, callable_tools, first_index, cut, reasoned)
+            found_reasoning = bool(parts.reasoning) or parts.content.strip() != text.strip()
+            if parts.calls or (found_reasoning and not reasoned):
+                return parts
+            return None
 
-        text = _text_of(turn.holder.get(turn.key))
-        parts = split(text, reasoned, called) if text else None
+        text = _text_of(turn.holder.get(turn.key)) or ""
+        parts = split(text, reasoned, called)
         if parts is None:
-            findings.already_split += reasoned or called
-            if text and not reasoned and self.splitter.has_closer(text):
+            if reasoned or called:
+                findings.already_split += 1
+            if not reasoned and self.splitter.has_closer(text):
                 findings.warnings.append("left as it is: its reasoning marker reads as part of the answer")
         elif split(parts.content, reasoned or _filled(parts.reasoning), called or bool(parts.calls)):
             # A second run could not tell this turn from one that still needs mending.
@@ -87,10 +92,7 @@ class Mender:
 
     def _write(self, turn: Turn, parts: Split) -> None:
         holder = turn.holder
-        if isinstance(holder[turn.key], list):
-            holder[turn.key] = [{**holder[turn.key][0], "text": parts.content}] if parts.content else []
-        else:
-            holder[turn.key] = None if turn.key == "content" and parts.calls and not parts.content else parts.content
+        holder[turn.key] = _answer_like(turn, parts)
         if parts.reasoning:
             holder.update({name: parts.reasoning for name in self.reasoning_fields if name != turn.key})
         if parts.calls:
@@ -111,7 +113,8 @@ class Mender:
 
 def _record(parts: Split, findings: Findings) -> None:
     findings.mended += 1
-    findings.reasoning += bool(parts.reasoning)
+    if parts.reasoning:
+        findings.reasoning += 1
     findings.calls += len(parts.calls)
     if parts.cut_off:
         findings.warnings.append("a call that was cut off is left out")
@@ -119,21 +122,49 @@ def _record(parts: Split, findings: Findings) -> None:
         findings.warnings.append("a malformed call stays in the text")
 
 
+def _answer_like(turn: Turn, parts: Split) -> Any:
+    """The answer, in the shape that the turn's text had."""
+    before = turn.holder[turn.key]
+    if isinstance(before, list):
+        if not parts.content:
+            return []
+        return [{**before[0], "text": parts.content}]
+    is_only_calls = bool(parts.calls) and not parts.content
+    if is_only_calls and turn.key == "content":
+        return None
+    return parts.content
+
+
 def _filled(value: Any) -> bool:
-    return bool(value.strip() if isinstance(value, str) else value)
+    if isinstance(value, str):
+        return bool(value.strip())
+    return bool(value)
 
 
 def _text_of(content: Any) -> str | None:
     """A string, or a list of nothing but text parts."""
-    if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
-        texts = [part.get("text") for part in content]
-        return "".join(texts) if all(isinstance(text, str) for text in texts) else None
-    return content if isinstance(content, str) else None
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list) and all(map(_is_text_part, content)):
+        return "".join(part["text"] for part in content)
+    return None
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)
 
 
 def _speaker(message: dict[str, Any]) -> str | None:
     speaker = message.get("role", message.get("from"))
-    return speaker.strip().lower() if isinstance(speaker, str) else None
+    if not isinstance(speaker, str):
+        return None
+    return speaker.strip().lower()
+
+
+def _turns_of(value: Any, path: str | None) -> Iterator[Turn]:
+    if path:
+        return _turns_at(value, path)
+    return _turns_in(value)
 
 
 def _turns_in(value: Any) -> Iterator[Turn]:
@@ -176,10 +207,11 @@ def _turns_at(value: Any, path: str) -> Iterator[Turn]:
             for item in value:
                 yield from _turns_at(item, path)
         elif int(head) < len(value):
-            yield from _turns_at(value[int(head)], rest) if rest else _turns_in(value[int(head)])
+            yield from _turns_of(value[int(head)], rest)
     elif isinstance(value, dict):
         if path not in value:
-            yield from _turns_at(value.get(head), rest) if rest else ()
+            if rest:
+                yield from _turns_at(value.get(head), rest)
         elif _text_of(value[path]) is None and value[path] is not None:
             yield from _turns_in(value[path])
         elif _speaker(value) in (None, *_ASSISTANT):
@@ -198,5 +230,7 @@ def tools_in(row: dict[str, Any]) -> list[Tool]:
         if isinstance(function, dict) and isinstance(function.get("name"), str):
             parameters = function.get("parameters")
             tools.append(Tool(function["name"], parameters if isinstance(parameters, dict) else None))
-    wrapped = (tools_in(row[name]) for name in _WRAPPERS if isinstance(row.get(name), dict))
-    return tools or next(filter(None, wrapped), [])
+    for name in _WRAPPERS:
+        if not tools and isinstance(row.get(name), dict):
+            tools = tools_in(row[name])
+    return tools

@@ -39,7 +39,8 @@ class Splitter:
         alias = rules.aliases.get(model.casefold())
         name = alias.target if alias else model
         if named := rules.catalog.formats.get(name.lower()):
-            return cls(rules.catalog.syntax(named.reasoning, named.calls), "prompt" if named.reasoning else None)
+            starts = "prompt" if named.reasoning else None
+            return cls(rules.catalog.syntax(named.reasoning, named.calls), starts)
         syntax = parsers_for(model, rules)
         if syntax is None:
             formats = sorted(rules.catalog.formats)
@@ -58,9 +59,10 @@ class Splitter:
             return self._parse(text, Start.AFTER, tools, first_index, cut)
         if not self._closes_unopened_block(text):
             return self._parse(text, Start.BEFORE, tools, first_index, cut)
-        split = self._parse(text, Start.BEFORE, tools, first_index, cut) if self._has_call(text) else None
-        if split and split.calls and not self.has_closer(split.content):
-            return split  # the closer was part of a call's arguments
+        if self._has_call(text):
+            split = self._parse(text, Start.BEFORE, tools, first_index, cut)
+            if split.calls and not self.has_closer(split.content):
+                return split  # the closer was part of a call's arguments
         return self._parse(text, Start.INSIDE, tools, first_index, cut)
 
     def has_closer(self, text: str) -> bool:

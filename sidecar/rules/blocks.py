@@ -87,7 +87,9 @@ def _spelled(rule: Rule) -> str:
 
 
 def _conflict(first: Rule, second: Rule) -> ConfigError:
-    what = second.setting if second.strength == "wiring" else f"{second.strength} {second.setting}"
+    what = second.setting
+    if second.strength != "wiring":
+        what = f"{second.strength} {what}"
     message = f"conflicting rules: {what} is {_spelled(second)} here and {_spelled(first)} at {first.place.origin}"
     if first.when and second.when and first.when != second.when:
         example = min(first.when & second.when, key=lambda each: (-each.count(None), str(each)))

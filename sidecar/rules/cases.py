@@ -17,7 +17,7 @@ from sidecar.rules.settings import (
     unknown_name,
 )
 from sidecar.rules.source import Place
-from sidecar.rules.values import Choice, Kind, Switch, json_value
+from sidecar.rules.values import Choice, Kind, Switch, bare_word, json_value
 
 CHAT = "/v1/chat/completions"
 
@@ -103,9 +103,8 @@ def _expectation(node: nodes.Expect, catalog: Catalog) -> Expectation:
         raise unknown_name(node.decision, "decision", [*_DECISIONS, *WIRING])
     if node.in_sidecar and name not in WIRING:
         raise node.in_sidecar.place.error("`in sidecar` goes only with reasoning_parser and tool_parser")
-    word = node.value.text.lower() if isinstance(node.value, nodes.Word) and not node.value.in_quotes else None
     value: Any
-    if word in ("unset", "null"):
+    if bare_word(node.value) in ("unset", "null"):
         value = None
     elif name in WIRING:
         value = read_wiring(name, node.value, node.in_sidecar, catalog)

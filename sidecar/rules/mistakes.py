@@ -95,12 +95,18 @@ def _expectation(accepted: Set[str]) -> str:
         starts = [f"`{name.lower()}`" for name in _KEYWORDS if name in accepted and not name.startswith("_")]
         if "WIRING" in accepted:
             starts.append("a wiring setting such as `tool_parser`")
-        return one_of([*starts, "`}`"] if "_CLOSE" in accepted else starts)
+        if "_CLOSE" in accepted:
+            starts.append("`}`")
+        return one_of(starts)
     if "WORD" in accepted:
         if "WIRING" in accepted:
             return "the name of a setting"
-        return "a key in quotes" if "LIMIT" in accepted else "a value"
-    wanted = ["a string in quotes"] if "STRING" in accepted else []
+        if "LIMIT" in accepted:  # only a key may be that keyword
+            return "a key in quotes"
+        return "a value"
+    wanted = []
+    if "STRING" in accepted:
+        wanted.append("a string in quotes")
     wanted += [f"`{name.lstrip('_').lower()}`" for name in _KEYWORDS if name in accepted]
     wanted += [f"`{sign}`" for name, sign in _SIGNS.items() if name in accepted]
     return one_of(wanted or ["the end of the file"])
@@ -135,4 +141,6 @@ def _advice_on_word(found: Token, accepted: Set[str]) -> str:
     if "STRING" in accepted:
         return f'; write "{found[:60]}"'
     known = [name.lstrip("_").lower() for name in _KEYWORDS if name in accepted]
-    return did_you_mean(found, [*known, *WIRING] if "WIRING" in accepted else known)
+    if "WIRING" in accepted:
+        known += WIRING
+    return did_you_mean(found, known)

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from sidecar.rules.source import Place
 
-_WILDCARD = re.compile(r"[*?]|\[!?+\]?+[^\]]*\]")
+_WILDCARD = re.compile(r"[*?]|\[!?+\]?+[^\]]{0,256}+\]")
 
 
 class Pattern:

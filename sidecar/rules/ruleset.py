@@ -16,7 +16,7 @@ from sidecar.rules.settings import CONDITIONS
 from sidecar.rules.source import Place
 
 _CACHED_SCOPES = 4096
-_LONGEST_CACHED_NAME = 1024
+_LONGEST_NAME = 1024
 _DEEPEST_ENDING = 8
 
 # A request's thinking, effort and tool_choice; None where it has none.
@@ -141,6 +141,7 @@ class RuleSet:
     builtin: Layer = field(repr=False)
     hidden: tuple[str, ...] = field(default=(), repr=False)
     _scopes: dict[tuple[object, ...], Scope] = field(default_factory=dict, init=False, repr=False)
+    _scopes_by_blocks: dict[tuple[int, ...], Scope] = field(default_factory=dict, init=False, repr=False)
 
     def exposes(self, path: str) -> bool:
         """Whether an `expose` rule names this decoded path."""
@@ -159,14 +160,16 @@ class RuleSet:
         `hints` are other names of the model, such as the engine's path to it. They are tried in turn against the
         built-in rules when none of those matches `model`.
         """
+        if len(model) > _LONGEST_NAME:  # a client's, and no model's: its two ends are enough to match
+            model = model[: _LONGEST_NAME // 2] + model[-_LONGEST_NAME // 2 :]
         key = (model, alias, hints)
         if scope := self._scopes.get(key):
             return scope
         scope = self._find_scope(model, alias, hints)
-        if len(model) <= _LONGEST_CACHED_NAME:
-            if len(self._scopes) >= _CACHED_SCOPES:
-                self._scopes.clear()
-            self._scopes[key] = scope
+        if len(self._scopes) >= _CACHED_SCOPES:
+            self._scopes.clear()
+            self._scopes_by_blocks.clear()
+        self._scopes[key] = scope
         return scope
 
     def _find_scope(self, model: str, alias: Alias | None, hints: tuple[str, ...]) -> Scope:
@@ -177,7 +180,12 @@ class RuleSet:
         # An alias is a name of the operator's choosing, so it says nothing about the model's format.
         names = (ending for name in (model, *hints) for ending in _endings(name))
         builtin = next(filter(None, (self.builtin.matching([name]) for name in names)), [])
-        return Scope([*blocks, self.own.top, *builtin, self.builtin.top])
+        blocks += [self.own.top, *builtin, self.builtin.top]
+        # Names that meet the same blocks share a Scope, so that a new name costs the cache only its own length.
+        identity = tuple(map(id, blocks))
+        if identity not in self._scopes_by_blocks:
+            self._scopes_by_blocks[identity] = Scope(blocks)
+        return self._scopes_by_blocks[identity]
 
 
 def _tidy(path: str) -> str:

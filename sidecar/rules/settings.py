@@ -75,7 +75,9 @@ class ParserChoice:
     in_sidecar: bool = False
 
     def __str__(self) -> str:
-        return f"{self.name} in sidecar" if self.in_sidecar else self.name
+        if self.in_sidecar:
+            return f"{self.name} in sidecar"
+        return self.name
 
 
 def setting_name(text: str) -> str:
@@ -92,7 +94,9 @@ def is_template_argument(name: str) -> bool:
 def unknown_name(word: nodes.Word, what: str, known: Iterable[str]) -> ConfigError:
     known = list(known)
     key = word.text.partition(".")[2]
-    advice = did_you_mean(word.text, [*known, KWARGS + (key if key.isidentifier() else "KEY")])
+    if not key.isidentifier():
+        key = "KEY"
+    advice = did_you_mean(word.text, [*known, KWARGS + key])
     expected = f"; expected {', '.join(known)} or {KWARGS}KEY"
     return word.place.error(f"unknown {what} {quoted(word.text)}{advice or expected}")
 
@@ -139,4 +143,6 @@ def read_wiring(name: str, value: nodes.Value, in_sidecar: nodes.Word | None, ca
 
 def parser_names(setting: str, catalog: Catalog) -> Mapping[str, object]:
     """Every spelling that `reasoning_parser` or `tool_parser` takes, with the format that it stands for."""
-    return catalog.reasoning_names if setting == "reasoning_parser" else catalog.tool_names
+    if setting == "reasoning_parser":
+        return catalog.reasoning_names
+    return catalog.tool_names

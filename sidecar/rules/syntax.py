@@ -144,8 +144,10 @@ def _unquote(token: str, place: Place) -> str:
         return Place(place.source, place.line, place.column + 1 + match.start())
 
     def unescape(match: re.Match[str]) -> str:
+        if match[0] == "\\'":
+            return "'"
         try:
-            return "'" if match[0] == "\\'" else str(json.loads(f'"{match[0]}"'))
+            return str(json.loads(f'"{match[0]}"'))
         except ValueError:
             raise at(match).error(f"unknown escape `{match[0]}`; write `\\\\` for a backslash") from None
 

@@ -22,7 +22,23 @@ def number_in(text: str) -> int | float | None:
         return None
     if _WHOLE.fullmatch(text):
         return int(text)
-    return float(text) if math.isfinite(float(text)) else None
+    if not math.isfinite(float(text)):
+        return None
+    return float(text)
+
+
+def bare_word(node: nodes.Value) -> str | None:
+    """A word without quotes, in lower case."""
+    if isinstance(node, nodes.Word) and not node.in_quotes:
+        return node.text.lower()
+    return None
+
+
+def _text_of(node: nodes.Value) -> str:
+    """Empty for a list or an object, which no number or choice matches."""
+    if isinstance(node, nodes.Word):
+        return node.text
+    return ""
 
 
 def json_value(node: nodes.Value, depth: int = 0) -> Any:
@@ -47,8 +63,10 @@ def json_value(node: nodes.Value, depth: int = 0) -> Any:
 def wrong_value(setting: str, wanted: str, node: nodes.Value, advice: str = "") -> ConfigError:
     if isinstance(node, nodes.Word):
         found = quoted(node.text)
+    elif isinstance(node, nodes.Array):
+        found = "a list"
     else:
-        found = "a list" if isinstance(node, nodes.Array) else "an object"
+        found = "an object"
     return node.place.error(f"expected {wanted} for {setting}, found {found}{advice}")
 
 
@@ -56,12 +74,11 @@ class Kind:
     """Any JSON value. A bare word is text, unless it is a number, `null`, or a way to say on or off."""
 
     def read(self, setting: str, node: nodes.Value) -> Any:
-        if isinstance(node, nodes.Word) and not node.in_quotes:
-            word = node.text.lower()
-            if word in SWITCHES:
-                return SWITCHES[word] == "on"  # as text, "off" would be true in a chat template
-            if word != "null" and number_in(word) is None:
-                return node.text
+        word = bare_word(node)
+        if word in SWITCHES:
+            return SWITCHES[word] == "on"  # as text, "off" would be true in a chat template
+        if word is not None and word != "null" and number_in(word) is None:
+            return _text_of(node)
         return json_value(node)
 
 
@@ -70,7 +87,7 @@ class Choice(Kind):
     words: tuple[str, ...]
 
     def read(self, setting: str, node: nodes.Value) -> str:
-        text = node.text.lower() if isinstance(node, nodes.Word) else ""
+        text = _text_of(node).lower()
         word = SWITCHES.get(text, text)
         if word not in self.words:
             spellings = [*self.words, *(each for each, meaning in SWITCHES.items() if meaning in self.words)]
@@ -90,7 +107,7 @@ class Number(Kind):
     low_is_allowed: bool = True
 
     def read(self, setting: str, node: nodes.Value) -> float:
-        number = number_in(node.text) if isinstance(node, nodes.Word) else None
+        number = number_in(_text_of(node))
         if self.low_is_allowed:
             wanted = f"a number from {self.low:g} to {self.high:g}"
         else:
@@ -108,7 +125,7 @@ class Whole(Kind):
     high: int = 2**31 - 1
 
     def read(self, setting: str, node: nodes.Value) -> int:
-        number = number_in(node.text) if isinstance(node, nodes.Word) else None
+        number = number_in(_text_of(node))
         wanted = f"a whole number from {self.low} to {self.high}"
         if number is None or number != int(number):
             raise wrong_value(setting, wanted, node)
@@ -131,8 +148,9 @@ class ListOf(Kind):
     item: Kind
 
     def read(self, setting: str, node: nodes.Value) -> list[Any]:
-        items = node.items if isinstance(node, nodes.Array) else [node]
-        return [self.item.read(setting, each) for each in items]
+        if isinstance(node, nodes.Array):
+            return [self.item.read(setting, each) for each in node.items]
+        return [self.item.read(setting, node)]
 
 
 class TokenBiases(Kind):

@@ -121,7 +121,11 @@ class Reply:
 
 
 class Connection(asyncio.Protocol):
-    """Carries one request at a time. The `on_*` methods are httptools' callbacks."""
+    """Carries one request at a time. The `on_*` methods are httptools' callbacks.
+
+    `_reply` is set from `send` until that reply ends; bytes that arrive outside that span close the connection.
+    `_begun` and `_complete` say whether its first and its last byte have been parsed.
+    """
 
     transport: asyncio.Transport
 

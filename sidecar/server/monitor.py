@@ -29,6 +29,8 @@ LONGEST_UNMET = 1000  # until the engine has listed its models, a line can quote
 
 
 class Monitor:
+    """`in_flight` counts the requests between `began` and `ended`. `_unmet` is of the live rules and engine."""
+
     def __init__(self, address: Address, rules: LiveRules, watch: EngineWatch, shared: Path | None) -> None:
         """`shared` is a folder that all workers see."""
         self.draining = False
@@ -89,8 +91,11 @@ class Monitor:
             return web.Response(body=self._metrics.render(), headers={"content-type": metrics.CONTENT_TYPE})
         if name == "status":
             return _json(json.dumps(self._status(), indent=2).encode() + b"\n", 200)
-        state = "ok" if name == "health" else self._state()
-        return _json(b'{"status": "%b"}\n' % state.encode(), 200 if state in ("ok", "ready") else 503)
+        if name == "health":
+            return _json(b'{"status": "ok"}\n', 200)
+        state = self._state()
+        status = 200 if state == "ready" else 503
+        return _json(b'{"status": "%b"}\n' % state.encode(), status)
 
     def _state(self) -> str:
         if self.draining:
@@ -99,7 +104,9 @@ class Monitor:
             return "engine_down"
         if self._watch.probing:
             return "probing"
-        return "ready" if self._watch.ready else "engine_not_ready"
+        if not self._watch.ready:
+            return "engine_not_ready"
+        return "ready"
 
     def _status(self) -> dict[str, Any]:
         rules = self._rules.current
@@ -118,9 +125,11 @@ class Monitor:
         }
 
     def _reloaded(self, success: bool) -> None:
-        self._metrics.reloads.labels("ok" if success else "error").inc()
         if success:
+            self._metrics.reloads.labels("ok").inc()
             self._review()
+        else:
+            self._metrics.reloads.labels("error").inc()
         self._set_gauges()
 
     def _review(self) -> None:

@@ -108,7 +108,9 @@ class Pool:
         for connection in [connection for connection, since in self._idle.items() if since <= oldest]:
             del self._idle[connection]
             connection.transport.abort()
-        self._sweeper = self._loop.call_later(SWEEP_SECONDS, self._sweep) if self._idle else None
+        self._sweeper = None
+        if self._idle:
+            self._sweeper = self._loop.call_later(SWEEP_SECONDS, self._sweep)
 
 
 async def _head_of(reply: Reply) -> Reply:
@@ -128,4 +130,6 @@ def _cause(error: OSError) -> str:
         return "its host name does not resolve"
     if isinstance(error, TimeoutError):
         return "it does not answer"
-    return os.strerror(error.errno).lower() if error.errno else "connection refused"
+    if error.errno:
+        return os.strerror(error.errno).lower()
+    return "connection refused"

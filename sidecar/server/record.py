@@ -33,7 +33,10 @@ class Record:
         """Settle on the client's id, else the engine's, else a new one."""
         if not self.id:
             offered = self.given_id or engine_id
-            self.id = offered if offered and _PLAIN_ID.fullmatch(offered) else f"{random.getrandbits(64):016x}"
+            if offered and _PLAIN_ID.fullmatch(offered):
+                self.id = offered
+            else:
+                self.id = f"{random.getrandbits(64):016x}"
         return self.id
 
     def fail(self, outcome: str, cause: str = "") -> None:

@@ -42,7 +42,9 @@ def plain_path(raw: str) -> str:
         elif segment not in ("", "."):
             segments.append(segment)
     path = "/" + "/".join(segments)
-    return path.lower() if path.lower() in PLANNED_ROUTES else path
+    if path.lower() in PLANNED_ROUTES:
+        return path.lower()
+    return path
 
 
 def is_open(path: str, rules: RuleSet) -> bool:
@@ -67,13 +69,13 @@ def planned_as(path: str, body: bytes) -> str | None:
     """The route whose rules govern this request, if any."""
     if path in PLANNED_ROUTES:
         return path
-    if path != "/invocations":
+    if path != "/invocations" or not body:
         return None
     # Once exposed, this is a second way in to chat and completions: the engines choose by the body's fields.
     try:
         fields = jsonio.members(body)
     except (ValueError, RecursionError):
-        return CHAT if body else None  # which refuses it, with the cause
+        return CHAT  # which refuses it, with the cause
     if "messages" in fields:
         return CHAT
     if "prompt" in fields or "prompt_embeds" in fields:
@@ -83,5 +85,8 @@ def planned_as(path: str, body: bytes) -> str | None:
 
 def target(path: str, query: str) -> str:
     """A plain path and its query, as a request line writes them."""
-    spelled = path if path in KNOWN else quote(path, safe="/:@!$&'()*+,=")
-    return f"{spelled}?{query}" if query else spelled
+    if path not in KNOWN:
+        path = quote(path, safe="/:@!$&'()*+,=")
+    if query:
+        return f"{path}?{query}"
+    return path

@@ -7,6 +7,7 @@ from urllib.parse import quote, urlsplit
 from sidecar.errors import SidecarError
 
 MB = 1024 * 1024
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 @dataclass(frozen=True)
@@ -41,27 +42,32 @@ class Address:
 
     @property
     def url(self) -> str:
-        return f"{'https' if self.tls else 'http'}://{self.authority}{self.prefix}"
+        scheme = "https" if self.tls else "http"
+        return f"{scheme}://{self.authority}{self.prefix}"
 
     @classmethod
     def parse(cls, url: str) -> "Address":
         """Read a URL as people give it: with or without `http://`, a last slash, or the `/v1` that clients need."""
         url = url.strip()
+        if "://" not in url:
+            url = f"http://{url}"
         try:
-            parts = urlsplit(url if "://" in url else f"http://{url}")
+            parts = urlsplit(url)
             port = parts.port
             host = (parts.hostname or "").encode("idna").decode()
         except ValueError:
             # The URL is not quoted: it may hold a password.
             raise SidecarError("the engine's URL has a bad host or port; write it as http://127.0.0.1:30000") from None
-        if parts.scheme not in ("http", "https") or not host or " " in host:
+        if parts.scheme not in _DEFAULT_PORTS or not host or " " in host:
             raise SidecarError("the engine's URL must be http or https with a host, as in http://127.0.0.1:30000")
-        tls = parts.scheme == "https"
+        authority = bracketed(host)
+        if port:
+            authority += f":{port}"
         return cls(
             host=host,
-            port=port or (443 if tls else 80),
-            tls=tls,
-            authority=bracketed(host) + (f":{port}" if port else ""),
+            port=port or _DEFAULT_PORTS[parts.scheme],
+            tls=parts.scheme == "https",
+            authority=authority,
             prefix=quote(parts.path.rstrip("/").removesuffix("/v1"), safe="/%:@"),
             dropped_secrets="@" in parts.netloc or bool(parts.query),
         )
@@ -69,4 +75,6 @@ class Address:
 
 def bracketed(host: str) -> str:
     """A host as a URL writes it."""
-    return f"[{host}]" if ":" in host else host
+    if ":" in host:
+        return f"[{host}]"
+    return host

@@ -37,6 +37,8 @@ def supervise(
 
 
 class _Supervisor:
+    """`_workers` holds the children that are not yet reaped. Once `_stopping` is set, none is started."""
+
     def __init__(
         self, settings: Settings, rules: LiveRules, listener: socket.socket, shared: Path, start_log: Callable[[], None]
     ) -> None:
@@ -96,8 +98,10 @@ class _Supervisor:
             forget_worker(pid, self._crew.shared)
             if not self._stopping:
                 code = os.waitstatus_to_exitcode(status)
-                how = f"was killed by signal {-code}" if code < 0 else f"exited with {code}"
-                log.warning("worker %d %s; starting another", pid, how)
+                if code < 0:
+                    log.warning("worker %d was killed by signal %d; starting another", pid, -code)
+                else:
+                    log.warning("worker %d exited with %d; starting another", pid, code)
 
     def _start_worker(self, replacing: bool) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, process.SIGNALS)  # until the worker has its own handlers
