@@ -8,6 +8,8 @@ import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokenizers import Tokenizer
+
 SCRIPT = Path(__file__).parent / "engines" / "engine"
 HOME = Path(os.environ.get("ENGINES_HOME", Path.home() / ".cache" / "sidecar-engines"))
 REQUIRED = json.loads(Path(__file__).with_name("required-request.json").read_text())
@@ -78,10 +80,9 @@ class Setup:
         """Request fields that make the model want to say this and stop. A grammar's mask still wins."""
         if self.kind == "vllm":
             return {"vllm_xargs": {"script": list(segments)}}
-        tokens = self.post("/v1/tokenize", {"prompt": "".join(segments) + END, "add_special_tokens": False})["tokens"]
         return {
             "custom_logit_processor": (HOME / "sglang" / "puppet.txt").read_text(),
-            "custom_params": {"say": tokens},
+            "custom_params": {"say": self._tokens("".join(segments) + END)},
         }
 
     def in_prompt(self, *segments):
@@ -95,6 +96,11 @@ class Setup:
     def greeting(self):
         """A model that thinks, then would rather chat than call."""
         return self.naturally("This is a simple greeting.", "</think>", "Hi there!", END, CALL)
+
+    def _tokens(self, text):
+        if self.release:  # 0.5.9's /v1/tokenize is a 500 for a tokenizer that states no longest length
+            return Tokenizer.from_file(str(HOME / "sglang/models/tiny-kimi/tokenizer.json")).encode(text).ids
+        return self.post("/v1/tokenize", {"prompt": text, "add_special_tokens": False})["tokens"]
 
     def _is_up(self):
         try:
