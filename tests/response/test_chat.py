@@ -6,7 +6,7 @@ import pytest
 
 from sidecar.formats import Parser
 from tests.request.planning import CALL, CLOSES, OPENS, PARSING, QWEN, TOOLS, VLLM_PARSING, engine, kimi_call, plan
-from tests.response.wire import DONE, chunk, events, piece, read, rewrite, stream, streaming, usage_chunk, whole
+from tests.response.wire import DONE, chunk, event, events, piece, read, rewrite, stream, streaming, usage_chunk, whole
 
 OSLO = ("functions.get_weather:0", "get_weather", '{"city": "Oslo"}')
 
@@ -227,6 +227,18 @@ def test_usage_that_the_operator_forced_on_is_kept_in_a_forced_call():
     first = chunk({"content": CALL}, "stop", usage={"completion_tokens": 3})
     chunks = events(rewrite(planned, first + usage_chunk() + DONE)[1])
     assert [each["usage"]["completion_tokens"] for each in chunks if each.get("usage")] == [3, 4]
+
+
+def test_the_fingerprint_of_a_usage_chunk_that_is_dropped_goes_with_the_finish():
+    planned = plan(on=VLLM_PARSING, tools=TOOLS, tool_choice="required", max_tokens=50, stream=True)
+    usage = event({"choices": [], "usage": {"completion_tokens": 3}, "system_fingerprint": "v1"})
+    last = events(rewrite(planned, stream(CALL, end=usage + DONE))[1])[-1]
+    assert (last["system_fingerprint"], last["choices"][0]["finish_reason"]) == ("v1", "tool_calls")
+
+
+def test_a_forced_call_has_empty_content_as_from_the_engines_parser():
+    _, data = rewrite(plan(on=VLLM_PARSING, tools=TOOLS, tool_choice="required"), whole(CALL))
+    assert json.loads(data)["choices"][0]["message"]["content"] == ""
 
 
 def test_closing_markers_in_the_engines_arguments_are_dropped():

@@ -46,10 +46,13 @@ class ChunkWriter:
         first = deltas[0] if deltas else {}
         return self._event(self._chunk, self._choice, first, None) + self.write_bare(deltas[1:])
 
-    def write_last(self, deltas: list[Json], finish_reason: str | None) -> bytes:
-        """The deltas, then the cargo in a chunk that finishes the choice."""
-        finish = self._event(self._chunk, self._choice, {}, finish_reason)
-        return self.write_bare(self._with_delta_cargo(deltas)) + finish
+    def write_before_finish(self, deltas: list[Json]) -> bytes:
+        """The deltas of a finishing chunk, whose cargo is left for `write_finish`."""
+        return self.write_bare(self._with_delta_cargo(deltas))
+
+    def write_finish(self, finish_reason: str | None, fingerprint: str | None) -> bytes:
+        chunk = {**self._chunk, "system_fingerprint": fingerprint} if fingerprint else self._chunk
+        return self._event(chunk, self._choice, {}, finish_reason)
 
     def write_bare(self, deltas: list[Json]) -> bytes:
         if not deltas:

@@ -51,8 +51,18 @@ class ChatStreamEncoder(Encoder):
         self._choices: dict[int, _ChoiceStream] = {}
         self._last_chunk: Json = {}
         self._in_second_generation = False
+        self._sends_null_usage = False
+        self._last_finish: tuple[ChunkWriter, str | None] | None = None
+        """While usage is hidden, a finish waits for the next item, in case that is the chunk which is dropped."""
 
     def encode(self, item: Item) -> bytes:
+        if self._last_finish is None:
+            return self._encode(item)
+        # vLLM 0.35 puts its fingerprint on the last chunk, which is the usage if that was asked for.
+        last_chunk = item.envelope.reply if isinstance(item, Usage) and item.envelope else {}
+        return self._release_finish(last_chunk.get("system_fingerprint")) + self._encode(item)
+
+    def _encode(self, item: Item) -> bytes:
         if isinstance(item, Update):
             return self._update(item)
         if isinstance(item, Usage):
@@ -74,7 +84,7 @@ class ChatStreamEncoder(Encoder):
         if self.delivered:
             return b""
         self.delivered = True
-        return DONE
+        return self._release_finish(None) + DONE
 
     def heartbeat(self) -> bytes:
         return COMMENT
@@ -110,14 +120,19 @@ class ChatStreamEncoder(Encoder):
 
     def _finish(self, choice: _ChoiceStream, deltas: list[Json], finish: Finish, *, came_now: bool) -> bytes:
         choice.finished = True
-        if came_now:
-            return choice.chunks.write_last(deltas, finish.reason)
-        if choice.held_finish:
-            return choice.held_finish.write_last(deltas, finish.reason)
-        written = choice.chunks.write_bare(deltas)
-        if finish.reason:
-            written += choice.chunks.write_bare_finish(finish.reason)
-        return written
+        chunks = choice.chunks if came_now else choice.held_finish
+        if chunks is None:  # the engine never finished this choice
+            written = choice.chunks.write_bare(deltas)
+            return written + choice.chunks.write_bare_finish(finish.reason) if finish.reason else written
+        written = chunks.write_before_finish(deltas)
+        self._last_finish = (chunks, finish.reason)
+        return written if self._hides_usage else written + self._release_finish(None)
+
+    def _release_finish(self, fingerprint: str | None) -> bytes:
+        if self._last_finish is None:
+            return b""
+        (chunks, reason), self._last_finish = self._last_finish, None
+        return chunks.write_finish(reason, fingerprint)
 
     def _take_usage(self, usage: Usage) -> bytes:
         self._usage = usage.total
@@ -131,6 +146,12 @@ class ChatStreamEncoder(Encoder):
         if envelope.reply is self._last_chunk and len(chunk["choices"]) > 1:
             chunk = without_cargo(chunk)  # it went out with an earlier choice of this chunk
         self._last_chunk = envelope.reply
+        if "usage" in chunk:
+            self._sends_null_usage = True
+        elif (
+            self._sends_null_usage
+        ):  # SGLang 1.0.1 has it in a call's chunks, and a held call goes out with a later one
+            chunk["usage"] = None
         delta = envelope.message
         if self._in_second_generation:
             delta = {key: value for key, value in delta.items() if key != "role"}

@@ -60,6 +60,8 @@ class ChatEncoder(Encoder):
 
     def _choice(self, message: _Message) -> Json:
         folded = _folded(message.choice["message"], message.deltas)
+        if folded["content"] is None and self._reading.needs_call and self._reading.engine_parses_calls:
+            folded["content"] = ""  # as both engines' parsers answer a forced choice, which they are not sent
         return {**as_shown(message.choice, self._reading), "message": folded, "finish_reason": message.finish_reason}
 
 
