@@ -1,14 +1,13 @@
 """Reads a run of tool calls, in any of a format's layouts."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
-from io import StringIO
 
+from sidecar.formats.call_writer import CallWriter
 from sidecar.formats.codecs.json_text import read_arguments, read_value
 from sidecar.formats.codecs.literals import LiteralReader
 from sidecar.formats.codecs.pairs import ElementReader, PairReader
-from sidecar.formats.events import Call, CallArguments, CallStart, Event
 from sidecar.formats.model import CallForm, CallFormat, Codec, Layout
 from sidecar.formats.tape import Mismatch, Reading, Tape, Write
 from sidecar.formats.template import Template
@@ -26,55 +25,6 @@ _BOOKKEEPING_KEYS = ("id", "type")
 @lru_cache(maxsize=64)
 def _name_characters(but: str) -> re.Pattern[str]:
     return re.compile(rf"[\w{re.escape(''.join(sign for sign in '.:/@-' if sign not in but))}]*")
-
-
-class CallWriter:
-    """Turns the calls that were read into events, whole or piece by piece."""
-
-    def __init__(self, calls: CallFormat, emit: Callable[[Event], None], first_index: int, incremental: bool) -> None:
-        self.count = 0
-        self.name: str | None = None  # of the call being read, once it is known
-        self.streaming = False  # the client has seen part of the call being read
-        self._calls = calls
-        self._emit = emit
-        self._first_index = first_index
-        self._incremental = incremental
-        self._arguments = StringIO(newline="")
-        self._complete: list[tuple[str, str]] = []
-
-    @property
-    def arguments(self) -> str:
-        return self._arguments.getvalue()
-
-    def write(self, piece: str) -> None:
-        if self.streaming:
-            self._emit(CallArguments(piece))
-            return
-        self._arguments.write(piece)
-        if self._incremental and self.name is not None:
-            self.send()
-            self.streaming = True
-            self._emit(CallStart(self._next_id(self.name), self.name))
-            self._emit(CallArguments(self.arguments))
-
-    def complete(self) -> None:
-        assert self.name is not None
-        if not self.streaming:
-            self._complete.append((self.name, self.arguments or "{}"))
-        self.name, self.streaming, self._arguments = None, False, StringIO(newline="")
-
-    def send(self) -> None:
-        for name, arguments in self._complete:
-            self._emit(Call(self._next_id(name), name, arguments))
-        self._complete.clear()
-
-    def discard(self) -> None:
-        self.name, self.streaming, self._arguments = None, False, StringIO(newline="")
-        self._complete.clear()
-
-    def _next_id(self, name: str) -> str:
-        self.count += 1
-        return self._calls.new_id(name, self._first_index + self.count - 1)
 
 
 class CallReader:
@@ -137,7 +87,8 @@ class CallReader:
             if _is_one_expression(layout):
                 raise Mismatch
             if tape.cut and tape.starved:
-                if not "".join(layout.closing.tokens).startswith("".join(tape.unread().split())):
+                cut_inside_closing = "".join(layout.closing.tokens).startswith("".join(tape.unread().split()))
+                if not cut_inside_closing:
                     raise Mismatch
                 tape.skip_rest()
             elif (stray := (yield from self._stray_text(layout.closing.opener))) is not None:
@@ -297,9 +248,9 @@ class CallReader:
         yield from tape.expect("{")
         while True:
             yield from tape.skip_space()
-            key = (yield from read_value(tape)) if (yield from tape.sees('"')) else None
-            if key is None:
+            if not (yield from tape.sees('"')):
                 raise Mismatch
+            key = yield from read_value(tape)
             yield from tape.expect(":")
             yield from tape.skip_space()
             if key == self._calls.name_key and out.name is None:

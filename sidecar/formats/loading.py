@@ -29,7 +29,7 @@ _TAG_STYLES = (
     *("qwen_xml", "minimax_xml", "minimax_m3_xml", "deepseek_xml", "deepseek_v4_1_xml"),
     *("glm_xml", "cohere_xml", "kimi_k3_xml", "gemma"),
 )
-_NOT_INHERITED = ("name", "names", "aliases", "sample", "prompt_marks", "extends")
+_NOT_INHERITED = ("name", "names", "aliases", "sample", "prompt_marks", "extends", "read_by")
 
 
 def inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
@@ -139,6 +139,9 @@ def _calls(name: str, table: Table, framing: Framing) -> CallFormat:
             python_booleans=tag.get("python_booleans", bool, False),
             json_constants=tag.get("json_constants", bool, True),
             line_break_after_name=tag.get("line_break_after_name", bool, False),
+            plain_integers=tag.get("plain_integers", bool, False),
+            leading_gap=tag.get("leading_gap", bool, True),
+            closer=tag.get("closer", str, ""),
         ),
         engine_owns_tag=frozenset(tag.markers("left_to")),
     )

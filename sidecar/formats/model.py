@@ -168,6 +168,9 @@ class TagHints:
     python_booleans: bool  # the template writes True and False
     json_constants: bool = True  # among Python's literals, the model may write true, false and null
     line_break_after_name: bool = False  # the one in the template must be there
+    plain_integers: bool = False  # an integer is never written as 3.0 or 1e3
+    leading_gap: bool = True  # whitespace may come before a reply's first call
+    closer: str = ""  # the only one of the answer block's closers that may end a call
 
 
 @dataclass(frozen=True, eq=False)

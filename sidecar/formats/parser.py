@@ -11,7 +11,8 @@ The machine is a generator that runs until it needs more text (see `tape`), so i
 import re
 from collections.abc import Sequence
 
-from sidecar.formats.calls import CallReader, CallWriter
+from sidecar.formats.call_writer import CallWriter
+from sidecar.formats.calls import CallReader
 from sidecar.formats.events import Content, Event, Reasoning, merged
 from sidecar.formats.model import Start, Tool
 from sidecar.formats.syntax import Syntax
@@ -21,6 +22,7 @@ from sidecar.formats.toolbox import Toolbox
 from sidecar.formats.whitespace import MAX_FRAME, WhitespaceTrimmer
 
 _WORD = re.compile(r"[\w-]*")
+_MAX_WORD = 64
 # What proved not to be a call is read again, as it may hold a real one. Few long stretches are, to keep time linear.
 _LONG_STRETCH = 512
 _LONG_REREADS = 16
@@ -31,6 +33,8 @@ class Parser:
 
     `continues` says that the output carries on a text in the prompt, so whitespace at its very start is kept.
     `exact_answer` says that a grammar dictates the answer, so all of the answer's whitespace is kept.
+
+    What has been fed is always in exactly one place: in an event that has gone out, dropped as markup, or in `held()`.
     """
 
     def __init__(
@@ -190,12 +194,13 @@ class Parser:
     def _header(self, template: Template) -> Reading[bool]:
         for step in template.steps:
             yield from self._tape.space(MAX_FRAME)
-            if not (yield from (self._tape.accept(step) if isinstance(step, str) else self._word())):
+            if isinstance(step, str):
+                found = yield from self._tape.accept(step)
+            else:
+                found = bool((yield from self._tape.run(_WORD, _MAX_WORD)))
+            if not found:
                 return False
         return True
-
-    def _word(self) -> Reading[bool]:
-        return bool((yield from self._tape.run(_WORD, 64)))
 
     # Reasoning
 
@@ -336,7 +341,8 @@ class Parser:
                 return
             self._rereads -= 1
         tape.seek(start)
-        tape.skip(0 if tape.exhausted else 1)
+        if not tape.exhausted:
+            tape.skip(1)
 
     def _give_up_calls(self) -> None:
         self.overflowed, self._parses_calls = True, False

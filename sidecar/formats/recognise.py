@@ -16,7 +16,9 @@ def recognise(formats: Sequence[Format], text: str) -> tuple[ReasoningFormat | N
         return best.reasoning, best.calls
     # Many families share these markers, so take the format that claims the least.
     thinker = min(thinkers, key=lambda candidate: candidate.calls is not None, default=None)
-    return thinker.reasoning if thinker else None, best.calls if best else None
+    reasoning = thinker.reasoning if thinker else None
+    calls = best.calls if best else None
+    return reasoning, calls
 
 
 def _shows_reasoning(reasoning: ReasoningFormat | None, text: str) -> bool:

@@ -23,14 +23,18 @@ class Syntax:
 
         closers = reasoning.closers if reasoning else ()
         enders = self.answer.enders if self.answer else ()
-        openers = calls.openers if calls else ()
+        self.call_openers = calls.openers if calls else ()
         # What interrupts each kind of text, by whether calls are parsed.
-        self.reasoning_stops = {False: Markers(closers), True: Markers((*closers, *openers))}
-        self.content_stops = {False: Markers(enders), True: Markers((*enders, *openers))}
+        self.reasoning_stops = {False: Markers(closers), True: Markers((*closers, *self.call_openers))}
+        self.content_stops = {False: Markers(enders), True: Markers((*enders, *self.call_openers))}
 
-        starts = [reasoning.opener.strip()] if reasoning else []
-        starts += [opener.opener for opener in self.answer.openers] if self.answer else []
-        self.markers = tuple(dict.fromkeys((*starts, *closers, *enders, *openers)))
+        starts = []
+        if reasoning:
+            starts.append(reasoning.opener.strip())
+        if self.answer:
+            starts += [opener.opener for opener in self.answer.openers]
+        self.markers = tuple(dict.fromkeys((*starts, *closers, *enders, *self.call_openers)))
+        # Text with none of these holds no marker, and needs no parsing.
         self.wake_chars = "".join(sorted({marker[0] for marker in self.markers}))
         self.boundary_chars = frozenset(self.wake_chars + (_first_characters(calls) if calls else ""))
         self.wakes = re.compile(f"[{re.escape(self.wake_chars)}]" if self.wake_chars else "(?!)").search

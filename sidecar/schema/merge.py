@@ -21,8 +21,8 @@ _UPPER_LIMITS = frozenset(("maximum", "exclusiveMaximum", "maxLength", "maxItems
 _MERGED_BY_KEY = frozenset(("properties", "required", "additionalProperties"))
 
 # Merging copies, and the copies can far outnumber what was written. Their number is held in proportion to the schema.
-_FREE_COPIES = 500
-_BYTES_PER_COPY = 8
+_FREE_COPIES = 1000
+_BYTES_PER_COPY = 16
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ Each node of a plain schema is one of these, and never a mix:
     {"type": ..., ...}         with the keywords of those types
 
 An object that lists its keys and says nothing of others has no `additionalProperties`. A grammar takes it to be closed,
-as the engines' own do.
+as xgrammar does.
 """
 
 import json

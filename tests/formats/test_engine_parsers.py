@@ -18,6 +18,8 @@ SCHEMA = holding({"type": "boolean"})
         ("mistral", '[TOOL_CALLS][{"name": "f", "arguments": {"v": true}}]'),
         ("mistral", '[TOOL_CALLS]f[CALL_ID]a1b2c3d4e[ARGS]{"v": true}'),
         ("glm45", "<tool_call>f<arg_key>v</arg_key><arg_value>true</arg_value></tool_call>"),
+        ("harmony", '<|channel|>commentary to=functions.f <|constrain|>json<|message|>{"v": true}<|end|>'),
+        ("llama3_json", ' {"name": "f", "parameters": {"v": true}}'),
         ("pythonic", "[f(v=true)]"),
     ],
 )

@@ -59,7 +59,12 @@ def read_arguments(tape: Tape, write: Write) -> Reading[None]:
             write(whole[0])
             return
         copy = StringIO(newline="")
-        yield from _copy_container(tape, lambda piece: (copy.write(piece), write(piece)))
+
+        def write_and_keep(piece: str) -> None:
+            copy.write(piece)
+            write(piece)
+
+        yield from _copy_container(tape, write_and_keep)
         decoded(copy.getvalue())
         return
     value = yield from read_value(tape)

@@ -56,7 +56,9 @@ class LiteralReader:
         while (yield from self._another(closer, first)):
             key = yield from self._key()
             yield from self._tape.expect(equals)
-            self._write(f"{'' if first else ', '}{quoted(key)}: ")
+            if not first:
+                self._write(", ")
+            self._write(f"{quoted(key)}: ")
             yield from self.value(depth)
             first = False
         self._write("}")
@@ -65,7 +67,8 @@ class LiteralReader:
         self._write("[")
         first = True
         while (yield from self._another(closer, first)):
-            self._write("" if first else ", ")
+            if not first:
+                self._write(", ")
             yield from self.value(depth)
             first = False
         yield from self._tape.expect(closer)

@@ -67,7 +67,9 @@ class PairReader(_Reader):
         while not (yield from self._at(self._tail.opener)):
             fields = yield from self._head()
             key = fields["key"]
-            self._write(f"{', ' if seen else ''}{quoted(key)}: ")
+            if seen:
+                self._write(", ")
+            self._write(f"{quoted(key)}: ")
             seen.add(key)
             member = schema.member(key)
             value = ValueWriter(self._write, member, self._types(fields, member), self._pair.padding)
@@ -78,13 +80,16 @@ class PairReader(_Reader):
     def _types(self, fields: dict[str, str], member: Schema) -> frozenset[str]:
         if "type" not in fields:
             return member.types
-        return frozenset({"string"}) if fields["type"] == self._pair.string_type else JSON_TYPES
+        if fields["type"] == self._pair.string_type:
+            return frozenset({"string"})
+        return JSON_TYPES
 
     def _value(self, write: Write, is_due: Callable[[str], bool]) -> Reading[None]:
         tape, opener, closer = self._tape, self._pair.head.opener, self._pair.tail.opener
         next_line = f"\n{opener}"
         stops = markers_of(opener, closer, next_line, self._tail.opener, *self._layout.call_openers)
-        quoting, depth = False, 0
+        quoting = False  # the value has shown markup that does not end it
+        depth = 0  # of the pairs that it has opened and not closed
         while marker := (yield from tape.copy_until(stops, write)):
             if marker == closer and (yield from self._ahead(self._closes)):
                 if depth and tape.position < tape.unbalanced_from:
@@ -96,7 +101,10 @@ class PairReader(_Reader):
             if marker == self._tail.opener and not quoting and (yield from self._ahead(self._ends_call)):
                 return
             quoting = quoting or marker == closer or marker in self._layout.call_openers
-            depth = max(depth + (marker == opener) - (marker == closer), 0)
+            if marker == opener:
+                depth += 1
+            elif marker == closer and depth:
+                depth -= 1
             tape.skip(1)
             write(marker[0])
         raise Mismatch
@@ -107,7 +115,10 @@ class PairReader(_Reader):
         while marker := (yield from tape.copy_until(markers_of(opener, self._pair.tail.opener), len)):
             if marker != opener and not depth and (yield from self._ahead(self._closes)):
                 return tape.since(start)
-            depth = max(depth + (1 if marker == opener else -1), 0)
+            if marker == opener:
+                depth += 1
+            elif depth:
+                depth -= 1
             tape.skip(1)
         if tape.cut:  # its own closer may have been still to come
             raise Mismatch
@@ -144,8 +155,13 @@ class ElementReader(_Reader):
         count = 0
         while not (yield from self._at(closer)):
             key = (yield from self._head())["key"]
-            self._write((", " if count else "") + ("" if as_list else f"{quoted(key)}: "))
-            yield from self._element(key, schema.item(count) if as_list else schema.member(key), depth)
+            if count:
+                self._write(", ")
+            if as_list:
+                yield from self._element(key, schema.item(count), depth)
+            else:
+                self._write(f"{quoted(key)}: ")
+                yield from self._element(key, schema.member(key), depth)
             count += 1
         self._write("]" if as_list else "}")
 
@@ -153,9 +169,10 @@ class ElementReader(_Reader):
         tape, closer = self._tape, self._pair.tail.render(key=self._calls.escape(key)).strip()
         containers = schema.types & {"array", "object"} if "string" not in schema.types else frozenset()
         if (yield from self._ahead(self._opens_child)):
-            as_list = containers == {"array"} or (
-                containers != {"object"} and (yield from self._ahead(self._opens_item))
-            )
+            if len(containers) == 1:
+                as_list = "array" in containers
+            else:
+                as_list = yield from self._ahead(self._opens_item)
             yield from self._children(schema, closer, as_list, depth + 1)
         elif containers and (yield from self._ahead(lambda: self._at(closer))):
             self._write("[]" if "array" in containers else "{}")

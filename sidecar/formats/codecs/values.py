@@ -9,11 +9,16 @@ from sidecar.schema.types import JSON_TYPES
 from sidecar.schema.view import Schema
 
 _FIRST_CHARACTERS = {"integer": "-0123456789", "number": "-0123456789", "array": "[(", "object": "{"}
+_TYPE_OPENED_BY = {"{": "object", "[": "array", "(": "array"}
 _UNDECIDED = 64  # more than any constant, with its whitespace, is likely to need
 
 
 class ValueWriter:
-    """Takes one value's text in pieces. Once it can only be a string, pieces go straight on."""
+    """Takes one value's text in pieces. Once it can only be a string, pieces go straight on.
+
+    Pieces gather in `_text` until `_streaming` is set, which happens at most once, and only while `_deciding`.
+    From then on the opening quote has gone out, and only `_last` is held.
+    """
 
     def __init__(self, write: Write, schema: Schema, types: frozenset[str], padding: tuple[str, str]) -> None:
         self._write = write
@@ -31,7 +36,8 @@ class ValueWriter:
             self._stream(piece)
             return
         self._text.write(piece)
-        if self._deciding and self._text.tell() > (len(self._lead) if self._is_free_text() else _UNDECIDED):
+        enough_to_decide = len(self._lead) if self._is_free_text() else _UNDECIDED
+        if self._deciding and self._text.tell() > enough_to_decide:
             self._deciding = False
             self._decide(self._text.getvalue().removeprefix(self._lead))
 
@@ -76,18 +82,34 @@ def typed(text: str, types: frozenset[str]) -> str:
     bare = text.strip(WHITESPACE)
     allowed = types or JSON_TYPES
     if constant := CONSTANTS.get(bare.lower()):
-        fits = ("null" if constant == "null" else "boolean") in allowed
-        # Where a string would do, "none" and "TRUE" are likelier words than constants.
-        spelled = bare == constant or (bool(types) and ("string" not in types or bare in ("True", "False", "None")))
-        return constant if fits and spelled else quoted(text)
-    if JSON_NUMBER.fullmatch(bare):
-        whole = bare.lstrip("-").isdigit() or float(bare).is_integer()
-        return bare if "number" in allowed or (whole and "integer" in allowed) else quoted(text)
-    kind = {"{": "object", "[": "array", "(": "array"}.get(bare[:1])
-    if kind in allowed or (types == JSON_TYPES and bare.startswith('"')):
-        try:
-            decoded(bare)
-        except Mismatch:
-            return (literal_as_json(bare) if types and "string" not in types else None) or quoted(text)
-        return bare
+        if _means_constant(bare, constant, types):
+            return constant
+    elif JSON_NUMBER.fullmatch(bare):
+        is_whole = bare.lstrip("-").isdigit() or float(bare).is_integer()
+        if "number" in allowed or (is_whole and "integer" in allowed):
+            return bare
+    elif _TYPE_OPENED_BY.get(bare[:1]) in allowed or (types == JSON_TYPES and bare.startswith('"')):
+        if _is_json(bare):
+            return bare
+        cannot_be_text = bool(types) and "string" not in types
+        if cannot_be_text and (converted := literal_as_json(bare)):
+            return converted
     return quoted(text)
+
+
+def _means_constant(word: str, constant: str, types: frozenset[str]) -> bool:
+    if not types:
+        return word == constant
+    own_type = "null" if constant == "null" else "boolean"
+    if own_type not in types:
+        return False
+    # Where a string would do, "none" and "TRUE" are likelier words than constants.
+    return "string" not in types or word in (constant, "True", "False", "None")
+
+
+def _is_json(text: str) -> bool:
+    try:
+        decoded(text)
+    except Mismatch:
+        return False
+    return True

@@ -32,7 +32,7 @@ def arguments_tag(calls: CallFormat, codec: Codec | None, tool: Tool) -> Node:
 
 
 def _own_grammar(calls: CallFormat, codec: Codec | None, schema: Json, all_required: bool) -> Node:
-    rules = Rules()
+    rules = Rules(calls.tag.plain_integers)
     outer = scalars = inner = Notation(rules)
     if codec is Codec.PYTHON:
         outer = Keywords(rules)

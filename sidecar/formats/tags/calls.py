@@ -27,10 +27,12 @@ def calls_tag(
     if read_by is not None:
         calls = calls.read_by.get(read_by, calls)
     layouts = [layout for layout in calls.layouts if any(form.in_tag for form in layout.forms)]
-    if answer or required:
-        runs = one_of(*(_run(calls, layouts_alike, tools, parallel) for layouts_alike in _grouped(layouts)))
-        return _after_answer(syntax, answer, runs, required) if answer else sequence(GAP, runs)
-    return _among_text(syntax, calls, layouts, tools, parallel)
+    if answer is None and not required:
+        return _among_text(syntax, calls, layouts, tools, parallel)
+    runs = one_of(*(_run(calls, layouts_alike, tools, parallel) for layouts_alike in _grouped(layouts)))
+    if answer is None:
+        return _at_start(calls, runs)
+    return _after_answer(syntax, calls, answer, runs, required)
 
 
 def answer_tag(syntax: Syntax, constraint: Node) -> Node:
@@ -59,18 +61,28 @@ def _never_in_text(syntax: Syntax) -> list[str]:
     """Markers that would make the parser, or the model, leave the answer."""
     markers = [syntax.reasoning.opener.strip(), syntax.reasoning.closer] if syntax.reasoning else []
     if syntax.answer:
-        markers += [*syntax.answer.enders, *(syntax.calls.openers if syntax.calls else ())]
+        markers += [*syntax.answer.enders, *syntax.call_openers]
     return markers
 
 
-def _after_answer(syntax: Syntax, answer: AnswerBlock, runs: Node, required: bool) -> Node:
+def _at_start(calls: CallFormat, runs: Node) -> Node:
+    return sequence(GAP, runs) if calls.tag.leading_gap else runs
+
+
+def _after_answer(syntax: Syntax, calls: CallFormat, answer: AnswerBlock, runs: Node, required: bool) -> Node:
     """Calls in a family whose text is a block of its own, which comes before them."""
     text = None if required else any_text(_never_in_text(syntax))
     block = sequence(_opener(answer), text, answer.closers[0], answer.joiner)
-    lead = block if answer.always else None if required else optional(block)
-    closer = None if answer.always else _closer(answer)  # where calls are blocks like any other
-    with_calls = sequence(_maybe(answer.joiner), lead, runs, closer, _maybe(answer.end))
-    return with_calls if text is None else one_of(with_calls, answer_tag(syntax, text))
+    if answer.always:
+        blocks = [block, runs]
+    else:  # calls are blocks like any other, so they have a closer too
+        blocks = [runs, _maybe(calls.tag.closer) or _closer(answer)]
+        if not required:
+            blocks.insert(0, optional(block))
+    with_calls = sequence(_maybe(answer.joiner), *blocks, _maybe(answer.end))
+    if text is None:
+        return with_calls
+    return one_of(with_calls, answer_tag(syntax, text))
 
 
 def _among_text(
@@ -83,18 +95,21 @@ def _among_text(
     excludes = _never_in_text(syntax)
     for layout in layouts:
         if layout.at_start:
-            leading.append(sequence(GAP, _run(calls, [layout], tools, parallel)))
+            leading.append(_at_start(calls, _run(calls, [layout], tools, parallel)))
             excludes += _starts(calls, layout, tools)
+        elif layout.closing.steps:
+            tags.append(_run(calls, [layout], tools, parallel))
         elif layout.opening.steps:
-            (tags if layout.closing.steps else trailing).append(_run(calls, [layout], tools, parallel))
+            trailing.append(_run(calls, [layout], tools, parallel))
         else:
             tags += _each(calls, [layout], tools)
-    all_openers = syntax.calls.openers if syntax.calls else ()
     triggers = [opener for opener in calls.openers if any(entry["begin"].startswith(opener) for entry in tags)]
-    text = any_text(excludes + [opener for opener in all_openers if opener not in triggers])
+    text = any_text(excludes + [opener for opener in syntax.call_openers if opener not in triggers])
     if tags:
         text |= {"type": "triggered_tags", "triggers": triggers, "tags": tags, "stop_after_first": not parallel}
-    return one_of(*leading, sequence(text, optional(one_of(*trailing)) if trailing else None))
+    if trailing:
+        text = sequence(text, optional(one_of(*trailing)))
+    return one_of(*leading, text)
 
 
 def _starts(calls: CallFormat, layout: Layout, tools: Sequence[Tool]) -> list[str]:
@@ -116,7 +131,8 @@ def _grouped(layouts: list[Layout]) -> list[list[Layout]]:
 def _run(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool], parallel: bool) -> Node:
     layout = layouts[0]
     each, separator = _each(calls, layouts, tools), layout.separator.render()
-    if not separator.strip() and (separator or not layout.opening.steps):
+    stands_alone = not separator and not layout.opening.steps
+    if separator.isspace() or stands_alone:
         # Models differ on the line break between calls, and some write one after the last.
         each, separator = [_then_gap(entry) for entry in each], ""
     run = {
@@ -126,13 +142,17 @@ def _run(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool], parall
         "at_least_one": True,
         "stop_after_first": not parallel,
     }
-    whole = tag if layout.closing.steps else sequence  # xgrammar refuses a list in a tag that has no end
-    return whole(*_written(layout.opening, calls), run, *_written(layout.closing, calls))
+    items = (*_written(layout.opening, calls), run, *_written(layout.closing, calls))
+    if not layout.closing.steps:  # xgrammar refuses a list in a tag that has no end
+        return sequence(*items)
+    return tag(*items)
 
 
 def _then_gap(call: Node) -> Node:
     """The end stays in a tag of its own, since xgrammar wants one after content of unlimited length."""
-    return tag(call["begin"], call | {"begin": ""} if call["end"] else call["content"], GAP)
+    if not call["end"]:
+        return tag(call["begin"], call["content"], GAP)
+    return tag(call["begin"], call | {"begin": ""}, GAP)
 
 
 def _each(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool]) -> list[Node]:
@@ -181,6 +201,8 @@ def _written(template: Template, calls: CallFormat, name: str = "") -> list[Node
             items.append(calls.escape(name))
         elif part.name == "index":
             items.append(_INDEX)
+        elif calls.id_template:
+            items += _written(calls.id_template, calls, name)
         else:
-            items.extend(_written(calls.id_template, calls, name) if calls.id_template else [_ID])
+            items.append(_ID)
     return items

@@ -1,6 +1,7 @@
 """Finds the reasoning section at the head of a tag that someone else wrote."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,7 +24,9 @@ def without_reasoning(syntax: Syntax, tag: Node) -> tuple[Node, bool] | None:
             return None
     except (KeyError, TypeError, AttributeError, RecursionError):  # no valid tag; the engine will say what is wrong
         return None
-    return (tag, False) if rest is None else (rest, True)
+    if rest is None:
+        return tag, False
+    return rest, True
 
 
 class _Finder:
@@ -42,11 +45,10 @@ class _Finder:
         items = _flat(node)
         length = self._section_length(items)
         if not length:
-            first = self.strip(items[0]) if len(items) > 1 else None
-            return sequence(first, *items[1:]) if first else None
-        rest = items[length:]
-        while rest and _is_whitespace(rest[0]):
-            rest.pop(0)
+            if len(items) > 1 and (first := self.strip(items[0])):
+                return sequence(first, *items[1:])
+            return None
+        rest = items[_past_whitespace(items, length) :]
         if rest and (text := _text(rest[0])) and text != text.lstrip():
             rest[:1] = [GAP, const(text.lstrip())]  # a call opener can end a gate with no whitespace before it
         return sequence(*rest) if rest else None
@@ -63,11 +65,13 @@ class _Finder:
         rests = [self.strip(element) for element in elements]
         if not any(rests):
             return None
-        kept: list[Node] = []
+        kept: dict[str, Node] = {}  # by their text, since alternatives often differ only in the section
         for element, rest in zip(elements, rests, strict=True):
-            if (rest or not self._is_ended_by_call(_flat(element))) and (rest or element) not in kept:
-                kept.append(rest or element)
-        return one_of(*kept)
+            if rest:
+                kept[repr(rest)] = rest
+            elif not self._is_ended_by_call(_flat(element)):
+                kept[repr(element)] = element
+        return one_of(*kept.values())
 
     def _strip_listed(self, node: Node) -> Node | None:
         """A list of tags that has the section as one of them."""
@@ -76,23 +80,26 @@ class _Finder:
             return None
         rest = node | {"tags": tags}
         if "triggers" in node:
-            rest["triggers"] = [text for text in node["triggers"] if any(t["begin"].startswith(text) for t in tags)]
+            begins = sorted(entry["begin"] for entry in tags)
+            rest["triggers"] = [trigger for trigger in node["triggers"] if _starts_any(trigger, begins)]
         return sequence(optional(self._joiner), rest) if self._joiner else rest
 
     def _section_length(self, items: list[Node]) -> int:
         """How many items a leading section takes: [opener] [free text] closer, or a choice among such."""
-        at = _past_whitespace(items, 0)
+        start = at = _past_whitespace(items, 0)
         if at < len(items) and items[at]["type"] in ("optional", "or") and self._is_section(items[at]):
             return at + 1
-        at = _past_whitespace(items, at + self._is(items, at, self._opener))
+        at = self._past_opener(items, at)
         if at < len(items) and items[at]["type"] == "tag" and self._is_section(items[at]):
             return at + 1
         if at < len(items) and items[at]["type"] in _FREE_TEXT:
             at = _past_whitespace(items, at + 1)
         if self._is(items, at, self._closer):
             return at + 1
-        closes = at < len(items) and items[at]["type"] == "optional" and self._is_section(items[at])
-        return at + 1 if closes else 0
+        may_close = at > start and at < len(items) and items[at]["type"] == "optional"
+        if may_close and self._is_section(items[at]):
+            return at + 1
+        return 0
 
     def _is_section(self, node: Node) -> bool:
         if node["type"] == "or":
@@ -105,14 +112,19 @@ class _Finder:
 
     def _is_block(self, tag: Node) -> bool:
         begin = _text(tag["begin"])
-        ends = [(_text(end) or "").strip() for end in (tag["end"] if isinstance(tag["end"], list) else [tag["end"]])]
+        listed = tag["end"] if isinstance(tag["end"], list) else [tag["end"]]
+        ends = [(_text(end) or "").strip() for end in listed]
         closes = self._closer in ends or self._closer + self._joiner in ends
         return begin is not None and begin.strip() in ("", self._opener) and closes
 
     def _is_ended_by_call(self, items: list[Node]) -> bool:
-        at = _past_whitespace(items, 0)
-        at = _past_whitespace(items, at + self._is(items, at, self._opener))
+        at = self._past_opener(items, _past_whitespace(items, 0))
         return at + 1 < len(items) and items[at]["type"] == "any_text" and self._closer in items[at].get("excludes", ())
+
+    def _past_opener(self, items: list[Node], at: int) -> int:
+        if self._is(items, at, self._opener):
+            return _past_whitespace(items, at + 1)
+        return at
 
     def _is(self, items: list[Node], at: int, marker: str) -> bool:
         """Whether an item is this marker. One that only begins with it is split in two."""
@@ -122,6 +134,11 @@ class _Finder:
         if remainder := text.lstrip().removeprefix(marker):
             items[at : at + 1] = [const(marker), const(remainder)]
         return True
+
+
+def _starts_any(prefix: str, sorted_texts: list[str]) -> bool:
+    at = bisect_left(sorted_texts, prefix)
+    return at < len(sorted_texts) and sorted_texts[at].startswith(prefix)
 
 
 def _flat(node: Node) -> list[Node]:

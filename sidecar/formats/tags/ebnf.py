@@ -1,13 +1,13 @@
 """Pieces of xgrammar's EBNF. Text only ever enters it through `literal`, where nothing in it is syntax."""
 
-import json
 from collections.abc import Iterable
 
+from sidecar.formats.codecs.json_text import quoted
 from sidecar.formats.tags.nodes import MAX_WHITESPACE
 
 EMPTY = '""'
 _BASICS = {
-    "ws": rf"[ \n\r\t]{{0,{MAX_WHITESPACE}}}",
+    "ws": rf"[ \n\t]{{0,{MAX_WHITESPACE}}}",
     "whole": '"0" | [1-9] [0-9]*',
     "zeros": '("." "0"+)?',
     "integer": '"-"? whole zeros ([eE] "+"? [0-9] [0-9]?)?',
@@ -19,8 +19,10 @@ _BASICS = {
 class Rules:
     """A grammar as it grows. Equal bodies share one rule, since xgrammar pays for each rule that it compiles."""
 
-    def __init__(self) -> None:
+    def __init__(self, plain_integers: bool = False) -> None:
         self._bodies = dict(_BASICS)
+        if plain_integers:
+            self._bodies |= {"zeros": EMPTY, "integer": '"-"? whole'}
         self._names: dict[str, str] = {}
 
     def add(self, body: str) -> str:
@@ -51,7 +53,7 @@ class Rules:
 
 def literal(text: str) -> str:
     writable = text.encode(errors="replace").decode()  # half a surrogate pair has no bytes that a model could write
-    return json.dumps(writable, ensure_ascii=False)
+    return quoted(writable)
 
 
 def either(alternatives: Iterable[str]) -> str:

@@ -31,12 +31,16 @@ def star(content: Node) -> Node:
 
 def any_text(excludes: Iterable[str] = (), max_tokens: int | None = None) -> Node:
     node: Node = {"type": "any_text", "excludes": list(dict.fromkeys(excludes))}
-    return node if max_tokens is None else node | {"max_tokens": max_tokens}
+    if max_tokens is not None:
+        node["max_tokens"] = max_tokens
+    return node
 
 
 def json_schema(schema: Any, style: str | None = None) -> Node:
     node = {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": MAX_WHITESPACE}
-    return node | {"style": style} if style else node
+    if style:
+        node["style"] = style
+    return node
 
 
 def one_of(*elements: Node) -> Node:
@@ -53,8 +57,11 @@ def sequence(*items: Node | str | None) -> Node:
 def tag(*items: Node | str | None) -> Node:
     """A sequence as a `tag`, whose `begin` and `end` are the text at its two ends."""
     elements = _joined(items)
-    begin = elements.pop(0)["value"] if elements and elements[0]["type"] == "const_string" else ""
-    end = elements.pop()["value"] if elements and elements[-1]["type"] == "const_string" else ""
+    begin = end = ""
+    if elements and elements[0]["type"] == "const_string":
+        begin = elements.pop(0)["value"]
+    if elements and elements[-1]["type"] == "const_string":
+        end = elements.pop()["value"]
     return {"type": "tag", "begin": begin, "content": sequence(*elements), "end": end}
 
 

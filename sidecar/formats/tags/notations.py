@@ -4,6 +4,7 @@ import json
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from sidecar.formats.codecs.json_text import quoted
 from sidecar.formats.model import CallFormat, PairForm
 from sidecar.formats.tags.ebnf import EMPTY, Rules, any_character_but, any_literal, either, literal
 from sidecar.formats.template import SPACE, Template
@@ -22,6 +23,7 @@ class Notation:
     """JSON. The other notations say where they differ from it."""
 
     separator = 'ws "," ws'
+    colon = 'ws ":" ws'
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
@@ -33,11 +35,12 @@ class Notation:
 
     def constant(self, value: Any) -> str:
         """A string, a number, a boolean or null."""
-        return any_literal(self._spellings(value))
+        spelled = any_literal(self._spellings(value))
+        return f"{spelled} zeros" if type(value) is int else spelled
 
     def member(self, key: str | None, values: list[Value]) -> str:
         """One member of an object. A `key` of None is any key."""
-        return f'{self._key(key)} ws ":" ws {either(value.grammar for value in values)}'
+        return f"{self._key(key)} {self._rules.add(self.colon)} {either(value.grammar for value in values)}"
 
     def item(self, values: list[Value]) -> str:
         return either(value.grammar for value in values)
@@ -53,9 +56,9 @@ class Notation:
         return self.string() if key is None else self.constant(key)
 
     def _spellings(self, value: Any) -> list[str]:
-        spellings = [json.dumps(value, ensure_ascii=False), json.dumps(value)]
-        if type(value) is int:
-            spellings.append(f"{value}.0")
+        spellings = [json.dumps(value)]
+        if isinstance(value, str) and not value.isascii():
+            spellings.append(quoted(value))
         elif type(value) is float and value.is_integer():
             spellings.append(str(int(value)))
         return spellings
@@ -84,7 +87,10 @@ class Python(Notation):
 
 
 class Keywords(Notation):
-    """The arguments of a Python call, whose values are in the notation `Python`."""
+    """The arguments of a Python call, whose values are in the notation `Python`.
+
+    SGLang 1.0.1 drops a call with whitespace before its first keyword.
+    """
 
     def member(self, key: str | None, values: list[Value]) -> str:
         name = _any_bare_key(self._rules) if key is None else literal(key)
@@ -92,12 +98,15 @@ class Keywords(Notation):
 
     def enclose(self, type_name: str, entries: str | None, may_be_empty: bool) -> str:
         if entries is None:
-            return "ws"
-        return f"ws ({entries} ws){'?' if may_be_empty else ''}"
+            return EMPTY
+        return f"({entries} ws){'?' if may_be_empty else ''}"
 
 
 class BareKeys(Notation):
     """Objects with bare keys, and strings between markers with no escapes."""
+
+    separator = '"," ws'  # SGLang 1.0.1 reads a comma after whitespace as part of the next key
+    colon = '":" ws'
 
     def __init__(self, rules: Rules, quote: str) -> None:
         super().__init__(rules)
@@ -149,7 +158,9 @@ class Pairs(Notation):
     def _between_markers(self, values: list[Value]) -> str:
         if any(value.grammar == self.string() for value in values):
             return self.string()  # which holds every other spelling too
-        return f"ws {either(value.grammar for value in values)} ws"
+        # Engines' parsers would keep any other whitespace as part of the value.
+        before, after = (f"{literal(padding)}?" if padding else "" for padding in self._pair.padding)
+        return f"{before} {either(value.grammar for value in values)} {after}"
 
     def _label(self, type_name: str) -> str:
         """The `{type}` of a value."""

@@ -28,29 +28,41 @@ def with_reasoning(
     reasoning = syntax.reasoning
     if reasoning is None or start is Start.AFTER:
         return rest
-    openers = syntax.calls.openers if syntax.calls else ()
+    openers = syntax.call_openers
     text = any_text((*reasoning.closers, *openers), budget)
-    lead, opener = (None, "") if start is Start.INSIDE else (None if syntax.answer else GAP, reasoning.opener)
+    gap = None if syntax.answer else GAP  # an answer block's markers follow one another directly
+    if start is Start.INSIDE:
+        lead, opener = None, ""
+    else:
+        lead, opener = gap, reasoning.opener
     may_skip = optional and start is Start.BEFORE
-    calls = _opening_with_call(rest, openers) if syntax.answer is None else None
+    calls = None if syntax.answer else _opening_with_call(rest, openers)
     following = after_gate(syntax, rest, exact_answer=exact_answer)
 
-    if calls == _after_gap(rest):
+    only_calls_follow = calls == _after_gap(rest)
+    if only_calls_follow:
         section = sequence(lead, opener, text, nodes.optional(reasoning.closer))
-        return sequence(_skippable(reasoning, section) if may_skip else section, following)
+        if may_skip:
+            section = _skippable(reasoning, section)
+        return sequence(section, following)
+
     section = sequence(lead, {"type": "tag", "begin": opener, "content": text, "end": reasoning.closer})
-    if may_skip:  # whitespace belongs to the section, so that an answer without one is exactly the rest
-        gap = None if syntax.answer or exact_answer else GAP
-        closed = sequence(_skippable(reasoning, sequence(section, gap)), rest)
-    else:
+    if not may_skip:
         closed = sequence(section, following)
-    return one_of(closed, sequence(lead, opener, text, calls)) if calls else closed
+    elif exact_answer:
+        closed = sequence(_skippable(reasoning, section), rest)
+    else:  # whitespace belongs to the section, so that an answer without one is exactly the rest
+        closed = sequence(_skippable(reasoning, sequence(section, gap)), rest)
+    if calls is None:
+        return closed
+    return one_of(closed, sequence(lead, opener, text, calls))
 
 
 def _skippable(reasoning: ReasoningFormat, section: Node) -> Node:
     """A model that decides for itself may decline with a lone closer."""
-    declines = reasoning.native_thinking == "adaptive"
-    return nodes.optional(one_of(section, const(reasoning.closer)) if declines else section)
+    if reasoning.native_thinking == "adaptive":
+        section = one_of(section, const(reasoning.closer))
+    return nodes.optional(section)
 
 
 def _after_gap(node: Node) -> Node:
