@@ -290,4 +290,5 @@ def _(n):
 @case("Served: JSON nested about 10 N deep, in a second try", 97)
 def _(n):
     body = Script(4).request(stream=True, tools=[tool()], tool_choice="required", metadata="HERE")
-    return Running([body.replace(b'"HERE"', b"[" * depth + b"]" * depth) for depth in range(10 * n - 20, 10 * n + 20)])
+    depths = range(10 * n - 60, 10 * n + 20)  # on both sides of the recursion limit
+    return Running([body.replace(b'"HERE"', b"[" * depth + b"]" * depth) for depth in depths])
