@@ -1,15 +1,15 @@
 """Readiness follows the engine's own word and costs it no generation, and a page reads errors as from the engine."""
 
-import asyncio
-
 import aiohttp
 import pytest
 
-from tests.real.setups import FOUR, OLD_SGLANG_PARSERS, OLD_VLLM_PARSERS
-from tests.support.serving import eventually, sidecar_for
+from tests.real.setups import FOUR, OLD_SGLANG_PARSERS, OLD_VLLM_PARSERS, Setup
+from tests.support.serving import Client, eventually, sidecar_for
 
 SGLANG, _, VLLM, _ = FOUR
 RELEASES = (SGLANG, VLLM, OLD_SGLANG_PARSERS, OLD_VLLM_PARSERS)
+# SGLang 1.0.1 can be paused only with an admin key.
+PAUSABLE = Setup("sglang-pausable", "sglang", 31141, "--admin-api-key sk-admin")
 
 
 @pytest.mark.on(*RELEASES)
@@ -30,25 +30,29 @@ async def test_an_idle_engine_is_asked_only_what_is_free(setup, monkeypatch):
     assert paths == free
 
 
-@pytest.mark.on(SGLANG)
+@pytest.mark.on(PAUSABLE)
 async def test_a_paused_sglang_is_not_ready(setup):
+    key = {"authorization": "Bearer sk-admin"}
     async with sidecar_for(setup.url) as client:
+        engine = Client(setup.url, client.session)
 
         async def is_out_of_service():
             return (await client.status())["status"] == "engine_not_ready"
 
+        assert (await engine.ask({"mode": "in_place"}, "/pause_generation", headers=key)).status == 200
         try:
-            await asyncio.to_thread(setup.post, "/pause_generation", {"mode": "in_place"})
             await eventually(is_out_of_service)
         finally:
-            await asyncio.to_thread(setup.post, "/continue_generation", {})
+            await engine.ask({}, "/continue_generation", headers=key)
         await eventually(client.is_ready)
 
 
 @pytest.mark.on(*RELEASES)
-async def test_a_page_can_read_the_sidecars_errors_as_it_can_the_engines(setup):
+async def test_a_page_can_read_the_sidecars_errors_just_if_it_can_read_the_engines(setup):
     page = {"origin": "https://app.example"}
     async with sidecar_for(setup.url) as client:
-        engines, own = [await client.get(path, headers=page) for path in ("/v1/missing", "/closed")]
-    for reply in (engines, own):
-        assert (reply.status, reply.headers["access-control-allow-origin"] in ("*", page["origin"])) == (404, True)
+        replies = [await client.get(path, headers=page) for path in ("/v1/missing", "/closed")]
+    is_allowed = setup is not VLLM  # 0.35.0 allows no origin unless it is given --allowed-origins
+    for reply in replies:
+        assert reply.status == 404
+        assert (reply.headers.get("access-control-allow-origin") in ("*", page["origin"])) == is_allowed
