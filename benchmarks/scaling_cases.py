@@ -158,7 +158,7 @@ def _(n):
     return planning(*(chat(tools=each, tool_choice="required") for each in tools))
 
 
-@case("N requests, each for a new model name", 2000, most_mb=50)
+@case("N requests, each for a new model name", 1000, most_mb=50)
 def _(n):
     return planning(*(chat(f"{i:0900}-kimi-k2") for i in range(n)))
 

@@ -104,9 +104,8 @@ async def test_a_bad_body_is_a_400_that_never_reaches_the_engine(engine, client,
 
 
 def requiring(parameters):
-    return chat(
-        tools=[{"type": "function", "function": {"name": "f", "parameters": parameters}}], tool_choice="required"
-    )
+    function = {"name": "f", "strict": True, "parameters": parameters}
+    return chat(tools=[{"type": "function", "function": function}], tool_choice="required")
 
 
 def nested(depth):
@@ -116,7 +115,7 @@ def nested(depth):
 @pytest.mark.parametrize(
     ("parameters", "cause"),
     [
-        (nested(65), "more than 64 levels"),
+        ({"type": "object", "properties": {"rows": nested(65)}}, "more than 64 levels"),
         ({"$ref": "#/$defs/a", "$defs": {"a": {"$ref": "#/$defs/b"}, "b": {"$ref": "#/$defs/a"}}}, "$ref cycle"),
     ],
 )
