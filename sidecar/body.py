@@ -1,8 +1,10 @@
 """A JSON request that is read and edited a field at a time. Fields that nobody opens are never decoded."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar, cast, overload
 
+import msgspec
 from msgspec import Raw
 
 from sidecar import jsonio
@@ -28,8 +30,9 @@ def checked(value: Any, kind: type[T], name: str) -> T | None:
     """`value` if it is null or of that kind, else a 400 that names the field."""
     if value is None or type(value) is kind or (kind is float and type(value) is int):
         return cast("T | None", value)
-    if kind is int and type(value) is float and value.is_integer():
-        return cast(T, int(value))
+    if kind in (bool, int, float):
+        with contextlib.suppress(msgspec.ValidationError):
+            return msgspec.convert(value, kind, strict=False)  # both engines take 5.0 and "5" for 5
     raise RequestError(f"{name} must be {_KIND_NAMES[kind]}", name)
 
 
@@ -41,12 +44,15 @@ class Body:
         if is_large:
             _limit_values(data, b"{[:", "the request")
         try:
-            self._fields: dict[str, Any] = jsonio.members(data)
+            standard = jsonio.standard_members(data)
+            self._fields: dict[str, Any] = standard or jsonio.members(data)
         except ValueError as error:
             raise RequestError(f"the request body is not a JSON object: {error}") from None
         if is_large and data.count(b",") > MAX_VALUES:
             for name in self._fields.keys() - _NEVER_OPENED:
                 _limit_values(bytes(self._fields[name]), b",", name[:100])
+        self.is_standard = standard is not None
+        """False if it holds NaN or half a character."""
         self._opened: dict[str, Any] = {}
         self._data = data
         self._changed = False
@@ -111,9 +117,11 @@ class Body:
         """The request as it came, byte for byte, unless something changed it."""
         return jsonio.dumps(self._fields) if self._changed else self._data
 
-    def encode_without(self, name: str) -> bytes:
-        """The request with `jsonio.HOLE` for the value of one field."""
-        return jsonio.dumps({**self._fields, name: _HOLE})
+    def split(self, names: Collection[str]) -> tuple[dict[str, Raw], bytes]:
+        """Some fields of an unedited request, and the request without them."""
+        rest = self._fields.copy()
+        taken = {name: rest.pop(name) for name in names if name in rest}
+        return taken, jsonio.dumps(rest)
 
 
 def _limit_values(text: bytes, signs: bytes, name: str) -> None:
@@ -123,4 +131,3 @@ def _limit_values(text: bytes, signs: bytes, name: str) -> None:
 
 
 _NULL = Raw(b"null")
-_HOLE = Raw(jsonio.HOLE)

@@ -4,6 +4,7 @@ Readers raise ValueError for text that is not JSON of the expected shape, and Re
 """
 
 import json
+import re
 from typing import Any
 
 import msgspec
@@ -16,6 +17,7 @@ Members = dict[str, Raw]
 HOLE = b"\0"
 """Marks the place of a value that is filled in later. JSON text never holds one."""
 
+_LONE_SURROGATE = re.compile("[\ud800-\udfff]")
 _ANY = msgspec.json.Decoder()
 _MEMBERS = msgspec.json.Decoder(Members)
 _OBJECTS = msgspec.json.Decoder(list[Members])
@@ -39,12 +41,28 @@ def dumps(value: Any) -> bytes:
 
 
 def members(data: bytes | Raw) -> Members:
+    found = standard_members(data)
+    if found is None:
+        return _as_members(loads(data))
+    return found
+
+
+def standard_members(data: bytes | Raw) -> Members | None:
+    """None for text that a strict reader refuses."""
     try:
         return _MEMBERS.decode(data)
     except msgspec.ValidationError:
         raise ValueError("expected an object") from None
     except (msgspec.DecodeError, UnicodeError):
-        return _as_members(loads(data))
+        return None
+
+
+def replace_lone_surrogates(data: bytes) -> bytes | None:
+    """The same JSON with U+FFFD for each half of a character, such as a cut emoji. None if it holds none."""
+    text, count = _LONE_SURROGATE.subn("\ufffd", json.dumps(json.loads(data), ensure_ascii=False))
+    if count == 0:
+        return None
+    return text.encode()
 
 
 def objects(data: bytes | Raw) -> list[Members]:

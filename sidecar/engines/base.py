@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import ClassVar
 
+from msgspec import Raw
+
 from sidecar.body import Body
 from sidecar.jsonio import Json
 
@@ -18,6 +20,33 @@ def thinking_kwargs(mode: str) -> Json:
         return {"thinking_mode": "adaptive"}
     on = mode == "on"
     return {"thinking": on, "enable_thinking": on, "thinking_mode": "enabled" if on else "disabled"}
+
+
+def stop_strings(stop: object) -> tuple[str, ...]:
+    """The strings in a request's `stop`, which is one or a list."""
+    words = stop if isinstance(stop, list) else [stop]
+    return tuple([word for word in words if isinstance(word, str) and word])
+
+
+@dataclass(frozen=True)
+class Quirks:
+    """What an engine does differently for one format."""
+
+    efforts: tuple[str, ...] = ()
+    """The only efforts that it takes; empty for those of the format."""
+    takes_whole_effort: bool = False
+    """An effort may be a whole number, among the template's arguments."""
+    prints_arguments: bool = False
+    """The prompt states `response_format` and `tool_choice`, which the template's arguments can stand in for."""
+    prints_response_format: bool = False
+    """The prompt states `response_format`, and nothing can stand in for it."""
+    renders_continued_reasoning: bool = False
+    """A continued message keeps its reasoning field, though the engine otherwise `appends_continuation`."""
+    gate_needs_effort: bool = False
+    parsers_need_each_other: bool = False
+    """Either of its two parsers, run alone, loses what the other would have taken."""
+    offers_own_tag: bool = False
+    """Its tool parser accepts any call to an offered tool, as an alternative to the request's grammar."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +75,18 @@ class Engine:
     """What it needs, besides a reasoning parser, to enforce a thinking budget."""
     tag_flags: ClassVar[str] = ""
     """What selects the grammar backend that takes structural tags."""
+    reads_message_tools: ClassVar[bool] = False
+    """Whether tools declared inside a system message count as offered."""
+    quirks: ClassVar[Mapping[str, Quirks]] = {}
+    """By the name of the format."""
+    unread_settings: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """By route, the settings for which it has no member there."""
+    unplanned_routes: ClassVar[tuple[str, ...]] = ()
+    """Where it generates from a body that the sidecar does not read."""
+    messages_efforts: ClassVar[tuple[str, ...]] = ("low", "medium", "high", "xhigh", "max")
+    """The values of `output_config.effort` that it accepts on /v1/messages."""
+    implies_responses_effort: ClassVar[bool] = False
+    """Whether on /v1/responses a `reasoning` object with no effort stands for `medium`."""
 
     version: str | None = None
     roots: Mapping[str, str] = field(default_factory=dict)
@@ -71,6 +112,8 @@ class Engine:
     """One short chat as its template renders it: "unasked", "on" and "off"."""
     endings: Mapping[tuple[int, ...], str] = field(default_factory=dict)
     """The fewest last tokens that tell that chat with thinking "on" from it with thinking "off"."""
+    offers_own_tag: bool = field(default=False, kw_only=True)
+    """Whether it has the quirk of that name for every format."""
 
     @property
     def models(self) -> tuple[str, ...]:
@@ -103,6 +146,20 @@ class Engine:
     def has_budget(self) -> bool:
         return False
 
+    @property
+    def garbles_reasoning(self) -> bool:
+        """Whether its reasoning parser changes the text without taking the reasoning out."""
+        return False
+
+    @property
+    def switches_messages_thinking(self) -> bool:
+        return True
+
+    @property
+    def longest_lists(self) -> Mapping[str, int]:
+        """By setting, the most items that it accepts."""
+        return {}
+
     def describe(self) -> str:
         gate = {True: "gates grammars", False: "does not gate grammars", None: "gate unknown"}[self.gate]
         reasoning = _parser("reasoning", self.parses_reasoning, self.reasoning_parser)
@@ -131,6 +188,10 @@ class Engine:
         """Show the model its tools, with no grammar of the engine's own. `constrained`: the request has ours."""
         body.set("tool_choice", "auto")
 
+    def set_tag_beside_arguments(self, body: Body, tag: Raw) -> None:
+        """Write a structural tag so that a `response_format` among the template's arguments is still printed."""
+        body.set("response_format", tag)
+
     def prepare_parsing(self, body: Body, fields: Mapping[str, object]) -> tuple[str, ...]:
         """Ask for text with its markers in place, given the `fields` that the format needs.
 
@@ -144,6 +205,14 @@ class Engine:
 
     def lift_gate(self, body: Body) -> None:
         """Only where `lifts_gate`."""
+
+    def brings_prompt(self, body: Body) -> bool:
+        """Whether a chat names the tokens of its prompt, so that no template runs."""
+        return False
+
+    def own_budget(self, body: Body) -> tuple[str, int] | None:
+        """The name and value of a thinking budget that the request gives in a spelling of this engine alone."""
+        return None
 
     def set_budget(self, body: Body, tokens: int) -> None:
         """Only where `has_budget`."""

@@ -1,16 +1,37 @@
-"""SGLang, as 1.0.1 behaves and as the source of 0.5.9 reads."""
+"""SGLang, as 1.0.1 behaves. `releases` has what differs in older ones."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
 from sidecar.body import Body
-from sidecar.engines.base import Engine
+from sidecar.engines.base import Engine, Quirks
 from sidecar.engines.releases import before_one, sglang_efforts
+from sidecar.jsonio import as_object
 
 # A private parameter, so it is sent only on an operator's word, and only to releases that were seen to read it.
 _LIFT_GATE = "__sglang_reasoning_in_grammar"
 _RELEASES_THAT_LIFT = ("1.0.1",)
+
+# 1.0.1 enforces a budget with the filter that keeps some tokens out of the reasoning. Other parsers name no such token.
+_PARSERS_WITH_BUDGET = (
+    *("deepseek-v3", "deepseek-v4", "deepseek-v41", "dots", "ernie55", "flint", "glm45", "interns1", "kimi_k2"),
+    *("kimi_k3", "ling3", "mimo", "minimax", "nanbeige", "poolside_v1", "qwen3", "qwen3-thinking", "qwen4", "xing4_0"),
+)
+_QUIRKS = {
+    "deepseek_v4": Quirks(prints_response_format=True, renders_continued_reasoning=True),
+    "deepseek_v41": Quirks(prints_response_format=True, renders_continued_reasoning=True, takes_whole_effort=True),
+    "harmony": Quirks(parsers_need_each_other=True),
+    "kimi_k3": Quirks(prints_arguments=True),
+    "kimi_k31": Quirks(prints_arguments=True),
+    "minimax_m3": Quirks(efforts=("low", "medium", "high", "xhigh", "max")),
+    "mistral": Quirks(gate_needs_effort=True),
+}
+_NOT_ON_RESPONSES = ("min_tokens", "seed", "n", "stop_token_ids", "logit_bias", "ignore_eos")
+_NOT_ON_MESSAGES = (
+    *_NOT_ON_RESPONSES,
+    *("min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "chat_template_kwargs"),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +47,15 @@ class SGLang(Engine):
     validates_schemas: ClassVar[bool] = True
     budget_flags: ClassVar[str] = "--enable-strict-thinking"
     tag_flags: ClassVar[str] = "--grammar-backend xgrammar"
+    reads_message_tools: ClassVar[bool] = True
+    quirks: ClassVar[Mapping[str, Quirks]] = _QUIRKS
+    unread_settings: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "/v1/responses": _NOT_ON_RESPONSES,
+        "/v1/messages": _NOT_ON_MESSAGES,
+    }
+    unplanned_routes: ClassVar[tuple[str, ...]] = ("/api/chat", "/api/generate", "/vertex_generate")
+    messages_efforts: ClassVar[tuple[str, ...]] = ("minimal", "low", "medium", "high", "xhigh", "max")
+    implies_responses_effort: ClassVar[bool] = True
 
     strict_thinking: bool = False
 
@@ -43,11 +73,22 @@ class SGLang(Engine):
 
     @property
     def takes_token_ids(self) -> bool:
-        return not before_one(self.version)
+        return self.version is not None and not before_one(self.version)
 
     @property
     def has_budget(self) -> bool:
-        return self.strict_thinking and bool(self.parses_reasoning)
+        parser_may_count = self.reasoning_parser is None or self.reasoning_parser in _PARSERS_WITH_BUDGET
+        return self.strict_thinking and bool(self.parses_reasoning) and parser_may_count
+
+    @property
+    def garbles_reasoning(self) -> bool:
+        return self.reasoning_parser == "minimax-append-think"  # which only puts an opener before the text
+
+    @property
+    def switches_messages_thinking(self) -> bool:
+        # That route ignores template arguments. With no reasoning parser it also ignores `disabled`,
+        # and answers every other type with a 400.
+        return self.parses_reasoning is not False
 
     def prepare_parsing(self, body: Body, fields: Mapping[str, object]) -> tuple[str, ...]:
         for name, value in fields.items():
@@ -63,13 +104,20 @@ class SGLang(Engine):
     def lift_gate(self, body: Body) -> None:
         body.merge("custom_params", {_LIFT_GATE: True})
 
+    def brings_prompt(self, body: Body) -> bool:
+        return body.raw("input_ids") is not None
+
+    def own_budget(self, body: Body) -> tuple[str, int] | None:
+        tokens = as_object(body.get("custom_params")).get("thinking_budget")
+        if not isinstance(tokens, int):
+            return None
+        return "custom_params.thinking_budget", tokens
+
     def set_budget(self, body: Body, tokens: int) -> None:
         body.merge("custom_params", {"thinking_budget": tokens})
 
     def set_messages_thinking(self, body: Body, mode: str, *, kwargs: bool) -> bool:
-        # This route ignores template arguments. With no reasoning parser it also ignores `disabled`,
-        # and answers every other type with a 400.
-        if self.parses_reasoning is False:
+        if not self.switches_messages_thinking:
             body.remove("thinking")
             return False
         asked = body.get("thinking", dict) or {}

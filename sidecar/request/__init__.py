@@ -1,19 +1,30 @@
-"""Rules, engine and request in; a Plan, with the body for the engine, out. No I/O."""
+"""Rules, engine and request in; a Plan, with the body for the engine, out. No I/O.
+
+Each route's request is read into typed values, then decided, then written. For a chat with a known format those steps
+are `chat_request`, `chat` and `writing`, and `cache` joins them.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+from sidecar import jsonio
+from sidecar.body import Body
 from sidecar.engines import Engine
 from sidecar.errors import RequestError
 from sidecar.request.audit import describe_format, parsers_for, unmet_rules
-from sidecar.request.chat import plan_chat
-from sidecar.request.draft import Draft
+from sidecar.request.cache import plan_chat
+from sidecar.request.chat_request import CHAT
+from sidecar.request.context import Context
+from sidecar.request.decisions import Decision
 from sidecar.request.generate import plan_generate
-from sidecar.request.plan import Amendments, Decision, Plan, Reading, Request
-from sidecar.request.unparsed import plan_alias_only, plan_completions, plan_messages, plan_responses
+from sidecar.request.messages import plan_messages
+from sidecar.request.other_routes import plan_chat_without_format, plan_completions, plan_responses
+from sidecar.request.plan import Amendments, Plan, Reading, Request
+from sidecar.request.profile import profile_for
 from sidecar.rules import RuleSet
 
 __all__ = [
+    "ALIAS_ROUTES",
     "CHAT",
     "PLANNED_ROUTES",
     "Amendments",
@@ -28,32 +39,69 @@ __all__ = [
     "unmet_rules",
 ]
 
-CHAT = "/v1/chat/completions"
-_PLANNERS: Mapping[str, Callable[[Draft], Plan]] = {
-    CHAT: plan_chat,
+
+def _plan_alias(request: Request, body: Body, context: Context) -> Plan:
+    return context.finish(body, request)
+
+
+_PLANNERS: Mapping[str, Callable[[Request, Body, Context], Plan]] = {
+    CHAT: plan_chat_without_format,
     "/v1/completions": plan_completions,
     "/v1/responses": plan_responses,
     "/v1/messages": plan_messages,
-    "/v1/messages/count_tokens": plan_alias_only,
+    "/v1/messages/count_tokens": _plan_alias,
     "/generate": plan_generate,
 }
 PLANNED_ROUTES = frozenset(_PLANNERS)
+"""The routes on which the rules apply."""
+
+ALIAS_ROUTES = frozenset(
+    {
+        *("/tokenize", "/detokenize", "/v1/tokenize", "/v1/detokenize"),
+        *("/v1/embeddings", "/v2/embed", "/pooling", "/classify", "/v1/classify"),
+        *("/score", "/v1/score", "/generative_scoring", "/rerank", "/v1/rerank", "/v2/rerank"),
+        *("/v1/chat/completions/render", "/v1/completions/render", "/v1/responses/render", "/v1/messages/render"),
+    }
+)
+"""The routes that name a model but generate nothing, so that only aliases apply. Some are closed unless exposed."""
+
+_FIRST_ATTEMPT = Amendments()
 
 
 def plan_request(route: str, body: bytes, rules: RuleSet, engine: Engine, default_thinking: str | None = None) -> Plan:
     """Raises RequestError for a request that deserves a 400. `default_thinking` is "on" or "off"."""
-    return plan_attempt(Request(route, body, rules, engine, default_thinking), Amendments())
+    return plan_attempt(Request(route, body, rules, engine, default_thinking), _FIRST_ATTEMPT)
 
 
 def plan_attempt(request: Request, amendments: Amendments) -> Plan:
+    """Raises RequestError, even for a later attempt: how deep JSON may nest depends on the caller's own stack."""
+    if request.route in ALIAS_ROUTES:
+        return _plan_alias_route(request, amendments)
     try:
-        draft = Draft(request)
-        if amendments.second_try:
-            return plan_chat(draft, amendments.second_try)
-        plan = _PLANNERS[request.route](draft)
-        if plan.supplied_length and amendments.omits_length:
-            draft.body.remove(plan.supplied_length)
-            return replace(plan, body=draft.body.encode())
-        return replace(plan, length=draft.body.get(plan.supplied_length)) if plan.supplied_length else plan
+        return _plan(request, amendments)
     except RecursionError:
         raise RequestError("the request is nested too deeply") from None
+
+
+def _plan(request: Request, amendments: Amendments) -> Plan:
+    body = Body(request.body)
+    # SGLang 1.0.1 refuses half a character anywhere in a request, and no tokenizer takes one.
+    if not body.is_standard and (mended := jsonio.replace_lone_surrogates(request.body)):
+        plan = _plan(replace(request, body=mended), amendments)
+        return replace(plan, notes=(*plan.notes, "text_mended"), request=request)
+    profile = profile_for(body.get("model", str), request.rules, request.engine)
+    if request.route == CHAT and profile.has_format:
+        return plan_chat(request, body, profile, amendments)
+    context = Context(request.route, profile, request.default_thinking, amendments)
+    return _PLANNERS[request.route](request, body, context)
+
+
+def _plan_alias_route(request: Request, amendments: Amendments) -> Plan:
+    """Whatever cannot be read passes as it is, for the engine to judge."""
+    try:
+        body = Body(request.body)
+        profile = profile_for(body.get("model", str), request.rules, request.engine)
+        return _plan_alias(request, body, Context(request.route, profile, None, amendments))
+    except (RequestError, RecursionError):
+        label = profile_for(None, request.rules, request.engine).label
+        return Plan(request.route, request.body, stream=False, model_label=label, decisions={}, request=request)

@@ -1,238 +1,223 @@
-"""Plans /v1/chat/completions: decides once, and tells the template, the gate, the grammar and the parser the same."""
+"""Decides a chat once, so that the template, the gate, the grammar and the parser can all be told the same."""
 
-from dataclasses import replace
+from msgspec import Struct, structs
 
-from sidecar.errors import RequestError
 from sidecar.formats import Start
-from sidecar.request.constraints import read_constraint
-from sidecar.request.draft import Draft
-from sidecar.request.grammar import Grammar, can_tag, write_grammar
-from sidecar.request.history import Conversation
-from sidecar.request.opening import Opening, find_opening, usual_start
-from sidecar.request.ownership import Section, decide_owner
-from sidecar.request.plan import Decision, Plan, Reading, Retry, SecondTry
-from sidecar.request.prelude import token_prelude
-from sidecar.request.profile import misreads
-from sidecar.request.reuse import keep_stencil, stencil_key, stencils
-from sidecar.request.settings import Fields
-from sidecar.request.spellings import Asked, read_spellings, write_spellings
-from sidecar.request.thinking import Thinking
-from sidecar.request.tools import ToolChoice, read_tool_choice
-
-_LENGTHS = ("max_completion_tokens", "max_tokens")
-_FIELDS = Fields({"max_tokens": _LENGTHS})
+from sidecar.request.budget import Budget, decide_budget, give_to_engine
+from sidecar.request.chat_request import CHAT_MEMBERS, ChatRequest
+from sidecar.request.context import Context
+from sidecar.request.controls import decide_length, report_clients_prompt, select_policy
+from sidecar.request.conversation import Continuation, MessageEdits
+from sidecar.request.decisions import Decision
+from sidecar.request.grammar import Grammar, GrammarKind, Needs, decide_grammar
+from sidecar.request.opening import Opening, decide_opening, usual_start
+from sidecar.request.ownership import armed_gate
+from sidecar.request.plan import AdditionKind, Retry, Upstream
+from sidecar.request.sampling import Sampling, decide_sampling
+from sidecar.request.spellings import Spelling, decide_spelling, list_spelling
+from sidecar.request.thinking import Thinking, can_write_switch, decide_thinking
+from sidecar.request.tools import ToolChoice
+from sidecar.request.toolset import ArgumentCheck
 
 
-def plan_chat(draft: Draft, second: SecondTry | None = None) -> Plan:
-    if not draft.profile.has_format:
-        return _plan_for_engines_parsers(draft)
-    conversation = Conversation(draft.body)
-    first_index = _prepare_history(draft, conversation)
-    key = None if second else stencil_key(draft, conversation)
-    if stencil := stencils.get(key):
-        return stencil.fill(draft.body, first_index, draft.request)
-    plan = _decide(draft, conversation, first_index, second)
-    if key and plan.prelude is None and "raw_calls" not in plan.decisions:
-        keep_stencil(key, plan, draft.body)
-    return plan
+class ChatDecisions(Struct, frozen=True):
+    choice: ToolChoice
+    spelling: Spelling
+    """For the template."""
+    disarming: Spelling | None
+    """Thinking off, for a gate that would otherwise wait for ever. Unless the prompt is kept, it shapes that too."""
+    opening: Opening
+    sampling: Sampling
+    length: int | None
+    budget: Budget | None
+    engine_budget: int | None
+    grammar: Grammar
+    require_reasoning: bool | None
+    upstream: Upstream
+    check_arguments: ArgumentCheck | None
+    retry: Retry | None
+    edits: MessageEdits | None
 
 
-def _decide(draft: Draft, conversation: Conversation, first_index: int, second: SecondTry | None) -> Plan:
-    body, profile, ledger = draft.body, draft.profile, draft.ledger
-    choice = read_tool_choice(body)
-    if choice.forced and choice.toolset is None and not conversation.offers_tools:
-        raise RequestError(f"tool_choice {choice.kind} needs at least one tool", "tool_choice")
-    constraint = read_constraint(body, profile.engine)
+def decide_chat(context: Context, request: ChatRequest) -> ChatDecisions:
+    profile, asked, second_try = context.profile, request.asked, context.amendments.second_try
+    choice, conversation = request.choice, request.conversation
+    if second_try and second_try.tool is not None:
+        choice = choice.only(second_try.tool)
+    resumes = second_try is not None and _can_resume(context, request)
+    if resumes:
+        conversation = structs.replace(conversation, continuation=Continuation(has_reasoning_field=True))
 
-    asked = read_spellings(body, strict=True)
-    thinking = _settle_thinking(draft, asked, conversation, second)
-    opening = find_opening(profile, thinking, conversation, ledger)
-    write_spellings(body, profile, thinking.written, thinking.effort)
-    policy = draft.settings(thinking, _FIELDS, choice.kind)
-    template_arguments = body.get("chat_template_kwargs")
-    disarmed = _keep_gate_in_step(draft, thinking, opening)
-
-    writes_tags = can_tag(profile, None if choice.forced else constraint)
-    owner = ledger.decisions["reasoning_owner"] = decide_owner(profile, opening, can_tag=writes_tags)
-    budget = draft.budget(asked, policy, opening.thinks, in_tag=owner.value == "sidecar")
-    section = Section(owner.value, opening.start, thinking.mode == "adaptive", budget)
-    grammar = write_grammar(body, profile, choice, constraint, section, ledger)
-    _tell_gate(draft, grammar, owner)
-
-    raw_calls = profile.raw_calls or _parser_would_lose_calls(draft, choice)
-    reading = _reading(draft, opening, choice, grammar, section, first_index, second)
-    if raw_calls:
-        reading = replace(reading, engine_parses_calls=False)
-    retry = _retry(draft, opening, conversation) if reading.needs_call and second is None else None
-    prelude = None
-    keeps_prompt, raw_calls = disarmed and opening.keep_prompt, raw_calls and reading.tools is not None
-    if (keeps_prompt or raw_calls) and profile.engine.takes_token_ids and conversation.is_text and second is None:
-        arguments = template_arguments if keeps_prompt else body.get("chat_template_kwargs")
-        prelude = token_prelude(body, arguments, drop_tools=raw_calls and not grammar.call_array)
-    return draft.plan(reading=reading, encoded_tag=grammar.tag, prelude=prelude, retry=retry)
-
-
-def _plan_for_engines_parsers(draft: Draft) -> Plan:
-    """With no format, only thinking and sampling are the sidecar's business."""
-    body, profile = draft.body, draft.profile
-    for name in ("messages", "tools"):
-        if (raw := body.raw(name)) is not None and memoryview(raw)[0] != ord("["):
-            raise RequestError(f"{name} must be an array", name)
-    try:
-        asked = read_spellings(body, strict=False)
-    except RequestError:
-        if profile.wired or draft.thinking(Asked()).ruled:
-            raise
-        asked = Asked()  # nothing here concerns the sidecar, so the engine is the judge
-    thinking = draft.thinking(asked)
-    if profile.wired or thinking.ruled:
-        write_spellings(body, profile, thinking.written, thinking.effort)
-    draft.budget(asked, draft.settings(thinking, _FIELDS), thinking.acts)
-    draft.ledger.decide("tag", "none", "no format")
-    if "reasoning_field" not in profile.scope.wiring:
-        return draft.plan(strays=profile.strays)
-    choices = body.get("n", int) or 1
-    return draft.plan(reading=Reading(profile.syntax, Start.AFTER, None, 0, choices, profile["reasoning_field"]))
-
-
-def _prepare_history(draft: Draft, conversation: Conversation) -> int:
-    """Returns the index of the next call."""
-    profile = draft.profile
-    reasoning, calls = profile.syntax.reasoning, profile.syntax.calls
-    if reasoning and profile["reasoning_field"] == "inline":
-        conversation.lift_inline_reasoning(reasoning)
-    if profile.engine.history_reasoning:
-        conversation.name_reasoning(profile.engine.history_reasoning)
-    return conversation.rewrite_ids(calls) if calls and calls.rewrites_history else 0
-
-
-def _settle_thinking(draft: Draft, asked: Asked, conversation: Conversation, second: SecondTry | None) -> Thinking:
-    profile, reasoning = draft.profile, draft.profile.syntax.reasoning
-    in_prompt = conversation.prompt_switch(reasoning)
-    asked.modes[:0] = in_prompt
     override = None
-    if second and profile.switchable:
+    if second_try and profile.switchable:
         override = Decision("off", "a second try for the required call")
-    elif second:
-        _continue_after_reasoning(draft, conversation, second.reasoning)
-    thinking = draft.thinking(asked, override)
-    if reasoning and in_prompt and in_prompt[0].value != thinking.mode:
-        conversation.remove_prompt_switch(reasoning)
-    return thinking
+    thinking = decide_thinking(context, asked, override)
+    if request.brings_prompt:
+        report_clients_prompt(context)
+    opening = decide_opening(context, thinking, conversation)
+    spelling, disarming = _decide_spellings(context, request, thinking, opening)
+
+    policy = select_policy(context, thinking, request.choice.kind, names_choice=request.names_choice)
+    sampling = decide_sampling(context, request.sampling, asked.arguments, policy, CHAT_MEMBERS)
+    budget = decide_budget(context, asked, policy, opening.thinks)
+
+    avoids_tool_parser = _avoids_tool_parser(context, request, choice)
+    needs = Needs(
+        choice=choice,
+        constraint=request.constraint,
+        opening=opening,
+        gate=armed_gate(profile, opening.thinks, spelling.effort),
+        may_skip_reasoning=thinking.mode == "adaptive",
+        budget=budget,
+        engine_reads_calls=bool(context.engine.parses_tools) and not avoids_tool_parser,
+    )
+    grammar = decide_grammar(context, needs)
+    engine_budget = None
+    if budget and not grammar.holds_budget:
+        engine_budget = give_to_engine(context, budget)
+
+    keeps_prompt = disarming is not None and opening.prompt_holds_reasoning
+    upstream = _decide_upstream(context, request, grammar, keeps_prompt, avoids_tool_parser)
+    check_arguments = _argument_check(context, choice, grammar)
+    # With thinking switched off in the prompt, the template closes the block itself.
+    shows_reasoning = opening.prompt_holds_reasoning and (disarming is None or upstream is not Upstream.DIRECT)
+    inlines = (
+        shows_reasoning and conversation.continuation is not None and conversation.continuation.has_reasoning_field
+    )
+    return ChatDecisions(
+        choice=choice,
+        spelling=spelling,
+        disarming=disarming,
+        opening=opening,
+        sampling=sampling,
+        length=decide_length(context, sampling),
+        budget=budget,
+        engine_budget=engine_budget,
+        grammar=grammar,
+        require_reasoning=_decide_require_reasoning(context, grammar),
+        upstream=upstream,
+        check_arguments=check_arguments,
+        retry=_decide_retry(context, request, opening, sampling, check_arguments),
+        edits=_decide_edits(context, request, thinking, resumes=resumes, inlines=inlines),
+    )
 
 
-def _continue_after_reasoning(draft: Draft, conversation: Conversation, text: str) -> None:
-    profile, reasoning = draft.profile, draft.profile.syntax.reasoning
-    assert reasoning is not None
-    if profile.engine.appends_continuation:
-        opener = "" if usual_start(profile, "on") is Start.INSIDE else reasoning.opener
-        conversation.continue_with({"content": opener + text + reasoning.closer})
-    else:
-        conversation.continue_with({"content": "", profile.engine.history_reasoning or "reasoning_content": text})
+def _decide_spellings(
+    context: Context, request: ChatRequest, thinking: Thinking, opening: Opening
+) -> tuple[Spelling, Spelling | None]:
+    """Gate and parser read the template's arguments, not the prompt, so they may need a spelling of their own."""
+    profile, engine, asked = context.profile, context.engine, request.asked
+    reads_switch = engine.parses_reasoning is not False and profile.thinking_switch != "none"
+    mode = thinking.written
+    if mode is None and reads_switch and engine.own_thinking_default and thinking.acts != "adaptive":
+        mode = thinking.acts
+    spelling = decide_spelling(context, asked, mode, thinking.effort)
+    disarming = None
+    if reads_switch and opening.gate_would_wait and profile.native_thinking != "always" and can_write_switch(context):
+        disarming = decide_spelling(context, asked, "off", None)
+    list_spelling(context, asked, disarming or spelling)
+    return spelling, disarming
 
 
-def _keep_gate_in_step(draft: Draft, thinking: Thinking, opening: Opening) -> bool:
-    """Gate and parser read the template's arguments, not the prompt. Returns whether thinking had to be written off."""
-    profile, engine = draft.profile, draft.profile.engine
-    if engine.parses_reasoning is False or profile["thinking_switch"] == "none":
+def _takes_token_ids(context: Context, request: ChatRequest) -> bool:
+    return (
+        context.engine.takes_token_ids and not request.brings_prompt and not context.withholds(AdditionKind.TOKEN_IDS)
+    )
+
+
+def _avoids_tool_parser(context: Context, request: ChatRequest, choice: ToolChoice) -> bool:
+    profile, engine = context.profile, context.engine
+    if choice.toolset is None or profile.syntax.calls is None or not _takes_token_ids(context, request):
         return False
-    if opening.disarm and profile["native_thinking"] != "always":
-        write_spellings(draft.body, profile, "off", None)
+    if profile.calls_in_sidecar:
         return True
-    if engine.own_thinking_default and thinking.written is None and thinking.acts in ("on", "off"):
-        write_spellings(draft.body, profile, thinking.acts, thinking.effort)
-    return False
+    if not engine.parses_tools:
+        return False
+    if choice.toolset.has_odd_name:  # SGLang 1.0.1 swallows a call to a name like `files/read`
+        why = "may not read one of the tools' names"
+    elif profile.quirks.parsers_need_each_other and not engine.parses_reasoning:
+        why = "would swallow the reasoning"
+    else:
+        return False
+    context.ledger.decide("raw_calls", True, f"{engine.title}'s tool parser {why}")
+    return True
 
 
-def _parser_would_lose_calls(draft: Draft, choice: ToolChoice) -> bool:
-    """SGLang 1.0.1 swallows a call to a tool with a name like `files/read`."""
-    engine = draft.profile.engine
-    loses = bool(engine.parses_tools and engine.takes_token_ids and choice.toolset and choice.toolset.has_odd_name)
-    if loses:
-        draft.ledger.decide("raw_calls", True, f"{engine.title}'s tool parser may not read one of the tools' names")
-    return loses
-
-
-def _tell_gate(draft: Draft, grammar: Grammar, owner: Decision) -> None:
-    engine = draft.profile.engine
-    if not grammar.present:
-        return
-    if draft.profile.lifts_gate and owner.value != "engine":
-        engine.lift_gate(draft.body)
-    if engine.reads_require_reasoning:
-        draft.body.set("require_reasoning", owner.value == "engine")
-        draft.ledger.decide("require_reasoning", owner.value == "engine", f"reasoning_owner {owner.value}")
-
-
-def _reading(
-    draft: Draft,
-    opening: Opening,
-    choice: ToolChoice,
-    grammar: Grammar,
-    section: Section,
-    first_index: int,
-    second: SecondTry | None,
-) -> Reading:
-    """Ask the engine for text that can be parsed, and note how to parse it."""
-    body, profile, engine = draft.body, draft.profile, draft.profile.engine
-    field = profile["reasoning_field"]
-    wants_inline = engine.gives_raw_text and body.get("separate_reasoning", bool) is False
-    if body.get("include_reasoning", bool) is False:
-        field = "hidden"
-    elif wants_inline:
-        field = "inline"
-    body.remove("include_reasoning")  # vLLM would lift its gate, and lose a constrained answer with the reasoning
-    if body.raw("parallel_tool_calls") is None:
-        body.remove("parallel_tool_calls")  # SGLang refuses null
-    if second:
-        body.update({"n": second.choices} if "n" in body else {})
-        if second.max_tokens is not None:
-            body.update(dict.fromkeys([name for name in _LENGTHS if name in body] or _LENGTHS[-1:], second.max_tokens))
-        body.remove("min_tokens")
-    stops = engine.prepare_parsing(body, profile.syntax.request_fields)
-
-    wants_raw = profile.raw_reasoning or wants_inline
-    # A parser that takes everything for reasoning, because the model has no switch, is best gone round.
-    raw = (
-        wants_raw
-        or misreads(engine, profile.syntax.reasoning)
-        or (opening.disarm and profile["native_thinking"] == "always")
+def _decide_upstream(
+    context: Context, request: ChatRequest, grammar: Grammar, keeps_prompt: bool, avoids_tool_parser: bool
+) -> Upstream:
+    constraint = request.constraint
+    hides_printed_format = (
+        context.profile.quirks.prints_response_format
+        and grammar.is_sidecars
+        and constraint is not None
+        and constraint.field == "response_format"
     )
-    if raw and engine.gives_raw_text:
-        engine.skip_reasoning_parser(body)
-    start = opening.start
-    held_from_first_token = grammar.present and section.owner == "nobody"
-    if held_from_first_token or (start is Start.INSIDE and engine.parses_reasoning and not raw):
-        start = Start.AFTER
-    parses_calls = profile.syntax.calls is not None and choice.toolset is not None
-    return Reading(
-        syntax=profile.syntax,
-        start=start,
-        tools=choice.toolset.tools if parses_calls and choice.toolset else None,
-        first_index=first_index,
-        choices=body.get("n", int) or 1,
-        reasoning_field=field,
-        incremental=profile["tool_stream"] == "incremental" and bool(body.get("stream", bool)),
-        needs_call=choice.forced,
-        call_array=grammar.call_array,
-        engine_parses_reasoning=bool(engine.parses_reasoning) and not wants_raw,
-        engine_parses_calls=bool(engine.parses_tools) and not grammar.call_array,
-        stops=stops,
-        requested_stops=tuple(stop) if isinstance(stop := body.get("stop") or [], list) else (stop,),
-    )
+    if avoids_tool_parser and grammar.kind is not GrammarKind.ENGINES:  # which forces a call only if it sees the tools
+        upstream = Upstream.TOKEN_IDS_WITHOUT_TOOLS
+    elif (keeps_prompt or hides_printed_format) and _takes_token_ids(context, request):
+        upstream = Upstream.TOKEN_IDS
+    else:
+        return Upstream.DIRECT
+    context.add(AdditionKind.TOKEN_IDS, {"input_ids": upstream.value})
+    return upstream
 
 
-def _retry(draft: Draft, opening: Opening, conversation: Conversation) -> Retry | None:
-    """A second try helps only if the first one reasons, and the second can be made to skip that."""
-    body, profile = draft.body, draft.profile
-    if profile["on_missing_call"] != "retry" or opening.thinks == "off" or conversation.continued_text() is not None:
+def _decide_require_reasoning(context: Context, grammar: Grammar) -> bool | None:
+    if not grammar.present or not context.engine.reads_require_reasoning or context.withholds(AdditionKind.PARSING):
         return None
+    required: bool = grammar.owner.value == "engine"
+    context.ledger.decide("require_reasoning", required, f"reasoning_owner {grammar.owner.value}")
+    return required
+
+
+def _argument_check(context: Context, choice: ToolChoice, grammar: Grammar) -> ArgumentCheck | None:
+    profile = context.profile
+    if choice.toolset is None or profile.syntax.calls is None or not grammar.is_sidecars:
+        return None
+    return choice.toolset.argument_check(choice.names, profile.tool_schema == "strict")
+
+
+def _can_resume(context: Context, request: ChatRequest) -> bool:
+    """Whether a second try can go on after the first one's reasoning, for a model that cannot be told to skip it."""
+    profile = context.profile
+    if profile.switchable or profile.unasked == "off" or profile.syntax.reasoning is None:
+        return False
     gate_ignores_prompt = profile.engine.appends_continuation and profile.gate.value
-    if not profile.switchable and (profile.syntax.reasoning is None or gate_ignores_prompt or not can_tag(profile)):
+    return profile.takes_tags and not gate_ignores_prompt and request.conversation.continuation is None
+
+
+def _decide_retry(
+    context: Context, request: ChatRequest, opening: Opening, sampling: Sampling, check: ArgumentCheck | None
+) -> Retry | None:
+    """For a missing call, a second try helps only if the first one reasons and the second can be made to skip that."""
+    profile = context.profile
+    if not (request.choice.forced or check) or context.amendments.second_try or not request.can_be_resent:
         return None
-    max_tokens = next((limit for name in _LENGTHS if (limit := body.get(name, int)) is not None), None)
-    options = body.get("stream_options", dict) or {}
-    hides_usage = bool(body.get("stream", bool)) and max_tokens is not None and not options.get("include_usage")
-    if hides_usage:
-        body.merge("stream_options", {"include_usage": True})
-    return Retry(max_tokens, hides_usage)
+    can_skip_reasoning = (profile.switchable and can_write_switch(context)) or _can_resume(context, request)
+    reasons_first = opening.thinks != "off" and request.conversation.continuation is None and not request.brings_prompt
+    is_wanted = request.choice.forced and profile.on_missing_call == "retry"
+    for_missing_call = is_wanted and reasons_first and can_skip_reasoning
+    if not for_missing_call and check is None:
+        return None
+    gets_usage = not request.stream or request.wants_usage or context.engine.forces_usage
+    asks_for_usage = sampling.length is not None and not gets_usage and not context.withholds(AdditionKind.PARSING)
+    return Retry(sampling.length, hides_usage=asks_for_usage, for_missing_call=for_missing_call)
+
+
+def _decide_edits(
+    context: Context, request: ChatRequest, thinking: Thinking, *, resumes: bool, inlines: bool
+) -> MessageEdits | None:
+    profile, engine, second_try = context.profile, context.engine, context.amendments.second_try
+    in_prompt, reasoning = request.conversation.prompt_modes, profile.syntax.reasoning
+    contradicts_prompt = bool(in_prompt) and in_prompt[0] != thinking.mode
+    turn = None
+    if resumes and second_try:
+        turn = {"content": "", engine.history_reasoning or "reasoning_content": second_try.reasoning}
+    opener = None
+    drops_reasoning_field = engine.appends_continuation and not profile.quirks.renders_continued_reasoning
+    if inlines and reasoning and drops_reasoning_field:
+        opener = "" if usual_start(profile, "on") is Start.INSIDE else reasoning.opener
+    if not contradicts_prompt and turn is None and opener is None:
+        return None
+    return MessageEdits(contradicts_prompt, turn, opener)

@@ -1,10 +1,11 @@
 """Reads facts about a model from the prompts that its template renders."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 from sidecar.engines.base import PROBE_TEXT, THINKING_KWARGS, Engine
 from sidecar.formats import ReasoningFormat
-from sidecar.request.plan import Decision
+from sidecar.request.decisions import Decision
 
 _SEEN = "the engine's rendered prompt"
 
@@ -14,12 +15,14 @@ def generation_prompt(prompt: str) -> str:
     return prompt.rpartition(PROBE_TEXT)[2]
 
 
-def block_state(text: str, reasoning: ReasoningFormat) -> str | None:
-    """ "open" or "closed" if the text ends with a reasoning marker."""
+def block_state(text: str, reasoning: ReasoningFormat) -> Literal["open", "closed"] | None:
+    """None unless the text ends with a reasoning marker."""
     tail = text[-200:].rstrip()
     if tail.endswith(reasoning.opener.strip()):
         return "open"
-    return "closed" if tail.endswith(reasoning.closer.strip()) else None
+    if tail.endswith(reasoning.closer.strip()):
+        return "closed"
+    return None
 
 
 def observed_facts(engine: Engine, reasoning: ReasoningFormat) -> dict[str, Decision]:

@@ -1,108 +1,165 @@
 """Plans SGLang's /generate, where the client wrote the prompt, and `require_reasoning` arms the gate."""
 
-from typing import Any
-
 from sidecar import jsonio
+from sidecar.body import Body
 from sidecar.errors import RequestError
-from sidecar.formats import Start
+from sidecar.formats import ReasoningFormat, Start
 from sidecar.jsonio import Json
-from sidecar.request.constraints import tag_format, whole_tag
-from sidecar.request.draft import Draft
+from sidecar.request.asked import Asked
+from sidecar.request.budget import decide_budget, ignore_budget
+from sidecar.request.constraints import tag_format
+from sidecar.request.context import Context
+from sidecar.request.controls import report_clients_prompt, select_policy
+from sidecar.request.decisions import Decision, requested
 from sidecar.request.facts import block_state, generation_prompt
 from sidecar.request.opening import usual_start
 from sidecar.request.ownership import Section
-from sidecar.request.plan import Plan
+from sidecar.request.plan import Plan, Request
 from sidecar.request.profile import Profile
-from sidecar.request.spellings import Asked
+from sidecar.request.sampling import RouteMembers, decide_sampling, read_sampling
+from sidecar.request.tags import encode_tag
+from sidecar.request.thinking import Thinking, decide_thinking
+from sidecar.request.words import Owner
 
 _GRAMMARS = ("structural_tag", "json_schema", "regex", "ebnf")
 _PARAMS = "sampling_params"
+_MEMBERS = RouteMembers(
+    {"max_tokens": ("max_new_tokens",), "min_tokens": ("min_new_tokens",), "seed": ("sampling_seed",)},
+    has_template=False,
+    unset_length=128,
+)
 
 
-def plan_generate(draft: Draft) -> Plan:
-    body, profile = draft.body, draft.profile
+def plan_generate(request: Request, body: Body, context: Context) -> Plan:
     given = body.get(_PARAMS)
-    params: list[Json] = given if isinstance(given, list) else [given or {}]
+    is_batch = isinstance(given, list)
+    params: list[Json] = given if is_batch else [given or {}]
     if not all(isinstance(entry, dict) for entry in params):
         raise RequestError(f"{_PARAMS} must be an object, or an array of objects", _PARAMS)
-    if (
-        profile.syntax.reasoning is None
-        or not profile.engine.reads_require_reasoning
-        or not any(map(_has_grammar, params))
-    ):
-        return draft.plan()
 
-    starts = _starts(draft, len(params))
-    if not isinstance(given, list) and len(set(starts)) > 1:
-        params = params * len(starts)  # one set of parameters no longer fits every prompt
-    pairs = list(zip(params, starts, strict=False))
-    armed = _arm_gate(draft, [start for entry, start in pairs if _has_grammar(entry)])
-    fitted = [_fitted(draft, entry, start, armed) for entry, start in pairs] + params[len(pairs) :]
-    if fitted != params:
-        body.set(_PARAMS, fitted if isinstance(given, list) or len(fitted) > 1 else fitted[0])
-    return draft.plan()
+    thinking = decide_thinking(context, Asked())
+    decided = _with_rules(context, thinking, params)
+    reasoning, required = context.profile.syntax.reasoning, None
+    if reasoning and context.engine.reads_require_reasoning and any(map(_has_grammar, params)):
+        starts = _starts(body, context.profile, reasoning, thinking, len(params))
+        if not is_batch and len(set(starts)) > 1:
+            decided = decided * len(starts)  # one set of parameters no longer fits every prompt
+        required = _decide_require_reasoning(context, body.get("require_reasoning", bool), decided, starts)
+        decided = _with_fitted_tags(context, decided, starts, required.value)
+
+    if required and not required.by_request:
+        body.set("require_reasoning", required.value)
+    if decided != params:
+        body.set(_PARAMS, decided if is_batch or len(decided) > 1 else decided[0])
+    context.additions.clear()  # a refusal here is of the client's own prompt and grammar, and is the client's to read
+    return context.finish(body, request)
+
+
+def _with_rules(context: Context, thinking: Thinking, params: list[Json]) -> list[Json]:
+    report_clients_prompt(context)
+    policy = select_policy(context, thinking, "none", names_choice=False)
+    if budget := decide_budget(context, Asked(), policy, thinking.acts):
+        ignore_budget(context, budget, f"on {context.route} the client wrote the prompt")
+    if not (policy.force or policy.default or policy.limit):
+        return params
+    return [
+        entry | decide_sampling(context, read_sampling(entry, _MEMBERS), {}, policy, _MEMBERS).members
+        for entry in params
+    ]
 
 
 def _has_grammar(params: Json) -> bool:
     return any(params.get(name) for name in _GRAMMARS)
 
 
-def _starts(draft: Draft, count: int) -> list[Start]:
-    """Where each prompt leaves the model."""
-    usual = draft.thinking(Asked()).acts
-    text = draft.body.get("text")
+def _starts(body: Body, profile: Profile, reasoning: ReasoningFormat, thinking: Thinking, count: int) -> list[Start]:
+    """Where each prompt leaves the model. `count`: the sets of parameters, all of which a single prompt serves."""
+    text = body.get("text")
     if text is None:
-        modes = [mode or usual for mode in _modes_of_ids(draft)]
-        starts = [Start.AFTER if mode == "off" else usual_start(draft.profile, mode) for mode in modes]
-        return starts * count if len(starts) == 1 else starts
-    texts = text if isinstance(text, list) else [text] * count
-    return [_start_after(str(prompt), draft.profile, usual) for prompt in texts]
+        modes = [mode or thinking.acts for mode in _modes_of_ids(body, profile)]
+        starts = [Start.AFTER if mode == "off" else usual_start(profile, mode) for mode in modes]
+    else:
+        prompts = text if isinstance(text, list) else [text]
+        starts = [_start_after(jsonio.as_text(prompt), profile, reasoning, thinking) for prompt in prompts]
+    if len(starts) == 1:
+        return starts * count
+    return starts
 
 
-def _modes_of_ids(draft: Draft) -> list[str | None]:
-    """For each list of token ids, the thinking mode in which the template ends a prompt with the same tokens."""
-    endings = draft.profile.engine.endings
+def _modes_of_ids(body: Body, profile: Profile) -> list[str | None]:
+    """For each list of token ids, the thinking mode in which the template ends a prompt with the same tokens.
+
+    The ids are read as text: decoded, millions of them would take many times their size.
+    """
+    endings = profile.engine.endings
     length = max(map(len, endings), default=0)
     known = {tuple(b"%d" % token for token in ending): mode for ending, mode in endings.items()}
-    lists = [text for text in bytes(draft.body.raw("input_ids") or b"").split(b"]") if text.strip()]
-    tails = (text.rpartition(b"[")[2].rsplit(b",", length)[-length:] for text in lists)
-    return [known.get(tuple(token.strip() for token in tail)) for tail in tails] or [None]
+    modes: list[str | None] = []
+    for ids in bytes(body.raw("input_ids") or b"").split(b"]"):
+        if ids.strip():
+            tail = ids.rpartition(b"[")[2].rsplit(b",", length)[-length:]
+            modes.append(known.get(tuple(token.strip() for token in tail)))
+    return modes or [None]
 
 
-def _start_after(prompt: str, profile: Profile, usual: str | None) -> Start:
-    reasoning, rendered = profile.syntax.reasoning, profile.engine.prompts
-    assert reasoning is not None
-    if state := block_state(prompt, reasoning):
-        return Start.INSIDE if state == "open" else Start.AFTER
-    if profile["reasoning_starts"] == "prompt":
-        return Start.INSIDE if prompt.rfind(reasoning.opener) > prompt.rfind(reasoning.closer) else Start.AFTER
+def _start_after(prompt: str, profile: Profile, reasoning: ReasoningFormat, thinking: Thinking) -> Start:
+    state = block_state(prompt, reasoning)
+    if state == "open":
+        return Start.INSIDE
+    if state == "closed":
+        return Start.AFTER
+    if profile.reasoning_starts == "prompt":
+        is_open = prompt.rfind(reasoning.opener) > prompt.rfind(reasoning.closer)
+        return Start.INSIDE if is_open else Start.AFTER
+    rendered = profile.engine.prompts
     if rendered and rendered["on"] != rendered["off"]:
-        asks_for_thought = prompt.endswith(generation_prompt(rendered["on"]))
-        if generation_prompt(rendered["on"]) != generation_prompt(rendered["off"]) or not asks_for_thought:
-            return Start.BEFORE if asks_for_thought else Start.AFTER
-    return Start.AFTER if usual == "off" else Start.BEFORE
+        ending_when_on = generation_prompt(rendered["on"])
+        if not prompt.endswith(ending_when_on):
+            return Start.AFTER
+        if ending_when_on != generation_prompt(rendered["off"]):
+            return Start.BEFORE
+    return Start.AFTER if thinking.acts == "off" else Start.BEFORE
 
 
-def _arm_gate(draft: Draft, starts: list[Start]) -> bool:
+def _decide_require_reasoning(
+    context: Context, given: bool | None, params: list[Json], starts: list[Start]
+) -> Decision:
     """One boolean serves a whole batch, so it is true only if every constrained prompt will reason."""
-    profile = draft.profile
-    required = draft.body.get("require_reasoning", bool)
-    if required is None:
-        required = bool(profile.gate.value) and Start.AFTER not in starts
-        draft.body.set("require_reasoning", required)
-        why = profile.gate.why if Start.AFTER not in starts else "a prompt leaves no reasoning to come"
-        draft.ledger.decide("require_reasoning", required, why)
+    constrained = [start for entry, start in zip(params, starts, strict=False) if _has_grammar(entry)]
+    if given is not None:
+        decision = requested(given, "require_reasoning")
+    elif Start.AFTER in constrained:
+        decision = Decision(False, "a prompt leaves no reasoning to come")
     else:
-        draft.ledger.decide("require_reasoning", required, "the request's require_reasoning")
-    return required and (bool(profile.gate.value) or profile.lifts_gate)
+        decision = context.profile.gate
+    context.ledger.decisions["require_reasoning"] = decision
+    return decision
 
 
-def _fitted(draft: Draft, params: Json, start: Start, armed: bool) -> Json:
-    owner = "engine" if armed else "nobody" if start is Start.AFTER else "sidecar"
-    draft.ledger.decide("reasoning_owner", owner, "require_reasoning, and the end of the prompt")
-    given: Any = params.get("structural_tag")
-    if not given or (owner == "sidecar" and not draft.profile.engine.takes_tags):
+def _with_fitted_tags(context: Context, params: list[Json], starts: list[Start], required: bool) -> list[Json]:
+    is_gated = required and (context.profile.gate.value or context.profile.lifts_gate)
+    fitted, tags = list(params), {}
+    for position, (entry, start) in enumerate(zip(params, starts, strict=False)):
+        owner: Owner = "sidecar"
+        if is_gated:
+            owner = "engine"
+        elif start is Start.AFTER:
+            owner = "nobody"
+        context.ledger.decide("reasoning_owner", owner, "require_reasoning, and the end of the prompt")
+        key = (id(entry), start)  # one set of parameters may serve thousands of prompts
+        if key not in tags:
+            tags[key] = _fitted(context, entry, Section(owner, start))
+        fitted[position] = tags[key]
+    return fitted
+
+
+def _fitted(context: Context, params: Json, section: Section) -> Json:
+    given = params.get("structural_tag")
+    if not given or (section.owner == "sidecar" and not context.engine.takes_tags):
         return params
-    tag = tag_format(given, f"{_PARAMS}.structural_tag")
-    fitted = Section(owner, start).fit(draft.profile.syntax, tag, draft.ledger.notes)
-    return params if fitted is None else {**params, "structural_tag": jsonio.dumps(whole_tag(fitted)).decode()}
+    fitted = section.fit(context.profile.syntax, tag_format(given, f"{_PARAMS}.structural_tag"))
+    tag = encode_tag(fitted.tag, context.engine) if fitted.tag else None
+    context.ledger.notes += fitted.notes
+    if tag is None:
+        return params
+    return {**params, "structural_tag": bytes(tag).decode()}

@@ -1,195 +1,210 @@
-"""Writes the one grammar that a chat request ends up with, and the `tool_choice` that the engine takes beside it."""
+"""Decides the one grammar that a chat request ends up with, and who owns its reasoning section."""
 
-from dataclasses import dataclass
-from typing import Any
+from enum import Enum, auto
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from sidecar import jsonio
-from sidecar.body import Body
-from sidecar.formats import answer_tag, calls_tag
-from sidecar.jsonio import Json
-from sidecar.request.constraints import Constraint, whole_tag
-from sidecar.request.ownership import Section
-from sidecar.request.plan import Ledger
+from sidecar.request.budget import Budget
+from sidecar.request.constraints import Constraint
+from sidecar.request.context import Context
+from sidecar.request.decisions import Decision, RequestSource, sourced
+from sidecar.request.opening import Opening
+from sidecar.request.ownership import Section, decide_owner
+from sidecar.request.plan import AdditionKind
 from sidecar.request.profile import Profile
-from sidecar.request.tools import ToolChoice, only
+from sidecar.request.tags import build_tag, call_array, encode_tag
+from sidecar.request.tools import ToolChoice
+
+_LARGEST_BUDGET = 2**31 - 1  # that xgrammar takes
 
 
-@dataclass(frozen=True, slots=True)
-class Grammar:
-    present: bool = False
-    """Whether the engine will constrain the output at all."""
-    tag: Raw | None = None
-    """The tag, if the sidecar wrote it."""
-    call_array: bool = False
+class GrammarKind(Enum):
+    NONE = auto()
+    CLIENTS = auto()  # the request's own constraint, as it came
+    CLIENTS_FITTED = auto()  # its structural tag, with a reasoning section added or removed
+    SIDECARS_TAG = auto()
+    CALL_ARRAY = auto()  # the sidecar's JSON schema for an array of calls
+    ENGINES = auto()  # the engine forces the call in its own way
 
 
-def can_tag(profile: Profile, holding: Constraint | None = None) -> bool:
-    """Whether the sidecar may write a tag, with this constraint inside it."""
-    calls, engine = profile.syntax.calls, profile.engine
-    engines_own = calls is not None and engine.kind in calls.engine_owns_tag and engine.parses_tools is not False
-    allowed = engine.takes_tags and profile["structural_tag"] != "off" and not engines_own
-    return allowed and (holding is None or holding.fits_in_tag)
+class Needs(Struct, frozen=True):
+    """What a grammar has to hold."""
+
+    choice: ToolChoice
+    constraint: Constraint | None
+    opening: Opening
+    gate: Decision
+    may_skip_reasoning: bool
+    budget: Budget | None
+    engine_reads_calls: bool
+
+    @property
+    def answer(self) -> Constraint | None:
+        """A forced call leaves no answer to constrain."""
+        return None if self.choice.forced else self.constraint
 
 
-def write_grammar(
-    body: Body, profile: Profile, choice: ToolChoice, constraint: Constraint | None, section: Section, ledger: Ledger
-) -> Grammar:
-    calls = profile.syntax.calls is not None and choice.toolset is not None
-    if profile.engine.validates_schemas and choice.toolset is not None and choice.toolset.modernised:
-        body.set("tools", choice.toolset.modernised)
-    answer = None if choice.forced else constraint
-    if constraint and constraint.is_tag:
-        grammar = _fit_clients_tag(body, profile, constraint, section, ledger)
-    elif choice.forced and not (calls and can_tag(profile)):
-        return _force_without_tag(body, profile, choice, constraint, ledger)
-    elif (why := _reason_for_tag(profile, choice if calls else None, constraint, section)) and can_tag(profile, answer):
-        if constraint:
-            body.remove(constraint.field)
-        tag = _our_tag(profile, choice if calls else None, answer, section)
-        body.set("response_format", tag)
-        ledger.decide("tag", "sidecar", why)
-        grammar = Grammar(True, tag)
-    else:
-        ledger.decide("tag", "none", _why_no_tag(profile, answer))
-        grammar = Grammar(constraint is not None)
+class Grammar(Struct, frozen=True):
+    kind: GrammarKind
+    owner: Decision
+    decision: Decision
+    """Whose tag is sent: the sidecar's, the client's, or none."""
+    text: Raw | None = None
+    """The tag or the call array, where the sidecar wrote it."""
+    holds_budget: bool = False
+    notes: tuple[str, ...] = ()
 
-    if choice.toolset is not None:
-        # A tag of ours keeps the model to the allowed tools, so the prompt, and its cache, can stay the same.
-        _narrow(body, choice, keep=choice.kind != "named" and calls and ledger.decisions["tag"].value == "sidecar")
-        if calls or grammar.present:
-            profile.engine.offer_tools(body, constrained=grammar.present)
+    @property
+    def present(self) -> bool:
+        return self.kind is not GrammarKind.NONE
+
+    @property
+    def is_sidecars(self) -> bool:
+        return self.kind in (GrammarKind.SIDECARS_TAG, GrammarKind.CALL_ARRAY)
+
+    @property
+    def tag(self) -> Raw | None:
+        return None if self.kind is GrammarKind.CALL_ARRAY else self.text
+
+
+def decide_grammar(context: Context, needs: Needs) -> Grammar:
+    profile, ledger = context.profile, context.ledger
+    obstacle = _obstacle_to_tags(context, needs)
+    grammar = None
+    if obstacle is None:
+        grammar = _with_tags(context, needs)
+    if grammar is None:
+        obstacle = obstacle or f"{profile.engine.name} cannot compile the tag"
+        owner = decide_owner(profile, needs.opening.thinks, needs.gate, can_tag=False)
+        grammar = _without_tags(context, needs, owner, obstacle)
+
+    ledger.decisions["reasoning_owner"] = grammar.owner
+    ledger.decisions["tag"] = grammar.decision
+    ledger.notes += grammar.notes
+    enforces_rule = grammar.holds_budget and needs.budget is not None and needs.budget.binding
+    if grammar.tag is not None and not enforces_rule:
+        context.add(AdditionKind.TAG, {"structural_tag": grammar.tag}, "structural tag", "response_format", "grammar")
     return grammar
 
 
-def _reason_for_tag(
-    profile: Profile, choice: ToolChoice | None, constraint: Constraint | None, section: Section
-) -> str | None:
-    if choice is not None and choice.toolset is not None:
-        reasons = (
-            (choice.forced, f"tool_choice {choice.kind}"),
-            (constraint is not None, "the model may call a tool or give the constrained answer"),
-            (choice.narrowed, "allowed_tools"),
-            (choice.toolset.any_strict, "a strict tool"),
-            (not choice.parallel, "parallel_tool_calls is false"),
-            (
-                profile["structural_tag"] == "always",
-                f"structural_tag always ({profile.decisions['structural_tag'].why})",
-            ),
-        )
-        if reason := next((reason for holds, reason in reasons if holds), None):
-            return reason
-    if constraint is not None and section.owner == "sidecar":
-        return f"with no gate, {constraint.field} alone would keep the model from thinking"
-    return "thinking_budget" if section.budget is not None else None
-
-
-def _why_no_tag(profile: Profile, answer: Constraint | None) -> str:
-    if can_tag(profile):
-        return f"no tag can hold this {answer.field}" if answer and not answer.fits_in_tag else "nothing needs one"
-    if profile["structural_tag"] == "off":
+def _obstacle_to_tags(context: Context, needs: Needs) -> str | None:
+    """Why the sidecar may write no tag for this request."""
+    profile, engine = context.profile, context.engine
+    if profile.structural_tag == "off":
         return f"structural_tag off ({profile.decisions['structural_tag'].why})"
+    if not engine.takes_tags:
+        return f"{engine.name} takes no structural tags"
+    if not profile.takes_tags:
+        return f"{engine.name} writes its own for this format"
+    if needs.answer and not needs.answer.fits_in_tag:
+        return f"no tag can hold this {needs.answer.field}"
+    may_enforce_rule = needs.budget is not None and needs.budget.binding and _tag_counts_tokens(profile)
+    if context.withholds(AdditionKind.TAG) and not (may_enforce_rule and not needs.gate.value):
+        return f"{engine.name} refused the sidecar's tag"
+    return None
+
+
+def _tag_counts_tokens(profile: Profile) -> bool:
+    """Whether a budget belongs in a reasoning section that the sidecar owns."""
     engine = profile.engine
-    return f"{engine.name} {'writes its own for this format' if engine.takes_tags else 'takes no structural tags'}"
+    return not engine.basic_tags_only and (profile.lifts_gate or not engine.has_budget)
 
 
-def _our_tag(profile: Profile, choice: ToolChoice | None, constraint: Constraint | None, section: Section) -> Raw:
-    syntax, enforce_all = profile.syntax, profile["tool_schema"] == "strict"
+def _with_tags(context: Context, needs: Needs) -> Grammar | None:
+    """None if the engine's release cannot compile the tag."""
+    profile, choice, constraint = context.profile, needs.choice, needs.constraint
+    owner = decide_owner(profile, needs.opening.thinks, needs.gate, can_tag=True)
+    budget = None
+    if needs.budget and owner.value == "sidecar" and _tag_counts_tokens(profile):
+        budget = min(needs.budget.tokens, _LARGEST_BUDGET)
+    section = Section(owner.value, needs.opening.start, needs.may_skip_reasoning, budget)
 
-    def build() -> Raw:
-        options = []
-        if choice is not None and choice.toolset is not None:
-            tools = choice.toolset.for_grammar(choice.names, enforce_all)
-            required = choice.forced or constraint is not None
-            options.append(calls_tag(syntax, tools, required=required, parallel=choice.parallel))
-        if constraint is not None or not options:
-            options.append(answer_tag(syntax, constraint.as_format() if constraint else _free_text(profile)))
-        rest = options[0] if len(options) == 1 else {"type": "or", "elements": options}
-        return Raw(jsonio.dumps(whole_tag(section.before(syntax, rest))))
-
-    if choice is None or choice.toolset is None or constraint is not None:
-        return build()
-    return choice.toolset.tag((syntax, choice.names, choice.forced, choice.parallel, enforce_all, section), build)
-
-
-def _free_text(profile: Profile) -> Json:
-    """An answer after a capped reasoning block, in which the model cannot start to reason again."""
-    reasoning = profile.syntax.reasoning
-    return {"type": "any_text", "excludes": [reasoning.opener, reasoning.closer] if reasoning else []}
+    if constraint and constraint.is_tag:
+        return _clients_tag(context, constraint, owner, section)
+    if choice.forced and not _has_calls(profile, choice):
+        return _without_tags(context, needs, owner, "tool calls are the engine's")
+    if choice.forced and profile.engine_offers_own_tag and owner.value != "sidecar":
+        return _without_tags(context, needs, owner, f"{context.engine.name} would offer its own tag beside ours")
+    why = _reason_for_tag(profile, needs, section)
+    if why is None:
+        return _without_tags(context, needs, owner, "nothing needs one")
+    read_by = context.engine.kind if needs.engine_reads_calls else None
+    tag = build_tag(profile, choice, needs.answer, section, exact=_is_exact(context), read_by=read_by)
+    if tag is None:
+        return None
+    return Grammar(GrammarKind.SIDECARS_TAG, owner, Decision("sidecar", why), tag, holds_budget=budget is not None)
 
 
-def _fit_clients_tag(body: Body, profile: Profile, constraint: Constraint, section: Section, ledger: Ledger) -> Grammar:
-    fitted = None
-    if profile.syntax.reasoning is not None:
-        fitted = section.fit(profile.syntax, constraint.as_format(), ledger.notes)
-    if fitted is None:
-        ledger.decide("tag", "client", f"the request's {constraint.field}, unchanged")
-        return Grammar(True)
+def _without_tags(context: Context, needs: Needs, owner: Decision, why: str) -> Grammar:
+    profile, choice, constraint = context.profile, needs.choice, needs.constraint
+    if constraint and constraint.is_tag:
+        # Even where the sidecar writes no tag, a second reasoning section would let the model talk for ever.
+        section = Section(owner.value, needs.opening.start)
+        return _clients_tag(context, constraint, owner, section) or _unchanged_tag(constraint, owner)
+    decision = Decision("none", why)
+    if not choice.forced:
+        return Grammar(GrammarKind.CLIENTS if constraint else GrammarKind.NONE, owner, decision)
+    if choice.toolset is None or profile.syntax.calls is None:
+        return Grammar(GrammarKind.ENGINES, owner, Decision("none", "tool calls are the engine's"))
+    if context.engine.forces_calls:
+        return Grammar(GrammarKind.ENGINES, owner, decision)
+    tools = choice.toolset.for_grammar(choice.names, profile.tool_schema == "strict", exact=_is_exact(context))
+    schema = call_array(tools, parallel=choice.parallel)
+    return Grammar(GrammarKind.CALL_ARRAY, owner, decision, Raw(jsonio.dumps(schema)))
+
+
+def _clients_tag(context: Context, constraint: Constraint, owner: Decision, section: Section) -> Grammar | None:
+    """None if the engine's release cannot compile the fitted tag."""
+    syntax = context.profile.syntax
+    if syntax.reasoning is None or (context.withholds(AdditionKind.TAG) and section.budget is None):
+        return _unchanged_tag(constraint, owner)
+    fitted = section.fit(syntax, constraint.as_format())
+    if fitted.tag is None:
+        return _unchanged_tag(constraint, owner, fitted.notes)
+    tag = encode_tag(fitted.tag, context.engine)
+    if tag is None:
+        return None
     change = "added" if section.owner == "sidecar" else "removed"
-    ledger.decide("tag", "client", f"the request's {constraint.field}, with its reasoning section {change}")
-    tag = jsonio.dumps(whole_tag(fitted))
-    if constraint.field == "response_format":
-        body.set("response_format", Raw(tag))
-    else:
-        body.merge(constraint.field, {"structural_tag": tag.decode()})
-    return Grammar(True, Raw(tag))
+    decision = _clients(constraint, f"with its reasoning section {change}")
+    return Grammar(GrammarKind.CLIENTS_FITTED, owner, decision, tag, section.budget is not None, fitted.notes)
 
 
-def _force_without_tag(
-    body: Body, profile: Profile, choice: ToolChoice, constraint: Constraint | None, ledger: Ledger
-) -> Grammar:
-    """The engine's own way where it has one; else a JSON array of calls, which every grammar backend can enforce."""
-    engine = profile.engine
-    _narrow(body, choice, keep=False)
-    if profile.syntax.calls is None or choice.toolset is None:
-        ledger.decide("tag", "none", "tool calls are the engine's")
-        return Grammar(True)
-    if constraint:
-        body.remove(constraint.field)  # a forced call leaves no answer to constrain
-    ledger.decide("tag", "none", _why_no_tag(profile, None))
-    if not engine.forces_calls:
-        body.set("response_format", {"type": "json_schema", "json_schema": _call_array(profile, choice)})
-        engine.offer_tools(body, constrained=True)
-    return Grammar(True, call_array=not (engine.forces_calls and engine.parses_tools))
+def _unchanged_tag(constraint: Constraint, owner: Decision, notes: tuple[str, ...] = ()) -> Grammar:
+    return Grammar(GrammarKind.CLIENTS, owner, _clients(constraint, "unchanged"), notes=notes)
 
 
-def _narrow(body: Body, choice: ToolChoice, *, keep: bool) -> None:
-    """Neither engine knows `allowed_tools`."""
-    if choice.narrowed and choice.toolset is not None and not keep:
-        body.set("tools", only(body.get("tools"), choice.names))
-    if choice.kind != "named" and isinstance(body.get("tool_choice"), dict):
-        body.set("tool_choice", choice.kind)
+def _clients(constraint: Constraint, state: str) -> Decision:
+    return sourced(RequestSource(constraint.field), "client", f"the request's {constraint.field}, {state}")
 
 
-def _call_array(profile: Profile, choice: ToolChoice) -> Json:
-    assert choice.toolset is not None
-    tools = choice.toolset.for_grammar(choice.names, profile["tool_schema"] == "strict")
-    definitions = {
-        f"tool{index}": _rebased(tool.parameters or {"type": "object"}, f"#/$defs/tool{index}")
-        for index, tool in enumerate(tools)
-    }
-    calls = [
-        {
-            "type": "object",
-            "properties": {"name": {"enum": [tool.name]}, "parameters": {"$ref": f"#/$defs/tool{index}"}},
-            "required": ["name", "parameters"],
-            "additionalProperties": False,
-        }
-        for index, tool in enumerate(tools)
-    ]
-    most = {} if choice.parallel else {"maxItems": 1}
-    schema = {"type": "array", "items": {"anyOf": calls}, "minItems": 1, **most, "$defs": definitions}
-    return {"name": "calls", "schema": schema}
+def _reason_for_tag(profile: Profile, needs: Needs, section: Section) -> str | None:
+    choice, constraint = needs.choice, needs.constraint
+    if choice.toolset and profile.syntax.calls:
+        if choice.forced:
+            return f"tool_choice {choice.kind}"
+        if constraint:
+            return "the model may call a tool or give the constrained answer"
+        if choice.narrowed:
+            return "allowed_tools"
+        if choice.toolset.any_strict:
+            return "a strict tool"
+        if not choice.parallel:
+            return "parallel_tool_calls is false"
+        if profile.structural_tag == "always":
+            return f"structural_tag always ({profile.decisions['structural_tag'].why})"
+    if constraint and section.owner == "sidecar":
+        return f"with no gate, {constraint.field} alone would keep the model from thinking"
+    if section.budget is not None:
+        return "thinking_budget"
+    return None
 
 
-def _rebased(schema: Any, root: str) -> Any:
-    """A schema whose references still resolve once it stands at `root` inside another."""
-    if isinstance(schema, list):
-        return [_rebased(item, root) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    return {
-        key: root + value[1:] if key == "$ref" and isinstance(value, str) else _rebased(value, root)
-        for key, value in schema.items()
-    }
+def _has_calls(profile: Profile, choice: ToolChoice) -> bool:
+    return profile.syntax.calls is not None and choice.toolset is not None
+
+
+def _is_exact(context: Context) -> bool:
+    """Whether this attempt writes again a call that broke its schema."""
+    second_try = context.amendments.second_try
+    return second_try is not None and second_try.tool is not None

@@ -1,64 +1,74 @@
 """Where a reply begins: inside a reasoning block, before one, or past any."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
-from sidecar.formats import Parser, Start
-from sidecar.request.history import Conversation
-from sidecar.request.plan import Ledger
+from sidecar.formats import Start
+from sidecar.request.context import Context
+from sidecar.request.conversation import Continuation, ConversationFacts
 from sidecar.request.profile import Profile
 from sidecar.request.thinking import Thinking
+from sidecar.request.words import Mode
+
+_STARTS_AFTER_TOOL = {"prompt": Start.INSIDE, "output": Start.BEFORE, "closed": Start.AFTER}
 
 
-@dataclass(frozen=True, slots=True)
-class Opening:
+class Opening(Struct, frozen=True):
     start: Start
-    thinks: str
-    """Whether reasoning is still to come: on, off or adaptive."""
-    disarm: bool = False
+    thinks: Mode
+    """Whether reasoning is still to come."""
+    why: str = ""
+    gate_would_wait: bool = False
     """Thinking is nominally on but none will come, so a gate that reads the template arguments would wait for ever."""
-    keep_prompt: bool = False
-    """Switching thinking off would spoil the prompt, which already holds this turn's reasoning."""
+    prompt_holds_reasoning: bool = False
+    """The prompt already holds this turn's reasoning, so switching thinking off would spoil it."""
 
 
-def find_opening(profile: Profile, thinking: Thinking, conversation: Conversation, ledger: Ledger) -> Opening:
-    opening, why = _opening(profile, thinking, conversation)
-    ledger.decide("starts_in_reasoning", opening.start is Start.INSIDE, why)
+def decide_opening(context: Context, thinking: Thinking, conversation: ConversationFacts) -> Opening:
+    opening = _opening(context.profile, thinking.acts or "on", conversation)
+    context.ledger.decide("starts_in_reasoning", opening.start is Start.INSIDE, opening.why)
     return opening
 
 
 def usual_start(profile: Profile, thinks: str | None) -> Start:
     """Where the reply to a user's message begins."""
-    if profile.syntax.reasoning is None or profile["native_thinking"] == "never":
+    if profile.syntax.reasoning is None or profile.native_thinking == "never":
         return Start.AFTER
-    if profile["reasoning_starts"] == "output" or thinks == "adaptive":
+    if profile.reasoning_starts == "output" or thinks == "adaptive":
         return Start.BEFORE  # also with thinking off: a model that opens a block regardless is still parsed
-    return Start.INSIDE if thinks == "on" else Start.AFTER
+    if thinks == "on":
+        return Start.INSIDE
+    return Start.AFTER
 
 
-def _opening(profile: Profile, thinking: Thinking, conversation: Conversation) -> tuple[Opening, str]:
+def _opening(profile: Profile, thinks: Mode, conversation: ConversationFacts) -> Opening:
     reasoning = profile.syntax.reasoning
     if reasoning is None:
-        return Opening(Start.AFTER, thinking.acts or "on"), "no reasoning format"
-    thinks = thinking.acts or "on"
-    start, why = usual_start(profile, thinks), f"thinking {thinks}, reasoning_starts {profile['reasoning_starts']}"
+        return Opening(Start.AFTER, thinks, "no reasoning format")
+    start = usual_start(profile, thinks)
+    why = f"thinking {thinks}, reasoning_starts {profile.reasoning_starts}"
     if thinks == "off":
-        return Opening(start, "off", disarm=profile["native_thinking"] == "never"), why
-    if reasoning.starts_after_tool and conversation.last_role == "tool":
-        start = {"prompt": Start.INSIDE, "output": Start.BEFORE, "closed": Start.AFTER}[reasoning.starts_after_tool]
+        return Opening(start, "off", why, gate_would_wait=profile.native_thinking == "never")
+    if reasoning.starts_after_tool and conversation.after_tool_result:
+        start = _STARTS_AFTER_TOOL[reasoning.starts_after_tool]
         why = f"the last message is a tool result, in the {reasoning.name} format"
-    text = conversation.continued_text()
-    if text is not None:
-        start, why = _after(text, start, profile), "the end of the continued message"
+
+    holds_reasoning = False
+    if continued := conversation.continuation:
+        start = _after(continued, start, profile)
+        why = "the end of the continued message"
+        holds_reasoning = continued.holds_closer or continued.has_reasoning_field
     if start is Start.AFTER:
-        return Opening(start, "off", disarm=True, keep_prompt=text is not None and reasoning.closer in text), why
-    return Opening(start, thinks), why
+        return Opening(start, "off", why, gate_would_wait=True, prompt_holds_reasoning=holds_reasoning)
+    return Opening(start, thinks, why)
 
 
-def _after(text: str, start: Start, profile: Profile) -> Start:
+def _after(continued: Continuation, start: Start, profile: Profile) -> Start:
+    if continued.has_reasoning_field:
+        return Start.AFTER
     if not profile.engine.appends_continuation:
         start = Start.BEFORE  # the template has rendered a turn, with no block left open
-    elif not text.strip():
+    elif continued.is_blank:
         return start
-    parser = Parser(profile.syntax, start, None)
-    parser.feed(text)
-    return Start.INSIDE if parser.in_reasoning else Start.AFTER
+    if start in continued.open_from:
+        return Start.INSIDE
+    return Start.AFTER

@@ -1,10 +1,9 @@
-"""The Plan: everything decided about one request, and the ledger in which the reasons collect."""
+"""What the planner is given, and the Plan that it returns: everything decided about one request."""
 
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Any, NamedTuple
+from enum import Enum, StrEnum
 
 from msgspec import Raw
 
@@ -13,49 +12,10 @@ from sidecar.body import Body
 from sidecar.engines import Engine
 from sidecar.formats import Start, Syntax, Tool
 from sidecar.jsonio import Json
-from sidecar.rules import Ruled, RuleSet
+from sidecar.request.decisions import Decision
+from sidecar.rules import RuleSet
 
 _TOO_LONG = re.compile(rb"context length|max_model_len|tokens is too large")
-
-
-class Decision(NamedTuple):
-    value: Any
-    why: str
-    """A rule's `file:line`, a field of the request, or a fact about the engine or the model."""
-    overruled: tuple[str, ...] = ()
-
-    @property
-    def by_request(self) -> bool:
-        return self.why.startswith("the request")
-
-
-def ruled(rule: Ruled, strength: str = "") -> Decision:
-    why = f"{strength} at {rule.origin}" if strength else rule.origin
-    return Decision(rule.value, why, tuple(f"{other.value} ({other.origin})" for other in rule.overruled))
-
-
-def claim(rules: Mapping[str, Ruled], setting: str, strength: str) -> list[Decision]:
-    """What the rules of one strength say about a setting: one claim or none."""
-    return [ruled(rules[setting], strength)] if setting in rules else []
-
-
-def strongest(winner: Decision, *others: Decision) -> Decision:
-    """The first claim, with a record of those that wanted something else."""
-    beaten = tuple(f"{other.value} ({other.why})" for other in others if other.value != winner.value)
-    return Decision(winner.value, winner.why, winner.overruled + beaten) if beaten else winner
-
-
-@dataclass(slots=True)
-class Ledger:
-    decisions: dict[str, Decision] = field(default_factory=dict)
-    unmet: list[str] = field(default_factory=list)
-    """Rules that this engine or model cannot honour, each as "file:line: cause"."""
-    notes: list[str] = field(default_factory=list)
-    """Words from a small fixed set, for the metrics."""
-    supplied_length: str | None = None
-
-    def decide(self, name: str, value: Any, why: str) -> None:
-        self.decisions[name] = Decision(value, why)
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +37,7 @@ class Reading:
     """The calls come as a bare JSON array, not in the model's own syntax."""
     engine_parses_reasoning: bool = False
     engine_parses_calls: bool = False
-    """With the last: markup that still reaches `content` counts as recovered."""
+    """Where the engine has a parser for it, markup that still reaches `content` counts as recovered."""
     stops: tuple[str, ...] = ()
     """Stop strings that the engine was told to leave in the text."""
     requested_stops: tuple[str, ...] = ()
@@ -88,6 +48,16 @@ class Reading:
     """A grammar holds the answer from its first character, so whitespace there is part of it."""
     check_arguments: Callable[[str, str], str | None] | None = None
     """Given a call's name and arguments, the keyword that they break, of those that the tag could not enforce."""
+
+
+class Upstream(Enum):
+    """The way in which a request goes to the engine. Each but the first has a Prelude."""
+
+    DIRECT = "direct"
+    TOKEN_IDS = "token_ids"
+    """A chat that names the tokens of its prompt, so that its other members no longer shape the prompt."""
+    TOKEN_IDS_WITHOUT_TOOLS = "token_ids_without_tools"
+    """The same, with the tools in the prompt but not in the chat, which keeps the engine's tool parser out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -158,6 +128,8 @@ class Retry:
     max_tokens: int | None
     hides_usage: bool
     """The stream's usage was asked for by the sidecar, to learn what is left of `max_tokens`, not by the client."""
+    for_missing_call: bool = True
+    """False: only a call that breaks its schema is worth a second try."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,6 +157,7 @@ class Plan:
     additions: tuple[Addition, ...] = ()
     request: Request | None = field(default=None, compare=False, repr=False)
     """What it was planned from, for planning a later attempt."""
+    upstream: Upstream = Upstream.DIRECT
 
     def refitted(self, sent: bytes, refusal: bytes) -> bytes | None:
         """What to send after a 400, if the rule's length was more than the prompt leaves of the context.
@@ -200,4 +173,7 @@ class Plan:
     @property
     def tag(self) -> Json | None:
         """The structural tag's `format`, if the sidecar wrote one."""
-        return None if self.encoded_tag is None else jsonio.loads(self.encoded_tag)["format"]
+        if self.encoded_tag is None:
+            return None
+        tag: Json = jsonio.loads(self.encoded_tag)["format"]
+        return tag

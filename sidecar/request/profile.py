@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, Literal
 
 from sidecar.engines import Engine
-from sidecar.formats import CallFormat, Catalog, ReasoningFormat, Syntax
-from sidecar.request.facts import observed_facts
-from sidecar.request.plan import Decision, Ledger, ruled, strongest
-from sidecar.rules import Alias, ParserChoice, RuleSet, Scope
-from sidecar.rules.settings import WIRING_CHOICES
+from sidecar.engines.base import Quirks
+from sidecar.formats import Catalog, ReasoningFormat, Syntax
+from sidecar.request import wiring
+from sidecar.request.decisions import Decision, Ledger, RequestSource, RuleSource, sourced
+from sidecar.request.words import Mode, NativeThinking, ThinkingSwitch
+from sidecar.rules import Alias, RuleSet, Scope
 
 _CACHED_PROFILES = 1024
 _LONGEST_CACHED_NAME = 1024
-_FACTS = ("native_thinking", "reasoning_starts", "thinking_switch")
-_SETTINGS = ("reasoning_grammar", "structural_tag", "tool_schema", "reasoning_field", "tool_stream", "on_missing_call")
+_THINKING_SETTINGS = frozenset({"thinking", "effort"})
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,6 @@ class Profile:
     model: str
     """The name that the rules were matched against."""
     alias: Alias | None
-    label: str
     scope: Scope
     syntax: Syntax
     decisions: Mapping[str, Decision]
@@ -32,95 +31,103 @@ class Profile:
     wired: bool
     """Whether anything names a parser. If not, only a rule or a flag may change the request."""
     gate: Decision
-    """Whether the engine holds a grammar back while the model thinks."""
-    lifts_gate: bool
-    raw_reasoning: bool
-    raw_calls: bool
+    """Whether to count on the engine holding a grammar back while the model thinks."""
+    reasoning_in_sidecar: bool
+    """Whether to go round the engine's reasoning parser."""
+    calls_in_sidecar: bool
+    """Whether to go round the engine's tool parser."""
     strays: tuple[bytes, ...]
 
+    native_thinking: NativeThinking | None
+    reasoning_starts: Literal["prompt", "output"] | None
+    thinking_switch: ThinkingSwitch
+    structural_tag: Literal["forced", "always", "off"]
+    tool_schema: Literal["declared", "strict"]
+    reasoning_field: Literal["both", "reasoning_content", "reasoning", "inline"]
+    tool_stream: Literal["whole", "incremental"]
+    on_missing_call: Literal["retry", "pass"]
+
     def __getitem__(self, setting: str) -> Any:
+        """A setting's value by its name in the rules, for printing."""
         return self.decisions[setting].value
 
-    @property
+    @cached_property
+    def label(self) -> str:
+        """A name for the metrics, which is never the client's own text."""
+        if self.alias:
+            return self.alias.name
+        if self.engine.roots:
+            return self.model
+        return "unknown"
+
+    @cached_property
     def has_format(self) -> bool:
         return self.syntax.reasoning is not None or self.syntax.calls is not None
 
-    @property
+    @cached_property
     def switchable(self) -> bool:
-        return self["native_thinking"] not in ("always", "never") and self["thinking_switch"] != "none"
+        return self.native_thinking not in ("always", "never") and self.thinking_switch != "none"
 
-    @property
-    def unasked(self) -> str | None:
+    @cached_property
+    def unasked(self) -> Mode | None:
         """The thinking mode of a request that chooses none; None for an unknown model."""
-        native: str | None = self["native_thinking"]
-        return "on" if native == "always" else "off" if native == "never" else native
+        if self.native_thinking == "always":
+            return "on"
+        if self.native_thinking == "never":
+            return "off"
+        return self.native_thinking
 
-    def ledger(self) -> Ledger:
-        return Ledger(dict(self.decisions), list(self.unmet))
+    @cached_property
+    def lifts_gate(self) -> bool:
+        return bool(self.engine.gate) and not self.gate.value
+
+    @cached_property
+    def quirks(self) -> Quirks:
+        for part in (self.syntax.reasoning, self.syntax.calls):
+            if part and part.name in self.engine.quirks:
+                return self.engine.quirks[part.name]
+        return Quirks()
+
+    @cached_property
+    def engine_offers_own_tag(self) -> bool:
+        return bool(self.engine.parses_tools) and (self.engine.offers_own_tag or self.quirks.offers_own_tag)
+
+    @cached_property
+    def takes_tags(self) -> bool:
+        """Whether the sidecar may write a structural tag for this model."""
+        calls, engine = self.syntax.calls, self.engine
+        left_to_engine = calls is not None and engine.kind in calls.engine_owns_tag and engine.parses_tools is not False
+        return engine.takes_tags and self.structural_tag != "off" and not left_to_engine
+
+    @cached_property
+    def binds_thinking(self) -> bool:
+        """Whether a `force` or a `limit` speaks of thinking or effort."""
+        policy = self.scope.policy()
+        return not _THINKING_SETTINGS.isdisjoint((*policy.force, *policy.limit))
+
+    @cached_property
+    def rules_thinking(self) -> bool:
+        """Whether any rule speaks of thinking or effort."""
+        return self.binds_thinking or not _THINKING_SETTINGS.isdisjoint(self.scope.policy().default)
 
 
 def profile_for(name: str | None, rules: RuleSet, engine: Engine) -> Profile:
     """A name that is neither an alias nor served counts as the served model, so that it cannot dodge a rule."""
-    alias = rules.aliases.get(name.casefold()) if name else None
-    model = alias.target if alias else name or ""
+    model = name or ""
+    alias = rules.aliases.get(model.casefold())
+    if alias:
+        model = alias.target
     if engine.roots and model not in engine.roots:
         model = _served(model, engine)
     cache = _profiles(rules, engine)
-    if (profile := cache.get((model, alias))) is None:
+    profile = cache.get((model, alias))
+    if profile is None:
         profile = _build(model, alias, rules, engine)
         if len(cache) >= _CACHED_PROFILES:
             cache.clear()
         if len(model) <= _LONGEST_CACHED_NAME:
             cache[model, alias] = profile
     return profile
-
-
-@lru_cache(maxsize=4)  # small, so that replaced rules are soon let go
-def _profiles(rules: RuleSet, engine: Engine) -> dict[tuple[str, Alias | None], Profile]:
-    return {}
-
-
-def _served(name: str, engine: Engine) -> str:
-    adapter = name.rpartition(":")[2]  # SGLang reads base:adapter
-    return adapter if adapter in engine.roots else engine.models[0]
-
-
-def _build(model: str, alias: Alias | None, rules: RuleSet, engine: Engine) -> Profile:
-    scope = rules.scope(model, alias, (engine.roots[model],) if model in engine.roots else ())
-    catalog, ledger = rules.catalog, Ledger()
-    if alias:
-        ledger.decide("model", alias.target, f"the alias at {alias.origin}")
-    else:
-        ledger.decide("model", model, "the served model" if engine.roots else "the request")
-
-    thinker = _parser("reasoning_parser", scope, engine.reasoning_parser, catalog.reasoning_names, ledger)
-    caller = _parser("tool_parser", scope, engine.tool_parser, catalog.tool_names, ledger)
-    reasoning = catalog.reasoning_names.get(thinker.name) if thinker else None
-    syntax = catalog.syntax(reasoning, catalog.tool_names.get(caller.name) if caller else None)
-    _decide_facts(scope, reasoning, engine, ledger)
-    for setting in _SETTINGS:
-        rule = scope.wiring.get(setting)
-        ledger.decisions[setting] = ruled(rule) if rule else Decision(WIRING_CHOICES[setting].words[0], "the default")
-
-    _check_wiring(scope, syntax, engine, ledger)
-    gate, lifts_gate = _gate(scope, engine, ledger)
-    in_sidecar = engine.gives_raw_text and bool(thinker and thinker.in_sidecar)
-    return Profile(
-        engine=engine,
-        model=model,
-        alias=alias,
-        label=alias.name if alias else model if engine.roots else "unknown",
-        scope=scope,
-        syntax=syntax,
-        decisions=ledger.decisions,
-        unmet=tuple(ledger.unmet),
-        wired=thinker is not None or caller is not None,
-        gate=gate,
-        lifts_gate=lifts_gate,
-        raw_reasoning=engine.parses_reasoning is not False and in_sidecar,
-        raw_calls=engine.parses_tools is not False and engine.takes_token_ids and bool(caller and caller.in_sidecar),
-        strays=_strays(catalog) if thinker is None else (),
-    )
 
 
 def misreads(engine: Engine, reasoning: ReasoningFormat | None) -> bool:
@@ -132,86 +139,66 @@ def misreads(engine: Engine, reasoning: ReasoningFormat | None) -> bool:
     return engine.first_token_in == "content"
 
 
-def _parser(
-    setting: str,
-    scope: Scope,
-    engines_own: str | None,
-    known: Mapping[str, ReasoningFormat | CallFormat],
-    ledger: Ledger,
-) -> ParserChoice | None:
-    if rule := scope.wiring.get(setting):
-        ledger.decisions[setting] = ruled(rule)._replace(value=str(rule.value))
-        choice: ParserChoice = rule.value
-        # The engines have one name for several formats. Where it fits the one that this model has, it means that one.
-        for usual in (other.value.name for other in rule.overruled if other.builtin):
-            if usual in known and choice.name in known[usual].spellings:
-                return ParserChoice(usual, choice.in_sidecar)
-        return choice
-    if engines_own and engines_own.lower() in known:
-        ledger.decide(setting, engines_own.lower(), "the engine's own parser")
-        return ParserChoice(engines_own.lower())
-    ledger.decide(setting, "engine", "no rule knows this model")
-    return None
+@lru_cache(maxsize=4)  # small, so that replaced rules are soon let go
+def _profiles(rules: RuleSet, engine: Engine) -> dict[tuple[str, Alias | None], Profile]:
+    return {}
 
 
-def _decide_facts(scope: Scope, reasoning: ReasoningFormat | None, engine: Engine, ledger: Ledger) -> None:
-    """An operator's rule, then what the probe saw, then the built-in rules, then what is usual for the format."""
-    usual: dict[str, str | None] = {"native_thinking": None, "reasoning_starts": None, "thinking_switch": "kwargs"}
-    if reasoning:
-        usual = {fact: getattr(reasoning, fact) for fact in _FACTS}
-        usual["native_thinking"] = reasoning.native_by_engine.get(engine.kind, reasoning.native_thinking)
-    why = f"usual for {reasoning.name}" if reasoning else "no reasoning format"
-    for fact in _FACTS:
-        rule = scope.wiring.get(fact)
-        ledger.decisions[fact] = ruled(rule) if rule else Decision(usual[fact], why)
-    # The probe varies only the template's arguments, so it learns nothing about a model with another switch.
-    if reasoning is None or ledger.decisions["thinking_switch"].value != "kwargs":
-        return
-    for fact, seen in observed_facts(engine, reasoning).items():
-        rule, stated = scope.wiring.get(fact), ledger.decisions[fact]
-        if rule and not rule.builtin:
-            ledger.decisions[fact] = strongest(stated, seen)
-        elif engine.prompts or stated.value not in ("always", "never"):
-            ledger.decisions[fact] = strongest(seen, stated)
+def _served(name: str, engine: Engine) -> str:
+    adapter = name.rpartition(":")[2]  # SGLang reads base:adapter
+    if adapter in engine.roots:
+        return adapter
+    return engine.models[0]
 
 
-def _check_wiring(scope: Scope, syntax: Syntax, engine: Engine, ledger: Ledger) -> None:
-    """Report each of the operator's wiring rules that cannot take effect here."""
-    stated = {setting: rule for setting, rule in scope.wiring.items() if not rule.builtin}
-    abilities = (
-        ("reasoning_parser", "reasoning", engine.parses_reasoning, engine.gives_raw_text),
-        ("tool_parser", "tool", engine.parses_tools, engine.takes_token_ids),
+def _build(model: str, alias: Alias | None, rules: RuleSet, engine: Engine) -> Profile:
+    paths = (engine.roots[model],) if model in engine.roots else ()
+    scope, catalog = rules.scope(model, alias, paths), rules.catalog
+    ledger = Ledger({"model": _model_decision(model, alias, engine)})
+
+    thinker = wiring.decide_parser("reasoning_parser", scope, engine.reasoning_parser, catalog.reasoning_names, ledger)
+    caller = wiring.decide_parser("tool_parser", scope, engine.tool_parser, catalog.tool_names, ledger)
+    reasoning = catalog.reasoning_names.get(thinker.name) if thinker else None
+    calls = catalog.tool_names.get(caller.name) if caller else None
+    syntax = catalog.syntax(reasoning, calls)
+    wiring.decide_facts(scope, reasoning, engine, ledger)
+    wiring.decide_choices(scope, ledger)
+    wiring.report_unmet_wiring(scope, syntax, engine, ledger)
+    gate = wiring.decide_gate(scope, engine, ledger)
+
+    wants_raw_reasoning = (thinker is not None and thinker.in_sidecar) or engine.garbles_reasoning
+    wants_raw_calls = caller is not None and caller.in_sidecar
+    decided = ledger.decisions
+    return Profile(
+        engine=engine,
+        model=model,
+        alias=alias,
+        scope=scope,
+        syntax=syntax,
+        decisions=decided,
+        unmet=tuple(ledger.unmet),
+        wired=thinker is not None or caller is not None,
+        gate=gate,
+        reasoning_in_sidecar=wants_raw_reasoning and engine.gives_raw_text and engine.parses_reasoning is not False,
+        calls_in_sidecar=wants_raw_calls and engine.takes_token_ids and engine.parses_tools is not False,
+        strays=_strays(catalog) if thinker is None else (),
+        native_thinking=decided["native_thinking"].value,
+        reasoning_starts=decided["reasoning_starts"].value,
+        thinking_switch=decided["thinking_switch"].value,
+        structural_tag=decided["structural_tag"].value,
+        tool_schema=decided["tool_schema"].value,
+        reasoning_field=decided["reasoning_field"].value,
+        tool_stream=decided["tool_stream"].value,
+        on_missing_call=decided["on_missing_call"].value,
     )
-    for setting, role, present, gives_raw in abilities:
-        if rule := stated.get(setting):
-            if rule.value.name == "engine" and present is False:
-                ledger.unmet.append(f"{rule.origin}: {setting} engine, but {engine.name} runs with no {role} parser")
-            elif rule.value.in_sidecar and present and not gives_raw:
-                cause = f"{engine.name} cannot give the raw text while it runs with a {role} parser"
-                ledger.unmet.append(f"{rule.origin}: {setting} {rule.value}, but {cause}")
-    if (rule := stated.get("structural_tag")) and rule.value != "off":
-        if not engine.takes_tags:
-            ledger.unmet.append(f"{rule.origin}: structural_tag {rule.value}, but {engine.name} takes no such tags")
-        elif syntax.calls is None:
-            ledger.unmet.append(f"{rule.origin}: structural_tag {rule.value} needs a tool_parser that names a format")
 
 
-def _gate(scope: Scope, engine: Engine, ledger: Ledger) -> tuple[Decision, bool]:
-    """Whether to count on a gate, and whether to lift the one that is there."""
-    if engine.gate is None:
-        probed = Decision(True, "the probe could not tell, and assuming a gate never doubles the section")
-    else:
-        probed = Decision(engine.gate, f"{engine.name} {'gates' if engine.gate else 'does not gate'} grammars")
-    rule = scope.wiring.get("reasoning_grammar")
-    if rule is None or rule.value == "auto":
-        return probed, False
-    wanted = rule.value == "engine"
-    if engine.gate in (None, wanted) or (engine.gate and engine.lifts_gate):
-        return Decision(wanted, f"reasoning_grammar {rule.value} at {rule.origin}"), bool(engine.gate) and not wanted
-    cause = "has no gate" if wanted else "gates grammars, and its gate cannot be lifted"
-    ledger.unmet.append(f"{rule.origin}: reasoning_grammar {rule.value}, but {engine.name} {cause}")
-    ledger.decisions["reasoning_grammar"] = strongest(Decision("auto", f"{engine.name} {cause}"), ruled(rule))
-    return probed, False
+def _model_decision(model: str, alias: Alias | None, engine: Engine) -> Decision:
+    if alias:
+        return sourced(RuleSource(alias.origin), alias.target, f"the alias at {alias.origin}")
+    if engine.roots:
+        return Decision(model, "the served model")
+    return sourced(RequestSource("model"), model, "the request")
 
 
 def _strays(catalog: Catalog) -> tuple[bytes, ...]:

@@ -1,65 +1,78 @@
 """Settles whether a request thinks: `force`, the request, `default`, the flag, the model's own; `limit` caps it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 
-from sidecar.request.plan import Decision, Ledger, claim, ruled, strongest
+from msgspec import Struct
+
+from sidecar.request.asked import Asked
+from sidecar.request.context import Context
+from sidecar.request.decisions import Decision, claim, requested, ruled, strongest
+from sidecar.request.efforts import exceeds
+from sidecar.request.plan import AdditionKind
 from sidecar.request.profile import Profile
-from sidecar.request.spellings import Asked
-from sidecar.rules import EFFORTS, Policy
+from sidecar.request.words import ChoiceKind, Effort, Mode, Strength
+from sidecar.rules import Policy, Ruled
 
-_MODES = ("off", "adaptive", "on")
+_MODES = ("off", "adaptive", "on")  # from the least thinking to the most
+_NO_RULES = Policy({}, {}, {})
 
 
-@dataclass(frozen=True, slots=True)
-class Thinking:
-    mode: str | None
+class Thinking(Struct, frozen=True):
+    mode: Mode | None
     """What `when thinking` sees. None for an unknown model of which nothing is asked."""
-    written: str | None
+    written: Mode | None
     """What the engine is told; None when nobody chose."""
-    acts: str | None
+    acts: Mode | None
     """What the model then does. It differs from `mode` where a model is left to choose and cannot."""
-    effort: str | float | None
+    effort: Effort | None
     ruled: bool
     """Whether a rule or the flag has a say."""
 
-    def policy(self, profile: Profile, tool_choice: str | None) -> Policy:
-        return profile.scope.policy(self.mode, self.effort if isinstance(self.effort, str) else None, tool_choice)
+    def policy(self, profile: Profile, tool_choice: ChoiceKind) -> Policy:
+        effort = self.effort if isinstance(self.effort, str) else None
+        return profile.scope.policy(self.mode, effort, tool_choice)
 
 
-def decide_thinking(
-    asked: Asked, profile: Profile, flag: str | None, ledger: Ledger, override: Decision | None = None
-) -> Thinking:
-    policy = profile.scope.policy()
+def can_write_switch(context: Context) -> bool:
+    """False once the engine has refused the sidecar's spelling of the switch, unless a rule insists on it."""
+    profile = context.profile
+    kind = AdditionKind.EFFORT if profile.thinking_switch == "effort" else AdditionKind.THINKING
+    return profile.binds_thinking or not context.withholds(kind)
+
+
+def decide_thinking(context: Context, asked: Asked, override: Decision | None = None) -> Thinking:
+    """`override` beats every rule and the request."""
+    profile, ledger = context.profile, context.ledger
+    policy, flag = profile.scope.policy(), context.default_thinking
+    if not can_write_switch(context):
+        asked, policy, flag, override = _unaided(asked, profile), _NO_RULES, None, None
+
     effort = _decide_effort(asked, policy)
     claims = _claims(asked, policy, effort, flag)
-    native, unasked = profile["native_thinking"], profile.unasked
-    choice = strongest(*claims) if claims else None
-    choice = _capped(choice, unasked, policy)
+    if cap := _exceeded_cap(claims, profile.unasked, policy):
+        claims = [cap, strongest(*claims)] if claims else [cap]
     if override:
-        choice = strongest(override, choice) if choice else override
-
-    own = Decision(unasked, f"native_thinking {native} ({profile.decisions['native_thinking'].why})")
-    if choice is None:
-        decision = own if native else Decision(None, "nothing asks for it")
-    elif profile.switchable or unasked is None:
-        decision = choice
-    else:
-        decision = strongest(own._replace(why=f"the model has no switch: {own.why}"), choice)
+        claims = [override, *claims]
+    decision = _as_the_model_allows(claims, profile)
+    if claims:
         ledger.unmet += unmet_thinking(profile)
     ledger.decisions["thinking"] = decision
 
-    mode = decision.value
-    if effort and mode == "off" and effort.value != "none":
-        effort = strongest(Decision(None, "thinking is off"), effort)
-    elif effort and mode != "off" and effort.value == "none":
-        effort = strongest(Decision(None, f"thinking is {mode}"), effort)
+    mode: Mode | None = decision.value
     if effort:
+        if (effort.value == "none") != (mode == "off"):
+            effort = strongest(Decision(None, f"thinking is {mode}"), effort)
         ledger.decisions["effort"] = effort
-    has_say = flag is not None or any(
-        setting in rules for rules in (policy.force, policy.default, policy.limit) for setting in ("thinking", "effort")
+    acts = mode
+    if mode == "adaptive" and profile.unasked and profile.thinking_switch != "effort":
+        acts = profile.unasked
+    return Thinking(
+        mode=mode,
+        written=mode if claims else None,
+        acts=acts,
+        effort=effort.value if effort else None,
+        ruled=context.default_thinking is not None or profile.rules_thinking,
     )
-    acts = unasked if mode == "adaptive" and unasked and profile["thinking_switch"] != "effort" else mode
-    return Thinking(mode, mode if choice else None, acts, effort.value if effort else None, has_say)
 
 
 def unmet_thinking(profile: Profile) -> list[str]:
@@ -68,13 +81,25 @@ def unmet_thinking(profile: Profile) -> list[str]:
     if profile.switchable or does is None:
         return []
     policy = profile.scope.policy()
+    cause = f"{profile.model or 'the model'} has no thinking switch and stays {does}"
     unmet = []
     for strength, rules in (("force", policy.force), ("default", policy.default), ("limit", policy.limit)):
         rule = rules.get("thinking")
-        if rule and rule.value != does and (strength != "limit" or _MODES.index(rule.value) < _MODES.index(does)):
-            cause = f"{profile.model or 'the model'} has no thinking switch and stays {does}"
+        if rule is None or rule.value == does:
+            continue
+        if strength != "limit" or _thinks_more(does, rule.value):
             unmet.append(f"{rule.origin}: {strength} thinking {rule.value}, but {cause}")
     return unmet
+
+
+def _unaided(asked: Asked, profile: Profile) -> Asked:
+    """What takes effect of a request when the sidecar writes no switch."""
+    efforts = []
+    if asked.root_effort is not None:
+        efforts.append(requested(asked.root_effort, "reasoning_effort"))
+    if profile.thinking_switch == "effort":
+        return Asked(efforts=efforts)
+    return Asked(modes=asked.template_modes, efforts=efforts)
 
 
 def _decide_effort(asked: Asked, policy: Policy) -> Decision | None:
@@ -83,34 +108,59 @@ def _decide_effort(asked: Asked, policy: Policy) -> Decision | None:
         return None
     effort = strongest(*claims)
     limit = policy.limit.get("effort")
-    if limit and (effort.value not in EFFORTS or EFFORTS.index(effort.value) > EFFORTS.index(limit.value)):
+    if limit and exceeds(effort.value, limit.value):
         return strongest(ruled(limit, "limit"), effort)
     return effort
 
 
 def _claims(asked: Asked, policy: Policy, effort: Decision | None, flag: str | None) -> list[Decision]:
-    """An effort of `none` is a way to say off, and the request's other efforts a way to say on."""
-    by_effort = [Decision("off" if effort.value == "none" else "on", effort.why)] if effort else []
-    is_none = effort is not None and effort.value == "none"
-    claims = claim(policy.force, "thinking", "force")
-    if is_none and "effort" in policy.force:
-        claims += by_effort
-    claims += asked.modes
+    """An effort of `none` is a way to say off. Any other says on if the request names it, or if nothing else speaks."""
+    by_effort = []
+    if effort:
+        by_effort.append(effort.implying("off" if effort.value == "none" else "on"))
+    claims = _rule_claims(policy.force, "force") + asked.modes
     if asked.efforts:
         claims += by_effort
-    claims += claim(policy.default, "thinking", "default")
-    if is_none:
-        claims += by_effort
+    claims += _rule_claims(policy.default, "default")
     if flag:
         claims.append(Decision(flag, "--default-thinking-mode"))
     return claims or by_effort
 
 
-def _capped(choice: Decision | None, unasked: str | None, policy: Policy) -> Decision | None:
-    caps = claim(policy.limit, "thinking", "limit")
-    if (rule := policy.limit.get("effort")) and rule.value == "none":
-        caps.insert(0, ruled(rule, "limit")._replace(value="off"))
-    current = choice.value if choice else unasked or "on"
-    if caps and _MODES.index(current) > _MODES.index(caps[0].value):
-        return strongest(caps[0], choice) if choice else caps[0]
-    return choice
+def _rule_claims(rules: Mapping[str, Ruled], strength: Strength) -> list[Decision]:
+    """Of `thinking` and `effort none`, the rule in the narrower block comes first; in one block, `thinking`."""
+    claims = claim(rules, "thinking", strength)
+    effort = rules.get("effort")
+    if effort is None or effort.value != "none":
+        return claims
+    off = ruled(effort, strength).implying("off")
+    if claims and effort.rank < rules["thinking"].rank:
+        return [off, *claims]
+    return [*claims, off]
+
+
+def _exceeded_cap(claims: list[Decision], unasked: Mode | None, policy: Policy) -> Decision | None:
+    effort = policy.limit.get("effort")
+    if effort and effort.value == "none":
+        cap = ruled(effort, "limit").implying("off")
+    elif "thinking" in policy.limit:
+        cap = ruled(policy.limit["thinking"], "limit")
+    else:
+        return None
+    uncapped = claims[0].value if claims else unasked or "on"
+    return cap if _thinks_more(uncapped, cap.value) else None
+
+
+def _as_the_model_allows(claims: list[Decision], profile: Profile) -> Decision:
+    if claims and (profile.switchable or profile.unasked is None):
+        return strongest(*claims)
+    if profile.unasked is None:
+        return Decision(None, "nothing asks for it")
+    why = f"native_thinking {profile.native_thinking} ({profile.decisions['native_thinking'].why})"
+    if not claims:
+        return Decision(profile.unasked, why)
+    return strongest(Decision(profile.unasked, f"the model has no switch: {why}"), strongest(*claims))
+
+
+def _thinks_more(mode: str, other: str) -> bool:
+    return _MODES.index(mode) > _MODES.index(other)

@@ -31,6 +31,8 @@ class Ruled:
     origin: str
     builtin: bool = False
     overruled: tuple["Ruled", ...] = ()
+    rank: int = field(default=0, compare=False)
+    """The place of its block in the Scope: 0 is the narrowest."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,17 +97,18 @@ class Scope:
 
     def _settle(self, strength: str, situation: Situation) -> dict[str, Ruled]:
         claims: dict[str, list[Ruled]] = {}
-        for block in self._blocks:
+        for rank, block in enumerate(self._blocks):
             for rule in block.rules:
                 if rule.strength == strength and (rule.when is None or situation in rule.when):
-                    claims.setdefault(rule.setting, []).append(Ruled(rule.value, rule.place.origin, block.builtin))
+                    ruled = Ruled(rule.value, rule.place.origin, block.builtin, rank=rank)
+                    claims.setdefault(rule.setting, []).append(ruled)
         # Sorted, so that not even the order of a body's fields depends on the order of the rules.
         return {setting: _strongest(*claims[setting]) for setting in sorted(claims)}
 
 
 def _strongest(winner: Ruled, *others: Ruled) -> Ruled:
     overruled = tuple(other for other in others if other.value != winner.value)
-    return Ruled(winner.value, winner.origin, winner.builtin, overruled)
+    return Ruled(winner.value, winner.origin, winner.builtin, overruled, winner.rank)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 
 from sidecar import jsonio
 from sidecar.errors import RequestError
-from sidecar.request import CHAT, PLANNED_ROUTES
+from sidecar.request import ALIAS_ROUTES, CHAT, PLANNED_ROUTES
 from sidecar.rules import RuleSet
 
 OWN = "/_sidecar/"
@@ -67,7 +67,7 @@ def admit(path: str, rules: RuleSet) -> None:
 
 def planned_as(path: str, body: bytes) -> str | None:
     """The route whose rules govern this request, if any."""
-    if path in PLANNED_ROUTES:
+    if path in PLANNED_ROUTES or (body and path in ALIAS_ROUTES):
         return path
     if path != "/invocations" or not body:
         return None

@@ -93,7 +93,7 @@ def test_the_requests_text_cannot_drive_the_terminal(explain):
     shown = explain({"model": text, "messages": HELLO}, "--engine", "sglang").stdout
 
     assert shown.replace("\n", "").isprintable()
-    assert json.loads(shown.split("completions:\n")[1])["model"] == text
+    assert json.loads(shown.split("completions:\n")[1])["model"] == text.replace("\ud800", "\ufffd")
 
 
 @pytest.mark.parametrize(

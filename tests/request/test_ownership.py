@@ -157,7 +157,7 @@ def test_a_continued_message_that_has_closed_its_reasoning_disarms_the_gate_but_
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hm.</think>"}]
     made = plan(on=PARSING, messages=messages, continue_final_message=True, **REQUIRED)
     assert (made.decisions["reasoning_owner"].value, made.reading.start) == ("nobody", Start.AFTER)
-    assert json.loads(made.prelude.body)["chat_template_kwargs"] is None
+    assert "chat_template_kwargs" not in json.loads(made.prelude.body)
     body = json.loads(made.prelude.apply(b'{"tokens": [1, 2]}'))
     assert (body["input_ids"], body["chat_template_kwargs"]["thinking"]) == ([1, 2], False)
 

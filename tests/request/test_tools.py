@@ -47,7 +47,7 @@ def holding(value):
 def test_the_tool_choice_that_each_engine_takes(on, choice, asked):
     body = sent(on=on, tools=TWO, tool_choice=asked)
     assert (body["tool_choice"], body["skip_special_tokens"]) == (choice, False)
-    assert ("response_format" in body, len(body["tools"])) == (asked != "auto", 1 if asked is NAMED else 2)
+    assert ("response_format" in body, len(body["tools"])) == (asked != "auto", 2)
 
 
 def test_none_is_passed_on_and_markup_is_then_text():
@@ -137,8 +137,8 @@ def test_sglang_gets_a_schema_in_the_draft_that_it_checks_against():
     old = holding({"type": "array", "items": [{"type": "string", "pattern": r"\p{L}"}, {"exclusiveMinimum": False}]})
     new = holding({"type": "array", "items": False, "prefixItems": [{"type": "string"}, {}]})
     choice = {"tools": [tool(parameters=old), tool("f")], "tool_choice": tool()}
-    assert sent(on=PARSING, **choice)["tools"] == [tool(parameters=new)]
-    assert sent(on=VLLM_PARSING, **choice)["tools"] == [tool(parameters=old)]
+    assert sent(on=PARSING, **choice)["tools"] == [tool(parameters=new), tool("f")]
+    assert sent(on=VLLM_PARSING, **choice)["tools"] == [tool(parameters=old), tool("f")]
 
 
 def test_a_name_that_sglangs_parser_would_lose_goes_round_it():

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from sidecar.errors import RequestError
-from sidecar.request import CHAT, Amendments, plan_attempt, plan_request, reuse
+from sidecar.request import CHAT, Amendments, cache, plan_attempt, plan_request
 from sidecar.request.plan import SecondTry
 from sidecar.rules import parse_rules
 from tests.request.planning import BARE, KIMI, PARSING, QWEN, SMOL, TOOLS, VLLM_BARE, VLLM_PARSING
@@ -50,8 +50,8 @@ MESSAGES = [
 
 
 @pytest.fixture(autouse=True)
-def _no_stencils():
-    reuse.stencils.clear()
+def _no_plans():
+    cache.plans.clear()
 
 
 def outcome(request, *setting):
@@ -59,10 +59,10 @@ def outcome(request, *setting):
     try:
         plan = plan_request(CHAT, json.dumps(request).encode(), *setting)
     except RequestError as error:
-        return str(error)
+        return f"refused: {error}"
     retry = plan.retry and (plan.retry, plan_attempt(plan.request, Amendments(SecondTry("Hm", 1, 9))).body)
     plain = dataclasses.replace(plan, retry=retry, prelude=plan.prelude and plan.prelude.body, encoded_tag=plan.tag)
-    return re.sub(r" at 0x\w+", "", repr(plain))  # a NaN is an object with no other repr
+    return re.sub(r" at 0x\w+", "", repr(plain))  # a NaN or a function has no other repr
 
 
 def test_a_shared_plan_is_the_plan_that_the_chat_gets_by_itself(monkeypatch):
@@ -74,13 +74,11 @@ def test_a_shared_plan_is_the_plan_that_the_chat_gets_by_itself(monkeypatch):
             request = {"messages": chance.choices(MESSAGES, k=chance.randrange(4)), **fields}
             setting = (rules, on, chance.choice([None, None, None, "off"]))
             with monkeypatch.context() as patch:
-                patch.setattr("sidecar.request.chat.stencil_key", lambda *_: None)
+                patch.setattr(cache, "plans", {})
                 alone = outcome(request, *setting)
-            with monkeypatch.context() as patch:
-                filled, fill = [], reuse.Stencil.fill
-                patch.setattr(reuse.Stencil, "fill", lambda *given, f=fill, to=filled: to.append(1) or f(*given))
-                assert outcome(request, *setting) == alone
-            shared += len(filled)
+            kept = set(cache.plans)
+            assert outcome(request, *setting) == alone
+            shared += not alone.startswith("refused") and set(cache.plans) == kept
     assert shared > 200
 
 
@@ -92,8 +90,12 @@ def test_what_is_kept_is_bounded_and_holds_no_message():
         plan_request(CHAT, data, NO_RULES, BARE)
         assert sys.getrefcount(data) == references
 
-    send(user="u" * 100_000)
-    assert not reuse.stencils
-    for seed in range(3 * reuse.MAX_STENCILS):
-        send(seed=seed)
-    assert len(reuse.stencils) == reuse.MAX_STENCILS
+    send(vendor="u" * cache.MAX_BYTES)
+    assert not cache.plans
+    for user in range(3):
+        send(user=str(user))
+    assert len(cache.plans) == 1
+    for seed in range(200):
+        send(seed=seed, vendor="u" * 20_000)
+    assert 1 < len(cache.plans) < 100
+    assert sum(len(arguments.members) for arguments in cache.plans) < cache.MAX_BYTES

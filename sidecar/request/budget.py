@@ -1,0 +1,80 @@
+"""Settles a thinking budget, and gives it to the engine or reports that nothing can enforce it."""
+
+from msgspec import Struct
+
+from sidecar.body import Body
+from sidecar.engines import Engine
+from sidecar.request.asked import Asked
+from sidecar.request.context import Context
+from sidecar.request.decisions import Decision, strongest
+from sidecar.request.plan import AdditionKind
+from sidecar.request.sampling import settle
+from sidecar.request.words import Mode
+from sidecar.rules import Policy
+
+SETTING = "thinking_budget"
+
+
+class Budget(Struct, frozen=True):
+    decision: Decision
+    binding: bool
+    """A `force` or a `limit` depends on it, so it is never withdrawn."""
+
+    @property
+    def tokens(self) -> int:
+        return int(self.decision.value)
+
+
+def decide_budget(context: Context, asked: Asked, policy: Policy, thinks: Mode | None) -> Budget | None:
+    binding = SETTING in policy.force or SETTING in policy.limit
+    claims = asked.budgets
+    if asked.engine_budget and (binding or SETTING in policy.default):  # with no rule, it is the engine's business
+        claims = [*claims, asked.engine_budget]
+    decision = settle(SETTING, claims, policy)
+    if decision is None or decision.value is None or thinks == "off":
+        return None
+    if context.withholds(AdditionKind.BUDGET) and not binding:
+        return None
+    if decision.by_request and not context.profile.wired and not binding:
+        return None
+    context.ledger.decisions[SETTING] = decision
+    return Budget(decision, binding)
+
+
+def give_to_engine(context: Context, budget: Budget) -> int | None:
+    """The tokens to write for the engine. None if it has no budget of its own, which is then reported."""
+    if not context.engine.has_budget:
+        ignore_budget(context, budget, no_budget(context.engine))
+        return None
+    if not budget.binding:
+        context.add(AdditionKind.BUDGET, {SETTING: budget.tokens}, "thinking_token_budget", "custom_params")
+    return budget.tokens
+
+
+def ignore_budget(context: Context, budget: Budget, cause: str) -> None:
+    ledger, wanted = context.ledger, budget.decision
+    ledger.decisions[SETTING] = strongest(Decision(None, cause), wanted)
+    ledger.notes.append("budget_ignored")
+    if not wanted.by_request:
+        ledger.report(wanted.origin, SETTING, cause)
+
+
+def no_budget(engine: Engine) -> str:
+    """Why a budget is ignored, with the cure."""
+    if not engine.parses_reasoning:
+        cure = "start it with a reasoning parser, or let the sidecar write structural tags"
+    elif engine.lifts_gate:
+        cure = f"add `reasoning_grammar sidecar`, or start it with {engine.budget_flags} if its parser counts tokens"
+    else:
+        cure = "use a release and a reasoning parser that enforce one"
+    return f"{engine.name} ignores budgets as it is started: {cure}"
+
+
+def write_budget(body: Body, context: Context, budget: Budget | None, for_engine: int | None) -> None:
+    engine = context.engine
+    if budget or context.profile.wired:
+        body.remove("thinking_token_budget")  # an error on a vLLM that cannot obey it
+    if for_engine is not None:
+        engine.set_budget(body, for_engine)
+    elif budget and engine.own_budget(body):
+        engine.set_budget(body, budget.tokens)  # for a logit processor of the client's that reads it

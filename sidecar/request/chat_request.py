@@ -1,0 +1,77 @@
+"""A chat request, less its messages, read once into typed values."""
+
+from msgspec import Struct
+
+from sidecar.body import Body
+from sidecar.errors import RequestError
+from sidecar.jsonio import as_object
+from sidecar.request.asked import Asked, read_asked
+from sidecar.request.constraints import Constraint, read_constraint
+from sidecar.request.context import can_be_resent
+from sidecar.request.conversation import ConversationFacts
+from sidecar.request.decisions import RequestSource, sourced
+from sidecar.request.profile import Profile
+from sidecar.request.sampling import Given, RouteMembers, read_sampling
+from sidecar.request.tools import ToolChoice, read_tool_choice
+
+CHAT = "/v1/chat/completions"
+LENGTHS = ("max_completion_tokens", "max_tokens")
+CHAT_MEMBERS = RouteMembers({"max_tokens": LENGTHS})
+
+
+class ChatRequest(Struct, frozen=True):
+    conversation: ConversationFacts
+    asked: Asked
+    sampling: Given
+    choice: ToolChoice
+    names_choice: bool
+    """Whether it has a `tool_choice`."""
+    constraint: Constraint | None
+    stream: bool
+    wants_usage: bool
+    hides_reasoning: bool
+    wants_inline_reasoning: bool
+    brings_prompt: bool
+    """It names the tokens of its prompt, so no template runs."""
+    can_be_resent: bool
+
+
+def read_chat(body: Body, profile: Profile, conversation: ConversationFacts) -> ChatRequest:
+    engine = profile.engine
+    declared = conversation.declared_tools
+    choice = read_tool_choice(body, declared if engine.reads_message_tools else None)
+    if choice.forced and choice.toolset is None and declared is None:
+        raise RequestError(f"tool_choice {choice.kind} needs at least one tool", "tool_choice")
+    constraint = read_constraint(body, engine)
+    asked = read_asked(body, profile, strict=True)
+    if conversation.prompt_modes:
+        _add_prompt_switch(asked, profile, conversation)
+    return ChatRequest(
+        conversation=conversation,
+        asked=asked,
+        sampling=read_sampling(body, CHAT_MEMBERS),
+        choice=choice,
+        names_choice=body.get("tool_choice") is not None,
+        constraint=constraint,
+        stream=bool(body.get("stream", bool)),
+        wants_usage=bool(as_object(body.get("stream_options")).get("include_usage")),
+        hides_reasoning=body.get("include_reasoning", bool) is False,
+        wants_inline_reasoning=engine.gives_raw_text and body.get("separate_reasoning", bool) is False,
+        brings_prompt=engine.brings_prompt(body),
+        can_be_resent=can_be_resent(body),
+    )
+
+
+def _add_prompt_switch(asked: Asked, profile: Profile, conversation: ConversationFacts) -> None:
+    """The template obeys it over its arguments, so it is the strongest claim."""
+    reasoning = profile.syntax.reasoning
+    assert reasoning is not None
+    assert reasoning.prompt_switch is not None
+    switch = reasoning.prompt_switch
+    words = {"on": switch.on, "off": switch.off}
+    claims = [
+        sourced(RequestSource("messages"), mode, f"{words[mode]} in the {switch.role} message")
+        for mode in conversation.prompt_modes
+    ]
+    asked.modes = claims + asked.modes
+    asked.template_modes = claims + asked.template_modes

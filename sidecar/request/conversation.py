@@ -1,0 +1,179 @@
+"""The messages of a chat: what the planner may know of them, and the edits that it may ask for."""
+
+import re
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from sidecar import jsonio
+from sidecar.engines.base import REASONING_FIELDS
+from sidecar.errors import RequestError
+from sidecar.formats import Parser, PromptSwitch, Start, Syntax
+from sidecar.jsonio import as_objects, as_text
+from sidecar.request.words import Mode
+
+Message = dict[str, Any]
+"""Values are `Raw` until one is replaced."""
+
+_DECLARING_ROLES = ("root", "system", "developer")  # whose tools SGLang 1.0.1 offers
+
+
+class Continuation(Struct, frozen=True):
+    """The unfinished assistant turn that the model is asked to go on with."""
+
+    is_blank: bool = True
+    holds_closer: bool = False
+    has_reasoning_field: bool = False
+    """Its reasoning is finished, and is in a field rather than in its text."""
+    open_from: frozenset[Start] = frozenset()
+    """The starts from which its text leaves the model inside its reasoning."""
+    ends_in_text: bool = False
+    """It breaks off in the middle of a thought or an answer, rather than after a marker."""
+
+
+class ConversationFacts(Struct, frozen=True):
+    """All that the planner knows of the messages. Chats that agree in these share their decisions."""
+
+    after_tool_result: bool
+    declared_tools: bytes | None
+    """The JSON array of the tools that system messages declare."""
+    prompt_modes: tuple[Mode, ...]
+    """What words in the first message ask for, which the template obeys over its arguments; the stronger first."""
+    continuation: Continuation | None
+
+
+class MessageEdits(Struct, frozen=True):
+    """What the planner wants changed in the messages."""
+
+    remove_prompt_switch: bool = False
+    resume_after: Message | None = None
+    """The members of an assistant turn to append, for the model to go on with."""
+    inline_reasoning_after: str | None = None
+    """Move the continued turn's reasoning field into its text, as a closed block after this opener."""
+
+
+class Conversation:
+    """Opens a message's text only when it has to: a long chat is mostly text that nothing here needs.
+
+    Whoever changes `messages` sets `changed`; until then the client's own bytes are sent.
+    """
+
+    __slots__ = ("_syntax", "changed", "messages")
+
+    def __init__(self, raw: Raw | None, syntax: Syntax) -> None:
+        try:
+            self.messages: list[Message] = [] if raw is None else jsonio.objects(raw)
+        except ValueError:
+            raise RequestError("messages must be an array of objects", "messages") from None
+        self.changed = False
+        self._syntax = syntax
+
+    def facts(self, *, continued: bool) -> ConversationFacts:
+        """`continued`: the request asks to go on with its last message."""
+        last_role = read(self.messages[-1], "role") if self.messages else None
+        continuation = self._continuation() if continued and last_role == "assistant" else None
+        return ConversationFacts(last_role == "tool", self._declared_tools(), self._prompt_modes(), continuation)
+
+    def is_text(self) -> bool:
+        for message in self.messages:
+            content = read(message, "content")
+            if isinstance(content, list) and any(jsonio.as_object(part).get("type") != "text" for part in content):
+                return False
+        return True
+
+    def apply(self, edits: MessageEdits) -> None:
+        reasoning = self._syntax.reasoning
+        assert reasoning is not None
+        if edits.remove_prompt_switch and reasoning.prompt_switch:
+            self._remove_prompt_switch(reasoning.prompt_switch)
+        if edits.resume_after is not None:
+            self.messages.append({"role": "assistant", **edits.resume_after})
+        if edits.inline_reasoning_after is not None:
+            self._inline_reasoning(edits.inline_reasoning_after, reasoning.closer)
+        self.changed = True
+
+    def _declared_tools(self) -> bytes | None:
+        tools: list[Any] = []
+        for message in self.messages:
+            if "tools" in message and as_text(read(message, "role")).lower() in _DECLARING_ROLES:
+                tools += as_objects(read(message, "tools"))
+        return jsonio.dumps(tools) if tools else None
+
+    def _prompt_modes(self) -> tuple[Mode, ...]:
+        reasoning = self._syntax.reasoning
+        if reasoning is None or reasoning.prompt_switch is None or not self.messages:
+            return ()
+        switch, first = reasoning.prompt_switch, self.messages[0]
+        if read(first, "role") != switch.role:
+            return ()
+        text = _text(read(first, "content"))
+        words: dict[Mode, str] = {"off": switch.off, "on": switch.on}
+        return tuple(mode for mode, word in words.items() if word in text)
+
+    def _continuation(self) -> Continuation:
+        last, reasoning = self.messages[-1], self._syntax.reasoning
+        content = read(last, "content")
+        text = _text(content)
+        written = text.rstrip()
+        ends_in_text = bool(written) and not written.endswith(self._syntax.markers)
+        if reasoning is None:
+            return Continuation(is_blank=not written, ends_in_text=ends_in_text)
+        has_marker = reasoning.opener in text or reasoning.closer in text
+        return Continuation(
+            is_blank=not written,
+            holds_closer=reasoning.closer in text,
+            has_reasoning_field=bool(_reasoning_of(last)) and not has_marker and not isinstance(content, list),
+            open_from=frozenset(start for start in Start if self._ends_in_reasoning(text, start)),
+            ends_in_text=ends_in_text,
+        )
+
+    def _ends_in_reasoning(self, text: str, start: Start) -> bool:
+        parser = Parser(self._syntax, start, None)
+        parser.feed(text)
+        return parser.in_reasoning
+
+    def _remove_prompt_switch(self, switch: PromptSwitch) -> None:
+        first = self.messages[0]
+        content = read(first, "content")
+        if isinstance(content, str):
+            first["content"] = _without_switch(content, switch)
+            return
+        for part in as_objects(content):
+            if isinstance(part.get("text"), str):
+                part["text"] = _without_switch(part["text"], switch)
+        first["content"] = content
+
+    def _inline_reasoning(self, opener: str, closer: str) -> None:
+        last, answer = self.messages[-1], self._syntax.answer
+        text = as_text(read(last, "content"))
+        if text and answer:
+            text = answer.joiner + answer.openers[0].render() + text
+        last["content"] = opener + _reasoning_of(last) + closer + text
+        for name in REASONING_FIELDS:
+            last.pop(name, None)
+
+
+def read(message: Message, name: str) -> Any:
+    value = message.get(name)
+    if not isinstance(value, Raw):
+        return value
+    try:
+        return jsonio.loads(value)
+    except ValueError as error:
+        raise RequestError(f"the {name} of a message is not valid JSON: {error}", "messages") from None
+
+
+def _reasoning_of(message: Message) -> str:
+    return next(filter(None, (as_text(read(message, name)) for name in REASONING_FIELDS)), "")
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(as_text(part.get("text")) for part in as_objects(content))
+    return as_text(content)
+
+
+def _without_switch(text: str, switch: PromptSwitch) -> str:
+    words = re.compile(f"{re.escape(switch.off)}|{re.escape(switch.on)}")
+    # Taking a word out can join the halves of another. A space in that one's place joins nothing.
+    return words.sub(" ", words.sub("", text))

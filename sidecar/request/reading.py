@@ -1,0 +1,82 @@
+"""Decides how the reply to a chat is taken apart."""
+
+from sidecar.engines.base import stop_strings
+from sidecar.formats import Start
+from sidecar.request.chat import ChatDecisions
+from sidecar.request.chat_request import ChatRequest
+from sidecar.request.context import Context
+from sidecar.request.grammar import GrammarKind
+from sidecar.request.plan import AdditionKind, Reading, Upstream
+from sidecar.request.profile import misreads
+
+
+def skips_reasoning_parser(context: Context, request: ChatRequest, decided: ChatDecisions) -> bool:
+    """Whether the reasoning will come in `content`, for all that the engine has a parser."""
+    profile = context.profile
+    if request.wants_inline_reasoning:
+        return True
+    if not context.engine.gives_raw_text or context.withholds(AdditionKind.PARSING):
+        return False
+    # With no switch to tell it otherwise, the parser would take the answer for reasoning.
+    takes_all = decided.opening.gate_would_wait and profile.native_thinking == "always"
+    return takes_all or _prefers_own_parser(context, decided) or misreads(context.engine, profile.syntax.reasoning)
+
+
+def decide_reading(
+    context: Context, request: ChatRequest, decided: ChatDecisions, is_raw: bool, stops: tuple[str, ...]
+) -> Reading:
+    """`is_raw`: the engine's reasoning parser is skipped. `stops`: those that it was told to leave in the text."""
+    profile, engine, choice, grammar = context.profile, context.engine, decided.choice, decided.grammar
+    second_try, continued, constraint = (
+        context.amendments.second_try,
+        request.conversation.continuation,
+        request.constraint,
+    )
+    by_choice = is_raw and (request.wants_inline_reasoning or _prefers_own_parser(context, decided))
+    engine_splits = bool(engine.parses_reasoning) and not is_raw and not misreads(engine, profile.syntax.reasoning)
+
+    start = decided.opening.start
+    held_from_first_token = grammar.present and grammar.owner.value == "nobody"
+    if held_from_first_token or (start is Start.INSIDE and engine_splits):
+        start = Start.AFTER
+    tools = None
+    if choice.toolset and profile.syntax.calls:
+        tools = choice.toolset.tools
+    # An engine with no tool parser forces a call with an array of its own.
+    engines_array = grammar.kind is GrammarKind.ENGINES and tools is not None and not engine.parses_tools
+    call_array = engines_array or grammar.kind is GrammarKind.CALL_ARRAY
+    engine_sees_calls = not call_array and decided.upstream is not Upstream.TOKEN_IDS_WITHOUT_TOOLS
+    return Reading(
+        syntax=profile.syntax,
+        start=start,
+        tools=tools,
+        choices=second_try.choices if second_try else decided.sampling.values.get("n") or 1,
+        reasoning_field=_reasoning_field(context, request),
+        incremental=profile.tool_stream == "incremental" and request.stream,
+        needs_call=choice.forced,
+        call_array=call_array,
+        engine_parses_reasoning=bool(engine.parses_reasoning) and not by_choice,
+        engine_parses_calls=bool(engine.parses_tools) and engine_sees_calls,
+        stops=stops,
+        requested_stops=stop_strings(decided.sampling.values.get("stop")),
+        continues=continued is not None and continued.ends_in_text,
+        exact_answer=constraint is not None and constraint.exact_answer and not choice.forced,
+        check_arguments=decided.check_arguments,
+    )
+
+
+def _prefers_own_parser(context: Context, decided: ChatDecisions) -> bool:
+    profile, engine = context.profile, context.engine
+    if profile.reasoning_in_sidecar:
+        return True
+    if not profile.quirks.parsers_need_each_other or not engine.parses_reasoning or decided.choice.toolset is None:
+        return False
+    return not engine.parses_tools or decided.upstream is Upstream.TOKEN_IDS_WITHOUT_TOOLS
+
+
+def _reasoning_field(context: Context, request: ChatRequest) -> str:
+    if request.hides_reasoning:
+        return "hidden"
+    if request.wants_inline_reasoning:
+        return "inline"
+    return context.profile.reasoning_field
