@@ -247,14 +247,16 @@ def _(n):
 class Running:
     """Work for a running sidecar, whose own time and memory are the ones measured: these bodies, all at once."""
 
-    def __init__(self, bodies: list[bytes], encoding: str = "identity") -> None:
+    def __init__(self, bodies: list[bytes], encoding: str = "identity", rules: str = "") -> None:
+        self._rules = rules
         self._bodies = bodies
         self._headers = {"content-type": "application/json", "content-encoding": encoding}
 
     def __enter__(self) -> tuple[Server, Callable]:
         with ExitStack() as stack:
             servers = stack.enter_context(Servers())
-            self._sidecar = servers.sidecar(servers.engine())
+            (servers.folder / "site.rules").write_text(self._rules)
+            self._sidecar = servers.sidecar(servers.engine(), "--rules", servers.folder / "site.rules")
             self._servers = stack.pop_all()
         return self._sidecar, self._send_all
 
@@ -266,7 +268,10 @@ class Running:
             statuses = Counter(pool.map(self._send, self._bodies))
         if self._sidecar.counts("sidecar_requests_total", "outcome").get("sidecar_error"):
             raise AssertionError("a request ended in sidecar_error")
-        return ", ".join(f"{count} x {status}" for status, count in sorted(statuses.items()))
+        results = [f"{count} x {status}" for status, count in sorted(statuses.items())]
+        if retried := self._sidecar.counts("sidecar_notes_total", "note").get("retried"):
+            results.append(f"{retried} second tries")
+        return ", ".join(results)
 
     def _send(self, body: bytes) -> int:
         with closing(http.client.HTTPConnection("127.0.0.1", self._sidecar.port, timeout=60)) as connection:
@@ -287,8 +292,9 @@ def _(n):
     return Running([gzip.compress(b"") * n], "gzip")
 
 
-@case("Served: JSON nested about 10 N deep, in a second try", 97)
+@case("Served: JSON nested about N deep, in a second try", 97)
 def _(n):
     body = Script(4).request(stream=True, tools=[tool()], tool_choice="required", metadata="HERE")
-    depths = range(10 * n - 60, 10 * n + 20)  # on both sides of the recursion limit
-    return Running([body.replace(b'"HERE"', b"[" * depth + b"]" * depth) for depth in depths])
+    depths = range(n - 60, n + 20)  # at ten times the size, on both sides of the recursion limit
+    bodies = [body.replace(b'"HERE"', b"[" * depth + b"]" * depth) for depth in depths]
+    return Running(bodies, rules="tool_parser hermes")  # under which the mock's call is no call
