@@ -104,9 +104,10 @@ class Document:
                 elif keyword not in _COMBINING:
                     self._add(merged, keyword, value)
         if "enum" in merged and "type" in merged:
-            # Generators write the values of a string's enum as numbers, and the values are what they mean.
             fitting = [value for value in merged["enum"] if has_type(value, merged["type"])]
-            merged["enum"] = fitting or merged["enum"]
+            # Generators write the values of a string's enum as numbers, and the values are what they mean.
+            if fitting or merged["type"] == ["object"]:
+                merged["enum"] = fitting
         return merged
 
     def members(self, description: Description) -> dict[str, list[Any]]:

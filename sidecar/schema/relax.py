@@ -253,9 +253,10 @@ def _applies(keyword: str, types: list[str] | None) -> bool:
 
 
 def _is_json(values: list[Any]) -> bool:
-    """False if a NaN or an infinity is among them."""
+    """False if a NaN is among them, or a number too large for the double through which xgrammar reads it."""
     try:
-        json.dumps(values, allow_nan=False)
+        as_doubles = json.loads(json.dumps(values), parse_int=float)
+        json.dumps(as_doubles, allow_nan=False)
     except (TypeError, ValueError):
         return False
     return True

@@ -1,4 +1,4 @@
-"""What is made from a schema stays in proportion to it. `benchmarks/parser_scaling.py` has the times."""
+"""What is made from a schema stays in proportion to it. `benchmarks/scaling.py` has the times."""
 
 import json
 

@@ -81,6 +81,7 @@ def test_a_string_too_long_for_look_around_fails_the_check():
         holding({"type": "string", "pattern": r"^[\w-.]+$"}),
         holding({"type": "string", "pattern": "(?P<x>a)"}),
         holding({"$ref": "#/components/schemas/A"}) | {"components": {"schemas": {"A": {"type": "str"}}}},
+        an_object(v=STRING, w={"const": 10**400}),
         an_object(v=STRING) | {"required": None, "description": None},
     ],
 )
