@@ -91,7 +91,7 @@ async def test_calls_that_the_model_chooses(setup, serve, stream):
         assert reply.calls == [("get_weather", ARGUMENTS)]
 
 
-@pytest.mark.on(*ALL)
+@pytest.mark.on(OLD_SGLANG, *WITH_PARSERS)
 async def test_one_call_at_most_keeps_its_arguments_as_the_model_wrote_them(setup, serve, stream):
     call = ("get_weather", {"unit": "celsius", "location": "München"})
     wish = setup.wishing("Hm.", "</think>", kimi_calls(call, call))

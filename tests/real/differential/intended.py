@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tests.real.differential.compare import ABSENT, Difference
 
-_PROMPT = r"^usage\.(prompt|total)_tokens$|^prompt_token_ids"
+_PROMPT = r"^usage\.(prompt|total)_tokens$|prompt_token_ids"
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,16 @@ def _has_a_strict_tool(difference):
     return is_strict and -6 < _prompt_growth(difference) < 0
 
 
+def _names_one_of_several_tools(difference):
+    body = difference.case.body
+    return isinstance(body.get("tool_choice"), dict) and len(body["tools"]) > 1 and _prompt_growth(difference) > 0
+
+
 def _prompt_growth(difference):
     """In tokens; 0 where the replies do not tell."""
     for path in ("usage.prompt_tokens", "prompt_token_ids."):
         was, now = (
-            reply.members.get(path) or sum(name.startswith(path) for name in reply.members)
+            reply.members.get(path) or sum(path in name for name in reply.members)
             for reply in (difference.bare, difference.through)
         )
         if was != now:
@@ -97,6 +102,11 @@ INTENDED = (
         "schema, and vLLM would offer a second grammar beside it.",
         _PROMPT,
         _has_a_strict_tool,
+    ),
+    Intended(
+        "A named choice keeps every tool in the prompt, so that the prefix cache survives. Bare SGLang cuts them.",
+        _PROMPT,
+        _names_one_of_several_tools,
     ),
     Intended(
         "Kimi's calls are numbered through the whole conversation, so that no id repeats.",
