@@ -31,7 +31,7 @@ def checked(value: Any, kind: type[T], name: str) -> T | None:
     if value is None or type(value) is kind or (kind is float and type(value) is int):
         return cast("T | None", value)
     if kind in (bool, int, float):
-        with contextlib.suppress(msgspec.ValidationError):
+        with contextlib.suppress(msgspec.ValidationError, UnicodeError):
             return msgspec.convert(value, kind, strict=False)  # both engines take 5.0 and "5" for 5
     raise RequestError(f"{name} must be {_KIND_NAMES[kind]}", name)
 

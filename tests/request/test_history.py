@@ -74,3 +74,15 @@ def test_inline_reasoning_is_lifted_out_again():
 def test_a_broken_call_in_the_history_is_named(calls):
     with pytest.raises(RequestError, match=re.escape("messages[1].tool_calls")):
         plan(messages=[USER, {"role": "assistant", "tool_calls": calls}])
+
+
+@pytest.mark.parametrize(
+    ("messages", "index"),
+    [
+        ([USER, called("functions.get_weather:1"), result("functions.get_weather:1")], 2),
+        ([USER, result("functions.other:7")], 8),
+        ([USER, called("call_123456"), result("call_123456")], 1),
+    ],
+)
+def test_a_new_kimi_id_is_none_that_a_compacted_history_holds(messages, index):
+    assert plan(messages=messages, tools=TOOLS).reading.first_index == index

@@ -143,3 +143,10 @@ def test_sglang_gets_a_schema_in_the_draft_that_it_checks_against():
 
 def test_a_name_that_sglangs_parser_would_lose_goes_round_it():
     assert [bool(plan(on=PARSING, tools=[tool(name)]).prelude) for name in ("a/b", "a.b-c_d")] == [True, False]
+
+
+@pytest.mark.parametrize("entry", ["get_time", {"name": "get_time"}, NAMED])
+def test_allowed_tools_in_every_shape(entry):
+    for choice in ({"allowed_tools": [entry]}, {"mode": "auto", "tools": [entry]}):
+        allowed = tag(tools=TWO, tool_choice={"type": "allowed_tools", **choice})
+        assert [accepts(allowed, text) for text in (TIME, CALL, "Hi")] == [True, False, True]
