@@ -45,14 +45,16 @@ def _host_and_port(ctx: click.Context, param: click.Parameter, text: str) -> tup
     return host.strip("[]") or "127.0.0.1", int(port)
 
 
-def _finite(ctx: click.Context, param: click.Parameter, number: float) -> float:
-    if not math.isfinite(number):
+def _finite(ctx: click.Context, param: click.Parameter, number: float | None) -> float | None:
+    if number is not None and not math.isfinite(number):
         raise click.BadParameter(f"{number} is not a finite number")
     return number
 
 
 _SIZE: dict[str, Any] = {"type": click.FloatRange(0, min_open=True), "callback": _finite, "metavar": "MB"}
 _TIME: dict[str, Any] = {"type": click.FloatRange(0), "callback": _finite, "metavar": "SECONDS"}
+_HOURS = {**_SIZE, "metavar": "HOURS"}
+_HOUR = 3600
 
 
 @click.command(epilog=f"{KEY_VARIABLE} gives the probes a key. It is never attached to a client's request.")
@@ -67,6 +69,10 @@ _TIME: dict[str, Any] = {"type": click.FloatRange(0), "callback": _finite, "meta
 @_option("--max-reply-mb", default=Settings.max_reply // MB, help="Largest reply that is held whole.", **_SIZE)
 @_option("--max-held-mb", default=Settings.max_held // MB, help="Most text held back for one tool call.", **_SIZE)
 @_option("--drain-timeout", default=Settings.drain_timeout, help="How long requests get after SIGTERM.", **_TIME)
+@_option("--store", metavar="WHERE", help="For stored responses: sqlite:PATH, redis://..., or off. Default: memory.")
+@_option("--store-mb", help="Size of the store. Default: 32 in memory, else 1024.", **_SIZE)
+@_option("--store-hours", default=Settings.store_seconds / _HOUR, help="How long a response is kept.", **_HOURS)
+@_option("--capture", type=click.Path(path_type=Path), metavar="FOLDER", help="Keep bad replies and their prompts.")
 @_option("--log-format", type=_one_of("text", "json"), default="text", help="How log lines are written.")
 @_option("--log-level", type=_one_of("debug", "info", "warning", "error"), default="info", help="Least level logged.")
 def serve(**flags: Any) -> None:
@@ -107,4 +113,8 @@ def _settings(flags: dict[str, Any]) -> Settings:
         max_bodies=int(flags["max_bodies_mb"] * MB),
         max_reply=int(flags["max_reply_mb"] * MB),
         drain_timeout=flags["drain_timeout"],
+        store=flags["store"],
+        store_bytes=None if flags["store_mb"] is None else int(flags["store_mb"] * MB),
+        store_seconds=flags["store_hours"] * _HOUR,
+        capture=flags["capture"],
     )

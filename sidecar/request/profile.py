@@ -46,6 +46,14 @@ class Profile:
     reasoning_field: Literal["both", "reasoning_content", "reasoning", "inline"]
     tool_stream: Literal["whole", "incremental"]
     on_missing_call: Literal["retry", "pass"]
+    on_bad_call: Literal["retry", "pass"]
+    on_empty_answer: Literal["retry", "pass"]
+    on_loop: Literal["answer", "pass"]
+    stop_applies: Literal["answer", "everywhere"]
+    mend_calls: Literal["on", "off"]
+    fit_history: Literal["on", "off"]
+    translate_apis: Literal["on", "off"]
+    on_unknown_model: Literal["serve", "refuse"]
 
     def __getitem__(self, setting: str) -> Any:
         """A setting's value by its name in the rules, for printing."""
@@ -190,6 +198,14 @@ def _build(model: str, alias: Alias | None, rules: RuleSet, engine: Engine) -> P
         reasoning_field=decided["reasoning_field"].value,
         tool_stream=decided["tool_stream"].value,
         on_missing_call=decided["on_missing_call"].value,
+        on_bad_call=decided["on_bad_call"].value,
+        on_empty_answer=decided["on_empty_answer"].value,
+        on_loop=decided["on_loop"].value,
+        stop_applies=decided["stop_applies"].value,
+        mend_calls=decided["mend_calls"].value,
+        fit_history=decided["fit_history"].value,
+        translate_apis=decided["translate_apis"].value,
+        on_unknown_model=decided["on_unknown_model"].value,
     )
 
 

@@ -63,6 +63,15 @@ WIRING_CHOICES: Mapping[str, Choice] = {
     "reasoning_field": Choice(("both", "reasoning_content", "reasoning", "inline")),
     "tool_stream": Choice(("whole", "incremental")),
     "on_missing_call": Choice(("retry", "pass")),
+    "on_bad_call": Choice(("retry", "pass")),
+    "on_empty_answer": Choice(("retry", "pass")),
+    "on_loop": Choice(("answer", "pass")),
+    "stop_applies": Choice(("answer", "everywhere")),
+    "mend_calls": Choice(("on", "off")),
+    "fit_history": Choice(("on", "off")),
+    "translate_apis": Choice(("on", "off")),
+    "learn_format": Choice(("on", "off")),
+    "on_unknown_model": Choice(("serve", "refuse")),
 }
 WIRING = (*PARSERS, *WIRING_CHOICES)
 

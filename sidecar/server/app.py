@@ -40,7 +40,7 @@ class Sidecar:
         self.watch = EngineWatch(address.url, settings.engine, settings.api_key, lambda: rules.current)
         self._listener = listener
         self._monitor = Monitor(address, rules, self.watch, shared)
-        self._proxy = Proxy(settings, address, rules, self.watch, self._monitor)
+        self._proxy = Proxy(settings, address, rules, self.watch, self._monitor, shared)
         # Cancelling its handler is how a client's leaving reaches the engine.
         self._http = web.Server(self._proxy.handle, handler_cancellation=True)
         self._clients: set[ClientConnection] = set()
@@ -96,6 +96,7 @@ class Sidecar:
         for client in list(self._clients):
             client.wire.abort()
         await self._http.shutdown(LAST_WORDS_SECONDS)
+        await self._proxy.responses.close()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _until_quiet(self, seconds: float) -> None:

@@ -33,6 +33,8 @@ class Forwarder:
         self._record = record
         self._pool = pool
         self._address = address
+        self.sends_key_as_bearer = False
+        """Whether an `x-api-key` is also sent as a Bearer token, which is all that the engine's chat route reads."""
         self._relay: Relay | None = None
         self._answer: Reply | None = None
         """The engine's reply to the first generation, whose headers the client gets."""
@@ -50,6 +52,11 @@ class Forwarder:
             return await self._pass_on(reply)
         body = edit(await self._read(reply))
         return web.Response(status=200, headers=self._headers(reply, rewritten=True), body=body)
+
+    async def ask(self, method: str, target: str, body: bytes) -> tuple[int, bytes]:
+        """The engine's status and body. This answers nobody."""
+        reply = await self._pool.send(self._head(method, target), body)
+        return reply.status, await self._read(reply)
 
     async def exchanged(
         self, target: str, exchange: Exchange, before_last_bytes: Callable[[], Awaitable[None]] | None = None
@@ -193,7 +200,10 @@ class Forwarder:
         return written
 
     def _head(self, method: str, target: str) -> bytes:
-        return headers.for_engine(self._request, self._address, method, target, read=True)
+        head = headers.for_engine(self._request, self._address, method, target, read=True)
+        if self.sends_key_as_bearer:
+            head += headers.bearer_line(self._request)
+        return head
 
     def _headers(self, reply: Reply, rewritten: bool) -> CIMultiDict[str]:
         kept = headers.for_client(reply, self._address, rewritten)

@@ -39,6 +39,23 @@ def for_engine(request: web.BaseRequest, address: Address, method: str, target: 
     return head
 
 
+def authorization(request: web.BaseRequest) -> str | None:
+    """The client's credentials as a value for `Authorization`. Anthropic's clients send theirs in `x-api-key`."""
+    if "authorization" in request.headers:
+        return request.headers["authorization"]
+    if key := request.headers.get("x-api-key"):
+        return f"Bearer {key}"
+    return None
+
+
+def bearer_line(request: web.BaseRequest) -> bytes:
+    """The `Authorization` header that stands for an `x-api-key`, if the client sent only that."""
+    value = authorization(request)
+    if value is None or "authorization" in request.headers:
+        return b""
+    return f"authorization: {value}\r\n".encode("utf-8", "surrogateescape")
+
+
 def for_client(reply: Reply, address: Address, rewritten: bool) -> CIMultiDict[str]:
     dropped = _NOT_RETURNED_WHEN_REWRITTEN if rewritten else _HOP_BY_HOP
     if b"connection" in reply.fields:

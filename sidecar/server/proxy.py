@@ -3,29 +3,27 @@
 import asyncio
 import contextlib
 import logging
-from time import perf_counter
+from pathlib import Path
 from typing import cast
 
 import msgspec
 from aiohttp import web
 
-from sidecar.apis.chat.errors import error_body
 from sidecar.apis.models import list_models
+from sidecar.engines.errors import Refusal
 from sidecar.errors import EngineError, RequestError
-from sidecar.exchange import Exchange, RefusedAdditions
-from sidecar.request import Plan, plan_request
-from sidecar.rules import RuleSet
-from sidecar.server import routes
+from sidecar.server import messages, responses, routes
 from sidecar.server.bodies import BodyBudget, Claim, read_body
 from sidecar.server.clients import ClientConnection
 from sidecar.server.cors import Cors
-from sidecar.server.forwarder import OWN_FAULT, Forwarder
+from sidecar.server.forwarder import OWN_FAULT
 from sidecar.server.logs import log_fault
 from sidecar.server.monitor import Monitor
 from sidecar.server.pool import Pool
 from sidecar.server.record import Record
 from sidecar.server.reload import LiveRules
 from sidecar.server.settings import Address, Settings
+from sidecar.server.turn import Services, Turn
 from sidecar.server.watch import EngineWatch
 
 log = logging.getLogger(__name__)
@@ -35,16 +33,22 @@ RETRY_AFTER_SECONDS = 1
 
 
 class Proxy:
-    def __init__(self, settings: Settings, address: Address, rules: LiveRules, watch: EngineWatch, monitor: Monitor):
+    def __init__(
+        self,
+        settings: Settings,
+        address: Address,
+        rules: LiveRules,
+        watch: EngineWatch,
+        monitor: Monitor,
+        shared: Path | None = None,
+    ) -> None:
         self.pool = Pool(address, watch.suspect, settings.max_reply)
         self.cors = Cors(address.url)
+        self.responses = responses.Responses(settings, shared)
+        self._services = Services(settings, address, rules, watch, monitor, self.pool)
         self._budget = BodyBudget(settings.max_body, settings.max_bodies)
-        self._settings = settings
-        self._address = address
-        self._rules = rules
         self._watch = watch
         self._monitor = monitor
-        self._refused_additions = RefusedAdditions()
 
     async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         connection = cast(ClientConnection, request.protocol)
@@ -75,13 +79,15 @@ class Proxy:
     async def _answer(self, request: web.BaseRequest, raw_path: str, query: str, record: Record) -> web.StreamResponse:
         origin = request.headers.get("origin")
         claim = Claim(self._budget)
+        turn = Turn(self._services, request, record)
         try:
             record.path = routes.plain_path(raw_path)
-            response = await self._forward(request, routes.target(record.path, query), record, claim)
+            turn.target = routes.target(record.path, query)
+            response = await self._forward(turn, claim)
         except ConnectionError:
             raise asyncio.CancelledError from None  # the client left, and aiohttp is about to cancel this handler
         except Exception as failure:
-            error = self._error_for(failure, record)
+            error = _error(turn, self._refusal_for(failure, record))
             engine_failed = isinstance(failure, EngineError)
         else:
             if origin is not None:
@@ -95,51 +101,40 @@ class Proxy:
             return error
         return await self.cors.share(request, error, self._watch.up)
 
-    def _error_for(self, failure: Exception, record: Record) -> web.Response:
+    def _refusal_for(self, failure: Exception, record: Record) -> Refusal:
         if isinstance(failure, RequestError):
             record.fail("refused")
-            return _error(record, str(failure), failure.status, failure.param)
+            return Refusal(failure.status, str(failure), param=failure.param)
         if not isinstance(failure, EngineError):
             record.fail("sidecar_error", "an unexpected exception")
             log_fault(log, f"request {record.identify()} failed", failure)
-            return _error(record, OWN_FAULT, 500)
+            return Refusal(500, OWN_FAULT)
         if self.pool.closed:
             record.fail("sidecar_error", str(failure))
-            return _error(record, f"The request failed: {failure}.", 503)
+            return Refusal(503, f"The request failed: {failure}.")
         record.fail("engine_error", str(failure))
-        return _error(record, f"The request failed: {failure}.", 502)
+        return Refusal(502, f"The request failed: {failure}.")
 
-    async def _forward(self, request: web.BaseRequest, target: str, record: Record, claim: Claim) -> web.StreamResponse:
-        rules, path = self._rules.current, record.path  # a request keeps its rules to the end
+    async def _forward(self, turn: Turn, claim: Claim) -> web.StreamResponse:
+        rules, path, method = turn.rules, turn.record.path, turn.request.method
         routes.admit(path, rules)
         if self._monitor.draining:
             raise RequestError("The sidecar is shutting down. Send the request again.", status=503)
-        body = await read_body(request, claim)
-        forwarder = Forwarder(request, record, self.pool, self._address)
-        # Any method counts, since SGLang also generates on PUT.
-        route = routes.planned_as(path, body) if body or request.method == "POST" else None
-        if route is not None:
-            if not self._watch.settled:
-                await self._watch.settle(request.headers.get("authorization"))
-            plan = self._plan(route, body, rules, record)
-            del body  # a stream may last an hour
-            exchange = Exchange(plan, memory=self._refused_additions, max_held=self._settings.max_held)
-            return await forwarder.exchanged(target, exchange)
-        if request.method == "GET" and rules.aliases:
+        body = await read_body(turn.request, claim)
+        if path == responses.ROUTE or path.startswith(f"{responses.ROUTE}/"):
+            return await self.responses.answer(turn, body)
+        if body or method == "POST":  # any method counts, since SGLang also generates on PUT
+            if path in messages.ROUTES:
+                return await messages.answer(turn, body)
+            if route := routes.planned_as(path, body):
+                return await turn.native(route, body)
+        forwarder = turn.forwarder
+        if method == "GET" and rules.aliases:
             if path == routes.MODELS:
-                return await forwarder.edited(target, lambda listing: list_models(listing, rules))
+                return await forwarder.edited(turn.target, lambda listing: list_models(listing, rules))
             if (name := path.removeprefix(f"{routes.MODELS}/").casefold()) in rules.aliases:
                 return await forwarder.edited(routes.MODELS, lambda listing: _card(list_models(listing, rules), name))
-        return await forwarder.unchanged(target, body)
-
-    def _plan(self, route: str, body: bytes, rules: RuleSet, record: Record) -> Plan:
-        began = perf_counter()
-        plan = plan_request(route, body, rules, self._watch.engine, self._settings.default_thinking)
-        record.overhead = perf_counter() - began
-        record.planned, record.model = True, plan.model_label
-        if plan.unmet and rules is self._rules.current:
-            self._monitor.report_unmet(plan.unmet)
-        return plan
+        return await forwarder.unchanged(turn.target, body)
 
     async def _look_again(self) -> None:
         """Let the watch notice a dead engine, so that whoever gets the 502 finds readiness already off."""
@@ -168,8 +163,9 @@ def _card(listing: bytes, name: str) -> bytes:
     raise RequestError("The engine does not serve the model behind this alias.", "model", 404)
 
 
-def _error(record: Record, message: str, status: int, param: str | None = None) -> web.Response:
-    headers = {"content-type": "application/json", "x-request-id": record.identify()}
-    if status == 503:
+def _error(turn: Turn, refusal: Refusal) -> web.Response:
+    headers = {"content-type": "application/json", "x-request-id": turn.record.identify()}
+    if refusal.status == 503:
         headers["retry-after"] = str(RETRY_AFTER_SECONDS)
-    return web.Response(status=status, headers=headers, body=error_body(message, status, param))
+    status, body = turn.api.error_reply(refusal)
+    return web.Response(status=status, headers=headers, body=body)

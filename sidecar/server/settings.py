@@ -27,6 +27,13 @@ class Settings:
     """For all request bodies that one worker holds."""
     max_reply: int = 256 * MB
     """For a reply that is held whole."""
+    store: str | None = field(default=None, repr=False)
+    """Where responses are kept: `sqlite:PATH`, a Redis URL, or `off`. None: in memory."""
+    store_bytes: int | None = None
+    """None: what is usual for that kind of store."""
+    store_seconds: float = 24 * 3600.0
+    capture: Path | None = None
+    """The folder for replies with a bad outcome."""
 
 
 @dataclass(frozen=True)

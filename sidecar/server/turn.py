@@ -1,0 +1,93 @@
+"""One client's request inside the server, with the ways in which a route can have it answered."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from time import perf_counter
+
+from aiohttp import web
+
+from sidecar.apis.base import Api
+from sidecar.apis.native import NATIVE
+from sidecar.exchange import Exchange, RefusedAdditions
+from sidecar.request import CHAT, Plan, plan_request
+from sidecar.request.profile import Profile, profile_for
+from sidecar.rules import RuleSet
+from sidecar.server import headers
+from sidecar.server.forwarder import Forwarder
+from sidecar.server.monitor import Monitor
+from sidecar.server.pool import Pool
+from sidecar.server.record import Record
+from sidecar.server.reload import LiveRules
+from sidecar.server.settings import Address, Settings
+from sidecar.server.watch import EngineWatch
+
+
+@dataclass(frozen=True, slots=True)
+class Services:
+    """What all the requests of one process share."""
+
+    settings: Settings
+    address: Address
+    rules: LiveRules
+    watch: EngineWatch
+    monitor: Monitor
+    pool: Pool
+    refused_additions: RefusedAdditions = field(default_factory=RefusedAdditions)
+
+
+class Turn:
+    """A turn keeps its rules to the end. An error that is raised from it reaches the client in the shape of `api`."""
+
+    __slots__ = ("_services", "api", "forwarder", "record", "request", "rules", "target")
+
+    def __init__(self, services: Services, request: web.BaseRequest, record: Record) -> None:
+        self._services = services
+        self.request = request
+        self.record = record
+        self.rules: RuleSet = services.rules.current
+        self.forwarder = Forwarder(request, record, services.pool, services.address)
+        self.api: Api = NATIVE
+        self.target = ""
+        """The plain path and the query."""
+
+    async def profile(self, model: str | None) -> Profile:
+        await self._wait_for_probe()
+        return profile_for(model, self.rules, self._services.watch.engine)
+
+    async def plan(self, route: str, body: bytes) -> Plan:
+        services, record = self._services, self.record
+        if not services.watch.settled:
+            await self._wait_for_probe()
+        began = perf_counter()
+        plan = plan_request(route, body, self.rules, services.watch.engine, services.settings.default_thinking)
+        record.overhead += perf_counter() - began
+        record.planned, record.model = True, plan.model_label
+        if plan.unmet and self.rules is services.rules.current:
+            services.monitor.report_unmet(plan.unmet)
+        return plan
+
+    async def native(self, route: str, body: bytes) -> web.StreamResponse:
+        """Answer from the engine's route of the same name, under the rules of `route`."""
+        return await self.forwarder.exchanged(self.target, self._exchange(await self.plan(route, body), NATIVE))
+
+    async def translated(
+        self, chat: bytes, before_last_bytes: Callable[[], Awaitable[None]] | None = None
+    ) -> web.StreamResponse:
+        """Answer from the engine's chat route, in the client's `api`."""
+        self.forwarder.sends_key_as_bearer = True
+        exchange = self._exchange(await self.plan(CHAT, chat), self.api)
+        return await self.forwarder.exchanged(CHAT, exchange, before_last_bytes)
+
+    async def ask_engine(self, method: str, path: str, body: bytes = b"") -> tuple[int, bytes]:
+        """The status and body of a request of the sidecar's own, which is made with the client's key."""
+        self.forwarder.sends_key_as_bearer = True
+        return await self.forwarder.ask(method, path, body)
+
+    def _exchange(self, plan: Plan, api: Api) -> Exchange:
+        services = self._services
+        return Exchange(plan, api, memory=services.refused_additions, max_held=services.settings.max_held)
+
+    async def _wait_for_probe(self) -> None:
+        watch = self._services.watch
+        if not watch.settled:
+            await watch.settle(headers.authorization(self.request))
