@@ -16,6 +16,6 @@ def list_models(body: bytes, rules: RuleSet) -> bytes:
     aliases = [
         {**cards.get(alias.target, served), "id": alias.name}
         for alias in rules.aliases.values()
-        if alias.name not in cards
+        if alias.name not in cards and alias.glob is None
     ]
     return jsonio.dumps({**listing, "data": [*listing["data"], *aliases]})

@@ -7,7 +7,7 @@ from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.body import Body
-from sidecar.request.decisions import Ledger
+from sidecar.request.decisions import Ledger, RuleSource, sourced
 from sidecar.request.plan import Addition, AdditionKind, Amendments, Plan, Reading, Request, Retry, Upstream
 from sidecar.request.profile import Profile
 
@@ -25,6 +25,9 @@ class Context:
         self.amendments = amendments
         self.ledger = Ledger(dict(profile.decisions), list(profile.unmet))
         self.additions: list[Addition] = []
+        if caller := profile.scope.caller:
+            origin = caller.place.origin
+            self.ledger.decisions["caller"] = sourced(RuleSource(origin), caller.name, f"the caller at {origin}")
 
     def withholds(self, kind: AdditionKind) -> bool:
         return kind in self.amendments.without
@@ -48,8 +51,9 @@ class Context:
         upstream: Upstream = Upstream.DIRECT,
     ) -> Plan:
         """The Plan for a body that is written, but for the name of its model."""
-        alias = self.profile.alias
+        alias, echoed = self.profile.alias, None
         if alias:
+            echoed = body.get("model", str) if alias.glob else alias.name
             body.set("model", alias.target)
         additions = tuple(self.additions)
         if not can_be_resent(body):
@@ -62,7 +66,7 @@ class Context:
             decisions=self.ledger.decisions,
             unmet=tuple(dict.fromkeys(self.ledger.unmet)),
             notes=tuple(self.ledger.notes),
-            alias=alias.name if alias else None,
+            alias=echoed,
             reading=reading,
             strays=strays,
             encoded_tag=tag,

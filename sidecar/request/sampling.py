@@ -15,9 +15,10 @@ from sidecar.request.decisions import Decision, claim, requested, ruled, stronge
 from sidecar.request.plan import AdditionKind
 from sidecar.request.words import KWARGS
 from sidecar.rules import Policy
-from sidecar.rules.settings import SETTINGS
+from sidecar.rules.settings import SETTINGS, SYSTEM_PROMPT
 
-_SAMPLING = tuple(setting for setting in SETTINGS if setting not in ("thinking", "effort", "thinking_budget"))
+_DECIDED_ELSEWHERE = ("thinking", "effort", "thinking_budget", SYSTEM_PROMPT)
+_SAMPLING = tuple(setting for setting in SETTINGS if setting not in _DECIDED_ELSEWHERE)
 _NUMBERS: Mapping[str, type] = {
     **dict.fromkeys(("max_tokens", "min_tokens", "top_k", "seed", "n"), int),
     **dict.fromkeys(("temperature", "top_p", "min_p"), float),

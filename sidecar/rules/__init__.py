@@ -7,5 +7,6 @@ reads a file, except the shipped grammar and built-in rules.
 from sidecar.rules.build import parse_rules
 from sidecar.rules.ruleset import Alias, Policy, Ruled, RuleSet, Scope
 from sidecar.rules.settings import EFFORTS, ParserChoice
+from sidecar.rules.values import Share
 
-__all__ = ["EFFORTS", "Alias", "ParserChoice", "Policy", "RuleSet", "Ruled", "Scope", "parse_rules"]
+__all__ = ["EFFORTS", "Alias", "ParserChoice", "Policy", "RuleSet", "Ruled", "Scope", "Share", "parse_rules"]

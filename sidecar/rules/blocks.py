@@ -2,57 +2,89 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import lru_cache
-from itertools import product
+from itertools import groupby, product
 
 from sidecar.errors import ConfigError
 from sidecar.formats import Catalog
 from sidecar.rules import nodes
+from sidecar.rules.callers import Callers
 from sidecar.rules.ruleset import Rule, Situation
-from sidecar.rules.settings import CONDITIONS, read_rule, read_wiring
-from sidecar.rules.source import Errors
-from sidecar.rules.values import Choice
+from sidecar.rules.settings import CONDITIONS, read_drop, read_rule, read_wiring
+from sidecar.rules.source import Errors, Place
+from sidecar.rules.values import Choice, Share
 
-_SUBJECTS = Choice(tuple(CONDITIONS))
+_SUBJECTS = Choice((*CONDITIONS, "caller"))
+_CALLERS_WIRING = "reasoning_field"
 
 
-def read_scope(statements: Iterable[nodes.Scoped], catalog: Catalog, errors: Errors) -> tuple[Rule, ...]:
-    """The scope's rules, those under `when` first."""
-    plain: list[Rule] = []
-    conditional: list[Rule] = []
+def read_scope(
+    statements: Iterable[nodes.Scoped], catalog: Catalog, errors: Errors, callers: Callers | None = None
+) -> tuple[Rule, ...]:
+    """The scope's rules, the higher rank first."""
+    rules: list[Rule] = []
     for node in statements:
         with errors.caught():
-            if isinstance(node, nodes.When):
-                when = _condition(node)
-                for inner in node.rules:
-                    with errors.caught():
-                        conditional.append(_rule(inner, when))
-            elif isinstance(node, nodes.Wiring):
-                name = node.setting.text.lower()
-                value = read_wiring(name, node.value, node.in_sidecar, catalog)
-                plain.append(Rule("wiring", name, value, node.setting.place))
-            else:
-                plain.append(_rule(node, None))
-    _refuse_conflicts(plain, errors)
-    _refuse_conflicts(conditional, errors)
-    return (*conditional, *plain)
+            if not isinstance(node, nodes.When):
+                rules.append(_rule(node, catalog))
+                continue
+            when, named = _condition(node, callers or Callers())
+            for inner in node.rules:
+                with errors.caught():
+                    rule = replace(_rule(inner, catalog), when=when, callers=named)
+                    _refuse_under_when(rule, inner.setting.place)
+                    rules.append(rule)
+    rules.sort(key=_rank)
+    for _, rivals in groupby(rules, _rank):
+        _refuse_conflicts(rivals, errors)
+    return tuple(rules)
 
 
-def _rule(node: nodes.RuleLine, when: frozenset[Situation] | None) -> Rule:
+def _rank(rule: Rule) -> tuple[bool, bool]:
+    """A caller's rules come before everyone's, and among either, those that test the request come first."""
+    return rule.callers is None, rule.when is None
+
+
+def _rule(node: nodes.RuleLine | nodes.Drop | nodes.Wiring, catalog: Catalog) -> Rule:
+    if isinstance(node, nodes.Wiring):
+        name = node.setting.text.lower()
+        return Rule("wiring", name, read_wiring(name, node.value, node.in_sidecar, catalog), node.setting.place)
+    if isinstance(node, nodes.Drop):
+        return Rule("drop", read_drop(node), None, node.place)
     setting, value = read_rule(node)
-    if when is not None and setting in CONDITIONS:
-        raise node.setting.place.error(f"`when` tests {setting}, so it cannot set it; move this rule out of the block")
-    return Rule(node.strength.text.lower(), setting, value, node.strength.place, when)
+    return Rule(node.strength.text.lower(), setting, value, node.strength.place)
 
 
-def _condition(node: nodes.When) -> frozenset[Situation]:
+def _refuse_under_when(rule: Rule, place: Place) -> None:
+    tests_request = rule.when is not None
+    if rule.strength == "wiring" and (tests_request or rule.setting != _CALLERS_WIRING):
+        raise place.error(
+            "wiring cannot depend on the request, so it cannot stand inside `when`; "
+            f"only a `when caller` with no other test may set {_CALLERS_WIRING}"
+        )
+    if tests_request and rule.setting in CONDITIONS:
+        raise place.error(
+            f"`when` tests {rule.setting}, so it cannot set it; "
+            "move this rule out of the block, or into a `when caller` with no other test"
+        )
+
+
+def _condition(node: nodes.When, callers: Callers) -> tuple[frozenset[Situation] | None, frozenset[str] | None]:
+    """The situations in which it holds, and the callers for whom. None: all."""
     tested: dict[str, frozenset[str]] = {}
     for subject, words in node.conditions:
         name = _SUBJECTS.read("`when`", subject)
         if name in tested:
             raise subject.place.error(f"{name} is tested twice; alternatives are joined by commas")
-        tested[name] = frozenset(CONDITIONS[name].read(name, word) for word in words)
-    return _situations(*(tested.get(name) for name in CONDITIONS))
+        if name == "caller":
+            tested[name] = frozenset(map(callers.named, words))
+        else:
+            tested[name] = frozenset(CONDITIONS[name].read(name, word) for word in words)
+    named = tested.pop("caller", None)
+    if not tested:
+        return None, named
+    return _situations(*(tested.get(name) for name in CONDITIONS)), named
 
 
 @lru_cache(256)
@@ -62,7 +94,7 @@ def _situations(*tested: frozenset[str] | None) -> frozenset[Situation]:
     return frozenset(product(*(words or (*choice.words, None) for words, choice in choices)))
 
 
-def _refuse_conflicts(rules: list[Rule], errors: Errors) -> None:
+def _refuse_conflicts(rules: Iterable[Rule], errors: Errors) -> None:
     """Among rules of one rank, no two that can hold at once may disagree."""
     rivals: dict[tuple[str, str], list[Rule]] = {}
     for rule in rules:
@@ -71,17 +103,19 @@ def _refuse_conflicts(rules: list[Rule], errors: Errors) -> None:
             for other in earlier:
                 if _overlap(rule, other) and _spelled(rule) != _spelled(other):
                     raise _conflict(other, rule)
-            if not any(rule.when == other.when for other in earlier):
+            if not any((rule.when, rule.callers) == (other.when, other.callers) for other in earlier):
                 earlier.append(rule)
 
 
 def _overlap(one: Rule, other: Rule) -> bool:
+    if one.callers and other.callers and one.callers.isdisjoint(other.callers):
+        return False
     return one.when is None or other.when is None or not one.when.isdisjoint(other.when)
 
 
 def _spelled(rule: Rule) -> str:
     """A value as text, by which `true` and `1` differ, though Python holds them equal."""
-    if rule.strength == "wiring" or rule.setting in CONDITIONS:
+    if rule.strength == "wiring" or rule.setting in CONDITIONS or isinstance(rule.value, Share):
         return str(rule.value)
     return json.dumps(rule.value, sort_keys=True, ensure_ascii=False)
 

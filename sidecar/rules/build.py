@@ -10,6 +10,7 @@ from sidecar.errors import ConfigError
 from sidecar.formats import Catalog
 from sidecar.rules import nodes
 from sidecar.rules.blocks import read_scope
+from sidecar.rules.callers import Caller, Callers
 from sidecar.rules.cases import RuleTest, read_test
 from sidecar.rules.pattern import Pattern
 from sidecar.rules.ruleset import Alias, Block, Layer, RuleSet
@@ -39,7 +40,14 @@ def parse_rules(files: Mapping[str, str], catalog: Catalog | None = None, format
         own=layer,
         builtin=_builtin_layer(),
         hidden=tuple(dict.fromkeys(builder.hidden)),
+        callers=builder.callers,
+        glob_aliases=_ranked_globs(builder.aliases.values()),
     )
+
+
+def _ranked_globs(aliases: Iterable[Alias]) -> tuple[Alias, ...]:
+    ranked = sorted((alias.glob.specificity, index, alias) for index, alias in enumerate(aliases) if alias.glob)
+    return tuple(alias for _, _, alias in reversed(ranked))
 
 
 def _digest(texts: Iterable[str]) -> str:
@@ -57,6 +65,7 @@ def _builtin_layer() -> Layer:
 class _Builder:
     def __init__(self, catalog: Catalog, builtin: bool = False) -> None:
         self.aliases: dict[str, Alias] = {}
+        self.callers = Callers()
         self.exposed: list[str] = []
         self.hidden: list[str] = []
         self.tests: list[RuleTest] = []
@@ -72,6 +81,10 @@ class _Builder:
         for source in sources:
             with self._errors.caught():
                 statements += parse_file(source)
+        for node in statements:  # first, so that a rule may name a caller that a later file declares
+            if isinstance(node, nodes.CallerLine):
+                with self._errors.caught():
+                    self.callers.declare(Caller(_name(node.name, "a caller's name"), node.name.place), node.signs)
         # The top levels of all files are one scope.
         top = self._block([node for node in statements if isinstance(node, nodes.Scoped)])
         for node in statements:
@@ -84,7 +97,7 @@ class _Builder:
         return Layer(top, tuple(self._models), self._aliased)
 
     def _block(self, body: list[nodes.Scoped], patterns: tuple[Pattern, ...] = ()) -> Block:
-        return Block(read_scope(body, self._catalog, self._errors), patterns, self._builtin)
+        return Block(read_scope(body, self._catalog, self._errors, self.callers), patterns, self._builtin)
 
     def _add(self, node: nodes.Statement) -> None:
         if isinstance(node, nodes.Model):
@@ -97,7 +110,7 @@ class _Builder:
         elif isinstance(node, nodes.Hide):
             self.hidden += map(_path, node.paths)
         elif isinstance(node, nodes.Test):
-            self.tests.append(read_test(node, self._catalog))
+            self.tests.append(read_test(node, self._catalog, self.callers))
 
     def _add_alias(self, node: nodes.AliasBlock) -> None:
         name, target = _name(node.name, "an alias"), _name(node.target, "an alias's model")
@@ -106,7 +119,9 @@ class _Builder:
             error = node.name.place.report(f"the alias {quoted(name)} is already defined at {first.name.place.origin}")
             raise ConfigError(f"{error}\n{first.name.place.report('the first is here', 'note')}")
         self._alias_nodes[key] = node
-        self.aliases[key] = Alias(name, target, node.name.place)
+        is_glob = "*" in name or "?" in name  # brackets alone are part of a name, as in `opus[1m]`
+        glob = Pattern(name, node.name.place) if is_glob else None
+        self.aliases[key] = Alias(name, target, node.name.place, glob)
         self._aliased[key] = self._block(node.body)
 
     def _refuse_chain(self, node: nodes.AliasBlock) -> None:

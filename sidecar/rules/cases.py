@@ -7,6 +7,8 @@ from typing import Any
 
 from sidecar.formats import Catalog
 from sidecar.rules import nodes
+from sidecar.rules.callers import Callers
+from sidecar.rules.fields import is_field
 from sidecar.rules.settings import (
     CONDITIONS,
     SETTINGS,
@@ -17,15 +19,16 @@ from sidecar.rules.settings import (
     unknown_name,
 )
 from sidecar.rules.source import Place
-from sidecar.rules.values import Choice, Kind, Switch, bare_word, json_value
+from sidecar.rules.values import Choice, Kind, Switch, Whole, bare_word, json_value
 
 CHAT = "/v1/chat/completions"
 
-# What `expect` can name, besides the wiring and chat_template_kwargs.KEY.
+# What `expect` can name, besides the wiring, `caller`, field.PATH and chat_template_kwargs.KEY.
 _DECISIONS: Mapping[str, Kind] = {
     "model": Kind(),
     **CONDITIONS,
     **SETTINGS,
+    "thinking_budget": Whole(0),  # a percentage has become tokens by then
     "reasoning_owner": Choice(("engine", "sidecar", "nobody")),
     "require_reasoning": Switch(),
     "starts_in_reasoning": Switch(),
@@ -50,6 +53,8 @@ class Case:
     body: bytes
     place: Place
     expectations: tuple[Expectation, ...]
+    caller: str | None = None
+    """The one that its key or headers name."""
 
 
 @dataclass(frozen=True)
@@ -60,7 +65,8 @@ class RuleTest:
     cases: tuple[Case, ...]
 
 
-def read_test(node: nodes.Test, catalog: Catalog) -> RuleTest:
+def read_test(node: nodes.Test, catalog: Catalog, callers: Callers | None = None) -> RuleTest:
+    callers = callers or Callers()
     sends = [step for step in node.steps if isinstance(step, nodes.Send)]
     if not sends:
         raise node.name.place.error('this test sends nothing; expected a line such as `send {"model": "NAME"}`')
@@ -70,8 +76,8 @@ def read_test(node: nodes.Test, catalog: Catalog) -> RuleTest:
         if isinstance(step, nodes.Send):
             sent += 1
         elif isinstance(step, nodes.Expect):
-            expected[max(sent - 1, 0)].append(_expectation(step, catalog))
-    cases = tuple(_case(send, expectations) for send, expectations in zip(sends, expected, strict=True))
+            expected[max(sent - 1, 0)].append(_expectation(step, catalog, callers))
+    cases = tuple(_case(send, lines, callers) for send, lines in zip(sends, expected, strict=True))
     return RuleTest(node.name.text, *_engine(node), cases)
 
 
@@ -87,25 +93,28 @@ def _engine(node: nodes.Test) -> tuple[str, frozenset[str]]:
     return kind, frozenset(parsers.read("`has`", word) for word in first.has)
 
 
-def _case(send: nodes.Send, expectations: list[Expectation]) -> Case:
+def _case(send: nodes.Send, expectations: list[Expectation], callers: Callers) -> Case:
     if not expectations:
         raise send.place.error("nothing is expected of this request; expected a line such as `expect thinking off`")
     route = send.route.text if send.route else CHAT
     body = json_value(send.body)
     if route in (CHAT, "/v1/messages"):
         body.setdefault("messages", [{"role": "user", "content": "Hello."}])
-    return Case(route, json.dumps(body).encode(), send.place, tuple(expectations))
+    return Case(route, json.dumps(body).encode(), send.place, tuple(expectations), callers.by_signs(send.signs))
 
 
-def _expectation(node: nodes.Expect, catalog: Catalog) -> Expectation:
+def _expectation(node: nodes.Expect, catalog: Catalog, callers: Callers) -> Expectation:
     name = setting_name(node.decision.text)
-    if name not in _DECISIONS and name not in WIRING and not is_template_argument(name):
-        raise unknown_name(node.decision, "decision", [*_DECISIONS, *WIRING])
+    known = [*_DECISIONS, "caller", *WIRING]
+    if name not in known and not is_template_argument(name) and not is_field(name):
+        raise unknown_name(node.decision, "decision", known)
     if node.in_sidecar and name not in WIRING:
         raise node.in_sidecar.place.error("`in sidecar` goes only with reasoning_parser and tool_parser")
     value: Any
     if bare_word(node.value) in ("unset", "null"):
         value = None
+    elif name == "caller" and isinstance(node.value, nodes.Word):
+        value = callers.named(node.value)
     elif name in WIRING:
         value = read_wiring(name, node.value, node.in_sidecar, catalog)
     else:

@@ -11,9 +11,10 @@ from sidecar.rules.settings import SETTINGS, WIRING, setting_name
 from sidecar.rules.source import Source, did_you_mean, one_of, quoted
 
 _CURLY = "“”„‟‘’‚‛«»＂＇\udc91\udc92\udc93\udc94"  # the last four are how Windows-1252 saves them
-_TOP_LEVEL = ("MODEL", "ALIAS", "EXPOSE", "HIDE", "TEST")
+_TOP_LEVEL = ("MODEL", "ALIAS", "CALLER", "EXPOSE", "HIDE", "TEST")
 _IN_TESTS = ("ENGINE", "SEND", "EXPECT")
-_KEYWORDS = ("DEFAULT", "FORCE", "LIMIT", "WHEN", *_TOP_LEVEL, *_IN_TESTS, "_AND", "_HAS", "_IN", "SIDECAR")
+_IN_SCOPES = ("DEFAULT", "FORCE", "LIMIT", "DROP", "WHEN")
+_KEYWORDS = (*_IN_SCOPES, "KEY", "HEADER", "USER", *_TOP_LEVEL, *_IN_TESTS, "_AND", "_HAS", "_IN", "SIDECAR")
 _SIGNS = {"_COLON": ":", "_EQUALS": "=", "_COMMA": ",", "OPEN": "{", "_CLOSE": "}", "_CLOSE_LIST": "]"}
 
 
@@ -126,8 +127,6 @@ def _advice(found: Token, accepted: Set[str], before: list[Token]) -> str:
         return f"; it belongs at the top level, so is the `{{` on line {unclosed[-1].line} missing its `}}`?"
     if found.type in _IN_TESTS:
         return "; it belongs in a `test` block"
-    if found.type == "WIRING" and "DEFAULT" in accepted:
-        return "; wiring cannot depend on the request, so it cannot stand inside `when`"
     if found.type == "WHEN" and "DEFAULT" in accepted:
         return "; `when` does not nest, so join the conditions with `and`"
     return ""

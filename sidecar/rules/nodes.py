@@ -1,6 +1,6 @@
 """A rule file as it was written, before any name or value is checked. One class for each line of the grammar."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sidecar.rules.source import Place
 
@@ -37,6 +37,12 @@ class RuleLine:
 
 
 @dataclass(slots=True)
+class Drop:
+    place: Place
+    setting: Word
+
+
+@dataclass(slots=True)
 class Wiring:
     setting: Word
     value: Word
@@ -46,10 +52,10 @@ class Wiring:
 @dataclass(slots=True)
 class When:
     conditions: list[tuple[Word, list[Word]]]
-    rules: list[RuleLine]
+    rules: list[RuleLine | Drop | Wiring]
 
 
-Scoped = RuleLine | Wiring | When
+Scoped = RuleLine | Drop | Wiring | When
 
 
 @dataclass(slots=True)
@@ -63,6 +69,18 @@ class AliasBlock:
     name: Word
     target: Word
     body: list[Scoped]
+
+
+@dataclass(slots=True)
+class Sign:
+    kind: Word
+    texts: list[Word]
+
+
+@dataclass(slots=True)
+class CallerLine:
+    name: Word
+    signs: list[Sign]
 
 
 @dataclass(slots=True)
@@ -86,6 +104,7 @@ class Send:
     place: Place
     route: Word | None
     body: Object
+    signs: list[Sign] = field(default_factory=list)
 
 
 @dataclass(slots=True)
@@ -101,4 +120,4 @@ class Test:
     steps: list[EngineLine | Send | Expect]
 
 
-Statement = Scoped | Model | AliasBlock | Expose | Hide | Test
+Statement = Scoped | Model | AliasBlock | CallerLine | Expose | Hide | Test

@@ -1,4 +1,4 @@
-"""The case-blind globs of `model` blocks."""
+"""The case-blind globs of `model` blocks, aliases and callers."""
 
 import re
 from fnmatch import fnmatchcase
@@ -9,9 +9,10 @@ _WILDCARD = re.compile(r"[*?]|\[!?+\]?+[^\]]{0,256}+\]")
 
 
 class Pattern:
-    __slots__ = ("_glob", "_longest_literal", "place", "specificity")
+    __slots__ = ("_glob", "_longest_literal", "place", "specificity", "text")
 
     def __init__(self, text: str, place: Place) -> None:
+        self.text = text
         self.place = place
         self._glob = text.casefold()
         literals = _WILDCARD.split(self._glob)

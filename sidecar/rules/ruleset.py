@@ -2,17 +2,20 @@
 
 Rules lie in blocks: an alias, a `model` block, the top level, a built-in block. A Scope is the blocks that one model
 name meets, strongest first. Each setting is settled by itself, so a block overrules a weaker one only where both speak.
+A Scope is one caller's: it holds the rules for that caller, and those for everyone.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any
 
 from sidecar.formats import Catalog
+from sidecar.rules.callers import Caller, Callers
 from sidecar.rules.cases import RuleTest
+from sidecar.rules.fields import is_field
 from sidecar.rules.pattern import Pattern
-from sidecar.rules.settings import CONDITIONS
+from sidecar.rules.settings import CONDITIONS, SYSTEM_PROMPT
 from sidecar.rules.source import Place
 
 _CACHED_SCOPES = 4096
@@ -32,7 +35,7 @@ class Ruled:
     builtin: bool = False
     overruled: tuple["Ruled", ...] = ()
     rank: int = field(default=0, compare=False)
-    """The place of its block in the Scope: 0 is the narrowest."""
+    """Lower is narrower: by its block's place in the Scope, and there a caller's rule before everyone's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,8 @@ class Alias:
     name: str
     target: str
     place: Place
+    glob: Pattern | None = None
+    """None: `name` is the only name that it stands for."""
 
     @property
     def origin(self) -> str:
@@ -53,22 +58,30 @@ class Policy:
     default: Mapping[str, Ruled]
     force: Mapping[str, Ruled]
     limit: Mapping[str, Ruled]
+    drop: Mapping[str, Ruled] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """One line. `strength` is "default", "force", "limit" or "wiring"; `when` is None for a plain rule."""
+    """One line. `strength` is "default", "force", "limit", "drop" or "wiring"."""
 
     strength: str
     setting: str
     value: Any
     place: Place
     when: frozenset[Situation] | None = None
+    """None: it holds in every situation."""
+    callers: frozenset[str] | None = None
+    """None: it holds for everyone."""
+
+    @property
+    def edits_request(self) -> bool:
+        return self.setting == SYSTEM_PROMPT or is_field(self.setting)
 
 
 @dataclass(frozen=True, slots=True)
 class Block:
-    """The rules of one scope, those under `when` first. No two of one rank disagree."""
+    """The rules of one scope, the higher rank first. No two of one rank disagree."""
 
     rules: tuple[Rule, ...]
     patterns: tuple[Pattern, ...] = ()
@@ -76,10 +89,19 @@ class Block:
 
 
 class Scope:
-    """The rules that one model name meets."""
+    """The rules that one model name meets, for one caller or for none."""
 
-    def __init__(self, blocks: Sequence[Block]) -> None:
-        self._blocks = blocks
+    def __init__(self, blocks: Sequence[Block], caller: Caller | None = None) -> None:
+        self.caller = caller
+        self._rules = [
+            (rule, Ruled(rule.value, rule.place.origin, block.builtin, rank=2 * index + (rule.callers is None)))
+            for index, block in enumerate(blocks)
+            for rule in block.rules
+            if rule.callers is None or (caller is not None and caller.name in rule.callers)
+        ]
+        edits = [rule for rule, _ in self._rules if rule.edits_request]
+        self.edits_request = bool(edits)
+        self.edits_by_situation = any(rule.when is not None for rule in edits)
         self._policies: dict[Situation, Policy] = {}
         self.wiring: Mapping[str, Ruled] = self._settle("wiring", ())
 
@@ -91,17 +113,15 @@ class Scope:
         given = zip(situation, CONDITIONS.values(), strict=True)
         situation = tuple(word if word in choice.words else None for word, choice in given)
         if situation not in self._policies:
-            settled = (self._settle(strength, situation) for strength in ("default", "force", "limit"))
+            settled = (self._settle(strength, situation) for strength in ("default", "force", "limit", "drop"))
             self._policies[situation] = Policy(*settled)
         return self._policies[situation]
 
     def _settle(self, strength: str, situation: Situation) -> dict[str, Ruled]:
         claims: dict[str, list[Ruled]] = {}
-        for rank, block in enumerate(self._blocks):
-            for rule in block.rules:
-                if rule.strength == strength and (rule.when is None or situation in rule.when):
-                    ruled = Ruled(rule.value, rule.place.origin, block.builtin, rank=rank)
-                    claims.setdefault(rule.setting, []).append(ruled)
+        for rule, ruled in self._rules:
+            if rule.strength == strength and (rule.when is None or situation in rule.when):
+                claims.setdefault(rule.setting, []).append(ruled)
         # Sorted, so that not even the order of a body's fields depends on the order of the rules.
         return {setting: _strongest(*claims[setting]) for setting in sorted(claims)}
 
@@ -143,8 +163,11 @@ class RuleSet:
     own: Layer = field(repr=False)
     builtin: Layer = field(repr=False)
     hidden: tuple[str, ...] = field(default=(), repr=False)
+    callers: Callers = field(default_factory=Callers, repr=False)
+    glob_aliases: tuple[Alias, ...] = field(default=(), repr=False)
+    """Those of `aliases` that are globs: most literal characters first, the later one on a tie."""
     _scopes: dict[tuple[object, ...], Scope] = field(default_factory=dict, init=False, repr=False)
-    _scopes_by_blocks: dict[tuple[int, ...], Scope] = field(default_factory=dict, init=False, repr=False)
+    _scopes_by_blocks: dict[tuple[object, ...], Scope] = field(default_factory=dict, init=False, repr=False)
 
     def exposes(self, path: str) -> bool:
         """Whether an `expose` rule names this decoded path."""
@@ -157,25 +180,37 @@ class RuleSet:
         path = _tidy(path).casefold()
         return any(fnmatchcase(path, _tidy(pattern).casefold()) for pattern in self.hidden)
 
-    def scope(self, model: str, alias: Alias | None = None, hints: tuple[str, ...] = ()) -> Scope:
-        """The rules for `model`, asked for under `alias`.
+    def alias_for(self, name: str, served: Collection[str] = ()) -> Alias | None:
+        """A literal alias beats a served name, and that beats a glob. With no `served`, aliases' models count."""
+        alias = self.aliases.get(name.casefold())
+        if alias or not self.glob_aliases or not name or len(name) > _LONGEST_NAME:
+            return alias
+        served = served or [each.target for each in self.aliases.values()]
+        if is_served(name, served):
+            return None
+        return next((each for each in self.glob_aliases if each.glob and each.glob.matches(name)), None)
+
+    def scope(
+        self, model: str, alias: Alias | None = None, hints: tuple[str, ...] = (), caller: str | None = None
+    ) -> Scope:
+        """The rules for `model`, asked for under `alias` by `caller`.
 
         `hints` are other names of the model, such as the engine's path to it. They are tried in turn against the
         built-in rules when none of those matches `model`.
         """
         if len(model) > _LONGEST_NAME:  # a client's, and no model's: its two ends are enough to match
             model = model[: _LONGEST_NAME // 2] + model[-_LONGEST_NAME // 2 :]
-        key = (model, alias, hints)
+        key = (model, alias, hints, caller)
         if scope := self._scopes.get(key):
             return scope
-        scope = self._find_scope(model, alias, hints)
+        scope = self._find_scope(model, alias, hints, caller)
         if len(self._scopes) >= _CACHED_SCOPES:
             self._scopes.clear()
             self._scopes_by_blocks.clear()
         self._scopes[key] = scope
         return scope
 
-    def _find_scope(self, model: str, alias: Alias | None, hints: tuple[str, ...]) -> Scope:
+    def _find_scope(self, model: str, alias: Alias | None, hints: tuple[str, ...], caller: str | None) -> Scope:
         if alias:
             blocks = [self.own.aliased[alias.name.casefold()], *self.own.matching([model, alias.name])]
         else:
@@ -185,10 +220,14 @@ class RuleSet:
         builtin = next(filter(None, (self.builtin.matching([name]) for name in names)), [])
         blocks += [self.own.top, *builtin, self.builtin.top]
         # Names that meet the same blocks share a Scope, so that a new name costs the cache only its own length.
-        identity = tuple(map(id, blocks))
+        identity = (caller, *map(id, blocks))
         if identity not in self._scopes_by_blocks:
-            self._scopes_by_blocks[identity] = Scope(blocks)
+            self._scopes_by_blocks[identity] = Scope(blocks, self.callers.by_name.get((caller or "").casefold()))
         return self._scopes_by_blocks[identity]
+
+
+def is_served(name: str, served: Collection[str]) -> bool:
+    return name in served or name.rpartition(":")[2] in served  # SGLang reads base:adapter
 
 
 def _tidy(path: str) -> str:

@@ -7,11 +7,25 @@ from typing import Any
 from sidecar.errors import ConfigError
 from sidecar.formats import Catalog
 from sidecar.rules import nodes
+from sidecar.rules.fields import FIELD, is_field, own_setting, refuse_owned
 from sidecar.rules.source import did_you_mean, quoted
-from sidecar.rules.values import Choice, Kind, ListOf, Number, Switch, Text, TokenBiases, Whole, wrong_value
+from sidecar.rules.values import (
+    Choice,
+    Kind,
+    ListOf,
+    Number,
+    Share,
+    Switch,
+    Text,
+    TokenBiases,
+    Whole,
+    WholeOrShare,
+    wrong_value,
+)
 
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "ultra", "max")
 KWARGS = "chat_template_kwargs."
+SYSTEM_PROMPT = "system_prompt"
 
 # What `when` can test, in the order of `Scope.policy`'s arguments.
 CONDITIONS: Mapping[str, Choice] = {
@@ -20,11 +34,13 @@ CONDITIONS: Mapping[str, Choice] = {
     "tool_choice": Choice(("none", "auto", "required", "named")),
 }
 
-# What `default`, `force` and `limit` can set, besides chat_template_kwargs.KEY. A range is what both engines accept.
+# What `default`, `force` and `limit` can set, besides field.PATH and chat_template_kwargs.KEY.
+# A range is what both engines accept.
 SETTINGS: Mapping[str, Kind] = {
     "thinking": CONDITIONS["thinking"],
     "effort": CONDITIONS["effort"],
-    "thinking_budget": Whole(0),
+    "thinking_budget": WholeOrShare(0),
+    SYSTEM_PROMPT: Text(),
     "max_tokens": Whole(1),
     "min_tokens": Whole(0),
     "temperature": Number(0, 2),
@@ -90,9 +106,10 @@ class ParserChoice:
 
 
 def setting_name(text: str) -> str:
-    """A name in lower case, except for the key of a template argument, which is the template's to spell."""
-    if text.lower().startswith(KWARGS):
-        return KWARGS + text[len(KWARGS) :]
+    """A name in lower case, except for the key of a template argument and the path of a field."""
+    for prefix in (KWARGS, FIELD):
+        if text.lower().startswith(prefix):
+            return prefix + text[len(prefix) :]
     return _SYNONYMS.get(text.lower(), text.lower())
 
 
@@ -105,8 +122,8 @@ def unknown_name(word: nodes.Word, what: str, known: Iterable[str]) -> ConfigErr
     key = word.text.partition(".")[2]
     if not key.isidentifier():
         key = "KEY"
-    advice = did_you_mean(word.text, [*known, KWARGS + key])
-    expected = f"; expected {', '.join(known)} or {KWARGS}KEY"
+    advice = did_you_mean(word.text, [*known, KWARGS + key, FIELD + key])
+    expected = f"; expected {', '.join(known)}, {KWARGS}KEY or {FIELD}PATH"
     return word.place.error(f"unknown {what} {quoted(word.text)}{advice or expected}")
 
 
@@ -119,16 +136,38 @@ def read_rule(node: nodes.RuleLine) -> tuple[str, Any]:
         raise node.strength.place.error(f"{name} is wiring, which clients cannot change; write it without `{strength}`")
     if name == "tool_choice":
         raise node.setting.place.error("tool_choice is the request's own: `when` can test it, but no rule can set it")
-    if name not in SETTINGS and not is_template_argument(name):
+    if is_field(name):
+        refuse_owned(name, node.setting)
+        _refuse_second_name(name, node)
+    elif name not in SETTINGS and not is_template_argument(name):
         raise unknown_name(node.setting, "setting", SETTINGS)
     value = SETTINGS.get(name, Kind()).read(name, node.value)
-    if strength == "limit" and name not in CONDITIONS and type(value) not in (int, float):
+    if strength == "limit" and name not in CONDITIONS and type(value) not in (int, float, Share):
         raise node.value.place.error(f"`limit` caps a number, thinking or effort; to fix {name}, use `force`")
     if name == "top_k" and strength == "limit" and value < 1:
         raise wrong_value("a limit on top_k", "1 or more", node.value, ", which means no limit")
     if name == "top_k" and value == 0:
         raise wrong_value(name, "1 or more, or -1 to turn it off,", node.value, ", which SGLang refuses")
     return name, value
+
+
+def _refuse_second_name(field: str, node: nodes.RuleLine) -> None:
+    setting = own_setting(field)
+    setting = _SYNONYMS.get(setting, setting)
+    if setting in SETTINGS or setting.startswith(KWARGS):
+        cure = f"write `{node.strength.text.lower()} {setting}`"
+        raise node.setting.place.error(f"{field.removeprefix(FIELD)} has a setting of its own; {cure}")
+
+
+def read_drop(node: nodes.Drop) -> str:
+    """The field that a `drop` names."""
+    name = setting_name(node.setting.text)
+    if not is_field(name):
+        raise node.setting.place.error(
+            f"`drop` takes a member of the request; write `drop {FIELD}{node.setting.text[:60]}`"
+        )
+    refuse_owned(name, node.setting)
+    return name
 
 
 def read_wiring(name: str, value: nodes.Value, in_sidecar: nodes.Word | None, catalog: Catalog) -> str | ParserChoice:

@@ -13,6 +13,12 @@ _SHOWN_AROUND_CARET = 100
 _LONGEST_QUOTE = 60
 _MOST_ERRORS = 20
 
+KEY_DIGEST = re.compile(r"sha256:[0-9a-f]{64}", re.IGNORECASE)
+# What follows `key`, or the name of a header that carries one, however it is quoted.
+_SECRET = re.compile(
+    r"""(?:(?<![\w."'-])key|authorization\W|x-api-key\W)\s+["'“‘]?(?:bearer\s+)?([^\s"'”’,]+)""", re.IGNORECASE
+)
+
 
 def printable(text: str) -> str:
     """`text` on one line, with whatever a terminal would obey or hide written as an escape."""
@@ -76,6 +82,9 @@ class Place:
     def report(self, message: str, kind: str = "error") -> str:
         """`file:line:column: kind: message`, then the line, then a caret under the column."""
         line = self.source.text.split("\n", self.line)[self.line - 1].replace("\t", " ")
+        for secret in _SECRET.findall(line):  # a report goes to the log and to /_sidecar/status
+            if not KEY_DIGEST.fullmatch(secret):
+                line, message = _masked(line, secret), _masked(message, secret)
         before, after = line[: self.column - 1], line[self.column - 1 :]
         if len(before) > _SHOWN_AROUND_CARET:
             before = "..." + before[-_SHOWN_AROUND_CARET:]
@@ -86,6 +95,13 @@ class Place:
 
     def error(self, message: str) -> ConfigError:
         return ConfigError(self.report(message))
+
+
+def _masked(text: str, secret: str) -> str:
+    """Also masks the start of it, which is all that a message quotes of a long word."""
+    for shown in (secret, secret[:_LONGEST_QUOTE]):
+        text = re.sub(rf"(?<!\w){re.escape(shown)}", "*" * len(shown), text)
+    return text
 
 
 def _width(text: str) -> int:

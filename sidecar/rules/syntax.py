@@ -18,6 +18,10 @@ from sidecar.rules.source import Place, Source
 # Bytes that were not UTF-8, as `sidecar.textfile` keeps them. In a comment they do no harm.
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4})+|\\.""")
+_RESERVED_WIRING = (
+    *("reasoning_parser", "tool_parser", "reasoning_grammar", "native_thinking", "reasoning_starts"),
+    *("thinking_switch", "structural_tag", "tool_schema", "reasoning_field", "tool_stream", "on_missing_call"),
+)
 
 
 def parse_file(source: Source) -> list[nodes.Statement]:
@@ -50,8 +54,10 @@ def _parser() -> Lark:
 
 
 def _mark_wiring(token: Token) -> Token:
-    if token.lower() in WIRING:
+    if token.lower() in _RESERVED_WIRING:
         token.type = "WIRING"
+    elif token.lower() in WIRING:
+        token.type = "LATER_WIRING"
     return token
 
 
@@ -100,6 +106,10 @@ class _Nodes(Transformer_NonRecursive[Token, Any]):
         strength, setting, value = parts
         return nodes.RuleLine(self._word(strength), setting, value)
 
+    def drop(self, parts: list[Any]) -> nodes.Drop:
+        keyword, setting = parts
+        return nodes.Drop(self._place(keyword), setting)
+
     def wiring(self, parts: list[Any]) -> nodes.Wiring:
         setting, value, sidecar = parts
         return nodes.Wiring(self._word(setting), value, sidecar and self._word(sidecar))
@@ -116,6 +126,14 @@ class _Nodes(Transformer_NonRecursive[Token, Any]):
         _, name, target, body = parts
         return nodes.AliasBlock(self._word(name), self._word(target), body or [])
 
+    def caller(self, parts: list[Any]) -> nodes.CallerLine:
+        _, name, signs = parts
+        return nodes.CallerLine(self._word(name), signs)
+
+    def sign(self, parts: list[Token]) -> nodes.Sign:
+        kind, *texts = self.strings(parts)
+        return nodes.Sign(kind, texts)
+
     def expose(self, parts: list[Any]) -> nodes.Expose:
         return nodes.Expose(parts[1])
 
@@ -131,8 +149,8 @@ class _Nodes(Transformer_NonRecursive[Token, Any]):
         return nodes.EngineLine(kind, has or [])
 
     def send(self, parts: list[Any]) -> nodes.Send:
-        keyword, route, body = parts
-        return nodes.Send(self._place(keyword), route and self._word(route), body)
+        keyword, route, signs, body = parts
+        return nodes.Send(self._place(keyword), route and self._word(route), body, signs or [])
 
     def expect(self, parts: list[Any]) -> nodes.Expect:
         _, decision, value, sidecar = parts

@@ -134,6 +134,30 @@ class Whole(Kind):
         return int(number)
 
 
+@dataclass(frozen=True, slots=True)
+class Share:
+    """A part of the request's `max_tokens`."""
+
+    percent: float
+
+    def __str__(self) -> str:
+        return f"{self.percent:g}%"
+
+    def of(self, tokens: int) -> int:
+        return max(0, tokens * round(self.percent * 1000) // 100_000)  # in whole numbers, as `tokens` may be any size
+
+
+class WholeOrShare(Whole):
+    def read(self, setting: str, node: nodes.Value) -> Any:
+        text = _text_of(node)
+        if not text.endswith("%"):
+            return super().read(setting, node)
+        percent = number_in(text.removesuffix("%"))
+        if percent is None or not 0 <= percent <= 100:
+            raise wrong_value(setting, "a percentage from 0% to 100%", node)
+        return Share(float(percent))
+
+
 class Text(Kind):
     def read(self, setting: str, node: nodes.Value) -> str:
         if not (isinstance(node, nodes.Word) and node.in_quotes and node.text):

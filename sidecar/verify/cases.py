@@ -7,7 +7,7 @@ from sidecar import jsonio
 from sidecar.engines import assumed_engine
 from sidecar.errors import RequestError
 from sidecar.request import PLANNED_ROUTES, Plan, plan_request
-from sidecar.rules import ParserChoice, RuleSet
+from sidecar.rules import ParserChoice, RuleSet, Share
 from sidecar.rules.cases import Case, Expectation, RuleTest
 from sidecar.rules.settings import parser_names
 from sidecar.rules.source import did_you_mean, joined_error, one_of, quoted
@@ -68,4 +68,4 @@ def shown(value: Any) -> str:
     """A decision's value, much as `expect` takes it."""
     if value is None:
         return "unset"
-    return str(value) if isinstance(value, str | ParserChoice) else jsonio.dumps(value).decode()
+    return str(value) if isinstance(value, str | ParserChoice | Share) else jsonio.dumps(value).decode()
