@@ -1,12 +1,49 @@
 """The routes of the Messages API."""
 
+from time import perf_counter
+
 from aiohttp import web
 
+from sidecar.apis.messages import MessagesApi, read_request, to_chat
+from sidecar.apis.messages.counting import TOKENIZE, count_reply, tokenize_request
+from sidecar.apis.native import NATIVE
+from sidecar.engines.errors import read_refusal
+from sidecar.request import CHAT
 from sidecar.server.turn import Turn
 
-ROUTES = frozenset({"/v1/messages", "/v1/messages/count_tokens"})
+_COUNT_TOKENS = "/v1/messages/count_tokens"
+ROUTES = frozenset({"/v1/messages", _COUNT_TOKENS})
 
 
-async def answer(turn: Turn, body: bytes) -> web.StreamResponse:
+async def answer(turn: Turn, data: bytes) -> web.StreamResponse:
     """A POST to one of `ROUTES`."""
-    return await turn.native(turn.record.path, body)
+    turn.api = MessagesApi()
+    route, body = turn.record.path, read_request(data)
+    model = body.get("model", str)
+    profile = await turn.profile(model)
+    only_engine_can_count = route == _COUNT_TOKENS and not profile.engine.prompts  # it does not tokenize a chat
+    if profile.translate_apis == "off" or only_engine_can_count:
+        turn.api = NATIVE
+        return await turn.native(route, data)
+
+    began = perf_counter()
+    translation = to_chat(body, profile)
+    del body, data  # a stream may last an hour
+    turn.record.overhead += perf_counter() - began
+    turn.record.notes = (*turn.record.notes, *translation.notes)
+    if route == _COUNT_TOKENS:
+        return await _count_tokens(turn, translation.chat)
+    turn.api = MessagesApi(model, translation.call_ids)
+    return await turn.translated(translation.chat)
+
+
+async def _count_tokens(turn: Turn, chat: bytes) -> web.Response:
+    plan = await turn.plan(CHAT, chat)
+    status, reply = await turn.ask_engine("POST", TOKENIZE, tokenize_request(plan))
+    if status == 200:
+        reply = count_reply(reply)
+    else:
+        turn.record.fail("engine_refused" if status < 500 else "engine_error")
+        status, reply = turn.api.error_reply(read_refusal(status, reply))
+    headers = {"content-type": "application/json", "x-request-id": turn.record.identify()}
+    return web.Response(status=status, headers=headers, body=reply)

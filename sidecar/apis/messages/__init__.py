@@ -1,0 +1,6 @@
+"""Anthropic's Messages API, served from the engine's chat route."""
+
+from sidecar.apis.messages.api import MessagesApi
+from sidecar.apis.messages.request import Translation, read_request, to_chat
+
+__all__ = ["MessagesApi", "Translation", "read_request", "to_chat"]

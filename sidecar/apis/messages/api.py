@@ -1,0 +1,23 @@
+"""What the Exchange needs of the Messages API."""
+
+from sidecar.apis.base import Api, Encoder, ErrorReply
+from sidecar.apis.messages.errors import error_body
+from sidecar.apis.messages.reply import MessageEncoder, MessageStreamEncoder
+from sidecar.engines.errors import Refusal
+from sidecar.request import Plan, Reading
+
+
+class MessagesApi(Api):
+    def __init__(self, model: str | None = None, used_ids: frozenset[str] = frozenset()) -> None:
+        """`model` is the name that was asked for, and `used_ids` are those of the calls in the history."""
+        self._model = model
+        self._used_ids = used_ids
+
+    def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder:
+        model = self._model or plan.model_label
+        if streamed:
+            return MessageStreamEncoder(model, reading, self._used_ids)
+        return MessageEncoder(model, reading, self._used_ids)
+
+    def error_reply(self, refusal: Refusal) -> ErrorReply:
+        return ErrorReply(refusal.status, error_body(refusal))

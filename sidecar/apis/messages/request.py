@@ -1,0 +1,151 @@
+"""A Messages request as a chat request. Members that Anthropic does not define are the engine's, and pass."""
+
+from dataclasses import dataclass
+
+from msgspec import Raw
+
+from sidecar import jsonio
+from sidecar.apis.messages import shapes
+from sidecar.apis.messages.shapes import OutputConfig, Turn, decoded, refused
+from sidecar.apis.messages.strings import ABSENT, is_object
+from sidecar.apis.messages.tools import Offer
+from sidecar.apis.messages.turns import Transcriber
+from sidecar.body import Body
+from sidecar.engines.base import REASONING_FIELDS, thinking_kwargs
+from sidecar.errors import RequestError
+from sidecar.jsonio import Json, as_object, as_objects
+from sidecar.request.profile import Profile
+from sidecar.request.words import KWARGS
+
+_TRANSLATED = (
+    *("system", "messages", "tools", "tool_choice", "stop_sequences"),
+    *("metadata", "output_config", "output_format"),
+)
+_HOSTED = ("mcp_servers", "container", "thread", "resumption")
+"""They name something that only Anthropic's servers hold, without which the reply would be wrong."""
+_WITHOUT_EFFECT = (
+    *("context_management", "compaction", "cache_control", "betas", "diagnostics", "fallbacks"),
+    *("service_tier", "speed", "inference_geo", "billing_policy", "fallback_credit_token", "server_timeout_minutes"),
+    *("n", "stream_options"),  # chat's, which a reply in this API has no place for
+)
+_TOO_DEEP = "the request is nested too deeply"
+
+
+@dataclass(frozen=True, slots=True)
+class Translation:
+    chat: bytes
+    call_ids: frozenset[str]
+    """Those that the history holds."""
+    notes: frozenset[str]
+
+
+def read_request(data: bytes) -> Body:
+    try:
+        return Body(data)
+    except RecursionError:
+        raise RequestError(_TOO_DEEP) from None
+
+
+def to_chat(body: Body, profile: Profile) -> Translation:
+    """Uses up `body`. Raises RequestError, naming the member, for what a chat cannot express."""
+    notes: set[str] = set()
+    try:
+        if not body.is_standard and (mended := jsonio.replace_lone_surrogates(body.encode())):
+            body = Body(mended)
+            notes.add("text_mended")
+        call_ids = _translate(body, profile, notes)
+        return Translation(body.encode(), frozenset(call_ids), frozenset(notes))
+    except RecursionError:
+        raise RequestError(_TOO_DEEP) from None
+
+
+def _translate(body: Body, profile: Profile, notes: set[str]) -> set[str]:
+    for name in _HOSTED:
+        if body.get(name):
+            raise refused(name, "only Anthropic's servers can serve it")
+    turns = decoded(shapes.TURNS, body.raw("messages") or ABSENT, "messages")
+    offer = Offer(body.raw("tools"), notes)
+    transcriber = Transcriber(offer, _reasoning_fields(profile), notes)
+    if system := body.raw("system"):
+        transcriber.add_system(system, "system")
+    transcriber.add_turns(turns)
+    if not transcriber.messages:
+        raise refused("messages", "at least one message is required")
+
+    chat: Json = {"messages": transcriber.messages, **offer.chat_members(body.raw("tool_choice"))}
+    chat |= _output_members(body, turns, notes)
+    if transcriber.has_prefill:
+        chat |= {"continue_final_message": True, "add_generation_prompt": False}
+    if stops := body.get("stop_sequences", list):
+        chat["stop"] = stops
+    if isinstance(user := as_object(body.get("metadata", dict)).get("user_id"), str):
+        chat["user"] = user
+    if body.get("stream", bool):
+        chat["stream_options"] = {"include_usage": True}
+    if _asks_for_context_edits(body):
+        notes.add("member_ignored")
+
+    body.remove(*_TRANSLATED, *_HOSTED, *_WITHOUT_EFFECT)
+    body.update(chat)
+    _write_thinking(body, profile)
+    return transcriber.call_ids
+
+
+def _reasoning_fields(profile: Profile) -> tuple[str, ...]:
+    if name := profile.engine.history_reasoning:
+        return (name,)
+    return REASONING_FIELDS
+
+
+def _output_members(body: Body, turns: list[Turn], notes: set[str]) -> Json:
+    config = OutputConfig()
+    if given := body.raw("output_config"):
+        config = decoded(shapes.OUTPUT_CONFIG, given, "output_config")
+    members: Json = {}
+    for each in (config, *(turn.output_config for turn in turns)):  # a system message may change the effort
+        if each is not None and each.effort:
+            members["reasoning_effort"] = each.effort
+    if config.task_budget != ABSENT:
+        notes.add("member_ignored")
+    if config.format is not None:
+        members["response_format"] = _response_format(config.format.schema, "output_config.format")
+    elif older := body.raw("output_format"):
+        schema = decoded(shapes.OUTPUT_FORMAT, older, "output_format").schema
+        members["response_format"] = _response_format(schema, "output_format")
+    return members
+
+
+def _response_format(schema: Raw, member: str) -> Json:
+    if not is_object(schema):
+        raise refused(f"{member}.schema", "must be an object")
+    return {"type": "json_schema", "json_schema": {"name": "response", "schema": schema, "strict": True}}
+
+
+def _asks_for_context_edits(body: Body) -> bool:
+    """Claude Code sends an edit that keeps everything, which is what happens."""
+    edits = as_objects(as_object(body.get("context_management")).get("edits"))
+    return any(edit.get("keep") != "all" for edit in edits) or body.raw("compaction") is not None
+
+
+def _write_thinking(body: Body, profile: Profile) -> None:
+    """`display` is left out: the text is always sent, since the client has to bring it back for the next turn."""
+    given = body.raw("thinking")
+    if given is None or not is_object(given):
+        return  # the planner reads true and false, and refuses the rest
+    thinking = decoded(shapes.THINKING, given, "thinking")
+    kind = thinking.type
+    if kind == "adaptive" and profile.native_thinking != "adaptive":
+        kind = "enabled"  # as on both engines' own routes: a model that cannot choose is asked to think
+    body.set("thinking", {"type": kind, "budget_tokens": thinking.budget_tokens, "effort": thinking.effort})
+    if not profile.wired:
+        _spell_for_unknown_model(body, profile, kind == "enabled", thinking.budget_tokens)
+
+
+def _spell_for_unknown_model(body: Body, profile: Profile, thinks: bool, budget: int | None) -> None:
+    """The planner leaves such a model's request alone, and an engine's chat route does not read this API's spelling."""
+    body.remove("thinking")
+    body.set(KWARGS, thinking_kwargs("on" if thinks else "off") | (body.get(KWARGS, dict) or {}))
+    if not thinks:
+        body.remove("reasoning_effort")  # which both engines take for thinking on
+    elif budget is not None and profile.engine.has_budget:
+        profile.engine.set_budget(body, budget)

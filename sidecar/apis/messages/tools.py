@@ -1,0 +1,102 @@
+"""The tools that a conversation has on offer at its end, as chat tools."""
+
+from msgspec import Raw
+
+from sidecar import jsonio
+from sidecar.apis.messages.shapes import TOOL_CHANGE, TOOL_CHOICE, TOOLS, Block, Tool, decoded, refused
+from sidecar.apis.messages.strings import ABSENT, is_object, is_string
+from sidecar.jsonio import Json
+
+# Anthropic's own tools have no schema to show a model. SGLang 1.0.1 skips these, and clients offer them unasked.
+_SKIPPED = ("web_search_", "bash_", "text_editor_", "computer_")
+_HOSTED_SEARCH = "tool_search_tool_"
+_CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+
+
+class Offer:
+    """A deferred tool is left out until the conversation names it. It then goes last, after those that are cached."""
+
+    def __init__(self, tools: Raw | None, notes: set[str]) -> None:
+        self._notes = notes
+        self._declared: dict[str, Json] = {}
+        self._offered: dict[str, Json] = {}
+        self._removed: set[str] = set()
+        listed = [] if tools is None else decoded(TOOLS, tools, "tools")
+        # Only Anthropic's servers can run their search, so nothing would ever load the tools behind it.
+        defers = not any((tool.type or "").startswith(_HOSTED_SEARCH) for tool in listed)
+        defers = defers and not all(tool.defer_loading for tool in listed)
+        for position, tool in enumerate(listed):
+            self._declare(tool, f"tools[{position}]")
+            if not (defers and tool.defer_loading):
+                self.load(tool.name)
+
+    def load(self, name: str) -> None:
+        """A name that is not declared is of a tool that the client no longer has."""
+        if name in self._declared and name not in self._removed:
+            self._offered[name] = self._declared[name]
+
+    def change(self, block: Block, member: str) -> None:
+        """Obey a `tool_addition` or a `tool_removal`."""
+        change = decoded(TOOL_CHANGE, block.tool, f"{member}.tool")
+        name = change.name or change.tool_name or ""
+        if change.definition is not None:
+            self._declare(change.definition, f"{member}.tool.definition")
+            name = change.definition.name
+        elif name not in self._declared:
+            raise refused(f"{member}.tool", f"{name[:200]!r} is not among the tools")
+        if block.type == "tool_addition":
+            self._removed.discard(name)
+            self.load(name)
+        else:
+            self._removed.add(name)
+            self._offered.pop(name, None)
+
+    def chat_members(self, tool_choice: Raw | None) -> Json:
+        members = {} if tool_choice is None else self._choice_members(tool_choice)
+        if not self._offered:
+            return {}
+        return {"tools": list(self._offered.values()), **members}
+
+    def _choice_members(self, tool_choice: Raw) -> Json:
+        choice = decoded(TOOL_CHOICE, tool_choice, "tool_choice")
+        members: Json = {}
+        if choice.type == "tool":
+            name = choice.name or ""
+            self.load(name)
+            if name not in self._offered:
+                raise refused("tool_choice.name", f"{name[:200]!r} is not among the tools that have an input_schema")
+            members["tool_choice"] = {"type": "function", "function": {"name": name}}
+        elif choice.type == "any" and not self._offered:
+            raise refused("tool_choice", "any needs a tool that has an input_schema")
+        else:
+            members["tool_choice"] = _CHOICES[choice.type]
+        if choice.disable_parallel_tool_use:
+            members["parallel_tool_calls"] = False
+        return members
+
+    def _declare(self, tool: Tool, member: str) -> None:
+        kind = tool.type or "custom"
+        if kind.startswith((*_SKIPPED, _HOSTED_SEARCH)):
+            self._notes.add("tool_skipped")
+        elif kind == "custom":
+            self._declared[tool.name] = {"type": "function", "function": _function(tool, member)}
+        else:
+            raise refused(f"{member}.type", f"{kind[:100]!r} runs only at Anthropic: give a tool with an input_schema")
+
+
+def _function(tool: Tool, member: str) -> Json:
+    if not tool.name:
+        raise refused(f"{member}.name", "is required")
+    if not is_object(tool.input_schema):
+        raise refused(f"{member}.input_schema", "must be an object")
+    function: Json = {"name": tool.name}
+    if is_string(tool.description):
+        function["description"] = tool.description
+    elif tool.description != ABSENT:
+        raise refused(f"{member}.description", "must be a string")
+    function["parameters"] = tool.input_schema
+    if "type" not in (schema := jsonio.members(tool.input_schema)):
+        function["parameters"] = {**schema, "type": "object"}  # as both engines' own routes complete it
+    if tool.strict:
+        function["strict"] = True
+    return function

@@ -1,0 +1,160 @@
+"""A conversation's system prompt and turns, as chat messages."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Raw
+
+from sidecar.apis.messages.content import Piece, UntranslatableError, blocks_in, chat_content, pieces_of, string_in
+from sidecar.apis.messages.shapes import Block, Turn, refused
+from sidecar.apis.messages.strings import ABSENT, EMPTY, concatenated, is_object, lines, literal, starts_with
+from sidecar.apis.messages.tools import Offer
+from sidecar.jsonio import Json
+
+# Claude Code's first system block. It differs between sessions, which would then share no cached prefix.
+_BILLING = b"x-anthropic-billing-header:"
+_FAILED = literal("Error: ")
+_UNREADABLE = literal("[The tool returned something here that the model cannot read.]")
+
+
+@dataclass(slots=True)
+class _Said:
+    """One turn of the assistant's, which may have come as several messages."""
+
+    thoughts: list[Raw] = field(default_factory=list)
+    pieces: list[Piece] = field(default_factory=list)
+    calls: list[Json] = field(default_factory=list)
+
+
+class Transcriber:
+    """Each turn becomes the same messages whatever follows it, so that the engine's prefix cache holds."""
+
+    def __init__(self, offer: Offer, reasoning_fields: tuple[str, ...], notes: set[str]) -> None:
+        self.messages: list[Json] = []
+        self.call_ids: set[str] = set()
+        self.has_prefill = False
+        """Whether the last message is the start of the reply, for the model to go on with."""
+        self._offer = offer
+        self._reasoning_fields = reasoning_fields
+        self._notes = notes
+        self._said: _Said | None = None
+
+    def add_system(self, content: Raw, member: str) -> None:
+        pieces: list[Piece] = []
+        for position, block in enumerate(blocks_in(content, member)):
+            where = f"{member}[{position}]"
+            if block.type in ("tool_addition", "tool_removal"):
+                self._offer.change(block, where)
+            elif not (block.type == "text" and starts_with(block.text, _BILLING)):
+                pieces += pieces_of(block, where)
+        if (text := chat_content(pieces)) != EMPTY:
+            self._end_assistants_turn()
+            self.messages.append({"role": "system", "content": text})
+
+    def add_turns(self, turns: list[Turn]) -> None:
+        last_user = max((position for position, turn in enumerate(turns) if turn.role == "user"), default=-1)
+        for position, turn in enumerate(turns):
+            member = f"messages[{position}].content"
+            if turn.role == "user":
+                self._add_user(turn.content, member)
+            elif turn.role == "assistant":
+                self._add_assistant(turn.content, member)
+            elif turn.clear_at != "next_user_message" or position > last_user:
+                self.add_system(turn.content, member)
+        self._end_conversation()
+
+    def _end_conversation(self) -> None:
+        said = self._said
+        if said is None:
+            return
+        is_empty = not said.calls and not said.thoughts and chat_content(said.pieces) == EMPTY
+        if not is_empty:
+            self.has_prefill = not said.calls
+            self._end_assistants_turn()
+
+    def _add_user(self, content: Raw, member: str) -> None:
+        """Results come first, next to their calls."""
+        self._end_assistants_turn()
+        pieces: list[Piece] = []
+        has_results = False
+        for position, block in enumerate(blocks_in(content, member)):
+            where = f"{member}[{position}]"
+            if block.type == "tool_result":
+                pieces += self._add_result(block, where)
+                has_results = True
+            else:
+                pieces += self._pieces(block, where)
+        text = chat_content(pieces)
+        if text != EMPTY or not has_results:
+            self.messages.append({"role": "user", "content": text})
+
+    def _add_result(self, block: Block, member: str) -> list[Piece]:
+        """Returns its images, which go in a user's message: few templates show one inside a result."""
+        pieces = self._result_pieces(block, member)
+        text = lines([piece for piece in pieces if isinstance(piece, Raw)])
+        if block.is_error:
+            text = concatenated(_FAILED, text)
+        call_id = block.tool_use_id or block.id or ""
+        self.call_ids.add(call_id)
+        self.messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
+        return [piece for piece in pieces if not isinstance(piece, Raw)]
+
+    def _result_pieces(self, result: Block, member: str) -> list[Piece]:
+        if result.content == ABSENT:
+            return []
+        pieces: list[Piece] = []
+        for position, block in enumerate(blocks_in(result.content, f"{member}.content")):
+            try:
+                pieces += self._pieces(block, f"{member}.content[{position}]")
+            except UntranslatableError:
+                # An agent cannot take a result out of its history, so a refusal would end the session for good.
+                pieces.append(_UNREADABLE)
+                self._notes.add("block_skipped")
+        return pieces
+
+    def _pieces(self, block: Block, member: str) -> list[Piece]:
+        if block.type != "tool_reference":
+            return pieces_of(block, member)
+        name = block.tool_name or block.name or ""
+        self._offer.load(name)
+        return [literal(f"The tool {name} is now available.")]
+
+    def _add_assistant(self, content: Raw, member: str) -> None:
+        said = self._said = self._said or _Said()
+        for position, block in enumerate(blocks_in(content, member)):
+            where = f"{member}[{position}]"
+            if block.type == "tool_use":
+                said.calls.append(self._call(block, where))
+            elif block.type == "thinking":
+                if string_in(block.thinking, where, "thinking") != EMPTY:
+                    said.thoughts.append(block.thinking)
+            elif block.type == "redacted_thinking":  # only Anthropic can read it
+                self._notes.add("block_skipped")
+            elif block.type == "tool_result":
+                said.pieces += self._result_pieces(block, where)
+            else:
+                said.pieces += self._pieces(block, where)
+
+    def _call(self, block: Block, member: str) -> Json:
+        if not block.name:
+            raise refused(f"{member}.name", "is required")
+        if is_object(block.input):
+            arguments = str(block.input, "utf-8")
+        elif block.input == ABSENT:
+            arguments = "{}"
+        else:
+            raise refused(f"{member}.input", "must be an object")
+        call_id = block.id or ""
+        self.call_ids.add(call_id)
+        self._offer.load(block.name)
+        return {"id": call_id, "type": "function", "function": {"name": block.name, "arguments": arguments}}
+
+    def _end_assistants_turn(self) -> None:
+        said, self._said = self._said, None
+        if said is None:
+            return
+        message: Json = {"role": "assistant", "content": chat_content(said.pieces)}
+        if said.thoughts:
+            message.update(dict.fromkeys(self._reasoning_fields, lines(said.thoughts)))
+        if said.calls:
+            message["tool_calls"] = said.calls
+        self.messages.append(message)
