@@ -111,6 +111,8 @@ class Request:
     rules: RuleSet
     engine: Engine
     default_thinking: str | None = None
+    caller: str | None = None
+    """The one that a key or a header names. With none, the body's `user` may name one."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -32,8 +32,7 @@ def build_tag(
     """
     syntax, engine, enforce_all = profile.syntax, profile.engine, profile.tool_schema == "strict"
     toolset = choice.toolset if syntax.calls else None
-    # The bare engine would leave such a call free, so the model may add keys that its schema does not list.
-    undeclared_keys = not choice.forced and profile.structural_tag != "always" and not enforce_all
+    undeclared_keys = not exact and not enforce_all
 
     def build() -> Raw:
         options = []

@@ -64,8 +64,8 @@ class ToolSet:
         """The tools as `calls_tag` takes them. `enforce_all` holds even a tool with `strict: false` to its schema.
 
         `exact` is for a second try: no required key can then be left out, though their order may be fixed.
-        `undeclared_keys` is for a call that the bare engine would not constrain at all. It lets a tool that is not
-        strict take keys that its schema neither lists nor forbids. An optional key can pass for one, with any value.
+        `undeclared_keys` lets a tool that is not strict take keys that its schema neither lists nor forbids. An
+        optional key can then pass for one, with any value, which is left to the check.
         """
         tools = []
         for name in self._in_offered_order(names):
@@ -76,7 +76,7 @@ class ToolSet:
             else:
                 enforcement = Enforcement.ALL_REQUIRED if exact else Enforcement.ANY_ORDER
                 schema = self._plain_schema(name)
-                if undeclared_keys:
+                if undeclared_keys and self._by_name[name].parameters:
                     schema = with_undeclared_keys(schema)
                 tools.append(Tool(name, schema, enforcement))
         return tools
@@ -146,7 +146,8 @@ class ToolSet:
 
     def _check_for(self, name: str, given: Json, relaxed: Relaxed) -> Check | None:
         if not self._is_strict(name):
-            return Check(given, only_structure=True) if forgets_required_keys(relaxed.schema) else None
+            is_held = not forgets_required_keys(relaxed.schema) and not _has_optional_keys(relaxed.schema)
+            return None if is_held else Check(given, only_structure=True)
         check = Check(given)
         if not relaxed.unenforced:
             return None if _every_format_holds(given, relaxed.schema) else check
@@ -156,6 +157,10 @@ class ToolSet:
             cause = f"tool {name!r} is strict, but its `{error.keyword}` can be neither enforced nor checked"
             raise RequestError(f"{cause}: remove the keyword, or drop `strict` to have it ignored", "tools") from None
         return check
+
+
+def _has_optional_keys(plain: Json) -> bool:
+    return any(node.get("properties", {}).keys() - node.get("required", ()) for node in all_nodes(plain))
 
 
 def _every_format_holds(given: Json, plain: Json) -> bool:

@@ -9,6 +9,7 @@ from tests.formats.grammar import accepts
 from tests.request.planning import (
     BARE,
     CALL,
+    CITY,
     CLOSES,
     OPENS,
     PARSING,
@@ -150,3 +151,16 @@ def test_allowed_tools_in_every_shape(entry):
     for choice in ({"allowed_tools": [entry]}, {"mode": "auto", "tools": [entry]}):
         allowed = tag(tools=TWO, tool_choice={"type": "allowed_tools", **choice})
         assert [accepts(allowed, text) for text in (TIME, CALL, "Hi")] == [True, False, True]
+
+
+@pytest.mark.parametrize("choice", ["required", {"type": "function", "function": {"name": "get_weather"}}])
+def test_a_forced_call_may_have_keys_that_its_schema_does_not_forbid(choice):
+    call = OPENS + kimi_call(arguments='{"zone": 3, "city": "Oslo"}') + CLOSES
+    closed = [tool(parameters={**CITY, "additionalProperties": False})]
+    assert [accepts(tag(tools=tools, tool_choice=choice), call) for tools in (TOOLS, closed)] == [True, False]
+
+
+def test_the_check_holds_the_type_of_an_optional_key():
+    tools = [tool(parameters={"type": "object", "properties": {"days": {"type": "integer"}}})]
+    check = plan(tools=tools, tool_choice="required").reading.check_arguments
+    assert [check("get_weather", text) for text in ('{"days": 2, "x": 1}', '{"days": "two"}')] == [None, "type"]

@@ -77,11 +77,11 @@ async def test_a_client_that_asks_first_is_told_to_go_on_or_refused_unsent(engin
         writer.close()
 
 
-async def test_a_20_mb_image_and_a_lone_surrogate_pass(engine, client):
+async def test_a_20_mb_image_passes_and_half_a_character_is_replaced(engine, client):
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A" * 20 * MB}}
-    for content in ([image], "half an emoji \ud83d"):
+    for content, sent in (([image], [image]), ("half an emoji \ud83d", "half an emoji \ufffd")):
         assert (await client.ask(chat(content))).status == 200
-        assert engine.requests[-1].json["messages"][0]["content"] == content
+        assert engine.requests[-1].json["messages"][0]["content"] == sent
 
 
 @pytest.mark.parametrize(
