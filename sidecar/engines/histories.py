@@ -1,0 +1,250 @@
+"""Finds out which histories an engine's template takes, by having it render a small one of each shape.
+
+A sample is spelled with a letter for each message. Every text in it is a word of its own, to be looked for in the
+prompt: a template takes a shape if it renders the sample and loses no word that it keeps in an ordinary history.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from enum import StrEnum, auto
+
+from sidecar import jsonio
+from sidecar.jsonio import Json
+
+Render = Callable[[Json], Awaitable[str | None]]
+"""From the members of a chat to its prompt; None if the engine refuses it."""
+
+
+class Shape(StrEnum):
+    SYSTEM = auto()
+    DEVELOPER = auto()
+    LATER_DEVELOPER = auto()
+    SECOND_SYSTEM = auto()
+    LATE_SYSTEM = auto()
+    SYSTEM_ALONE = auto()
+    NO_USER = auto()
+    ASSISTANT_FIRST = auto()
+    TWO_USERS = auto()
+    TWO_ASSISTANTS = auto()
+    USER_AFTER_RESULT = auto()
+    STRAY_RESULT = auto()
+    PARALLEL_CALLS = auto()
+    RESULT_ORDER = auto()
+    THINKING_PART = auto()
+    NO_REASONING = auto()
+    OBJECT_ARGUMENTS = auto()
+    BROKEN_ARGUMENTS = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Histories:
+    """A shape that is in neither set could not be judged."""
+
+    taken: frozenset[Shape] = frozenset()
+    unfit: frozenset[Shape] = frozenset()
+    """The template refuses these, loses their text, or pairs a result with the wrong call."""
+    moves_system: bool = False
+    """It takes a late system message, but to the top of the prompt, where it spoils the prefix cache."""
+    efforts: tuple[str, ...] = ()
+    """The efforts that it takes, `none` among them; empty if it refuses none."""
+
+
+# S system, D developer, U user, A assistant, C a call, P two calls, R the next result, X a result of no call,
+# O a call whose arguments are an object, B one whose arguments are cut.
+_SAMPLES: Mapping[Shape, tuple[str, ...]] = {
+    Shape.SYSTEM: ("SUCR",),
+    Shape.DEVELOPER: ("DUCR",),
+    Shape.LATER_DEVELOPER: ("DDUADUCR", "SDUCRD"),
+    Shape.SECOND_SYSTEM: ("SSUCR",),
+    Shape.LATE_SYSTEM: ("SUSASUCRSCRS",),
+    Shape.SYSTEM_ALONE: ("S",),
+    Shape.NO_USER: ("SCR",),
+    Shape.ASSISTANT_FIRST: ("SAUCR",),
+    Shape.TWO_USERS: ("UUAUU",),
+    Shape.TWO_ASSISTANTS: ("UAAUACR",),
+    Shape.USER_AFTER_RESULT: ("UCRU",),
+    Shape.STRAY_RESULT: ("UXAUCRX",),
+    Shape.PARALLEL_CALLS: ("UPRR",),
+    Shape.OBJECT_ARGUMENTS: ("UOR",),
+    Shape.BROKEN_ARGUMENTS: ("UBR",),
+}
+_ORDINARY, _ORDINARY_WITHOUT_CALLS = "UAUCR", "UAU"
+_NEED_NO_CALLS = (
+    *(Shape.SYSTEM, Shape.DEVELOPER, Shape.LATER_DEVELOPER, Shape.SECOND_SYSTEM, Shape.LATE_SYSTEM),
+    *(Shape.SYSTEM_ALONE, Shape.ASSISTANT_FIRST, Shape.TWO_USERS, Shape.TWO_ASSISTANTS),
+)
+_ROLES = {"S": "system", "D": "developer", "U": "user", "A": "assistant"}
+_ORDINARY_LETTERS = {"P": "C", "O": "C", "B": "C", "X": "R"}
+_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+_THOUGHT = "Pondering"
+_ENDING = 10  # characters, enough to tell whether a prompt opens the assistant's turn
+_AT_ONCE = 4
+_TOOL_NAME = "look_up"
+_TOOL: Json = {
+    "type": "function",
+    "function": {
+        "name": _TOOL_NAME,
+        "description": "Probe",
+        "parameters": {
+            "type": "object",
+            "properties": {"key": {"type": "string", "description": "Probe"}},
+            "required": ["key"],
+        },
+    },
+}
+
+
+class _Sample:
+    def __init__(self, letters: str) -> None:
+        self.messages: list[Json] = []
+        self.words: dict[str, str] = {}
+        """Each word, in order, and the letter of its message."""
+        self._unanswered: list[str] = []
+        for letter in letters:
+            self.messages.append(self._message(letter))
+
+    def _message(self, letter: str) -> Json:
+        if letter in _ROLES:
+            return {"role": _ROLES[letter], "content": self._word(letter)}
+        if letter in "RX":
+            call_id = self._unanswered.pop(0) if letter == "R" else "gone00000"
+            return {"role": "tool", "tool_call_id": call_id, "content": self._word(letter)}
+        calls = [self._call(letter) for _ in range(2 if letter == "P" else 1)]
+        return {"role": "assistant", "content": "", "tool_calls": calls}
+
+    def _call(self, letter: str) -> Json:
+        call_id = f"call{len(self.words):05}"  # Mistral's templates want nine letters or digits
+        self._unanswered.append(call_id)
+        value = {"key": self._word(letter)}
+        text = jsonio.dumps(value).decode()
+        arguments = {"O": value, "B": text.removesuffix('"}')}.get(letter, text)
+        return {"id": call_id, "type": "function", "function": {"name": _TOOL_NAME, "arguments": arguments}}
+
+    def _word(self, letter: str) -> str:
+        word = f"Word{len(self.words):02}"
+        self.words[word] = _ORDINARY_LETTERS.get(letter, letter)
+        return word
+
+    def lost_in(self, prompt: str) -> set[str]:
+        """The letters of the messages whose text is missing."""
+        return {letter for word, letter in self.words.items() if word not in prompt}
+
+    def ending_of(self, prompt: str) -> str:
+        return prompt.rpartition(list(self.words)[-1])[2][-_ENDING:]
+
+
+class _Examination:
+    """Set by `begin`: whether the template renders calls at all, and what it does with an ordinary history."""
+
+    def __init__(self, render: Render) -> None:
+        self._render_chat = render
+        self._turns = asyncio.Semaphore(_AT_ONCE)
+        self.has_calls = True
+        self._needs_reasoning = False
+        self._always_lost: set[str] = set()
+        self._endings: tuple[str, ...] = ()
+        self.moves_system = False
+
+    async def begin(self) -> bool:
+        """False if not even an ordinary history is rendered."""
+        if await self._render_ordinary():
+            return True
+        self.has_calls = self._needs_reasoning = True  # K2 Horizon refuses a turn with no reasoning field
+        return await self._render_ordinary()
+
+    async def _render_ordinary(self) -> bool:
+        with_calls, without_calls = _Sample(_ORDINARY), _Sample(_ORDINARY_WITHOUT_CALLS)
+        prompt = await self._render(with_calls.messages)
+        self.has_calls = prompt is not None
+        plain_prompt = await self._render(without_calls.messages)
+        if plain_prompt is None or "U" in without_calls.lost_in(plain_prompt):
+            return False
+        for sample, rendered in ((with_calls, prompt), (without_calls, plain_prompt)):
+            if rendered is not None:
+                self._always_lost |= sample.lost_in(rendered)
+                self._endings += (sample.ending_of(rendered),)
+        return True
+
+    async def takes(self, shape: Shape) -> bool | None:
+        if shape is Shape.NO_REASONING:
+            return not self._needs_reasoning
+        if not self.has_calls and shape not in _NEED_NO_CALLS:
+            return None
+        if shape is Shape.RESULT_ORDER:
+            return await self._pairs_by_id()
+        if shape is Shape.THINKING_PART:
+            return await self._reads_thinking_parts()
+        for letters in _SAMPLES[shape]:
+            if not await self._keeps(shape, letters if self.has_calls else letters.replace("CR", "")):
+                return False
+        return True
+
+    async def efforts(self) -> tuple[str, ...]:
+        verdicts = await asyncio.gather(*map(self._takes_effort, _EFFORTS))
+        taken = tuple(effort for effort, is_taken in zip(_EFFORTS, verdicts, strict=True) if is_taken)
+        return () if taken == _EFFORTS else taken
+
+    async def _keeps(self, shape: Shape, letters: str) -> bool:
+        sample = _Sample(letters)
+        prompt = await self._render(sample.messages)
+        if prompt is None or sample.lost_in(prompt) - self._always_lost:
+            return False
+        if shape is Shape.LATE_SYSTEM:
+            places = [prompt.index(word) for word, letter in sample.words.items() if letter in "SU"]
+            self.moves_system = places[1:] != sorted(places[1:])
+        ends_with_instructions = len(letters) > 1 and letters[-1] in "SD"
+        return not ends_with_instructions or prompt.endswith(self._endings)
+
+    async def _pairs_by_id(self) -> bool:
+        """If exchanging the ids of two results changes nothing, the model can only pair them by their order."""
+        messages = _Sample("UPRR").messages
+        *earlier, first, second = messages
+        exchanged = [first | {"tool_call_id": second["tool_call_id"]}, second | {"tool_call_id": first["tool_call_id"]}]
+        in_order, out_of_order = await self._render(messages), await self._render([*earlier, *exchanged])
+        return out_of_order is not None and out_of_order != in_order
+
+    async def _reads_thinking_parts(self) -> bool:
+        """Whether reasoning as a content part comes out as it does from the field, wherever that is shown."""
+        user, turn, result = _Sample("UCR").messages
+        in_field = await self._render([user, turn | {"reasoning": _THOUGHT, "reasoning_content": _THOUGHT}, result])
+        for part in ({"type": "thinking", "thinking": _THOUGHT}, {"type": "reasoning", "text": _THOUGHT}):
+            in_part = await self._render([user, turn | {"content": [part]}, result])
+            if in_part is None or (_THOUGHT in (in_field or "") and in_part != in_field):
+                return False
+        return True
+
+    async def _takes_effort(self, effort: str) -> bool:
+        arguments: Json = {"reasoning_effort": effort}  # vLLM's /tokenize has no member for it
+        if effort == "none":
+            arguments |= {"thinking": False, "enable_thinking": False}
+        return await self._render(_Sample("U").messages, chat_template_kwargs=arguments) is not None
+
+    async def _render(self, messages: list[Json], **members: Json) -> str | None:
+        if self._needs_reasoning:
+            messages = [_with_reasoning(message) for message in messages]
+        chat: Json = {"messages": messages, **members}
+        if self.has_calls:
+            chat["tools"] = [_TOOL]
+        async with self._turns:
+            return await self._render_chat(chat)
+
+
+def _with_reasoning(message: Json) -> Json:
+    if message["role"] != "assistant":
+        return message
+    return {"reasoning": "", "reasoning_content": "", **message}
+
+
+async def probe_histories(render: Render) -> Histories:
+    """Nothing is generated. The engine may log the samples that its template refuses."""
+    examination = _Examination(render)
+    if not await examination.begin():
+        return Histories()
+    verdicts = dict(zip(Shape, await asyncio.gather(*map(examination.takes, Shape)), strict=True))
+    return Histories(
+        taken=frozenset(shape for shape, verdict in verdicts.items() if verdict is True),
+        unfit=frozenset(shape for shape, verdict in verdicts.items() if verdict is False),
+        moves_system=examination.moves_system,
+        efforts=await examination.efforts(),
+    )
