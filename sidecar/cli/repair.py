@@ -1,4 +1,4 @@
-"""`sidecar repair`: mend stored JSONL whose reasoning or tool calls were left in the text."""
+"""`sidecar repair`: mend stored replies whose reasoning or tool calls were left in the text."""
 
 import json
 import os
@@ -24,14 +24,16 @@ from sidecar.textfile import read_request
 
 _PATH = click.Path(path_type=Path)
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
-_EXPECTED = "Expected JSONL in UTF-8: one JSON object on each line."
+_EXPECTED = "Expected a JSON array of objects, or JSONL: one JSON object on each line."
 
 
 @click.command()
 @click.argument("source", metavar="IN.jsonl", type=_PATH)
 @click.option("--model", required=True, metavar="NAME", help="The model that wrote the rows, or the name of a format.")
 @click.option("--output", "-o", required=True, type=_PATH, metavar="OUT.jsonl", help="A name in .gz gets gzip.")
-@click.option("--field", metavar="PATH", help="Mend this field instead, such as `completion` or `result.text`.")
+@click.option(
+    "--field", multiple=True, metavar="PATH", help="Mend this field instead, such as `result.text`. Repeatable."
+)
 @click.option("--rules", type=_PATH, help="Rules that name the model's parsers, with any format files beside them.")
 @click.option("--tools", type=_PATH, metavar="REQUEST.json", help="A request whose tools serve rows that list none.")
 @click.option(
@@ -45,14 +47,15 @@ def repair(
     source: Path,
     model: str,
     output: Path,
-    field: str | None,
+    field: tuple[str, ...],
     rules: Path | None,
     tools: Path | None,
     reasoning_field: str,
 ) -> None:
     """Split reasoning and tool calls out of stored replies.
 
-    Reads chat responses, rows with `messages` and batch output, plain or gzipped. Only assistant turns change.
+    Reads chat responses, rows with `messages` and batch output: JSONL or a JSON array, plain or gzipped.
+    Only assistant turns change.
     """
     fields = REASONING_FIELDS if reasoning_field == "both" else (reasoning_field,)
     snapshot = loader.read(rules) if rules else {}
@@ -104,7 +107,7 @@ def _run(source: Path, output: Path, mender: Mender) -> Counts:
             console.out(printable(f"{source}: line {number}: {message}"), highlight=False)
 
         def check(counts: Counts) -> None:
-            _refuse_fruitless(counts, source, output, mender.field)
+            _refuse_fruitless(counts, source, output, mender.paths)
 
         try:
             counts = repair_file(source, output, mender, report, lambda done: bar.update(task, completed=done), check)
@@ -130,18 +133,19 @@ def _summary(counts: Counts, output: Path) -> str:
     return "\n".join(lines)
 
 
-def _refuse_fruitless(counts: Counts, source: Path, output: Path, field: str | None) -> None:
-    """A run that found no assistant turn had the wrong file or field, and must not replace an earlier output."""
-    if counts.with_turns:
+def _refuse_fruitless(counts: Counts, source: Path, output: Path, paths: list[str]) -> None:
+    """A run that found no assistant turn, or none in a field, had the wrong file or field, and writes nothing."""
+    missing = [path for path in paths if path not in counts.paths]
+    if counts.with_turns and not missing:
         return
     if not counts.rows:
         if not (os.path.isfile(output) and os.path.getsize(output)):
             return
         cause = "it is empty, and the output is not."
-    elif counts.mostly_unreadable:
+    elif counts.mostly_unreadable and not counts.with_turns:
         cause = f"{counts.unreadable} of its {counts.rows} lines cannot be read. {_EXPECTED}"
-    elif field:
-        cause = f"no row has an assistant's text in the field `{printable(field)}`."
+    elif missing:
+        cause = f"no row has an assistant's text in the field `{printable(missing[0])}`."
     else:
         cause = "no row has `choices`, `response.body` or an assistant turn in `messages`. Name the text with --field."
     raise SidecarError(f"{printable(str(source))}: {cause} Nothing was written.")

@@ -1,7 +1,7 @@
 """Mends stored model output whose reasoning or tool calls were left in the text.
 
 `split` reads one text, `rows` finds and rewrites the assistant turns of one row, `files` reads and writes the lines,
-and `run` joins them.
+`documents` finds the rows of a file that is not in lines, and `run` joins them.
 """
 
 from sidecar.repair.rows import Mender

@@ -36,7 +36,7 @@ def read_lines(file: io.BufferedReader, name: str) -> Iterator[bytes]:
         head = stream.peek(8)
         for magic, what in _NOT_JSONL.items():
             if head.startswith(magic):
-                raise SidecarError(f"{name}: this is {what}; expected JSONL, plain or gzipped")
+                raise SidecarError(f"{name}: this is {what}; expected JSONL or JSON, plain or gzipped")
         # Bytes that are not UTF-8 come through as they were, and every kind of line end is found and kept.
         text = io.TextIOWrapper(stream, json.detect_encoding(head), "surrogateescape", newline="")
         try:

@@ -4,11 +4,13 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from sidecar.engines.base import REASONING_FIELDS
 from sidecar.formats import Tool
 from sidecar.jsonio import as_objects
+from sidecar.repair.listed import TEXT, NamedText, texts_in
 from sidecar.repair.split import Split, Splitter
 
 _ASSISTANT = ("assistant", "gpt", "model")
@@ -26,6 +28,8 @@ class Turn:
     choice: dict[str, Any] | None = None
     # The ids by which the tool results after this turn refer to its calls.
     result_ids: Sequence[str] = ()
+    # What `holder` stands in for, if it is no part of the row.
+    named: NamedText | None = None
 
 
 @dataclass
@@ -38,27 +42,45 @@ class Findings:
     calls: int = 0
     reasoning: int = 0
     warnings: list[str] = field(default_factory=list)
+    # Those of the named fields that it has.
+    paths: set[str] = field(default_factory=set)
 
 
 @dataclass(frozen=True)
 class Mender:
     splitter: Splitter
-    field: str | None = None
+    # One path, several, or None to look for assistant turns.
+    field: str | Sequence[str] | None = None
     reasoning_fields: Sequence[str] = REASONING_FIELDS
     # For rows that do not list their own.
     tools: Sequence[Tool] = ()
 
+    @cached_property
+    def paths(self) -> list[str]:
+        given = [self.field] if isinstance(self.field, str) else self.field or ()
+        return list(dict.fromkeys(filter(None, given)))
+
     def mend(self, row: dict[str, Any]) -> Findings:
         findings = Findings()
         tools = tools_in(row) or self.tools
+        if not self.paths:
+            self._mend_turns(_turns_in(row), tools, findings)
+        parents = [path.rpartition(".")[0] for path in self.paths]
+        for path, parent in zip(self.paths, parents, strict=True):
+            turns_before = findings.turns
+            self._mend_turns(_turns_at(row, path, has_sibling=parents.count(parent) > 1), tools, findings)
+            if findings.turns > turns_before:
+                findings.paths.add(path)
+        return findings
+
+    def _mend_turns(self, turns: Iterator[Turn], tools: Sequence[Tool], findings: Findings) -> None:
         calls_so_far = 0
-        for turn in _turns_of(row, self.field):
+        for turn in turns:
             findings.turns += 1
             self._mend_turn(turn, tools, calls_so_far, findings)
-            # Choices are alternatives, so one does not continue the count of another.
-            if turn.choice is None and isinstance(calls := turn.holder.get("tool_calls"), list):
+            is_alternative = turn.choice is not None or turn.named is not None  # which continues no other's count
+            if not is_alternative and isinstance(calls := turn.holder.get("tool_calls"), list):
                 calls_so_far += len(calls)
-        return findings
 
     def _mend_turn(self, turn: Turn, tools: Sequence[Tool], first_index: int, findings: Findings) -> None:
         reasoned = any(_filled(turn.holder.get(name)) for name in REASONING_FIELDS if name != turn.key)
@@ -102,6 +124,8 @@ class Mender:
             ]
             if turn.choice and turn.choice.get("finish_reason") == "stop":
                 turn.choice["finish_reason"] = "tool_calls"
+        if turn.named:
+            turn.named.save()
 
     def _ids(self, turn: Turn, parts: Split) -> Sequence[str]:
         """Tool results are not ours to change, so calls take the ids that those use, if the family allows any id."""
@@ -161,12 +185,6 @@ def _speaker(message: dict[str, Any]) -> str | None:
     return speaker.strip().lower()
 
 
-def _turns_of(value: Any, path: str | None) -> Iterator[Turn]:
-    if path:
-        return _turns_at(value, path)
-    return _turns_in(value)
-
-
 def _turns_in(value: Any) -> Iterator[Turn]:
     """The assistant turns of a message, a conversation, a response, or a row that wraps any of them."""
     if isinstance(value, list):
@@ -199,23 +217,47 @@ def _result_ids(messages: list[dict[str, Any]], start: int) -> list[str]:
     return ids
 
 
-def _turns_at(value: Any, path: str) -> Iterator[Turn]:
-    """The turns under a dotted path. A number in it picks an item of a list; with none, every item is followed."""
+def _turns_at(value: Any, path: str, has_sibling: bool) -> Iterator[Turn]:
+    """The turns under a dotted path. A number in it picks an item of a list; with none, every item is followed.
+
+    `has_sibling`: another field of the same object is mended too, so the two cannot share `reasoning`.
+    """
     head, _, rest = path.partition(".")
-    if isinstance(value, list):
+    if not path:
+        yield from _turns_in(value)
+    elif isinstance(value, list):
         if not head.isdecimal():
             for item in value:
-                yield from _turns_at(item, path)
+                yield from _turns_at(item, path, has_sibling)
         elif int(head) < len(value):
-            yield from _turns_of(value[int(head)], rest)
+            yield from _turns_at(value[int(head)], rest, has_sibling)
     elif isinstance(value, dict):
-        if path not in value:
-            if rest:
-                yield from _turns_at(value.get(head), rest)
-        elif _text_of(value[path]) is None and value[path] is not None:
-            yield from _turns_in(value[path])
-        elif _speaker(value) in (None, *_ASSISTANT):
-            yield Turn(value, path)
+        if path in value:
+            yield from _turns_of_member(value, path, has_sibling)
+        elif rest:
+            yield from _turns_at(value.get(head), rest, has_sibling)
+            if all(map(str.isdecimal, rest.split("."))):
+                yield from _listed_turns(value, head, tuple(map(int, rest.split("."))))
+
+
+def _turns_of_member(holder: dict[str, Any], key: str, has_sibling: bool) -> Iterator[Turn]:
+    member = holder[key]
+    if member is not None and _text_of(member) is None:
+        yield from _turns_in(member)
+        yield from _listed_turns(holder, key)
+    elif _speaker(holder) in (None, *_ASSISTANT):
+        yield _named_turn(NamedText(holder, key)) if has_sibling else Turn(holder, key)
+
+
+def _listed_turns(holder: dict[str, Any], key: str, picked: tuple[int, ...] = ()) -> Iterator[Turn]:
+    if isinstance(holder.get(key), list) and _speaker(holder) in (None, *_ASSISTANT):
+        for indexes in texts_in(holder[key]):
+            if indexes[: len(picked)] == picked:
+                yield _named_turn(NamedText(holder, key, indexes))
+
+
+def _named_turn(named: NamedText) -> Turn:
+    return Turn(named.message, TEXT, named=named)
 
 
 def tools_in(row: dict[str, Any]) -> list[Tool]:

@@ -1,18 +1,19 @@
-"""A whole file, one line at a time. Every input line gives one output line, the same bytes unless it was mended."""
+"""A whole file, one row at a time. The output is the same bytes, but for the rows that were mended."""
 
 import codecs
 import json
-import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from sidecar import jsonio
 from sidecar.errors import SidecarError
-from sidecar.repair import files
+from sidecar.repair import documents, files
+from sidecar.repair.documents import Kind
 from sidecar.repair.rows import Findings, Mender
 from sidecar.rules.source import printable
 
@@ -26,13 +27,8 @@ _DECODER = msgspec.json.Decoder(float_hook=_as_spelled)
 _LINE_ENDS = (b"\n", b"\r")
 _LINES_PER_PROGRESS = 64
 _MOST_HELD_WARNINGS = 100
-_OPENING_BYTES = 64
-# The first line of an array of objects, or of an indented object.
-_JSON_DOCUMENT = re.compile(rb"\[\s*(\{|$)|\{$")
-_NOT_LINES = (
-    "this is a JSON array or indented JSON; expected JSONL, with one JSON object on each line. "
-    "Convert an array with `jq -c '.[]'`, and indented objects with `jq -c .`. Nothing was written."
-)
+_OPENING_BYTES = 256
+_BROKEN_DOCUMENT = "copied as it is, with the rest of the file: this row is cut off, too long, or not JSON"
 
 
 @dataclass
@@ -47,6 +43,8 @@ class Counts:
     unreadable: int = 0
     reasoning: int = 0
     calls: int = 0
+    paths: set[str] = field(default_factory=set)
+    """The named fields that some row has."""
 
     @property
     def with_turns(self) -> int:
@@ -63,6 +61,7 @@ class Counts:
     def add(self, findings: Findings) -> None:
         self.reasoning += findings.reasoning
         self.calls += findings.calls
+        self.paths |= findings.paths
         if findings.mended:
             self.mended += 1
         elif findings.warnings:
@@ -130,24 +129,61 @@ def repair_file(
         files.check_output(output, [source])
         lines = files.read_lines(file, name)
         with files.atomic_output(output) as out:
-            opening = b""
-            for number, line in enumerate(lines, 1):
-                opening = opening or line.strip()[:_OPENING_BYTES]
-                try:
-                    line, found = _mend_line(line, mender, counts)
-                except _Unreadable as error:
-                    counts.unreadable += 1
-                    found = [f"copied as it is: {error}"]
-                out.write(line)
-                out.writelines(_rest_of(line, lines))
+            for count, (number, data, found) in enumerate(_mended(lines, mender, counts), 1):
+                out.write(data)
                 warnings.add(number, found)
-                if number % _LINES_PER_PROGRESS == 0 and file.seekable():
+                if count % _LINES_PER_PROGRESS == 0 and file.seekable():
                     progress(file.tell())
-            if counts.mostly_unreadable and _JSON_DOCUMENT.match(opening):
-                raise SidecarError(f"{name}: {_NOT_LINES}")
             check(counts)
             warnings.flush()
     return counts
+
+
+class _Written(NamedTuple):
+    """Some of the output, with the input line on which it begins."""
+
+    number: int
+    data: bytes
+    warnings: list[str]
+
+
+def _mended(lines: Iterator[bytes], mender: Mender, counts: Counts) -> Iterator[_Written]:
+    first_lines, opening = [], b""
+    while len(opening) < _OPENING_BYTES and (line := next(lines, b"")):
+        first_lines.append(line)
+        opening += line[:_OPENING_BYTES]
+    lines = chain(first_lines, lines)
+    if documents.OPENING.match(opening):
+        return _mended_document(lines, mender, counts)
+    return _mended_lines(lines, mender, counts)
+
+
+def _mended_lines(lines: Iterator[bytes], mender: Mender, counts: Counts) -> Iterator[_Written]:
+    for number, line in enumerate(lines, 1):
+        yield _Written(number, *_mend_or_copy(line, mender, counts))
+        for piece in _rest_of(line, lines):
+            yield _Written(number, piece, [])
+
+
+def _mended_document(lines: Iterator[bytes], mender: Mender, counts: Counts) -> Iterator[_Written]:
+    number = 1
+    for kind, data in documents.pieces_of(lines):
+        if kind is Kind.ROW:
+            yield _Written(number, *_mend_or_copy(data, mender, counts))
+        elif kind is Kind.BROKEN:
+            counts.unreadable += 1
+            yield _Written(number, data, [_BROKEN_DOCUMENT])
+        else:
+            yield _Written(number, data, [])
+        number += data.count(b"\n")
+
+
+def _mend_or_copy(line: bytes, mender: Mender, counts: Counts) -> tuple[bytes, list[str]]:
+    try:
+        return _mend_line(line, mender, counts)
+    except _Unreadable as error:
+        counts.unreadable += 1
+        return line, [f"copied as it is: {error}"]
 
 
 def _rest_of(line: bytes, lines: Iterator[bytes]) -> Iterator[bytes]:

@@ -36,7 +36,9 @@ class Splitter:
     @classmethod
     def for_model(cls, model: str, rules: RuleSet) -> "Splitter":
         """`model` is a model's name, an alias, or the name of a format."""
-        alias = rules.aliases.get(model.casefold())
+        alias = rules.alias_for(model)
+        if alias and alias.glob and model.lower() in rules.catalog.formats:
+            alias = None  # a format's name counts as a served one, which beats a glob
         name = alias.target if alias else model
         if named := rules.catalog.formats.get(name.lower()):
             starts = "prompt" if named.reasoning else None

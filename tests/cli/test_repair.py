@@ -137,9 +137,9 @@ def test_a_bad_output_is_named(repair, output, says):
     [
         (b'{"completion": "x"}', [], "Name the text with --field"),
         (b'{"completion": "x"}', ["--field", "text"], "in the field `text`"),
-        (b'{\n"messages": []\n}', [], "one JSON object on each line"),
-        (json.dumps([json.loads(BROKEN)] * 500, indent=2).encode(), [], "a JSON array or indented JSON"),
-        (b"[\n" + b",\n".join([BROKEN] * 500) + b"\n]", [], "a JSON array or indented JSON"),
+        (b'{"chosen": "x"}', ["--field", "chosen", "--field", "rejcted"], "in the field `rejcted`"),
+        (b'[{"messages": [', [], "Expected a JSON array of objects"),
+        (b'["a", "b"]', [], "Expected a JSON array of objects"),
         (b"prompt,reply\n" * 500, [], "500 of its 500 lines cannot be read"),
         (b"", [], "it is empty"),
     ],
