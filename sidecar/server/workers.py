@@ -21,6 +21,7 @@ from sidecar.server.logs import log_fault
 from sidecar.server.reload import LiveRules
 from sidecar.server.settings import Settings
 from sidecar.server.shared import forget_worker
+from sidecar.store import open_store
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,8 @@ def supervise(
 ) -> None:
     """Serve until SIGTERM or SIGINT. Each worker first calls `start_log`."""
     with tempfile.TemporaryDirectory(prefix="sidecar-", ignore_cleanup_errors=True) as shared:
+        if store := open_store(settings.store, settings.store_bytes, settings.store_seconds, Path(shared)):
+            store.check()  # or every worker would fail, and be started again
         _Supervisor(settings, rules, listener, Path(shared), start_log).run(count)
 
 

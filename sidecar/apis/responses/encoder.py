@@ -1,0 +1,219 @@
+"""Writes a reply as a response object, whole or as events."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import msgspec
+from msgspec import Raw
+
+from sidecar import jsonio
+from sidecar.apis.base import TextWriter
+from sidecar.apis.parts import Part, PartEncoder, PartKind
+from sidecar.apis.responses import logprobs
+from sidecar.apis.responses.errors import error_object
+from sidecar.apis.responses.output import Event, Message, OutputItem, item_for
+from sidecar.apis.responses.request import Translation
+from sidecar.apis.responses.resource import usage_object
+from sidecar.formats import Content, Reasoning
+from sidecar.jsonio import HOLE, Json
+from sidecar.request import Reading
+from sidecar.response.choice import TextKind
+from sidecar.response.events import Envelope, Item, Update
+
+_CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_PART_KINDS = {Reasoning: PartKind.REASONING, Content: PartKind.TEXT}
+
+_json_string = msgspec.json.Encoder().encode
+
+
+@dataclass(slots=True)
+class Draft:
+    """What a request's encoders share. There is a second one only to end a stream after a fault in the first."""
+
+    translation: Translation
+    resource: Json
+    """The response object as it begins."""
+    final: Json | None = None
+    """The response object as it ended."""
+    announced: bool = False
+    sequence: Iterator[int] = field(default_factory=itertools.count)
+
+
+class ResponseEncoder(PartEncoder):
+    """A whole reply. `_item` belongs to the open part, and is None while that is reasoning which the client hides."""
+
+    def __init__(self, draft: Draft, reading: Reading) -> None:
+        super().__init__()
+        self._draft = draft
+        self._hides_reasoning = reading.reasoning_field == "hidden"
+        self._wants_logprobs = draft.translation.wishes.logprobs and not self._hides_reasoning
+        self._output: list[Json] = []
+        self._item: OutputItem | None = None
+        self._unplaced_logprobs: list[Json] = []
+
+    def encode(self, item: Item) -> bytes:
+        if self._wants_logprobs and isinstance(item, Update) and item.envelope:
+            self._unplaced_logprobs += logprobs.entries_in(item.envelope)
+        return super().encode(item)
+
+    def begin_reply(self) -> bytes:
+        return b""
+
+    def begin_part(self, part: Part) -> bytes:
+        if part.kind is not PartKind.REASONING or not self._hides_reasoning:
+            self._item = item_for(part, self._draft.resource["id"], len(self._output), self._draft.translation)
+        return b""
+
+    def add_to_part(self, part: Part, text: str) -> bytes:
+        self._place_logprobs(part, text)
+        return b""
+
+    def end_part(self, part: Part) -> bytes:
+        item, self._item = self._item, None
+        if item is not None:
+            is_cut = self.failure is not None or self._why_incomplete() is not None
+            self._output.append(item.ended(part.text, "incomplete" if is_cut else "completed"))
+        return b""
+
+    def end_reply(self) -> bytes:
+        return jsonio.dumps(self._conclude())
+
+    def _place_logprobs(self, part: Part, text: str) -> list[Json]:
+        """Give a message the tokens that have come since its last text. Before its first, some were not its own."""
+        if not self._unplaced_logprobs or not isinstance(self._item, Message):
+            return []
+        entries, self._unplaced_logprobs = self._unplaced_logprobs, []
+        if len(part.pieces) == 1:
+            entries = logprobs.covering(entries, text)
+        self._item.logprobs += entries
+        return entries
+
+    def _why_incomplete(self) -> str | None:
+        return _CUT_SHORT.get(self.finish.reason or "") if self.finish else None
+
+    def _conclude(self) -> Json:
+        final = {**self._draft.resource, "output": self._output}
+        if self.usage:
+            final["usage"] = usage_object(self.usage, self._reasoning_share())
+        if self.failure:
+            error = error_object(self.failure)
+            final |= {"status": "failed", "error": {"code": error["code"], "message": error["message"]}}
+        elif reason := self._why_incomplete():
+            final |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+        else:
+            final |= {"status": "completed", "completed_at": int(time.time())}
+        self._draft.final = final
+        return final
+
+    def _reasoning_share(self) -> float:
+        sizes = [(part.kind, len(part.name) + sum(map(len, part.pieces))) for part in self.parts]
+        reasoned = sum(size for kind, size in sizes if kind is PartKind.REASONING)
+        return reasoned / sum(size for _, size in sizes) if reasoned else 0.0
+
+
+class ResponseStreamEncoder(ResponseEncoder):
+    """Events are numbered in the order in which they are returned. `_delta` is the template for `_item`'s pieces."""
+
+    beats_when_idle: ClassVar[bool] = True
+
+    def __init__(self, draft: Draft, reading: Reading) -> None:
+        super().__init__(draft, reading)
+        self._delta: bytes | None = None
+        self._writer: TextWriter | None = None
+
+    def begin_reply(self) -> bytes:
+        draft = self._draft
+        if draft.announced:
+            return b""
+        draft.announced = True
+        response = _on_one_line(draft.resource)
+        return self._event("created", response=response) + self._event("in_progress", response=response)
+
+    def begin_part(self, part: Part) -> bytes:
+        super().begin_part(part)
+        item, self._delta, self._writer = self._item, None, None
+        if item is None:
+            return b""
+        if delta := item.delta():
+            self._delta = _template(item, delta)
+        added = self._event("output_item.added", output_index=item.position, item=item.begun())
+        return added + self._about(item, item.opening())
+
+    def add_to_part(self, part: Part, text: str) -> bytes:
+        if self._delta is None:
+            return b""
+        if entries := self._place_logprobs(part, text):
+            assert isinstance(self._item, Message)
+            kind, members = self._item.delta()
+            return self._about(self._item, [(kind, {**members, "delta": text, "logprobs": entries})])
+        return self._delta % (next(self._draft.sequence), jsonio.dumps(text))
+
+    def end_part(self, part: Part) -> bytes:
+        item = self._item
+        super().end_part(part)
+        if item is None:
+            return b""
+        closing = self._about(item, item.closing(part.text))
+        return closing + self._event("output_item.done", output_index=item.position, item=self._output[-1])
+
+    def end_reply(self) -> bytes:
+        self.delivered = True
+        final = self._conclude()
+        error = b""
+        if self.failure:
+            # OpenAI documents the error's members at the top, and sends them under `error`, which makes its SDK raise.
+            details = error_object(self.failure)
+            error = _event("error", next(self._draft.sequence), {**details, "error": details})
+        return error + self._event(final["status"], response=_on_one_line(final))
+
+    def heartbeat(self) -> bytes:
+        """Codex's idle timer takes no notice of a comment. The echoes that can be long are left out."""
+        if not self._draft.announced:
+            return self.begin_reply()
+        brief: Json = {**self._draft.resource, "instructions": None, "tools": []}
+        return self._event("in_progress", response=_on_one_line(brief))
+
+    def text_writer(self, index: int, kind: TextKind, envelope: Envelope) -> TextWriter | None:
+        part = self.open_part
+        if index != 0 or part is None or part.kind is not _PART_KINDS[kind] or self._wants_logprobs:
+            return None
+        if self._writer is None:
+            self._writer = _text_writer(part, self._delta, self._draft.sequence)
+        return self._writer
+
+    def _event(self, kind: str, **members: object) -> bytes:
+        return _event(f"response.{kind}", next(self._draft.sequence), members)
+
+    def _about(self, item: OutputItem, events: list[Event]) -> bytes:
+        place = {"item_id": item.id, "output_index": item.position}
+        return b"".join([self._event(kind, **place, **members) for kind, members in events])
+
+
+def _event(kind: str, number: int | Raw, members: Json) -> bytes:
+    data = jsonio.dumps({"type": kind, "sequence_number": number} | members | {"type": kind})
+    return b"event: %b\ndata: %b\n\n" % (kind.encode(), data)
+
+
+def _template(item: OutputItem, delta: Event) -> bytes:
+    """A delta event with `%d` for its number and `%b` for its text. It holds no other `%`."""
+    kind, members = delta
+    members = {"item_id": item.id, "output_index": item.position, **members, "delta": Raw(HOLE)}
+    return _event(f"response.{kind}", Raw(b"%d"), members).replace(HOLE, b"%b")
+
+
+def _text_writer(part: Part, template: bytes | None, sequence: Iterator[int]) -> TextWriter:
+    keep = part.pieces.append
+
+    def write(text: str) -> bytes:
+        keep(text)
+        return template % (next(sequence), _json_string(text)) if template else b""
+
+    return write
+
+
+def _on_one_line(response: Json) -> Raw:
+    """Echoed members keep the client's layout, and a line break between two values would end the event's data."""
+    return Raw(jsonio.dumps(response).replace(b"\n", b" ").replace(b"\r", b" "))

@@ -1,0 +1,211 @@
+"""Reads a request, and writes the chat that stands for it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from msgspec import Raw
+
+from sidecar import jsonio
+from sidecar.apis.responses import wire
+from sidecar.apis.responses.history import History
+from sidecar.apis.responses.tools import Toolbox
+from sidecar.apis.responses.wire import ARRAY, ITEM, NULL, EngineOnlyError, Item, read
+from sidecar.body import Body, checked
+from sidecar.errors import RequestError
+from sidecar.jsonio import Json
+
+_ENGINES_OWN = ("previous_input_messages", "enable_response_messages")  # vLLM's, for Harmony's own messages
+_NEEDS_OPENAI = {
+    "conversation": "this server keeps no conversations; use previous_response_id",
+    "prompt": "this server keeps no prompt templates; use instructions",
+}
+_TRANSLATED = (
+    *("input", "instructions", "previous_response_id", "tools", "tool_choice", "text", "reasoning"),
+    *("max_output_tokens", "include", "top_logprobs", "truncation", "stream_options"),
+)
+_NOT_FOR_THE_MODEL = (
+    *("background", "store", "metadata", "client_metadata", "max_tool_calls", "service_tier", "safety_identifier"),
+    *("prompt_cache_retention", "prompt_cache_options", "context_management"),
+)
+_ONLY_CHATS = ("messages", "n", "logprobs", "functions", "function_call")  # the engines' own routes ignore them
+_NOT_PASSED = frozenset((*_ENGINES_OWN, *_NEEDS_OPENAI, *_TRANSLATED, *_NOT_FOR_THE_MODEL, *_ONLY_CHATS))
+_REASONING_MEMBERS = ("effort", "summary", "generate_summary", "context")
+_UNFINISHED = ("in_progress", "incomplete")
+
+
+@dataclass(frozen=True, slots=True)
+class Wishes:
+    """What the request wants of its reply, beyond what the chat says."""
+
+    summary: bool
+    sealed_reasoning: bool
+    logprobs: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Translation:
+    chat: bytes
+    toolbox: Toolbox
+    wishes: Wishes
+    notes: frozenset[str]
+
+
+class ResponsesRequest:
+    """`items` is the conversation so far: the input, and after `resolve` also what that refers to.
+
+    Every method may raise RequestError.
+    """
+
+    def __init__(self, body: Body) -> None:
+        self._notes: set[str] = set()
+        if not body.is_standard and (mended := jsonio.replace_lone_surrogates(body.encode())):
+            body = Body(mended)
+            self._notes.add("text_mended")
+        self.body = body
+        self.previous_id = body.get("previous_response_id", str) or None
+        self.wants_store = body.get("store", bool) is not False
+        self.items = _input_items(body)
+        self._read = [read(ITEM, item, f"input[{index}]") for index, item in enumerate(self.items)]
+        self._earlier = 0
+        """How many of the items are the previous response's."""
+
+    def references(self) -> dict[int, str]:
+        """The ids that stand in for items, by their position in the input."""
+        return {index: item.id or "" for index, item in enumerate(self._read) if item.kind == "item_reference"}
+
+    def resolve(self, earlier: Sequence[Raw], referenced: Mapping[int, Raw]) -> None:
+        for index, item in referenced.items():
+            self.items[index], self._read[index] = item, read(ITEM, item, f"input[{index}]")
+        self.items[:0] = earlier
+        self._read[:0] = [read(ITEM, item, "previous_response_id") for item in earlier]
+        self._earlier = len(earlier)
+
+    def self_contained(self) -> bytes:
+        """The resolved request, for an engine that cannot read the sidecar's store."""
+        return jsonio.dumps({**self._without(("previous_response_id", "input")), "input": self.items})
+
+    def translate(self) -> Translation:
+        """Raises EngineOnlyError for a request that has to go to the engine's own route."""
+        body = self.body
+        if body.get("background", bool) or any(body.get(name) for name in _ENGINES_OWN):
+            raise EngineOnlyError
+        for name, cure in _NEEDS_OPENAI.items():
+            if body.raw(name) is not None:
+                raise RequestError(f"{name} is not supported: {cure}", name)
+
+        toolbox = Toolbox()
+        toolbox.declare(body.raw("tools") or NULL, "tools")
+        history = self._history(toolbox)
+        wishes = _wishes(body)
+        chat: Json = self._without(_NOT_PASSED)
+        chat["messages"] = history.messages()
+        _write_tools(chat, body, toolbox)
+        _write_reasoning(chat, body)
+        _write_format(chat, body)
+        _write_options(chat, body, wishes)
+        if self._ends_unfinished():
+            chat |= {"continue_final_message": True, "add_generation_prompt": False}
+        return Translation(jsonio.dumps(chat), toolbox, wishes, frozenset(self._notes | toolbox.notes | history.notes))
+
+    def _without(self, names: Collection[str]) -> jsonio.Members:
+        return jsonio.members(self.body.split(names)[1])
+
+    def _history(self, toolbox: Toolbox) -> History:
+        history = History(toolbox)
+        instructions = self.body.raw("instructions")
+        if instructions is not None and not wire.is_string(instructions):
+            raise RequestError("instructions must be a string", "instructions")
+        if instructions is not None and instructions != wire.EMPTY_STRING:
+            history.add(Item(role="system", content=instructions), "instructions")
+        for index, item in enumerate(self._read, -self._earlier):
+            history.add(item, f"input[{index}]" if index >= 0 else "previous_response_id")
+        if not history.messages():
+            raise RequestError("input must hold at least one message", "input")
+        return history
+
+    def _ends_unfinished(self) -> bool:
+        """Whether the model should go on with the last item, as on vLLM 0.35's own route."""
+        if not self._read:
+            return False
+        last = self._read[-1]
+        return last.status in _UNFINISHED and last.kind == "message" and last.role == "assistant"
+
+
+def chat_body(data: bytes) -> bytes:
+    """The chat for a request that needs neither the store nor the engine's own route. Raises RequestError."""
+    request = ResponsesRequest(Body(data))
+    if request.previous_id or request.references():
+        raise RequestError("the request refers to a stored response, which only a running server has")
+    try:
+        return request.translate().chat
+    except EngineOnlyError:
+        raise RequestError("the request is not translated: it goes to the engine's own /v1/responses") from None
+
+
+def _input_items(body: Body) -> list[Raw]:
+    given = body.raw("input")
+    if given is None:
+        return []
+    if wire.is_string(given):
+        return [Raw(jsonio.dumps({"role": "user", "content": given}))]
+    if not wire.is_array(given):
+        raise RequestError("input must be a string or an array of items", "input")
+    return read(ARRAY, given, "input")
+
+
+def _wishes(body: Body) -> Wishes:
+    include = body.get("include", list) or []
+    reasoning = body.get("reasoning", dict) or {}
+    return Wishes(
+        summary=(reasoning.get("summary") or reasoning.get("generate_summary")) not in (None, "none"),
+        sealed_reasoning="reasoning.encrypted_content" in include,
+        logprobs="message.output_text.logprobs" in include,
+    )
+
+
+def _write_tools(chat: Json, body: Body, toolbox: Toolbox) -> None:
+    choice = toolbox.chat_choice(body.get("tool_choice"))
+    if tools := toolbox.chat_tools():
+        chat["tools"] = tools
+        if choice is not None:
+            chat["tool_choice"] = choice
+    elif choice not in (None, "auto", "none"):  # vLLM's chat route refuses even these without tools
+        raise RequestError("tool_choice needs a function or custom tool to choose from", "tool_choice")
+
+
+def _write_reasoning(chat: Json, body: Body) -> None:
+    reasoning = body.get("reasoning", dict) or {}
+    if reasoning.get("effort") is not None:
+        chat["reasoning_effort"] = reasoning["effort"]
+    if others := {name: value for name, value in reasoning.items() if name not in _REASONING_MEMBERS}:
+        chat["reasoning"] = others
+
+
+def _write_format(chat: Json, body: Body) -> None:
+    given = checked((body.get("text", dict) or {}).get("format"), dict, "text.format")
+    kind = checked(given.get("type"), str, "text.format.type") if given else "text"
+    if given and kind == "json_schema":
+        if not isinstance(given.get("schema"), dict):
+            raise RequestError("text.format.schema must be an object", "text.format.schema")
+        named = {
+            name: given[name] for name in ("name", "description", "schema", "strict") if given.get(name) is not None
+        }
+        chat["response_format"] = {"type": kind, "json_schema": {"name": "response", **named}}
+    elif kind == "json_object":
+        chat["response_format"] = {"type": kind}
+    elif kind != "text":
+        raise wire.untranslatable("text.format.type", kind)
+
+
+def _write_options(chat: Json, body: Body, wishes: Wishes) -> None:
+    if (length := body.get("max_output_tokens", int)) is not None:
+        chat["max_completion_tokens"] = length
+    if body.get("stream", bool):
+        chat["stream_options"] = {"include_usage": True}
+    if wishes.logprobs:
+        chat |= {"logprobs": True, "top_logprobs": body.get("top_logprobs", int) or 0}
+    truncation = body.get("truncation", str)
+    if truncation == "auto":
+        chat["truncate_prompt_tokens"] = -1  # what vLLM 0.35's own route does; SGLang ignores it on both
+    elif truncation not in (None, "disabled"):
+        raise wire.untranslatable("truncation", truncation)

@@ -1,0 +1,254 @@
+"""Every kind of tool that the client runs, as one of chat's functions, and the way back from a function's name."""
+
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+
+from sidecar import jsonio
+from sidecar.apis.responses import wire
+from sidecar.apis.responses.wire import NULL, STRING, EngineOnlyError, read
+from sidecar.errors import RequestError
+from sidecar.jsonio import Json, Members, as_object
+
+CUSTOM_INPUT = "input"
+"""The one argument of the function that stands for a custom tool."""
+TOOL_SEARCH = "tool_search"
+LONGEST_NAMESPACE = 256
+
+_DEFAULT_NAMESPACE = "functions"  # where OpenAI's models find the tools that are in no other
+_TRUE = Raw(b"true")
+_SKIPPED = frozenset({"web_search", "web_search_2025_08_26"})  # Codex always offers it
+# The engines' own routes run the first four, and SGLang 1.0.1's accepts the rest.
+_ENGINES_OWN = frozenset(
+    {
+        *("code_interpreter", "mcp", "web_search_preview", "web_search_preview_2025_03_11"),
+        *("file_search", "image_generation", "computer_use_preview", "computer", "local_shell", "shell", "apply_patch"),
+    }
+)
+
+
+class ToolKind(Enum):
+    FUNCTION = "function"
+    CUSTOM = "custom"
+    SEARCH = "tool_search"
+
+
+class ToolName(NamedTuple):
+    namespace: str | None
+    name: str
+
+
+class _Format(msgspec.Struct):
+    type: str = "text"
+    syntax: str | None = None
+    definition: str | None = None
+
+
+_FORMAT = msgspec.json.Decoder(_Format | None)
+_OPTIONAL_STRING = msgspec.json.Decoder(str | None)
+
+
+@dataclass(slots=True)
+class Offer:
+    kind: ToolKind
+    known_as: ToolName
+    entry: Json
+    """The tool in chat's spelling."""
+    deferred: bool
+
+
+class Toolbox:
+    """What always holds: each of the client's tools has one flat name, which no other has, and keeps its first place.
+
+    So the prompt's list of tools only grows at its end while a conversation adds to it.
+    """
+
+    def __init__(self) -> None:
+        self.notes: set[str] = set()
+        self._offers: dict[str, Offer] = {}
+        self._flat_names: dict[ToolName, str] = {}
+        self._loose_names: dict[str, str] = {}
+        """The flat name for each other way in which a choice may name a tool of a namespace."""
+        self._client_searches = False
+
+    def declare(self, tools: Raw, where: str) -> None:
+        for index, tool in enumerate(_objects(tools, where)):
+            self._declare(tool, f"{where}[{index}]")
+
+    def load(self, tools: Raw, where: str) -> list[str]:
+        """Offer the tools that a search found. Returns their flat names."""
+        names = []
+        for index, tool in enumerate(_objects(tools, where)):
+            names += self._declare(tool, f"{where}[{index}]")
+        for name in names:
+            offer = self._offers[name]
+            if offer.deferred:
+                offer.deferred = False
+                self._offers[name] = self._offers.pop(name)
+        return names
+
+    def chat_tools(self) -> list[Json]:
+        """Deferred tools wait for a search only if the client can run one."""
+        return [offer.entry for offer in self._offers.values() if not (offer.deferred and self._client_searches)]
+
+    def chat_choice(self, choice: Any) -> Any:
+        if not isinstance(choice, dict):
+            return choice
+        if choice.get("type") != "allowed_tools":
+            return self._chosen(choice, "tool_choice") or "auto"
+        if choice.get("mode") == "none":
+            return "none"
+        listed = choice.get("tools")
+        if not isinstance(listed, list):
+            raise RequestError("tool_choice.tools must be an array", "tool_choice.tools")
+        chosen = [self._chosen(entry, f"tool_choice.tools[{index}]") for index, entry in enumerate(listed)]
+        allowed = [entry for entry in chosen if entry]
+        if not allowed:
+            return "none"
+        return {"type": "allowed_tools", "allowed_tools": {"mode": choice.get("mode") or "auto", "tools": allowed}}
+
+    def flat_name(self, namespace: str | None, name: str) -> str:
+        """Also for a tool that is no longer offered."""
+        known_as = ToolName(namespace or None, name)
+        return self._flat_names.get(known_as) or _flattened(known_as)
+
+    def called(self, flat_name: str) -> tuple[ToolKind, ToolName]:
+        """A name that was never offered goes to the client as the model wrote it."""
+        if offer := self._offers.get(flat_name):
+            return offer.kind, offer.known_as
+        return ToolKind.FUNCTION, ToolName(None, flat_name)
+
+    def _declare(self, tool: Members, where: str) -> list[str]:
+        kind = _text(tool, "type", where)
+        if kind == "namespace":
+            return self._declare_namespace(tool, where)
+        if kind in ("function", "custom"):
+            return [self._offer(ToolKind(kind), ToolName(None, _name(tool, where)), tool, where)]
+        if kind == TOOL_SEARCH:
+            if _text(tool, "execution", where) != "client":
+                return []
+            self._client_searches = True
+            return [self._offer(ToolKind.SEARCH, ToolName(None, TOOL_SEARCH), tool, where)]
+        if kind in _SKIPPED:
+            self.notes.add("web_search_skipped")
+            return []
+        if kind in _ENGINES_OWN:
+            raise EngineOnlyError
+        raise wire.untranslatable(f"{where}.type", kind)
+
+    def _declare_namespace(self, group: Members, where: str) -> list[str]:
+        namespace, names = _name(group, where), []
+        if len(namespace) > LONGEST_NAMESPACE:  # it is repeated in the name of each of its tools
+            raise RequestError(f"{where}.name is longer than {LONGEST_NAMESPACE} characters", f"{where}.name")
+        for index, tool in enumerate(_objects(group.get("tools", NULL), f"{where}.tools")):
+            place = f"{where}.tools[{index}]"
+            kind = _text(tool, "type", place) or "function"
+            if kind not in ("function", "custom"):
+                raise wire.untranslatable(f"{place}.type", kind)
+            about = _text(group, "description", where) if index == 0 else None
+            if about:  # said once, since chat has no place for it
+                described = f"{_text(tool, 'description', place) or ''}\n\nAbout the {namespace} tools: {about}"
+                tool["description"] = Raw(jsonio.dumps(described.lstrip()))
+            names.append(self._offer(ToolKind(kind), ToolName(namespace, _name(tool, place)), tool, place))
+        return names
+
+    def _offer(self, kind: ToolKind, known_as: ToolName, tool: Members, where: str) -> str:
+        name = self._flat_names.get(known_as) or self._unused_name(known_as)
+        if kind is ToolKind.CUSTOM:
+            entry = _custom_entry(name, tool, where)
+        else:
+            kept = {key: tool[key] for key in ("description", "parameters", "strict") if tool.get(key, NULL) != NULL}
+            entry = {"type": "function", "function": {"name": name, **kept}}
+        earlier = self._offers.get(name)
+        deferred = earlier.deferred if earlier else tool.get("defer_loading") == _TRUE
+        self._flat_names[known_as] = name
+        if known_as.namespace:
+            self._loose_names.setdefault(known_as.name, name)
+            self._loose_names[f"{known_as.namespace}.{known_as.name}"] = name
+        self._offers[name] = Offer(kind, known_as, entry, deferred)
+        return name
+
+    def _unused_name(self, known_as: ToolName) -> str:
+        name = _flattened(known_as)
+        while name in self._offers:
+            name += f"_{len(self._offers)}"
+        return name
+
+    def _chosen(self, choice: Any, where: str) -> Json | None:
+        """None for a tool that is skipped."""
+        choice = as_object(choice)
+        kind = jsonio.as_text(choice.get("type"))
+        if kind in _SKIPPED:
+            return None
+        if kind in _ENGINES_OWN:
+            raise EngineOnlyError
+        if kind not in ("function", "custom", TOOL_SEARCH):
+            raise wire.untranslatable(f"{where}.type", kind or None)
+        name = kind if kind == TOOL_SEARCH else choice.get("name") or as_object(choice.get("function")).get("name")
+        if not isinstance(name, str):
+            raise wire.missing(f"{where}.name")
+        flat_name = self._find(jsonio.as_text(choice.get("namespace")), name)
+        if flat_name is None:
+            raise RequestError(f"{where} names {name[:200]!r}, which is not among the tools", where)
+        self._offers[flat_name].deferred = False
+        return {"type": "function", "function": {"name": flat_name}}
+
+    def _find(self, namespace: str, name: str) -> str | None:
+        if namespace:
+            return self._flat_names.get(ToolName(namespace, name))
+        if name in self._offers:
+            return name
+        return self._loose_names.get(name)
+
+
+def _flattened(known_as: ToolName) -> str:
+    if known_as.namespace in (None, _DEFAULT_NAMESPACE):
+        return known_as.name
+    assert known_as.namespace is not None
+    return f"{known_as.namespace.rstrip('_')}__{known_as.name}"
+
+
+def _custom_entry(name: str, tool: Members, where: str) -> Json:
+    description = _text(tool, "description", where) or ""
+    description += f"\n\nPass the tool's raw text as the string argument `{CUSTOM_INPUT}`."
+    given = read(_FORMAT, tool.get("format", NULL), f"{where}.format") or _Format()
+    if given.type == "grammar":
+        if given.syntax not in ("lark", "regex"):
+            raise wire.untranslatable(f"{where}.format.syntax", given.syntax)
+        if given.definition is None:
+            raise wire.missing(f"{where}.format.definition")
+        description += f" It must match this {given.syntax} grammar:\n{given.definition}"
+    elif given.type != "text":
+        raise wire.untranslatable(f"{where}.format.type", given.type)
+    parameters = {
+        "type": "object",
+        "properties": {CUSTOM_INPUT: {"type": "string"}},
+        "required": [CUSTOM_INPUT],
+        "additionalProperties": False,
+    }
+    return {
+        "type": "function",
+        "function": {"name": name, "description": description.lstrip(), "parameters": parameters},
+    }
+
+
+def _objects(tools: Raw, where: str) -> list[Members]:
+    if tools == NULL:
+        return []
+    try:
+        return jsonio.objects(tools)
+    except ValueError:
+        raise RequestError(f"{where} must be an array of objects", where) from None
+
+
+def _text(tool: Members, name: str, where: str) -> str | None:
+    return read(_OPTIONAL_STRING, tool.get(name, NULL), f"{where}.{name}")
+
+
+def _name(tool: Members, where: str) -> str:
+    if tool.get("name", NULL) in (NULL, wire.EMPTY_STRING):
+        raise wire.missing(f"{where}.name")
+    return read(STRING, tool["name"], f"{where}.name")

@@ -1,0 +1,99 @@
+"""The objects of a request, as far as they are read. Texts stay JSON, since they are only copied."""
+
+import re
+from typing import TypeVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from sidecar.errors import RequestError
+
+T = TypeVar("T")
+
+NULL = Raw(b"null")
+EMPTY_STRING = Raw(b'""')
+_QUOTE, _BRACKET = b'"['
+_PLACE = re.compile(r"(.*?)(?: - at `\$(.*)`)?", re.DOTALL)
+
+
+class Item(Struct, gc=False):
+    """An input item of any type."""
+
+    type: str | None = None
+    id: str | None = None
+    status: str | None = None
+    role: str | None = None
+    content: Raw = NULL
+    summary: Raw = NULL
+    encrypted_content: Raw = NULL
+    call_id: str | None = None
+    namespace: str | None = None
+    name: str | None = None
+    arguments: Raw = NULL
+    input: str | None = None
+    output: Raw = NULL
+    tools: Raw = NULL
+    # SGLang 1.0.1 takes chat's own messages as items.
+    reasoning_content: Raw = NULL
+    tool_calls: list[Raw] | None = None
+    tool_call_id: str | None = None
+
+    @property
+    def kind(self) -> str:
+        if self.type:
+            return self.type
+        if self.role is None and self.id is not None:
+            return "item_reference"
+        return "message"
+
+
+class ContentPart(Struct, gc=False):
+    type: str | None = None
+    text: Raw = NULL
+    refusal: Raw = NULL
+
+
+ITEM = msgspec.json.Decoder(Item)
+CONTENT_PART = msgspec.json.Decoder(ContentPart)
+ARRAY = msgspec.json.Decoder(list[Raw])
+STRING = msgspec.json.Decoder(str)
+
+
+class EngineOnlyError(Exception):
+    """The request asks for something that only the engine's own route can do."""
+
+
+def read(decoder: "msgspec.json.Decoder[T]", raw: Raw, where: str) -> T:
+    """Raises a RequestError that names the member at fault. `where` is the path of `raw` in the request."""
+    try:
+        return decoder.decode(raw)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        found = _PLACE.fullmatch(str(error))
+        assert found is not None
+        member = where + (found[2] or "")
+        raise RequestError(f"{member}: {found[1]}", member) from None
+
+
+def is_string(raw: Raw) -> bool:
+    return memoryview(raw)[0] == _QUOTE
+
+
+def is_array(raw: Raw) -> bool:
+    return memoryview(raw)[0] == _BRACKET
+
+
+def joined(strings: list[Raw], separator: bytes) -> Raw:
+    """JSON strings as one, without decoding them. `separator` is escaped already."""
+    if len(strings) == 1:
+        return strings[0]
+    return Raw(b'"%b"' % separator.join([memoryview(string)[1:-1] for string in strings]))
+
+
+def missing(member: str) -> RequestError:
+    return RequestError(f"{member} is missing", member)
+
+
+def untranslatable(member: str, value: str | None) -> RequestError:
+    if value is None:
+        return missing(member)
+    return RequestError(f"{member} is {value[:100]!r}, which this server does not support", member)
