@@ -119,22 +119,22 @@ class Profile:
         return self.binds_thinking or not _THINKING_SETTINGS.isdisjoint(self.scope.policy().default)
 
 
-def profile_for(name: str | None, rules: RuleSet, engine: Engine) -> Profile:
+def profile_for(name: str | None, rules: RuleSet, engine: Engine, caller: str | None = None) -> Profile:
     """A name that is neither an alias nor served counts as the served model, so that it cannot dodge a rule."""
     model = name or ""
-    alias = rules.aliases.get(model.casefold())
+    alias = rules.alias_for(model, engine.roots)
     if alias:
         model = alias.target
     if engine.roots and model not in engine.roots:
         model = _served(model, engine)
     cache = _profiles(rules, engine)
-    profile = cache.get((model, alias))
+    profile = cache.get((model, alias, caller))
     if profile is None:
-        profile = _build(model, alias, rules, engine)
+        profile = _build(model, alias, caller, rules, engine)
         if len(cache) >= _CACHED_PROFILES:
             cache.clear()
         if len(model) <= _LONGEST_CACHED_NAME:
-            cache[model, alias] = profile
+            cache[model, alias, caller] = profile
     return profile
 
 
@@ -148,7 +148,7 @@ def misreads(engine: Engine, reasoning: ReasoningFormat | None) -> bool:
 
 
 @lru_cache(maxsize=4)  # small, so that replaced rules are soon let go
-def _profiles(rules: RuleSet, engine: Engine) -> dict[tuple[str, Alias | None], Profile]:
+def _profiles(rules: RuleSet, engine: Engine) -> dict[tuple[str, Alias | None, str | None], Profile]:
     return {}
 
 
@@ -159,9 +159,9 @@ def _served(name: str, engine: Engine) -> str:
     return engine.models[0]
 
 
-def _build(model: str, alias: Alias | None, rules: RuleSet, engine: Engine) -> Profile:
+def _build(model: str, alias: Alias | None, asked_by: str | None, rules: RuleSet, engine: Engine) -> Profile:
     paths = (engine.roots[model],) if model in engine.roots else ()
-    scope, catalog = rules.scope(model, alias, paths), rules.catalog
+    scope, catalog = rules.scope(model, alias, paths, asked_by), rules.catalog
     ledger = Ledger({"model": _model_decision(model, alias, engine)})
 
     thinker = wiring.decide_parser("reasoning_parser", scope, engine.reasoning_parser, catalog.reasoning_names, ledger)
