@@ -8,18 +8,22 @@ from msgspec import Raw
 
 from sidecar.body import Body
 from sidecar.jsonio import Json
+from sidecar.learn.result import Learned
 
 THINKING_KWARGS = ("thinking", "enable_thinking", "thinking_mode")
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 PROBE_TEXT = "Hello there"
 
 
-def thinking_kwargs(mode: str) -> Json:
-    """A thinking mode in the spelling of every chat template."""
+def thinking_kwargs(mode: str, *, with_mode_word: bool = True) -> Json:
+    """A thinking mode in the spelling of every chat template; see `Engine.takes_mode_word`."""
     if mode == "adaptive":
-        return {"thinking_mode": "adaptive"}
+        return {"thinking_mode": "adaptive"} if with_mode_word else {}
     on = mode == "on"
-    return {"thinking": on, "enable_thinking": on, "thinking_mode": "enabled" if on else "disabled"}
+    switches: Json = {"thinking": on, "enable_thinking": on}
+    if with_mode_word:
+        switches["thinking_mode"] = "enabled" if on else "disabled"
+    return switches
 
 
 def stop_strings(stop: object) -> tuple[str, ...]:
@@ -114,6 +118,10 @@ class Engine:
     """The fewest last tokens that tell that chat with thinking "on" from it with thinking "off"."""
     offers_own_tag: bool = field(default=False, kw_only=True)
     """Whether it has the quirk of that name for every format."""
+    takes_mode_word: bool = field(default=True, kw_only=True)
+    """False if the template refuses our words for `thinking_mode`, as DeepSeek V4.1's does, which has its own."""
+    learned: Learned | None = field(default=None, kw_only=True)
+    """What the first model's template shows of its format; None until it has been asked."""
 
     @property
     def models(self) -> tuple[str, ...]:
@@ -159,6 +167,13 @@ class Engine:
     def longest_lists(self) -> Mapping[str, int]:
         """By setting, the most items that it accepts."""
         return {}
+
+    def thinking_kwargs(self, mode: str) -> Json:
+        return thinking_kwargs(mode, with_mode_word=self.takes_mode_word)
+
+    def shares_template(self, model: str) -> bool:
+        """Whether a served model is rendered as the first one is. An adapter has its base model's template."""
+        return model in self.roots and self.roots[model] == self.roots[self.models[0]]
 
     def describe(self) -> str:
         gate = {True: "gates grammars", False: "does not gate grammars", None: "gate unknown"}[self.gate]
@@ -224,7 +239,7 @@ class Engine:
         """
         if kwargs:
             body.remove_members("chat_template_kwargs", *THINKING_KWARGS)
-            body.merge("chat_template_kwargs", thinking_kwargs(mode))
+            body.merge("chat_template_kwargs", self.thinking_kwargs(mode))
         asked = body.get("thinking", dict) or {}
         if mode == "off":
             body.set("thinking", {"type": "disabled"})

@@ -99,12 +99,13 @@ class Client:
             raise EngineError(f"the engine answers a chat with HTTP {answer.status}")
         return answer
 
-    async def prompts(self, render: Callable[["Client", Json], Awaitable[str | None]]) -> dict[str, str]:
+    async def prompts(
+        self, render: Callable[["Client", Json], Awaitable[str | None]], with_mode_word: bool = True
+    ) -> dict[str, str]:
         """The greeting as the template renders it in each thinking mode; empty if the engine cannot say."""
         prompts = {}
         for mode in ("unasked", "on", "off"):
-            fields = {} if mode == "unasked" else {"chat_template_kwargs": thinking_kwargs(mode)}
-            prompt = await render(self, self.greeting(fields))
+            prompt = await render(self, self.greeting(thinking_fields(mode, with_mode_word)))
             if prompt is None or PROBE_TEXT not in prompt:
                 return {}
             prompts[mode] = prompt
@@ -156,6 +157,13 @@ class ProbeClient(Client):
         if answer.status == 429 or (answer.status >= 500 and not is_unimplemented):
             self.failed_route = path
         return answer
+
+
+def thinking_fields(mode: str, with_mode_word: bool) -> Json:
+    """A request's members for a thinking mode, or for "unasked"."""
+    if mode == "unasked":
+        return {}
+    return {"chat_template_kwargs": thinking_kwargs(mode, with_mode_word=with_mode_word)}
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:

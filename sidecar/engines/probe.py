@@ -1,11 +1,16 @@
 """Finds out which engine is at a URL, and hands over to that engine's own probe."""
 
+import asyncio
+from dataclasses import replace
+
 from sidecar.engines.base import Engine
 from sidecar.engines.client import Client, bearer, new_session
 from sidecar.engines.probes import sglang, vllm
 from sidecar.jsonio import Json
+from sidecar.learn import Learned, collect, learn
 
 _MODULES = {"sglang": sglang, "vllm": vllm}
+_RENDERINGS_AT_ONCE = 4
 
 
 async def probe_url(url: str, kind: str = "auto", api_key: str | None = None) -> Engine:
@@ -14,6 +19,12 @@ async def probe_url(url: str, kind: str = "auto", api_key: str | None = None) ->
 
 
 async def probe(client: Client, kind: str = "auto") -> Engine:
+    """All that can be found out. A server takes the two steps apart, since a known model needs only the first."""
+    engine = await probe_facts(client, kind)
+    return replace(engine, learned=await learn_format(client, engine))
+
+
+async def probe_facts(client: Client, kind: str = "auto") -> Engine:
     """Raises EngineError when the engine does not answer. A route that is missing only leaves a fact unknown."""
     await client.list_models()
     if kind == "auto":
@@ -22,6 +33,20 @@ async def probe(client: Client, kind: str = "auto") -> Engine:
         engine: Engine = await module.probe(client)
         return engine
     return Engine(roots=client.roots, context_length=client.context_length)
+
+
+async def learn_format(client: Client, engine: Engine) -> Learned:
+    """Has the first model's template render some turns. Nothing is generated, and no adapter is loaded."""
+    if engine.kind not in _MODULES or not engine.models:
+        return Learned("only SGLang and vLLM can be asked to render a chat")
+    turnstile = asyncio.Semaphore(_RENDERINGS_AT_ONCE)
+
+    async def rendered(request: Json) -> str | None:
+        async with turnstile:
+            return await render(client, engine, {"model": engine.models[0], **request})
+
+    renderings = await collect(rendered, engine.thinking_kwargs("on"), engine.thinking_kwargs("off"))
+    return await asyncio.to_thread(learn, renderings)
 
 
 async def render(client: Client, engine: Engine, request: Json) -> str | None:

@@ -10,6 +10,7 @@ from sidecar.engines.base import Quirks
 from sidecar.formats import Catalog, ReasoningFormat, Syntax
 from sidecar.request import wiring
 from sidecar.request.decisions import Decision, Ledger, RequestSource, RuleSource, sourced
+from sidecar.request.learned import Halves, decide_learned_tag, may_learn, with_learned
 from sidecar.request.words import Mode, NativeThinking, ThinkingSwitch
 from sidecar.rules import Alias, RuleSet, Scope
 
@@ -28,6 +29,8 @@ class Profile:
     syntax: Syntax
     decisions: Mapping[str, Decision]
     unmet: tuple[str, ...]
+    learning_notes: tuple[str, ...]
+    """What the template overruled, and what was learned from it and is not used."""
     wired: bool
     """Whether anything names a parser. If not, only a rule or a flag may change the request."""
     gate: Decision
@@ -138,6 +141,26 @@ def profile_for(name: str | None, rules: RuleSet, engine: Engine, caller: str | 
     return profile
 
 
+def wants_learning(rules: RuleSet, engine: Engine) -> bool:
+    """Whether the rules leave anything to learn about a served model or an alias."""
+    names = (*engine.models, *(alias.name for alias in rules.aliases.values()))
+    return bool(engine.models) and any(may_learn(profile_for(name, rules, engine).scope) for name in names)
+
+
+def describe_learning(profile: Profile) -> str:
+    """What was learned from the template and what became of it, or why nothing was."""
+    if profile["learn_format"] == "off":
+        return f"nothing: learn_format off ({profile.decisions['learn_format'].why})"
+    if not may_learn(profile.scope):
+        return "nothing: the rules name both parsers"
+    learned = profile.engine.learned
+    if learned is None:
+        return "nothing yet"
+    if not learned.has_format:
+        return f"nothing: {learned.summary}"
+    return "; ".join((learned.summary, *profile.learning_notes))
+
+
 def misreads(engine: Engine, reasoning: ReasoningFormat | None) -> bool:
     """Whether the engine's reasoning parser is another family's, so that reasoning may reach `content`."""
     if reasoning is None or not engine.parses_reasoning:
@@ -166,11 +189,19 @@ def _build(model: str, alias: Alias | None, asked_by: str | None, rules: RuleSet
 
     thinker = wiring.decide_parser("reasoning_parser", scope, engine.reasoning_parser, catalog.reasoning_names, ledger)
     caller = wiring.decide_parser("tool_parser", scope, engine.tool_parser, catalog.tool_names, ledger)
-    reasoning = catalog.reasoning_names.get(thinker.name) if thinker else None
-    calls = catalog.tool_names.get(caller.name) if caller else None
-    syntax = catalog.syntax(reasoning, calls)
-    wiring.decide_facts(scope, reasoning, engine, ledger)
+    named = used = Halves(
+        catalog.reasoning_names.get(thinker.name) if thinker else None,
+        catalog.tool_names.get(caller.name) if caller else None,
+    )
+    if engine.shares_template(model):
+        used = with_learned(named, scope, engine, catalog, ledger)
+    syntax = catalog.syntax(used.reasoning, used.calls)
+    if used.reasoning is None or used.reasoning is named.reasoning:
+        wiring.decide_facts(scope, used.reasoning, engine, ledger)
+    else:
+        wiring.decide_learned_facts(scope, used.reasoning, ledger)
     wiring.decide_choices(scope, ledger)
+    decide_learned_tag(named, used, scope, engine, ledger)
     wiring.report_unmet_wiring(scope, syntax, engine, ledger)
     gate = wiring.decide_gate(scope, engine, ledger)
 
@@ -185,11 +216,12 @@ def _build(model: str, alias: Alias | None, asked_by: str | None, rules: RuleSet
         syntax=syntax,
         decisions=decided,
         unmet=tuple(ledger.unmet),
-        wired=thinker is not None or caller is not None,
+        learning_notes=used.notes,
+        wired=any((thinker, caller, used.reasoning, used.calls)),
         gate=gate,
         reasoning_in_sidecar=wants_raw_reasoning and engine.gives_raw_text and engine.parses_reasoning is not False,
         calls_in_sidecar=wants_raw_calls and engine.takes_token_ids and engine.parses_tools is not False,
-        strays=_strays(catalog) if thinker is None else (),
+        strays=_strays(catalog) if thinker is None and used.reasoning is None else (),
         native_thinking=decided["native_thinking"].value,
         reasoning_starts=decided["reasoning_starts"].value,
         thinking_switch=decided["thinking_switch"].value,

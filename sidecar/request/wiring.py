@@ -52,6 +52,14 @@ def decide_facts(scope: Scope, reasoning: ReasoningFormat | None, engine: Engine
             ledger.decisions[fact] = strongest(seen, stated)
 
 
+def decide_learned_facts(scope: Scope, reasoning: ReasoningFormat, ledger: Ledger) -> None:
+    """A learned format holds what the template shows, and a built-in rule for the name speaks of another format."""
+    values = (reasoning.native_thinking, reasoning.reasoning_starts, reasoning.thinking_switch)
+    for fact, value in zip(_FACTS, values, strict=True):
+        rule, seen = scope.wiring.get(fact), Decision(value, "the engine's rendered prompts")
+        ledger.decisions[fact] = strongest(ruled(rule), seen) if rule and not rule.builtin else seen
+
+
 def _usual_facts(reasoning: ReasoningFormat | None, engine: Engine) -> dict[str, Decision]:
     values: tuple[str | None, ...] = (None, None, "kwargs")
     why = "no reasoning format"

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from sidecar.engines import releases
-from sidecar.engines.base import PROBE_TEXT, THINKING_KWARGS, thinking_kwargs
-from sidecar.engines.client import Client
+from sidecar.engines.base import PROBE_TEXT, THINKING_KWARGS
+from sidecar.engines.client import Client, thinking_fields
 from sidecar.engines.sglang import SGLang
 from sidecar.jsonio import Json, as_object, as_text
 
@@ -21,7 +21,11 @@ async def probe(client: Client) -> SGLang:
     switches = {key: defaults[key] for key in THINKING_KWARGS if key in defaults}
     parses_reasoning = _is_set(info, "reasoning_parser")
     uses_xgrammar = info.get("grammar_backend") in (None, "xgrammar")
-    greetings = await _tokenized_greetings(client)
+    greetings = await _tokenized_greetings(client, with_mode_word=True)
+    takes_mode_word = True
+    if not greetings:
+        greetings = await _tokenized_greetings(client, with_mode_word=False)
+        takes_mode_word = not greetings
     return SGLang(
         version=version,
         roots={name: weights or root for name, root in client.roots.items()},
@@ -38,6 +42,7 @@ async def probe(client: Client) -> SGLang:
         template_defaults=switches,
         prompts=await _prompts(client, greetings),
         endings=_endings(greetings),
+        takes_mode_word=takes_mode_word,
         strict_thinking=bool(info.get("enable_strict_thinking")),
     )
 
@@ -58,12 +63,11 @@ async def _tokenize(client: Client, request: Json) -> list[int]:
     return tokens if isinstance(tokens, list) else []
 
 
-async def _tokenized_greetings(client: Client) -> dict[str, list[int]]:
+async def _tokenized_greetings(client: Client, with_mode_word: bool) -> dict[str, list[int]]:
     """By thinking mode; empty if the engine cannot tokenize a chat, as 0.5.9 cannot."""
     greetings = {}
     for mode in ("unasked", "on", "off"):
-        fields = {} if mode == "unasked" else {"chat_template_kwargs": thinking_kwargs(mode)}
-        greetings[mode] = await _tokenize(client, client.greeting(fields))
+        greetings[mode] = await _tokenize(client, client.greeting(thinking_fields(mode, with_mode_word)))
         if not greetings[mode]:
             return {}
     return greetings

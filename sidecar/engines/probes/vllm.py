@@ -6,8 +6,7 @@ No request here leaves a trace in the engine. In particular, no grammar reaches 
 from dataclasses import replace
 
 from sidecar.engines import releases
-from sidecar.engines.base import thinking_kwargs
-from sidecar.engines.client import Answer, Client
+from sidecar.engines.client import Answer, Client, thinking_fields
 from sidecar.engines.vllm import VLLM
 from sidecar.jsonio import Json, as_object, as_objects, as_text, object_in
 
@@ -24,8 +23,12 @@ _RUST_FRONTEND = "vllm-frontend-rs"
 
 async def probe(client: Client) -> VLLM:
     version = as_text(as_object(await client.get("/version")).get("version")) or None
-    thinking: Json = {"chat_template_kwargs": thinking_kwargs("on")}
+    thinking = thinking_fields("on", with_mode_word=True)
     first = await client.chat(thinking)
+    takes_mode_word = not (first.status == 400 and "thinking_mode" in first.error and "Mistral" not in first.error)
+    if not takes_mode_word:
+        thinking = thinking_fields("on", with_mode_word=False)
+        first = await client.chat(thinking)
     kwargs_refusal = first.error
     if first.status == 400:  # Mistral's tokenizer refuses any template argument
         thinking = {"reasoning_effort": "high"}
@@ -44,7 +47,8 @@ async def probe(client: Client) -> VLLM:
         basic_tags_only=not releases.vllm_takes_full_tags(version),
         forces_usage=any(chunk.get("usage") for chunk in chunks),
         first_token_in=_field_with_text(first.message),
-        prompts=await client.prompts(render),
+        prompts=await client.prompts(render, takes_mode_word),
+        takes_mode_word=takes_mode_word,
         tools_in_kwargs=parses_tools is False and await _tools_need_kwargs(client),
     )
     if releases.vllm_shares_one_backend(version) and not await _is_pinned_to_xgrammar(client):

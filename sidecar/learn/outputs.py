@@ -1,0 +1,56 @@
+"""What the model would have written for each turn, and what a reader of that has to find."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sidecar.learn import markup
+from sidecar.learn.frame import Frame
+from sidecar.learn.renderings import Renderings
+from sidecar.learn.turns import CALL, TEXT, THOUGHT, TWO_CALLS, Turn, TurnCall
+
+
+@dataclass(frozen=True)
+class Output:
+    """Templates leave parts of a turn out, so only what the text holds is expected back."""
+
+    turn: Turn
+    text: str
+
+    @property
+    def thought(self) -> str:
+        return THOUGHT if THOUGHT in self.text else ""
+
+    @property
+    def answer(self) -> str:
+        return TEXT if TEXT in self.text else ""
+
+    @property
+    def calls(self) -> list[TurnCall]:
+        return [call for call in self.turn.calls if call.name in self.text]
+
+
+def call_ending(renderings: Renderings, added: Mapping[Turn, str], frame: Frame) -> str:
+    """What ends a turn of calls and is not written out. No route names the stop tokens, and a call may have its own."""
+    call = added.get(CALL, "").rstrip()
+    if frame.ending and "".join(call.split()).endswith("".join(frame.ending.split())):
+        return frame.ending
+    last = markup.last_marker(call)
+    if not frame.ending:  # some templates end an answer only once another turn follows it
+        return last if renderings.between_turns.lstrip().startswith(last) else ""
+    ends_each_call = added.get(TWO_CALLS, "").count(last) > 1
+    closes_an_opener = any(last in markup.closers_like(piece) for piece in markup.visible(call))
+    if ends_each_call or closes_an_opener:
+        return ""
+    return last
+
+
+def outputs_of(added: Mapping[Turn, str], frame: Frame, ending_of_calls: str) -> dict[Turn, Output]:
+    outputs = {}
+    for turn, text in added.items():
+        if frame.answer_openers:  # the stop token may also close a block in the middle
+            text = text.rstrip().removesuffix(ending_of_calls if turn.calls else frame.ending)
+        else:
+            for ending in filter(None, (frame.ending, ending_of_calls)):
+                text = text.partition(ending.split()[0])[0]
+        outputs[turn] = Output(turn, text.rstrip())
+    return outputs
