@@ -9,7 +9,7 @@ import click
 
 from sidecar.errors import SidecarError
 
-COMMANDS = ("serve", "demo", "check", "explain", "doctor", "repair")
+COMMANDS = ("serve", "demo", "check", "explain", "doctor", "learn", "repair")
 
 
 class _Commands(click.Group):

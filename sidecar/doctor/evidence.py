@@ -11,6 +11,7 @@ from sidecar.doctor.subject import Subject, Trip
 from sidecar.engines import Engine
 from sidecar.formats import ReasoningFormat, Syntax
 from sidecar.formats.model import Part
+from sidecar.learn.result import is_derived
 from sidecar.request.facts import block_state
 
 
@@ -60,7 +61,7 @@ class Evidence:
 
     def _parsers_cure(self, reasoning: Part | None, calls: Part | None, suffix: str = "") -> Cure:
         parts = {"reasoning_parser": reasoning, "tool_parser": calls}
-        lines = [f"{setting} {part.name}{suffix}" for setting, part in parts.items() if part]
+        lines = [f"{setting} {part.name}{suffix}" for setting, part in parts.items() if part and not is_derived(part)]
         if not lines:
             return Cure()
         flags = self.engine.flags(self._engines_name(reasoning), self._engines_name(calls))

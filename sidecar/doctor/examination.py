@@ -13,7 +13,6 @@ from sidecar.doctor.findings import Finding, FindingCode, findings
 from sidecar.doctor.routes import open_admin_routes
 from sidecar.doctor.subject import Subject, Trip
 from sidecar.engines import Engine
-from sidecar.engines.base import thinking_kwargs
 from sidecar.engines.releases import vllm_shares_one_backend
 from sidecar.errors import EngineError
 from sidecar.formats import Start, Syntax
@@ -149,7 +148,7 @@ def _engines_spelling(profile: Profile, mode: str) -> Json:
         return {}
     if profile["thinking_switch"] == "effort":
         return {"reasoning_effort": effort_to_send(profile, mode, None)}
-    return {"chat_template_kwargs": thinking_kwargs(mode)}
+    return {"chat_template_kwargs": profile.engine.thinking_kwargs(mode)}
 
 
 def _may_be_thinking(subject: Subject, trip: Trip) -> bool:

@@ -14,6 +14,7 @@ from sidecar.doctor.replaying import Replay
 from sidecar.doctor.replies import Output
 from sidecar.doctor.verdict import Culprit
 from sidecar.jsonio import Json
+from sidecar.request.profile import describe_learning
 from sidecar.rules.source import printable
 
 _STYLES = {Status.PASS: "green", Status.FAIL: "bold red", Status.NOT_RUN: "yellow"}
@@ -41,6 +42,7 @@ def examination_json(examination: Examination) -> Json:
         "engine": examination.engine.facts(),
         "model": profile.model,
         "format": {setting: profile[setting] for setting in ("reasoning_parser", "tool_parser")},
+        "learned": describe_learning(profile),
         "recognised": {
             "reasoning_parser": seen.reasoning and seen.reasoning.name,
             "tool_parser": seen.calls and seen.calls.name,
@@ -58,7 +60,13 @@ def print_examination(examination: Examination, console: Console) -> None:
     parsers = [
         f"{name} {profile[name]} ({profile.decisions[name].why})" for name in ("reasoning_parser", "tool_parser")
     ]
-    _print_table(_facts(Engine=examination.engine.describe(), Model=profile.model, Format=", ".join(parsers)), console)
+    facts = _facts(
+        Engine=examination.engine.describe(),
+        Model=profile.model,
+        Format=", ".join(parsers),
+        Learned=describe_learning(profile),
+    )
+    _print_table(facts, console)
     table = Table("Check", "Bare engine", "Through the rules", box=box.SIMPLE_HEAD, pad_edge=False)
     for row in examination.rows:
         table.add_row(row.check, _result(row.bare), _result(row.through))

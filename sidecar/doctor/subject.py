@@ -41,10 +41,11 @@ class Subject:
     rules: RuleSet
     model: str | None = None
     default_thinking: str | None = None
+    caller: str | None = None
 
     @property
     def profile(self) -> Profile:
-        return profile_for(self.model, self.rules, self.engine)
+        return profile_for(self.model, self.rules, self.engine, self.caller)
 
     async def render(self, request: Json) -> str | None:
         return await probe.render(self.client, self.engine, {**request, "model": self.profile.model})

@@ -7,6 +7,7 @@ from typing import ClassVar
 from msgspec import Raw
 
 from sidecar.body import Body
+from sidecar.engines.histories import Histories
 from sidecar.jsonio import Json
 from sidecar.learn.result import Learned
 
@@ -118,6 +119,8 @@ class Engine:
     """The fewest last tokens that tell that chat with thinking "on" from it with thinking "off"."""
     offers_own_tag: bool = field(default=False, kw_only=True)
     """Whether it has the quirk of that name for every format."""
+    histories: Histories = field(default=Histories(), kw_only=True)
+    """Which histories and efforts its template takes."""
     takes_mode_word: bool = field(default=True, kw_only=True)
     """False if the template refuses our words for `thinking_mode`, as DeepSeek V4.1's does, which has its own."""
     learned: Learned | None = field(default=None, kw_only=True)

@@ -66,6 +66,12 @@ class Client:
         length = self.cards[0].get("max_model_len") if self.cards else None
         return length if isinstance(length, int) else None
 
+    def unwatched(self) -> "Client":
+        """A client of the same engine, for requests that are expected to fail."""
+        client = Client(self._session, self._url, self._headers.get("Authorization"), _QUICK)
+        client.cards = self.cards
+        return client
+
     async def list_models(self) -> None:
         """Fill `cards`. This is also the test of whether the engine is there."""
         answer = await self._send("GET", "/v1/models", None, _QUICK)

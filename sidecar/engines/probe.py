@@ -2,9 +2,12 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
+from sidecar.engines import KINDS
 from sidecar.engines.base import Engine
-from sidecar.engines.client import Client, bearer, new_session
+from sidecar.engines.client import Client, bearer, new_session, thinking_fields
+from sidecar.engines.histories import probe_histories
 from sidecar.engines.probes import sglang, vllm
 from sidecar.jsonio import Json
 from sidecar.learn import Learned, collect, learn
@@ -31,8 +34,20 @@ async def probe_facts(client: Client, kind: str = "auto") -> Engine:
         kind = await _identify(client)
     if module := _MODULES.get(kind):
         engine: Engine = await module.probe(client)
-        return engine
+        return replace(engine, histories=await probe_histories(partial(_render_sample, client, engine)))
     return Engine(roots=client.roots, context_length=client.context_length)
+
+
+async def probe_rendering(client: Client, kind: str = "auto") -> Engine:
+    """Only the facts that `learn_format` needs. Unlike a whole probe of vLLM, this generates nothing."""
+    await client.list_models()
+    if kind == "auto":
+        kind = await _identify(client)
+    engine = KINDS.get(kind, Engine)(roots=client.roots)
+    for with_mode_word in (True, False):
+        if await render(client, engine, client.greeting(thinking_fields("on", with_mode_word))) is not None:
+            return replace(engine, takes_mode_word=with_mode_word)
+    return engine
 
 
 async def learn_format(client: Client, engine: Engine) -> Learned:
@@ -59,6 +74,11 @@ async def detokenize(client: Client, engine: Engine, tokens: list[int]) -> str |
     """The text of these tokens, special ones included, if the engine can say."""
     module = _MODULES.get(engine.kind)
     return await module.detokenize(client, tokens) if module else None
+
+
+async def _render_sample(client: Client, engine: Engine, members: Json) -> str | None:
+    """A template that fails on a sample can make the engine answer 500, which is then no sign of a sick engine."""
+    return await render(client.unwatched(), engine, client.greeting(members))
 
 
 async def _identify(client: Client) -> str:

@@ -49,7 +49,7 @@ class Notation:
         if self.field_name == "literal":
             quote = re.escape(self.keys["quote"]) if is_text else ""
             return rf"{key}\s*:\s*{quote}{value}{quote}"
-        pattern = re.escape(self.keys["pair"].strip())
+        pattern: str = re.escape(self.keys["pair"].strip())
         for name, written in (("key", key), ("type", r"\w+"), ("value", str(value))):
             pattern = pattern.replace(re.escape(f"{{{name}}}"), written)
         return pattern

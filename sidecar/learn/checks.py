@@ -7,9 +7,9 @@ from sidecar.formats import Call, Content, Enforcement, Event, Parser, Reasoning
 from sidecar.formats.tags.calls import answer_tag, calls_tag
 from sidecar.formats.tags.nodes import Node, any_text
 from sidecar.formats.tags.reasoning import with_reasoning
+from sidecar.learn.markup import ends_with
 from sidecar.learn.matching import accepts
 from sidecar.learn.outputs import Output
-from sidecar.learn.markup import ends_with
 from sidecar.learn.turns import FIRST_TOOL, PARAMETERS, SECOND_TOOL, TEXT_AND_CALL
 from sidecar.schema.relax import relax
 

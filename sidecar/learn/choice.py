@@ -16,7 +16,7 @@ from sidecar.learn.outputs import Output, call_ending, outputs_of
 from sidecar.learn.renderings import Renderings
 from sidecar.learn.result import NAME, Learned
 from sidecar.learn.switch import thinking_facts
-from sidecar.learn.turns import ANSWER, AWKWARD_CALL, CALL, TEXT, Turn
+from sidecar.learn.turns import ANSWER, AWKWARD_CALL, CALL, TEXT, THOUGHT, Turn
 from sidecar.learn.writing import format_file
 
 # So that an odd template costs little.
@@ -76,7 +76,7 @@ class _Learner:
         if best is None:
             return self._without_calls("no format reads the template's calls back exactly")
         as_good = {fit.syntax.calls for fit in shipped if self._is_as_good(fit, best)}
-        beaten = {each.calls for each in self._formats if each.calls and each.calls not in as_good}
+        beaten: set[Part] = {each.calls for each in self._formats if each.calls and each.calls not in as_good}
         return self._learned(best, beaten, "")
 
     def _without_calls(self, why: str) -> Learned:
@@ -137,7 +137,9 @@ class _Learner:
         """Whether the call is in a form that the format's tag writes, rather than one that it only forgives."""
         calls = fit.syntax.calls
         assert calls is not None
-        layouts = [replace(layout, forms=tuple(form for form in layout.forms if form.in_tag)) for layout in calls.layouts]
+        layouts = [
+            replace(layout, forms=tuple(form for form in layout.forms if form.in_tag)) for layout in calls.layouts
+        ]
         strict = replace(calls, layouts=tuple(layout for layout in layouts if layout.forms))
         return misread(Syntax(fit.syntax.reasoning, strict), self._prompt, [self._outputs[CALL]]) is None
 
@@ -201,7 +203,8 @@ class _Learner:
             block = Block(reasoning.opener, reasoning.closer)
             facts = thinking_facts(self._renderings, block, reasoning if is_shipped else None)
             keys["reasoning"] = keys.get("reasoning", {}) | facts
-        with_sample = {"sample": self._outputs[CALL if fit.syntax.calls else ANSWER].text} | keys
+        sample = self._outputs[CALL if fit.syntax.calls else ANSWER].text
+        with_sample = keys | {"sample": sample.replace(THOUGHT, "Need data.").replace(TEXT, "Here it is.")}
         loaded = self._load(with_sample)
         if loaded:
             keys = with_sample

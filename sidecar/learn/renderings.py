@@ -51,7 +51,8 @@ def tail(rendering: str) -> str:
 
 async def collect(render: Render, on: Json, off: Json) -> Renderings:
     """`on` and `off` are the template's arguments that switch thinking."""
-    arguments, fields = {"unasked": {}, "on": on, "off": off}, {}
+    arguments = {"unasked": {}, "on": on, "off": off}
+    fields: Json = {}
     modes = await _prompts(render, arguments, fields)
     if not modes:  # some templates fail without tools
         fields = {"tools": TOOLS}

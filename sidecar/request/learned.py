@@ -42,11 +42,12 @@ def with_learned(named: Halves, scope: Scope, engine: Engine, catalog: Catalog, 
     learned = engine.learned
     if learned is None or not learned.has_format or not may_learn(scope):
         return named
+    contradicted = learned.contradicted
     notes: list[str] = []
 
     def settle(half: _Half[P]) -> P | None:
         stated = ledger.decisions[half.setting]
-        if _is_stated(scope, half.setting) or (half.named and half.named not in learned.contradicted):
+        if _is_stated(scope, half.setting) or (half.named and half.named not in contradicted):
             return half.named
         if half.learned is None and half.named is None:
             return None
