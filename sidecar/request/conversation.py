@@ -16,6 +16,7 @@ Message = dict[str, Any]
 """Values are `Raw` until one is replaced."""
 
 _DECLARING_ROLES = ("root", "system", "developer")  # whose tools SGLang 1.0.1 offers
+_ROLES = {b'"%b"' % role.encode(): role for role in ("system", "developer", "user", "assistant", "tool")}
 
 
 class Continuation(Struct, frozen=True):
@@ -40,6 +41,8 @@ class ConversationFacts(Struct, frozen=True):
     prompt_modes: tuple[Mode, ...]
     """What words in the first message ask for, which the template obeys over its arguments; the stronger first."""
     continuation: Continuation | None
+    notes: tuple[str, ...] = ()
+    """What had to be fitted."""
 
 
 class MessageEdits(Struct, frozen=True):
@@ -55,24 +58,38 @@ class MessageEdits(Struct, frozen=True):
 class Conversation:
     """Opens a message's text only when it has to: a long chat is mostly text that nothing here needs.
 
-    Whoever changes `messages` sets `changed`; until then the client's own bytes are sent.
+    Whoever changes `messages` sets `changed`; until then the client's own bytes are sent. `roles` has the
+    role of each message.
     """
 
-    __slots__ = ("_syntax", "changed", "messages")
+    __slots__ = ("_syntax", "changed", "messages", "notes", "roles")
 
     def __init__(self, raw: Raw | None, syntax: Syntax) -> None:
         try:
             self.messages: list[Message] = [] if raw is None else jsonio.objects(raw)
         except ValueError:
             raise RequestError("messages must be an array of objects", "messages") from None
+        self.roles = [role_of(message) for message in self.messages]
         self.changed = False
+        self.notes: tuple[str, ...] = ()
         self._syntax = syntax
+
+    def note(self, note: str) -> None:
+        """Something was changed that the client did not ask for."""
+        self.changed = True
+        if note not in self.notes:
+            self.notes += (note,)
+
+    def replace(self, messages: list[Message], note: str) -> None:
+        self.messages, self.roles = messages, [role_of(message) for message in messages]
+        self.note(note)
 
     def facts(self, *, continued: bool) -> ConversationFacts:
         """`continued`: the request asks to go on with its last message."""
-        last_role = read(self.messages[-1], "role") if self.messages else None
+        last_role = self.roles[-1] if self.roles else None
         continuation = self._continuation() if continued and last_role == "assistant" else None
-        return ConversationFacts(last_role == "tool", self._declared_tools(), self._prompt_modes(), continuation)
+        after_result = last_role == "tool"
+        return ConversationFacts(after_result, self._declared_tools(), self._prompt_modes(), continuation, self.notes)
 
     def is_text(self) -> bool:
         for message in self.messages:
@@ -88,6 +105,7 @@ class Conversation:
             self._remove_prompt_switch(reasoning.prompt_switch)
         if edits.resume_after is not None:
             self.messages.append({"role": "assistant", **edits.resume_after})
+            self.roles.append("assistant")
         if edits.inline_reasoning_after is not None:
             self._inline_reasoning(edits.inline_reasoning_after, reasoning.closer)
         self.changed = True
@@ -161,6 +179,17 @@ def read(message: Message, name: str) -> Any:
         return jsonio.loads(value)
     except ValueError as error:
         raise RequestError(f"the {name} of a message is not valid JSON: {error}", "messages") from None
+
+
+def role_of(message: Message) -> str:
+    role = message.get("role")
+    if isinstance(role, Raw) and (usual := _ROLES.get(bytes(role))):
+        return usual
+    return as_text(read(message, "role"))
+
+
+def has_calls(message: Message) -> bool:
+    return bool(read(message, "tool_calls"))
 
 
 def _reasoning_of(message: Message) -> str:

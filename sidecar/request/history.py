@@ -7,26 +7,73 @@ from typing import Any
 
 from msgspec import Raw
 
-from sidecar.body import checked
+from sidecar.body import Body, checked
 from sidecar.engines.base import REASONING_FIELDS
+from sidecar.engines.histories import Shape
 from sidecar.errors import RequestError
 from sidecar.formats import CallFormat, ReasoningFormat
 from sidecar.request.conversation import Conversation, Message, read
+from sidecar.request.fitting import results, turns
+from sidecar.request.fitting.calls import add_empty_reasoning, fit_arguments, lift_thinking_parts
+from sidecar.request.fitting.functions import offer_as_tools, rewrite_function_calls
+from sidecar.request.fitting.roles import fit_roles
 from sidecar.request.profile import Profile
 
 _NO_TEXT = (None, Raw(b"null"), Raw(b'""'))
 
 
-def fit_history(conversation: Conversation, profile: Profile) -> int:
-    """Returns the index of the next call."""
+def fit_history(conversation: Conversation, profile: Profile, body: Body | None = None) -> int:
+    """Returns the index of the next call. Of `body` it changes only the old `functions`."""
+    body = body or Body(b"{}")
     reasoning, calls = profile.syntax.reasoning, profile.syntax.calls
+    fits = may_fit(body, profile)
+    if fits:
+        _fit_each_message(body, conversation, profile)
     if reasoning and profile.reasoning_field == "inline":
         _lift_inline_reasoning(conversation, reasoning)
-    if profile.engine.history_reasoning:
+    if profile.engine.history_reasoning and profile.has_format:
         _name_reasoning(conversation, profile.engine.history_reasoning)
+    next_index = 0
     if calls and calls.rewrites_history:
-        return _rewrite_ids(conversation, calls)
-    return 0
+        next_index = _rewrite_ids(conversation, calls)
+    if fits and profile.engine.histories.unfit:
+        _fit_order(conversation, profile.engine.histories.unfit)
+        if Shape.NO_REASONING in profile.engine.histories.unfit:
+            add_empty_reasoning(conversation, profile.engine.history_reasoning or REASONING_FIELDS[0])
+    return next_index
+
+
+def may_fit(body: Body, profile: Profile) -> bool:
+    """Nothing is known of an unknown frontend, or of a template that the request brings."""
+    return profile.fit_history == "on" and profile.engine.kind != "unknown" and body.raw("chat_template") is None
+
+
+def _fit_each_message(body: Body, conversation: Conversation, profile: Profile) -> None:
+    engine = profile.engine
+    if "functions" in body and (profile.syntax.calls or engine.parses_tools):  # else no call could be read
+        offer_as_tools(body, conversation)
+    if "assistant" not in conversation.roles and "function" not in conversation.roles:
+        return
+    rewrite_function_calls(conversation)
+    fit_arguments(conversation, engine.histories.taken)
+    if Shape.THINKING_PART in engine.histories.unfit:
+        lift_thinking_parts(conversation, engine.history_reasoning or REASONING_FIELDS[0])
+
+
+def _fit_order(conversation: Conversation, unfit: frozenset[Shape]) -> None:
+    """Each step may make a shape that a later one fits."""
+    if conversation.roles == ["user"]:
+        return
+    fit_roles(conversation, unfit)
+    if Shape.TWO_ASSISTANTS in unfit:
+        turns.merge_neighbours(conversation, "assistant")
+    if not unfit.isdisjoint(results.SHAPES):
+        results.fit_results(conversation, unfit)
+    turns.open_with_user(conversation, unfit)
+    if Shape.USER_AFTER_RESULT in unfit:
+        turns.answer_results(conversation)
+    if Shape.TWO_USERS in unfit:
+        turns.merge_neighbours(conversation, "user")
 
 
 def _lift_inline_reasoning(conversation: Conversation, reasoning: ReasoningFormat) -> None:

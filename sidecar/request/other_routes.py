@@ -9,6 +9,9 @@ from sidecar.request.budget import Budget, decide_budget, give_to_engine, ignore
 from sidecar.request.chat_request import CHAT_MEMBERS
 from sidecar.request.context import Context
 from sidecar.request.controls import decide_length, report_clients_prompt, select_policy, write_length
+from sidecar.request.conversation import Conversation
+from sidecar.request.efforts import common_levels, nearest
+from sidecar.request.history import fit_history, may_fit
 from sidecar.request.plan import Plan, Reading, Request
 from sidecar.request.sampling import RouteMembers, Sampling, decide_sampling, read_sampling, write_sampling
 from sidecar.request.spellings import (
@@ -34,6 +37,8 @@ def plan_chat_without_format(request: Request, body: Body, context: Context) -> 
         raw = body.raw(name)
         if raw is not None and memoryview(raw)[0] != ord("["):
             raise RequestError(f"{name} must be an array", name)
+    _fit_messages(body, context)
+    _fit_effort(body, context)
     asked = _read_if_needed(body, context)
 
     thinking = decide_thinking(context, asked)
@@ -97,6 +102,27 @@ def plan_completions(request: Request, body: Body, context: Context) -> Plan:
 
     write_sampling(body, sampling)
     return context.finish(body, request)
+
+
+def _fit_messages(body: Body, context: Context) -> None:
+    if not may_fit(body, context.profile):
+        return
+    conversation = Conversation(body.raw("messages"), context.profile.syntax)
+    fit_history(conversation, context.profile, body)
+    if conversation.changed:
+        body.set("messages", conversation.messages)
+        context.ledger.notes += conversation.notes
+
+
+def _fit_effort(body: Body, context: Context) -> None:
+    """Where no parser and no rule applies, nothing else would replace an effort that the template refuses."""
+    profile, effort = context.profile, body.get("reasoning_effort")
+    levels = profile.engine.histories.efforts
+    if not levels or profile.wired or profile.rules_thinking or not may_fit(body, profile):
+        return
+    if effort in EFFORTS and effort not in levels and (taken := common_levels(levels, profile.engine.efforts)):
+        body.set("reasoning_effort", nearest(effort, taken, None))
+        context.ledger.notes.append("effort_fitted")
 
 
 def _read_if_needed(body: Body, context: Context) -> Asked:

@@ -14,7 +14,7 @@ from sidecar.errors import EngineError
 from sidecar.formats import Call, CallStart, Content, Reasoning
 from sidecar.jsonio import Json, as_object
 from sidecar.request import Reading
-from sidecar.request.arguments import as_object_text
+from sidecar.request.fitting.arguments import as_object_text
 from sidecar.response.choice import TextKind
 from sidecar.response.events import ChoiceEvent, Envelope, Item, Update
 

@@ -14,6 +14,7 @@ from sidecar.body import Body
 from sidecar.engines.base import REASONING_FIELDS, thinking_kwargs
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json, as_object, as_objects
+from sidecar.request.fitting import roles
 from sidecar.request.profile import Profile
 from sidecar.request.words import KWARGS
 
@@ -72,7 +73,8 @@ def _translate(body: Body, profile: Profile, notes: set[str]) -> set[str]:
     if not transcriber.messages:
         raise refused("messages", "at least one message is required")
 
-    chat: Json = {"messages": transcriber.messages, **offer.chat_members(body.raw("tool_choice"))}
+    messages = _with_system_in_place(transcriber.messages, profile, notes)
+    chat: Json = {"messages": messages, **offer.chat_members(body.raw("tool_choice"))}
     chat |= _output_members(body, turns, notes)
     if transcriber.has_prefill:
         chat |= {"continue_final_message": True, "add_generation_prompt": False}
@@ -89,6 +91,17 @@ def _translate(body: Body, profile: Profile, notes: set[str]) -> set[str]:
     body.update(chat)
     _write_thinking(body, profile)
     return transcriber.call_ids
+
+
+def _with_system_in_place(messages: list[Json], profile: Profile, notes: set[str]) -> list[Json]:
+    """Claude Code adds system messages as it goes. Moved to the top, each would cost it the whole prefix cache."""
+    if not profile.engine.histories.moves_system or profile.fit_history == "off":
+        return messages
+    in_order = [message["role"] for message in messages]
+    if not roles.has_late_system(in_order):
+        return messages
+    notes.add(roles.NOTE)
+    return roles.with_late_system_folded(messages, in_order)
 
 
 def _reasoning_fields(profile: Profile) -> tuple[str, ...]:
