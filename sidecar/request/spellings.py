@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from sidecar.body import Body
-from sidecar.engines.base import THINKING_KWARGS, thinking_kwargs
+from sidecar.engines.base import THINKING_KWARGS
 from sidecar.jsonio import Json, as_object
 from sidecar.request.asked import (
     KWARGS_ALIAS,
@@ -38,7 +38,7 @@ def decide_spelling(
     if not can_write_switch(context) and profile.thinking_switch == "kwargs":
         switches = {key: asked.arguments[key] for key in THINKING_KWARGS if key in asked.arguments}
     elif mode and profile.thinking_switch == "kwargs":
-        switches = thinking_kwargs(mode)
+        switches = context.engine.thinking_kwargs(mode)
     else:
         switches = {}
 

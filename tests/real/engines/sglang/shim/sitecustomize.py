@@ -2,9 +2,12 @@
 
 It only stands in for native packages that a text model on CPU never calls.
 A stand-in imports, but raises if it is called, so nothing is silently faked.
+It also lets a prompt script the toy, with `SAY:<hex>`, as on vLLM.
 """
 
 import importlib.machinery
+import json
+import re
 import sys
 import types
 
@@ -50,4 +53,39 @@ class _Finder:
         pass
 
 
-sys.meta_path.insert(0, _Finder())
+def _obey_scripts(manager):
+    """A scripted prompt is rendered whole, but the toy reads only its tail, so any length fits its context."""
+    generate = manager.generate_request
+
+    def scripted(self, obj, *args, **kwargs):
+        ids = getattr(obj, "input_ids", None)
+        text = self.tokenizer.decode(ids) if ids and isinstance(ids[0], int) else obj.text
+        scripts = re.findall(r"SAY:([0-9a-f]+)", text) if isinstance(text, str) else []
+        if scripts and isinstance(obj.sampling_params, dict):
+            words = "".join(json.loads(bytes.fromhex(scripts[-1])))
+            say = [*self.tokenizer.encode(words, add_special_tokens=False), self.tokenizer.eos_token_id]
+            with open("puppet.txt") as puppet:
+                obj.custom_logit_processor = puppet.read()
+            obj.sampling_params["custom_params"] = {**(obj.sampling_params.get("custom_params") or {}), "say": say}
+            obj.input_ids, obj.text = (ids or self.tokenizer.encode(text))[-200:], None
+        return generate(self, obj, *args, **kwargs)
+
+    manager.generate_request = scripted
+
+
+class _Patcher:
+    def find_spec(self, name, path=None, target=None):
+        if name != "sglang.srt.managers.tokenizer_manager":
+            return None
+        spec = importlib.machinery.PathFinder.find_spec(name, path)
+        load = spec.loader.exec_module
+
+        def load_and_patch(module):
+            load(module)
+            _obey_scripts(module.TokenizerManager)
+
+        spec.loader.exec_module = load_and_patch
+        return spec
+
+
+sys.meta_path[:0] = [_Patcher(), _Finder()]
