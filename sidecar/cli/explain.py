@@ -9,14 +9,16 @@ from typing import Any
 import click
 
 from sidecar import jsonio
+from sidecar.captured import read_request_or_capture
 from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url, rules_option
 from sidecar.engines import Engine, assumed_engine
 from sidecar.errors import RequestError, SidecarError
 from sidecar.loader import load
-from sidecar.request import CHAT, PLANNED_ROUTES, Plan, plan_request
-from sidecar.rules.source import printable
-from sidecar.textfile import read_request
+from sidecar.request import CHAT, PLANNED_ROUTES, Plan, Request
+from sidecar.rules import RuleSet
+from sidecar.rules.source import did_you_mean, printable, quoted
 from sidecar.verify.cases import shown
+from sidecar.verify.planning import plan_as_served
 
 _PARSERS = ("reasoning", "tools")
 _WIDEST_VALUE = 24
@@ -27,6 +29,16 @@ def _parsers(ctx: click.Context, param: click.Parameter, given: tuple[str, ...])
     if not parsers <= set(_PARSERS):
         raise click.BadParameter("expected reasoning, tools, or both with a comma between")
     return parsers
+
+
+def _headers(ctx: click.Context, param: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    headers: dict[str, str] = {}
+    for line in given:
+        name, colon, value = line.partition(":")
+        if not colon:
+            raise click.BadParameter("expected a name, a colon and a value, as in 'x-team: search'")
+        headers.setdefault(name.strip().lower(), value.strip())
+    return headers
 
 
 @click.command()
@@ -41,6 +53,10 @@ def _parsers(ctx: click.Context, param: click.Parameter, given: tuple[str, ...])
 )
 @default_thinking_option
 @click.option("--route", type=click.Choice(sorted(PLANNED_ROUTES)), default=CHAT, show_default=True)
+@click.option(
+    "--header", "-H", multiple=True, callback=_headers, metavar="'NAME: VALUE'", help="A header of the request."
+)
+@click.option("--caller", metavar="NAME", help="Take the request to be this caller's.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
 def explain(
     request: Path,
@@ -50,23 +66,40 @@ def explain(
     engine_has: set[str],
     default_thinking_mode: str | None,
     route: str,
+    header: dict[str, str],
+    caller: str | None,
     as_json: bool,
 ) -> None:
-    """Show each decision about a request, its reason, and the body that the engine would get."""
+    """Show each decision about a request, its reason, and the body that the engine would get.
+
+    REQUEST.json may also be a file that `serve --capture` wrote.
+    """
     if not upstream and not engine:
         raise click.UsageError("give --upstream URL to probe an engine, or --engine sglang|vllm to assume one")
     if upstream and (engine or engine_has):
         raise click.UsageError("--upstream probes an engine and --engine assumes one; give only one of them")
-    body, rule_set = read_request(request), load(rules)
+    body, captured = read_request_or_capture(request)
+    rule_set, flag = load(rules), THINKING[default_thinking_mode]
+    caller = _declared(caller, rule_set) if caller else rule_set.callers.by_headers(header)
+    if captured:
+        route, flag = captured.route, flag or captured.default_thinking
+        caller = caller or captured.caller_among(rule_set)
     facts = assumed_engine(engine, engine_has) if engine else _probe(upstream or "")
     try:
-        plan = plan_request(route, body, rule_set, facts, THINKING[default_thinking_mode])
+        plan = plan_as_served(Request(route, body, rule_set, facts, flag, caller))
     except RequestError as error:
         raise SidecarError(printable(f"{request}: the sidecar would answer {error.status}: {error}")) from None
     if as_json:
         click.echo(json.dumps(_report(plan, facts, route, rule_set.digest), indent=2))
     else:
         click.echo("\n".join(_lines(plan, facts, route)))
+
+
+def _declared(name: str, rules: RuleSet) -> str:
+    if caller := rules.callers.by_name.get(name.casefold()):
+        return caller.name
+    advice = did_you_mean(name, rules.callers.by_name) or "; give --rules the file that declares it"
+    raise SidecarError(printable(f"the rules have no caller {quoted(name)}{advice}"))
 
 
 def _probe(url: str) -> Engine:
@@ -80,11 +113,13 @@ def _report(plan: Plan, engine: Engine, route: str, digest: str) -> dict[str, An
         "engine": engine.facts(),
         "rules": digest,
         "route": route,
+        "engine_route": plan.route,
         "decisions": {
             name: {"value": json.loads(jsonio.dumps(value)), "why": why, "overruled": overruled}
             for name, (value, why, overruled) in plan.decisions.items()
         },
         "unmet": list(plan.unmet),
+        "notes": list(plan.notes),
         "prelude": plan.prelude.path if plan.prelude else None,
         "body": json.loads(plan.body),
     }
@@ -96,9 +131,13 @@ def _lines(plan: Plan, engine: Engine, route: str) -> Iterator[str]:
     if plan.unmet:
         yield "\nRules that this engine cannot honour:"
         yield from (f"  {printable(line)}" for line in plan.unmet)
+    if plan.notes:
+        yield f"\nNotes for the log: {', '.join(plan.notes)}"
+    if plan.route != route:
+        yield f"\nThe sidecar translates {route} to a chat, and the reply back."
     if plan.prelude:
         yield f"\nThe sidecar first asks the engine's {plan.prelude.path}, and adapts this body to the answer."
-    yield f"\nBody for POST {route}:"
+    yield f"\nBody for POST {plan.route}:"
     for line in json.dumps(json.loads(plan.body), indent=2, ensure_ascii=False).split("\n"):
         # Unprintable characters stand only inside strings, where JSON's own escapes mean the same.
         yield line if line.isprintable() else "".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in line)

@@ -1,27 +1,31 @@
 """Rules, engine and request in; a Plan, with the body for the engine, out. No I/O.
 
 Each route's request is read into typed values, then decided, then written. For a chat with a known format those steps
-are `chat_request`, `chat` and `writing`, and `cache` joins them.
+are `chat_request`, `chat` and `writing`, and `cache` joins them. Before all that, `edits` applies the rules that name a
+member or a system prompt.
 """
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.engines import Engine
 from sidecar.errors import RequestError
-from sidecar.request.audit import describe_format, parsers_for, unmet_rules
+from sidecar.request.audit import describe_format, parsers_for, unmatched_blocks, unmet_rules
 from sidecar.request.cache import plan_chat
 from sidecar.request.chat_request import CHAT
 from sidecar.request.context import Context
 from sidecar.request.decisions import Decision
+from sidecar.request.edits import plan_edited
 from sidecar.request.generate import plan_generate
 from sidecar.request.messages import plan_messages
 from sidecar.request.other_routes import plan_chat_without_format, plan_completions, plan_responses
 from sidecar.request.plan import Amendments, Plan, Reading, Request
-from sidecar.request.profile import profile_for
+from sidecar.request.profile import Profile, profile_for
 from sidecar.rules import RuleSet
+from sidecar.rules.ruleset import is_served
 
 __all__ = [
     "ALIAS_ROUTES",
@@ -36,6 +40,7 @@ __all__ = [
     "parsers_for",
     "plan_attempt",
     "plan_request",
+    "unmatched_blocks",
     "unmet_rules",
 ]
 
@@ -68,9 +73,19 @@ ALIAS_ROUTES = frozenset(
 _FIRST_ATTEMPT = Amendments()
 
 
-def plan_request(route: str, body: bytes, rules: RuleSet, engine: Engine, default_thinking: str | None = None) -> Plan:
-    """Raises RequestError for a request that deserves a 400. `default_thinking` is "on" or "off"."""
-    return plan_attempt(Request(route, body, rules, engine, default_thinking), _FIRST_ATTEMPT)
+def plan_request(
+    route: str,
+    body: bytes,
+    rules: RuleSet,
+    engine: Engine,
+    default_thinking: str | None = None,
+    caller: str | None = None,
+) -> Plan:
+    """Raises RequestError for a request that deserves a 400.
+
+    `default_thinking` is "on" or "off". `caller` is the one that the request's key or headers name.
+    """
+    return plan_attempt(Request(route, body, rules, engine, default_thinking, caller), _FIRST_ATTEMPT)
 
 
 def plan_attempt(request: Request, amendments: Amendments) -> Plan:
@@ -89,7 +104,32 @@ def _plan(request: Request, amendments: Amendments) -> Plan:
     if not body.is_standard and (mended := jsonio.replace_lone_surrogates(request.body)):
         plan = _plan(replace(request, body=mended), amendments)
         return replace(plan, notes=(*plan.notes, "text_mended"), request=request)
-    profile = profile_for(body.get("model", str), request.rules, request.engine)
+    profile = _profile(request, body)
+    if profile.scope.edits_request:
+        return plan_edited(request, body, profile, amendments, partial(_plan_as_it_is, request, profile, amendments))
+    return _plan_as_it_is(request, profile, amendments, body)
+
+
+def _profile(request: Request, body: Body) -> Profile:
+    model, caller = body.get("model", str), request.caller
+    if caller is None and request.rules.callers.users:
+        user = body.get("user") or jsonio.as_object(body.get("metadata")).get("user_id")
+        caller = request.rules.callers.by_user(user)
+    profile = profile_for(model, request.rules, request.engine, caller)
+    if profile.on_unknown_model == "refuse" and _is_unknown(model, profile):
+        raise RequestError(f"The model {model!r:.200} does not exist. /v1/models lists those that do.", "model", 404)
+    return profile
+
+
+def _is_unknown(model: str | None, profile: Profile) -> bool:
+    """Until the engine has listed its models, none is known to be missing."""
+    served = profile.engine.roots
+    if not model or not served or profile.alias:
+        return False
+    return not is_served(model, served)
+
+
+def _plan_as_it_is(request: Request, profile: Profile, amendments: Amendments, body: Body) -> Plan:
     if request.route == CHAT and profile.has_format:
         return plan_chat(request, body, profile, amendments)
     context = Context(request.route, profile, request.default_thinking, amendments)
@@ -100,8 +140,9 @@ def _plan_alias_route(request: Request, amendments: Amendments) -> Plan:
     """Whatever cannot be read passes as it is, for the engine to judge."""
     try:
         body = Body(request.body)
-        profile = profile_for(body.get("model", str), request.rules, request.engine)
-        return _plan_alias(request, body, Context(request.route, profile, None, amendments))
-    except (RequestError, RecursionError):
+        return _plan_alias(request, body, Context(request.route, _profile(request, body), None, amendments))
+    except (RequestError, RecursionError) as error:
+        if isinstance(error, RequestError) and error.status == 404:
+            raise
         label = profile_for(None, request.rules, request.engine).label
         return Plan(request.route, request.body, stream=False, model_label=label, decisions={}, request=request)

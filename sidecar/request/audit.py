@@ -1,5 +1,6 @@
 """What the rules come to on an engine, found without waiting for a request."""
 
+from difflib import SequenceMatcher
 from itertools import product
 
 from sidecar.engines import Engine
@@ -10,6 +11,7 @@ from sidecar.request.profile import Profile, misreads, profile_for
 from sidecar.request.sampling import overlong_lists
 from sidecar.request.thinking import unmet_thinking
 from sidecar.rules import Policy, RuleSet
+from sidecar.rules.ruleset import Block, is_served
 from sidecar.rules.settings import CONDITIONS
 
 _NO_ENGINE = Engine()
@@ -20,17 +22,65 @@ def unmet_rules(rules: RuleSet, engine: Engine) -> list[str]:
     if not engine.models:
         return []
     unmet = [
-        f"{alias.origin}: alias {alias.name!r} names {alias.target!r}, but {engine.name} does not serve that model"
+        f"{alias.origin}: alias {alias.name!r} names {alias.target!r}, but {engine.name} does not serve that model: "
+        f"write {_likely_name(alias.target, engine)!r}"
         for alias in rules.aliases.values()
-        if engine.roots.keys().isdisjoint((alias.target, alias.target.rpartition(":")[2]))
+        if not is_served(alias.target, engine.roots)
     ]
+    unmet += [_unmatched(block, engine) for block in _idle_blocks(rules, engine) if _is_misspelt(block, engine)]
     ways_round = [route for route in engine.unplanned_routes if rules.exposes(route) and not rules.hides(route)]
-    for name in (*engine.models, *(alias.name for alias in rules.aliases.values())):
-        profile = profile_for(name, rules, engine)
+    callers = (None, *(caller.name for caller in rules.callers.by_name.values()))
+    reviewed = set()
+    for name, caller in product(_names(rules, engine), callers):
+        profile = profile_for(name, rules, engine, caller)
+        if (profile.model, profile.scope.identity) in reviewed:
+            continue
+        reviewed.add((profile.model, profile.scope.identity))
         unmet += [*profile.unmet, *unmet_thinking(profile), *_unmet_budgets(profile)]
         for policy in _policies(profile, CONDITIONS["thinking"].words):
             unmet += overlong_lists(policy, engine) + _escaped_rules(policy, ways_round)
     return list(dict.fromkeys(unmet))
+
+
+def unmatched_blocks(rules: RuleSet, engine: Engine) -> list[str]:
+    """Each `model` block that no request can meet, as "file:line: cause: cure".
+
+    One file may serve a fleet of different models, so only those that look like a slip are also among `unmet_rules`.
+    """
+    return [_unmatched(block, engine) for block in _idle_blocks(rules, engine)]
+
+
+def _names(rules: RuleSet, engine: Engine) -> tuple[str, ...]:
+    return (*engine.models, *(alias.name for alias in rules.aliases.values()))
+
+
+def _idle_blocks(rules: RuleSet, engine: Engine) -> list[Block]:
+    if not engine.models:
+        return []
+    met = set(map(id, rules.own.matching(_names(rules, engine))))
+    return [block for block in rules.own.models if id(block) not in met]
+
+
+def _is_misspelt(block: Block, engine: Engine) -> bool:
+    """Whether it names only a part of a served name or of its path, or has other punctuation."""
+    known = [_letters(name) for name in (*engine.roots, *engine.roots.values())]
+    wanted = [_letters(pattern.text) for pattern in block.patterns]
+    return any(part in name for part in wanted if part for name in known)
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))
+
+
+def _unmatched(block: Block, engine: Engine) -> str:
+    first = block.patterns[0]
+    patterns = ", ".join(f'"{pattern.text}"' for pattern in block.patterns)
+    cure = f'if it is meant for this engine, write `model "{_likely_name(first.text, engine)}"`'
+    return f"{first.place.origin}: model {patterns} matches nothing that {engine.name} serves: {cure}"
+
+
+def _likely_name(written: str, engine: Engine) -> str:
+    return max(engine.models, key=lambda name: SequenceMatcher(None, _letters(written)[:200], _letters(name)).ratio())
 
 
 def parsers_for(model: str, rules: RuleSet) -> Syntax | None:

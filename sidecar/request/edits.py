@@ -23,24 +23,29 @@ from sidecar.rules.settings import CONDITIONS, SYSTEM_PROMPT
 _NATIVE_ROUTE = "/generate"  # which keeps the members of a chat under other names
 
 
-def plan_edited(request: Request, profile: Profile, amendments: Amendments, plan: Callable[[Body], Plan]) -> Plan:
+def plan_edited(
+    request: Request, body: Body, profile: Profile, amendments: Amendments, plan: Callable[[Body], Plan]
+) -> Plan:
     """`plan` plans a body as it stands."""
 
-    def under(policy: Policy) -> Plan:
+    def under(policy: Policy, body: Body) -> Plan:
         context = Context(request.route, profile, request.default_thinking, amendments)
-        body = Body(request.body)
         _edit(body, context, policy)
-        return _with_edits(plan(Body(body.encode())), context, can_be_resent(body))
+        edited = body.encode()
+        if edited is not request.body:
+            body = Body(edited)  # the planner takes only a body that is as it was read
+        can_be_withdrawn = can_be_resent(body)
+        return _with_edits(plan(body), context, can_be_withdrawn)
 
     unconditional = profile.scope.policy()
-    first = under(unconditional)
+    first = under(unconditional, body)
     if not profile.scope.edits_by_situation:
         return first
     # No edit can touch what `when` tests, so the first plan's situation is also the last one's.
     policy = profile.scope.policy(*(_word(first.decisions.get(name)) for name in CONDITIONS))
     if policy is unconditional:
         return first
-    return under(policy)
+    return under(policy, Body(request.body))
 
 
 def _word(decision: Decision | None) -> str | None:
@@ -51,10 +56,12 @@ def _word(decision: Decision | None) -> str | None:
 
 def _with_edits(plan: Plan, context: Context, can_be_withdrawn: bool) -> Plan:
     ledger = context.ledger
+    edits = {name: each for name, each in ledger.decisions.items() if is_field(name) or name == SYSTEM_PROMPT}
+    if not edits and not ledger.unmet:
+        return plan
     additions = plan.additions
     if can_be_withdrawn:
         additions += tuple(context.additions)
-    edits = {name: each for name, each in ledger.decisions.items() if is_field(name) or name == SYSTEM_PROMPT}
     unmet = tuple(dict.fromkeys((*plan.unmet, *ledger.unmet)))
     return replace(plan, decisions={**plan.decisions, **edits}, unmet=unmet, additions=additions)
 

@@ -98,8 +98,10 @@ def _case(send: nodes.Send, expectations: list[Expectation], callers: Callers) -
         raise send.place.error("nothing is expected of this request; expected a line such as `expect thinking off`")
     route = send.route.text if send.route else CHAT
     body = json_value(send.body)
-    if route in (CHAT, "/v1/messages"):
+    if route in (CHAT, "/v1/messages", "/v1/messages/count_tokens"):
         body.setdefault("messages", [{"role": "user", "content": "Hello."}])
+    elif route == "/v1/responses":
+        body.setdefault("input", "Hello.")
     return Case(route, json.dumps(body).encode(), send.place, tuple(expectations), callers.by_signs(send.signs))
 
 

@@ -99,6 +99,8 @@ class Scope:
             for rule in block.rules
             if rule.callers is None or (caller is not None and caller.name in rule.callers)
         ]
+        self.identity = tuple(id(rule) for rule, _ in self._rules)
+        """Equal for the scopes of one RuleSet that hold the same rules."""
         edits = [rule for rule, _ in self._rules if rule.edits_request]
         self.edits_request = bool(edits)
         self.edits_by_situation = any(rule.when is not None for rule in edits)

@@ -86,6 +86,7 @@ WIRING_CHOICES: Mapping[str, Choice] = {
     "mend_calls": Choice(("on", "off")),
     "fit_history": Choice(("on", "off")),
     "translate_apis": Choice(("on", "off")),
+    "reasoning_summary": Choice(("asked", "always")),
     "learn_format": Choice(("on", "off")),
     "on_unknown_model": Choice(("serve", "refuse")),
 }

@@ -12,12 +12,13 @@ from sidecar.errors import ConfigError
 _SHOWN_AROUND_CARET = 100
 _LONGEST_QUOTE = 60
 _MOST_ERRORS = 20
+_MOST_MASKED = 100
 
 KEY_DIGEST = re.compile(r"sha256:[0-9a-f]{64}", re.IGNORECASE)
-# What follows `key`, or the name of a header that carries one, however it is quoted.
-_SECRET = re.compile(
-    r"""(?:(?<![\w."'-])key|authorization\W|x-api-key\W)\s+["'“‘]?(?:bearer\s+)?([^\s"'”’,]+)""", re.IGNORECASE
-)
+_BEFORE_A_KEY = re.compile(r"""(?<![\w."'-])key\b(?!\s*:)|["'](?:authorization|x-api-key)["']""", re.IGNORECASE)
+_ENDS_WITH_KEY = re.compile(r"\bkey\s*\Z", re.IGNORECASE)
+_MAY_BE_A_KEY = re.compile(r"""[^\s"'“”‘’,{}]{4,}""")
+_NOT_KEYS = ("header", "user", "caller", "sha256:...")
 
 
 def printable(text: str) -> str:
@@ -81,10 +82,10 @@ class Place:
 
     def report(self, message: str, kind: str = "error") -> str:
         """`file:line:column: kind: message`, then the line, then a caret under the column."""
-        line = self.source.text.split("\n", self.line)[self.line - 1].replace("\t", " ")
-        for secret in _SECRET.findall(line):  # a report goes to the log and to /_sidecar/status
-            if not KEY_DIGEST.fullmatch(secret):
-                line, message = _masked(line, secret), _masked(message, secret)
+        lines = ["", *self.source.text.split("\n", self.line)]
+        line = lines[self.line].replace("\t", " ")
+        for secret in _plain_keys(lines[self.line - 1], line):  # a report goes to the log and to /_sidecar/status
+            line, message = _masked(line, secret), _masked(message, secret)
         before, after = line[: self.column - 1], line[self.column - 1 :]
         if len(before) > _SHOWN_AROUND_CARET:
             before = "..." + before[-_SHOWN_AROUND_CARET:]
@@ -97,10 +98,21 @@ class Place:
         return ConfigError(self.report(message))
 
 
+def _plain_keys(line_above: str, line: str) -> list[str]:
+    """What may be a key that was written where its hash belongs, in a line that need not be well formed."""
+    if not _ENDS_WITH_KEY.search(line_above.partition("#")[0]):
+        keyword = _BEFORE_A_KEY.search(line)
+        if keyword is None or "#" in line[: keyword.start()]:
+            return []
+        line = line[keyword.end() :]
+    words = _MAY_BE_A_KEY.findall(line)[:_MOST_MASKED]
+    return [word for word in words if word.lower() not in _NOT_KEYS and not KEY_DIGEST.fullmatch(word)]
+
+
 def _masked(text: str, secret: str) -> str:
-    """Also masks the start of it, which is all that a message quotes of a long word."""
-    for shown in (secret, secret[:_LONGEST_QUOTE]):
-        text = re.sub(rf"(?<!\w){re.escape(shown)}", "*" * len(shown), text)
+    """Also masks the start of it, which is all that a message quotes of a long word or string."""
+    for shown in (secret, secret[:_LONGEST_QUOTE], secret[: _LONGEST_QUOTE - 1]):
+        text = re.sub(rf"(?<!\w){re.escape(shown)}(?!\w)", "*" * len(shown), text)
     return text
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from sidecar import jsonio
-from sidecar.engines import assumed_engine
 from sidecar.errors import RequestError
-from sidecar.request import PLANNED_ROUTES, Plan, plan_request
+from sidecar.request import PLANNED_ROUTES, Plan
 from sidecar.rules import ParserChoice, RuleSet, Share
 from sidecar.rules.cases import Case, Expectation, RuleTest
 from sidecar.rules.settings import parser_names
 from sidecar.rules.source import did_you_mean, joined_error, one_of, quoted
+from sidecar.verify.planning import plan_case
 
 
 def run_tests(rules: RuleSet) -> None:
@@ -27,7 +27,7 @@ def _failures(test: RuleTest, case: Case, rules: RuleSet) -> Iterator[str]:
         return
     failed = f'test "{test.name}" failed'
     try:
-        plan = plan_request(case.route, case.body, rules, assumed_engine(test.engine, test.engine_has))
+        plan = plan_case(test, case, rules)
     except RequestError as error:
         yield case.place.report(f"{failed}: the request is refused with a {error.status}: {error}")
         return

@@ -12,6 +12,7 @@ from sidecar.errors import RequestError
 from sidecar.request import CHAT, plan_request
 from sidecar.rules import RuleSet
 from sidecar.rules.source import Place, joined_error, quoted
+from sidecar.verify.planning import plan_case
 
 _SCHEMA = {
     "type": "object",
@@ -63,7 +64,7 @@ def _refusal(tag_json: str) -> str | None:
 def _tags(rules: RuleSet) -> Iterator[tuple[dict[str, Any], Place, str]]:
     for test in rules.tests:
         for case in test.cases:
-            if tag := plan_request(case.route, case.body, rules, assumed_engine(test.engine, test.engine_has)).tag:
+            if tag := plan_case(test, case, rules).tag:
                 yield tag, case.place, "this request"
     for model, place in _models(rules):
         for (kind, has), thinking, constraint in product(_ENGINES, _THINKING, _CONSTRAINTS):

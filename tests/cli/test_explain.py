@@ -101,3 +101,16 @@ def test_the_requests_text_cannot_drive_the_terminal(explain):
 )
 def test_wrong_usage_exits_2(explain, options):
     assert explain(FAST, *options).exit_code == 2
+
+
+@pytest.mark.parametrize("options", [["-H", "X-Team: search"], ["--caller", "Search"]])
+def test_a_translated_request_of_a_caller(explain, options):
+    rules = 'caller "search" = header "x-team" "search" when caller search { force field.priority 5 }'
+    request = {"model": "moonshotai/Kimi-K2.6", "input": "Hello", "tools": [{"type": "web_search"}]}
+    result = explain(request, "--engine", "vllm", "--route", "/v1/responses", *options, rules=rules)
+    table, body = result.stdout.split("Body for POST /v1/chat/completions:")
+
+    assert re.search(r"^caller +search +the caller at my\.rules:1", table, re.MULTILINE)
+    assert "web_search_skipped" in table
+    assert json.loads(body)["priority"] == 5
+    assert "did you mean `search`?" in explain(request, "--engine", "vllm", "--caller", "serch", rules=rules).stderr
