@@ -14,16 +14,18 @@ import click
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+from sidecar.captured import Captured, read_request_or_capture
 from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url, rules_option
 from sidecar.doctor import Examination, Replay, Subject, examine, replay
 from sidecar.doctor.printing import examination_json, print_examination, print_replay
+from sidecar.doctor.showing_capture import print_capture
 from sidecar.engines.client import Client, bearer, new_session
 from sidecar.engines.probe import probe
 from sidecar.errors import SidecarError
 from sidecar.loader import load
+from sidecar.request import CHAT
 from sidecar.rules import RuleSet
 from sidecar.rules.source import printable
-from sidecar.textfile import read_request
 
 PROGRESS_SECONDS = 5.0
 _PATH = click.Path(path_type=Path)
@@ -43,7 +45,7 @@ class _Flags:
 @click.command(epilog="SIDECAR_UPSTREAM_API_KEY gives the engine's key.")
 @click.option("--upstream", required=True, envvar="SIDECAR_UPSTREAM", metavar="URL", callback=engine_url)
 @rules_option
-@click.option("--request", type=_PATH, metavar="REQUEST.json", help="Replay this chat request instead of the checks.")
+@click.option("--request", type=_PATH, metavar="REQUEST.json", help="Replay this chat request, or captured file.")
 @click.option("--report", type=_PATH, metavar="FILE", help="With --request: save a bug report, with no key in it.")
 @click.option("--model", metavar="NAME", help="The served name or alias to check.  [default: the first served]")
 @click.option("--engine", type=click.Choice(["auto", "sglang", "vllm"], case_sensitive=False), default="auto")
@@ -57,8 +59,15 @@ def doctor(request: Path | None, report: Path | None, rules: Path | None, as_jso
         raise click.UsageError("--report saves the replay of a request, so it needs --request")
     if report and report.exists():
         raise click.UsageError(f"--report would overwrite {printable(str(report))}; name a new file")
-    result = asyncio.run(_run(load(rules), read_request(request) if request else None, _Flags(**flags)))
+    rule_set = load(rules)
+    body, captured = read_request_or_capture(request) if request else (None, None)
+    if captured and captured.route != CHAT:
+        cure = "read its `attempts`, or give it to `sidecar explain`"
+        raise SidecarError(printable(f"{request}: doctor replays chats, and this was sent to {captured.route}; {cure}"))
     console = Console(highlight=False, width=None if sys.stdout.isatty() else _WIDTH_OF_A_FILE)
+    if captured and not as_json:
+        print_capture(captured, rule_set, console)  # first, since it needs no engine
+    result = asyncio.run(_run(rule_set, body, captured, _Flags(**flags)))
     if isinstance(result, Replay):
         _show_replay(result, console, as_json)
         if report:
@@ -71,14 +80,14 @@ def doctor(request: Path | None, report: Path | None, rules: Path | None, as_jso
         sys.exit(1)
 
 
-async def _run(rules: RuleSet, request: bytes | None, flags: _Flags) -> Examination | Replay:
+async def _run(rules: RuleSet, request: bytes | None, captured: Captured | None, flags: _Flags) -> Examination | Replay:
     async with _progress() as tell, new_session() as session:
         client = Client(session, flags.upstream, bearer(api_key()), flags.timeout)
         engine = await probe(client, flags.engine)
         subject = Subject(client, engine, rules, flags.model, THINKING[flags.default_thinking_mode])
         if request is not None:
             tell("replaying the request")
-            return await replay(subject, request)
+            return await replay(subject, request, captured)
         _check_model(subject)
         return await examine(subject, flags.max_tokens, lambda done, total: tell(f"{done} of {total} replies"))
 

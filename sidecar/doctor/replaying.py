@@ -1,22 +1,18 @@
 """Replays one request the way `serve` would send it, and keeps what a bug report needs."""
 
 import json
-import re
 from dataclasses import dataclass, replace
 from importlib.metadata import version
-from typing import Any
 
-from sidecar.doctor.replies import Output, parsed
+import msgspec
+
+from sidecar.captured import Captured
+from sidecar.doctor.replies import Output, parsed, read_reply
 from sidecar.doctor.subject import Subject, Trip
 from sidecar.doctor.verdict import Verdict, judge
 from sidecar.formats import Start
 from sidecar.jsonio import Json
-
-_SECRET_NAME = re.compile(r"key|token(?![si])|secret|auth|credential|passw|cookie|headers", re.IGNORECASE)
-_KEY_SHAPE = re.compile(r"\b(?:sk-|hf_|Bearer )[\w.~+/-]{16,}")
-_SHORTEST_KEY = 5
-_SCHEMAS_AND_TEXT = ("messages", "tools", "response_format", "structured_outputs")
-_REMOVED = "[removed]"
+from sidecar.redaction import blotted, without_keys
 
 
 @dataclass(frozen=True)
@@ -27,6 +23,8 @@ class Replay:
     truth: Output | None
     """The raw generation, as the sidecar's parser reads it."""
     verdict: Verdict
+    captured: Captured | None = None
+    """Where the request came from. A replay samples anew, so only this shows the reply that went wrong."""
 
     def report(self, api_key: str | None) -> Json:
         """It holds the prompt, and no key: neither the probe's, nor one that was saved along with the request."""
@@ -41,26 +39,45 @@ class Replay:
             "rules": self.subject.rules.digest,
             "at_fault": self.verdict.at_fault,
             "verdict": self.verdict.text,
-            "request": _without_keys(json.loads(self.request), secrets),
+            "request": without_keys(json.loads(self.request), secrets),
             "decisions": decisions,
-            "sent": _without_keys(json.loads(trip.sent), secrets) if trip.sent else None,
+            "sent": without_keys(json.loads(trip.sent), secrets) if trip.sent else None,
             "raw": trip.raw,
             "raw_parsed": self.truth.summary() if self.truth else None,
             "engine_reply": trip.engines.summary() if plan else None,
             "sidecar_reply": trip.reply.summary(),
             "outcome": trip.outcome,
         }
-        return {name: _blotted(value, secrets) for name, value in report.items()}
+        if self.captured:
+            replies = [reply.summary() for reply in captured_replies(self.captured)]
+            report["captured"] = {**msgspec.to_builtins(self.captured), "engine_replies": replies}
+        return {name: blotted(value, secrets) for name, value in report.items()}
 
 
-async def replay(subject: Subject, request: bytes) -> Replay:
+async def replay(subject: Subject, request: bytes, captured: Captured | None = None) -> Replay:
+    if captured:
+        thinking = subject.default_thinking or captured.default_thinking
+        subject = replace(subject, default_thinking=thinking, caller=captured.caller_among(subject.rules))
     if subject.model:
         request = json.dumps({**json.loads(request), "model": subject.model}).encode()
     model = json.loads(request).get("model")
     subject = replace(subject, model=model if isinstance(model, str) else None)
     trip = await subject.through(request, once=True)
     truth = _raw_parsed(subject, trip)
-    return Replay(subject, request, trip, truth, judge(subject, trip, truth))
+    return Replay(subject, request, trip, truth, judge(subject, trip, truth), captured)
+
+
+def captured_replies(captured: Captured) -> list[Output]:
+    """What the engine answered at the time, to each attempt at a generation."""
+    replies = []
+    for attempt in captured.attempts:
+        if attempt.purpose == "render":
+            continue
+        if attempt.status:
+            replies.append(read_reply(attempt.status, attempt.reply.encode(errors="replace")))
+        else:
+            replies.append(Output(error="the engine did not answer"))
+    return replies
 
 
 def _raw_parsed(subject: Subject, trip: Trip) -> Output | None:
@@ -74,42 +91,3 @@ def _raw_parsed(subject: Subject, trip: Trip) -> Output | None:
     if inside and inside.value and reading.engine_parses_reasoning:
         start = Start.INSIDE
     return parsed(trip.raw, syntax, start, reading.tools, trip.engines)
-
-
-def _without_keys(value: Any, found: list[str]) -> Any:
-    """Blots out members that are named like credentials, and adds their values to `found`."""
-    if isinstance(value, list):
-        return [_without_keys(item, found) for item in value]
-    if not isinstance(value, dict):
-        return value
-    kept = {}
-    for name, item in value.items():
-        if _SECRET_NAME.search(name) and (texts := _texts(item)):
-            found += [text.split()[-1] for text in texts if len(text.strip()) >= _SHORTEST_KEY]
-            kept[name] = _REMOVED
-        elif name in _SCHEMAS_AND_TEXT:
-            kept[name] = item
-        else:
-            kept[name] = _without_keys(item, found)
-    return kept
-
-
-def _texts(value: Any) -> list[str]:
-    if isinstance(value, dict):
-        return _texts(list(value.values()))
-    if isinstance(value, list):
-        return [text for item in value for text in _texts(item)]
-    return [value] if isinstance(value, str) else []
-
-
-def _blotted(value: Any, secrets: list[str]) -> Any:
-    """A key can also stand inside text: an engine's error may quote the request."""
-    if isinstance(value, dict):
-        return {name: _blotted(item, secrets) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_blotted(item, secrets) for item in value]
-    if not isinstance(value, str):
-        return value
-    for secret in secrets:
-        value = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", _REMOVED, value)
-    return _KEY_SHAPE.sub(_REMOVED, value)

@@ -60,7 +60,7 @@ class Subject:
     async def through(self, request: bytes, *, once: bool = False) -> Trip:
         """`once`: show a single generation, with no second try, and ask for logprobs if only they reveal it."""
         try:
-            plan = plan_request(CHAT, request, self.rules, self.engine, self.default_thinking)
+            plan = plan_request(CHAT, request, self.rules, self.engine, self.default_thinking, self.caller)
         except RequestError as error:
             return Trip(Output(error=f"the sidecar answers {error.status}: {error}"), Output())
         exchange = Exchange(plan, recovers=not once)

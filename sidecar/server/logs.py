@@ -14,8 +14,9 @@ from typing import Any
 from urllib.parse import quote
 
 from sidecar import jsonio
+from sidecar.request.decisions import RequestSource
 from sidecar.rules.source import printable
-from sidecar.server import routes
+from sidecar.server import causes, routes
 from sidecar.server.record import Record
 
 MAX_WAITING_LINES = 20_000
@@ -24,6 +25,7 @@ CLIENT_LEFT = 499
 
 _requests = logging.getLogger("sidecar.requests")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f]{2}")
 _BARE_VALUE = re.compile(r"[\w./:@+,%=~-]+", re.ASCII)
 
 
@@ -32,13 +34,13 @@ class RequestLine(logging.LogRecord):
 
     def __init__(self, level: int, request: Record) -> None:
         super().__init__(_requests.name, level, "requests", 0, "request", None, None)
-        self.fields = _fields_of(request)
+        self.fields = fields_of(request)
 
     def getMessage(self) -> str:
         return "request " + " ".join([f"{name}={_as_text(value)}" for name, value in self.fields.items()])
 
 
-def _fields_of(request: Record) -> dict[str, Any]:
+def fields_of(request: Record) -> dict[str, Any]:
     fields: dict[str, Any] = {
         "id": request.identify(),
         "method": request.method,
@@ -54,9 +56,37 @@ def _fields_of(request: Record) -> dict[str, Any]:
             fields["first_token_ms"] = round((request.first_token - request.began) * 1000, 1)
     if request.notes:
         fields["notes"] = sorted(request.notes)
-    if request.cause:
-        fields["cause"] = request.cause
+    if request.outcome != "ok":
+        fields["cause"] = request.cause or causes.OF_OUTCOME.get(request.outcome, request.outcome.replace("_", " "))
+    if request.caller:
+        fields["caller"] = request.caller
+    if request.planned:
+        _add_generation(fields, request)
+    if request.traceparent and (trace := _TRACEPARENT.match(request.traceparent)):
+        fields["trace_id"] = trace[1]
+    if request.capture:
+        fields["capture"] = request.capture
     return fields
+
+
+def _add_generation(fields: dict[str, Any], request: Record) -> None:
+    thinking = request.thinking
+    if thinking is not None and thinking.value is not None:
+        fields["thinking"] = thinking.value
+        if isinstance(thinking.source, RequestSource):
+            fields["thinking_by"] = thinking.source.field
+        else:
+            fields["thinking_by"] = thinking.origin
+    if request.prompt_tokens is not None:
+        fields["prompt_tokens"] = request.prompt_tokens
+    if request.completion_tokens is not None:
+        fields["completion_tokens"] = request.completion_tokens
+    if request.reasoning_tokens is not None:
+        fields["reasoning_tokens"] = request.reasoning_tokens
+    if request.finish:
+        fields["finish"] = request.finish
+    fields["attempts"] = request.attempts
+    fields["rules"] = request.rules
 
 
 def _as_text(value: object) -> object:
@@ -138,7 +168,7 @@ class Background(logging.Handler):
             self._dropped += 1
             return False
         if self._dropped:
-            lost = f"{self._dropped} log lines were dropped, because nothing was reading them"
+            lost = f"{self._dropped} log lines were dropped, because nothing was reading them: mend the log's reader"
             self._waiting.append(logging.LogRecord(__name__, logging.WARNING, "", 0, lost, None, None))
             self._dropped = 0
         self._waiting.append(record)

@@ -2,9 +2,10 @@
 
 import logging
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from pathlib import Path
+from time import perf_counter
 from typing import TypeVar
 
 from prometheus_client import (
@@ -17,6 +18,8 @@ from prometheus_client import (
     multiprocess,
     values,
 )
+from prometheus_client.metrics_core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from sidecar.server import routes
 from sidecar.server.record import Record
@@ -28,7 +31,29 @@ _Metric = TypeVar("_Metric", Counter, Histogram)
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _WAITS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
+_DURATIONS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600)
+_NO_CALLER = "none"
 _COSTS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1)
+
+
+class _Info(Collector):
+    """Of the worker that is scraped. A gauge would keep a series for every hash that the rules ever had."""
+
+    def __init__(self) -> None:
+        self.rules = ""
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        meaning = "The release, and the hash of the live rules."
+        info = GaugeMetricFamily("sidecar_info", meaning, labels=["version", "rules"])
+        info.add_metric([release(), self.rules], 1)
+        yield info
+
+
+@cache
+def release() -> str:
+    from importlib.metadata import version  # slow to import, and the start does not need it
+
+    return version("reasoning-sidecar")
 
 
 class Metrics:
@@ -44,6 +69,13 @@ class Metrics:
         overhead = self._histogram("overhead", "Time that a request spent being planned and rewritten.", _COSTS)
         self._requests, self._notes = self._series_of(requests), self._series_of(notes)
         self._first_token, self._overhead = self._series_of(first_token), self._series_of(overhead)
+        tokens = self._counter(
+            "tokens", "Tokens. Those of `reasoning` are among `completion`.", "model", "caller", "kind"
+        )
+        duration = self._histogram("request_duration", "From a request to the end of its reply.", _DURATIONS)
+        self._tokens, self._duration = self._series_of(tokens), self._series_of(duration)
+        self.info = _Info()
+        self._registry.register(self.info)
 
         self.in_flight = Gauge(
             "sidecar_requests_in_flight", "Open requests.", registry=self._registry, multiprocess_mode="livesum"
@@ -65,6 +97,14 @@ class Metrics:
             self._overhead(record.model).observe(record.overhead)
             if record.first_token:
                 self._first_token(record.model).observe(record.first_token - record.began)
+            self._duration(record.model).observe(perf_counter() - record.began)
+            caller = record.caller or _NO_CALLER
+            if record.prompt_tokens:
+                self._tokens(record.model, caller, "prompt").inc(record.prompt_tokens)
+            if record.completion_tokens:
+                self._tokens(record.model, caller, "completion").inc(record.completion_tokens)
+            if record.reasoning_tokens:
+                self._tokens(record.model, caller, "reasoning").inc(record.reasoning_tokens)
 
     def mend(self) -> None:
         if self._files is not None:
@@ -75,6 +115,7 @@ class Metrics:
             return generate_latest(self._registry)
         self._files.mend()
         registry = CollectorRegistry()
+        registry.register(self.info)
         try:
             multiprocess.MultiProcessCollector(registry, str(self._files.folder))  # type: ignore[no-untyped-call]
             return generate_latest(registry)

@@ -13,7 +13,7 @@ from typing import Any
 from aiohttp import web
 
 from sidecar.apis.chat.errors import error_body
-from sidecar.request import unmet_rules
+from sidecar.request import unmatched_blocks, unmet_rules
 from sidecar.server import metrics, routes
 from sidecar.server.logs import log_fault, log_request
 from sidecar.server.record import Record
@@ -29,7 +29,7 @@ LONGEST_UNMET = 1000  # until the engine has listed its models, a line can quote
 
 
 class Monitor:
-    """`in_flight` counts the requests between `began` and `ended`. `_unmet` is of the live rules and engine."""
+    """`in_flight` counts the requests between `began` and `ended`. What is unmet or unmatched is so now."""
 
     def __init__(self, address: Address, rules: LiveRules, watch: EngineWatch, shared: Path | None) -> None:
         """`shared` is a folder that all workers see."""
@@ -41,6 +41,7 @@ class Monitor:
         self._shared = shared
         self._metrics = metrics.Metrics(shared)
         self._unmet: dict[str, None] = {}
+        self._unmatched: list[str] = []
         self._warned: set[str] = set()
         rules.on_reload.append(self._reloaded)
         watch.on_change.append(self._review)
@@ -120,8 +121,10 @@ class Monitor:
                 "loaded_at": datetime.fromtimestamp(self._rules.loaded_at, UTC).isoformat(timespec="milliseconds"),
                 "last_reload_error": self._rules.error,
                 "unmet": list(self._unmet),
+                "unmatched": self._unmatched,
             },
             "engine": {"url": self._address.url, "up": self._watch.up, **self._watch.engine.facts()},
+            "learned": self._watch.learning,
         }
 
     def _reloaded(self, success: bool) -> None:
@@ -138,11 +141,19 @@ class Monitor:
             self._unmet = {}
             try:
                 self.report_unmet(unmet_rules(self._rules.current, self._watch.engine))
+                self._report_unmatched(unmatched_blocks(self._rules.current, self._watch.engine))
             except Exception as fault:
                 log_fault(log, "checking the rules against the engine failed", fault)
         self._set_gauges()
 
+    def _report_unmatched(self, unmatched: list[str]) -> None:
+        self._unmatched = [line[:LONGEST_UNMET] for line in unmatched[:MAX_UNMET]]
+        for line in self._unmatched:
+            if line not in self._unmet:
+                self._warn_once(line)
+
     def _set_gauges(self) -> None:
+        self._metrics.info.rules = self._rules.current.digest
         self._metrics.in_flight.set(self.in_flight)
         self._metrics.engine_up.set(self._watch.up)
         self._metrics.reload_ok.set(self._rules.error is None)

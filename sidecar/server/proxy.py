@@ -6,14 +6,14 @@ import logging
 from pathlib import Path
 from typing import cast
 
-import msgspec
 from aiohttp import web
 
-from sidecar.apis.models import list_models
+from sidecar.apis.models import alias_card, list_models
 from sidecar.engines.errors import Refusal
 from sidecar.errors import EngineError, RequestError
-from sidecar.server import messages, responses, routes
+from sidecar.server import causes, messages, responses, routes
 from sidecar.server.bodies import BodyBudget, Claim, read_body
+from sidecar.server.capture import Captures
 from sidecar.server.clients import ClientConnection
 from sidecar.server.cors import Cors
 from sidecar.server.forwarder import OWN_FAULT
@@ -45,7 +45,8 @@ class Proxy:
         self.pool = Pool(address, watch.suspect, settings.max_reply)
         self.cors = Cors(address.url)
         self.responses = responses.Responses(settings, shared)
-        self._services = Services(settings, address, rules, watch, monitor, self.pool)
+        self.captures = Captures(settings.capture, settings.api_key) if settings.capture else None
+        self._services = Services(settings, address, rules, watch, monitor, self.pool, self.captures)
         self._budget = BodyBudget(settings.max_body, settings.max_bodies)
         self._watch = watch
         self._monitor = monitor
@@ -63,9 +64,11 @@ class Proxy:
         if raw_path.startswith(routes.OWN):
             return self._monitor.answer(request.method, raw_path.removeprefix(routes.OWN))
         record = Record(request.method, request.headers.get("x-request-id"))
+        record.traceparent = request.headers.get("traceparent")
+        turn = Turn(self._services, request, record)
         self._monitor.began()
         try:
-            response = await self._answer(request, raw_path, query, record)
+            response = await self._answer(turn, raw_path, query)
             record.status = response.status
             if self._monitor.draining or request.content.exception() is not None:
                 response.force_close()
@@ -74,12 +77,13 @@ class Proxy:
             self._left(record)
             raise
         finally:
+            turn.end()
             self._monitor.ended(record)
 
-    async def _answer(self, request: web.BaseRequest, raw_path: str, query: str, record: Record) -> web.StreamResponse:
+    async def _answer(self, turn: Turn, raw_path: str, query: str) -> web.StreamResponse:
+        request, record = turn.request, turn.record
         origin = request.headers.get("origin")
         claim = Claim(self._budget)
-        turn = Turn(self._services, request, record)
         try:
             record.path = routes.plain_path(raw_path)
             turn.target = routes.target(record.path, query)
@@ -103,7 +107,7 @@ class Proxy:
 
     def _refusal_for(self, failure: Exception, record: Record) -> Refusal:
         if isinstance(failure, RequestError):
-            record.fail("refused")
+            record.fail("refused", causes.of_own_refusal(failure))
             return Refusal(failure.status, str(failure), param=failure.param)
         if not isinstance(failure, EngineError):
             record.fail("sidecar_error", "an unexpected exception")
@@ -132,8 +136,9 @@ class Proxy:
         if method == "GET" and rules.aliases:
             if path == routes.MODELS:
                 return await forwarder.edited(turn.target, lambda listing: list_models(listing, rules))
-            if (name := path.removeprefix(f"{routes.MODELS}/").casefold()) in rules.aliases:
-                return await forwarder.edited(routes.MODELS, lambda listing: _card(list_models(listing, rules), name))
+            name = path.removeprefix(f"{routes.MODELS}/")
+            if name != path and (alias := rules.alias_for(name, self._watch.engine.roots)):
+                return await forwarder.edited(routes.MODELS, lambda listing: alias_card(listing, alias, name))
         return await forwarder.unchanged(turn.target, body)
 
     async def _look_again(self) -> None:
@@ -154,13 +159,6 @@ class Proxy:
 def _origin_form(request: web.BaseRequest) -> str:
     """The path and query as sent. A client that takes the sidecar for a forward proxy sends a whole URL."""
     return request.raw_path if request.raw_path.startswith("/") else request.rel_url.raw_path_qs
-
-
-def _card(listing: bytes, name: str) -> bytes:
-    for card in msgspec.json.decode(listing).get("data", ()):
-        if card["id"].casefold() == name:
-            return msgspec.json.encode(card)
-    raise RequestError("The engine does not serve the model behind this alias.", "model", 404)
 
 
 def _error(turn: Turn, refusal: Refusal) -> web.Response:

@@ -6,7 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from time import perf_counter
 
+from sidecar.request import Decision, Plan
+
 _PLAIN_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
+_ROUTES_WITH_CLIENTS_PROMPT = ("/v1/completions", "/generate")
 
 
 @dataclass(slots=True)
@@ -28,6 +31,25 @@ class Record:
     first_token: float = 0.0
     overhead: float = 0.0
     id: str = ""
+    traceparent: str | None = None
+    rules: str = ""
+    """The hash of the rules that it was planned under."""
+    caller: str | None = None
+    thinking: Decision | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    finish: str | None = None
+    attempts: int = 0
+    capture: str = ""
+    """The name of its file in the `--capture` folder."""
+
+    def note_plan(self, plan: Plan) -> None:
+        self.planned, self.model = True, plan.model_label
+        if plan.route not in _ROUTES_WITH_CLIENTS_PROMPT:
+            self.thinking = plan.decisions.get("thinking")
+        if caller := plan.decisions.get("caller"):
+            self.caller = caller.value
 
     def identify(self, engine_id: str | None = None) -> str:
         """Settle on the client's id, else the engine's, else a new one."""

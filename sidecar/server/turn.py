@@ -12,7 +12,9 @@ from sidecar.exchange import Exchange, RefusedAdditions
 from sidecar.request import CHAT, Plan, plan_request
 from sidecar.request.profile import Profile, profile_for
 from sidecar.rules import RuleSet
+from sidecar.rules.callers import keys_in
 from sidecar.server import headers
+from sidecar.server.capture import Captures, RecordedExchange
 from sidecar.server.forwarder import Forwarder
 from sidecar.server.monitor import Monitor
 from sidecar.server.pool import Pool
@@ -32,13 +34,14 @@ class Services:
     watch: EngineWatch
     monitor: Monitor
     pool: Pool
+    captures: Captures | None = None
     refused_additions: RefusedAdditions = field(default_factory=RefusedAdditions)
 
 
 class Turn:
     """A turn keeps its rules to the end. An error that is raised from it reaches the client in the shape of `api`."""
 
-    __slots__ = ("_services", "api", "forwarder", "record", "request", "rules", "target")
+    __slots__ = ("_caller", "_recorded", "_services", "api", "forwarder", "record", "request", "rules", "target")
 
     def __init__(self, services: Services, request: web.BaseRequest, record: Record) -> None:
         self._services = services
@@ -49,19 +52,29 @@ class Turn:
         self.api: Api = NATIVE
         self.target = ""
         """The plain path and the query."""
+        self._recorded: RecordedExchange | None = None
+        self._caller = record.caller = self.rules.callers.by_headers(request.headers)
+
+    def end(self) -> None:
+        """The outcome is settled, and is about to be logged."""
+        if self._recorded is not None and self._services.captures is not None:
+            self._services.captures.finish(self._recorded, self.record, keys_in(self.request.headers))
 
     async def profile(self, model: str | None) -> Profile:
         await self._wait_for_probe()
-        return profile_for(model, self.rules, self._services.watch.engine)
+        return profile_for(model, self.rules, self._services.watch.engine, self._caller)
 
     async def plan(self, route: str, body: bytes) -> Plan:
         services, record = self._services, self.record
         if not services.watch.settled:
             await self._wait_for_probe()
         began = perf_counter()
-        plan = plan_request(route, body, self.rules, services.watch.engine, services.settings.default_thinking)
+        plan = plan_request(
+            route, body, self.rules, services.watch.engine, services.settings.default_thinking, self._caller
+        )
         record.overhead += perf_counter() - began
-        record.planned, record.model = True, plan.model_label
+        record.note_plan(plan)
+        record.rules = self.rules.digest
         if plan.unmet and self.rules is services.rules.current:
             services.monitor.report_unmet(plan.unmet)
         return plan
@@ -85,7 +98,11 @@ class Turn:
 
     def _exchange(self, plan: Plan, api: Api) -> Exchange:
         services = self._services
-        return Exchange(plan, api, memory=services.refused_additions, max_held=services.settings.max_held)
+        memory, max_held = services.refused_additions, services.settings.max_held
+        if services.captures is None:
+            return Exchange(plan, api, memory=memory, max_held=max_held)
+        self._recorded = RecordedExchange(services.captures, plan, api, memory=memory, max_held=max_held)
+        return self._recorded
 
     async def _wait_for_probe(self) -> None:
         watch = self._services.watch
