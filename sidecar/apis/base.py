@@ -6,12 +6,8 @@ from typing import ClassVar, NamedTuple
 
 from sidecar.engines.errors import Refusal
 from sidecar.request import Plan, Reading
-<<<<<<< Updated upstream
 from sidecar.response.choice import TextKind
 from sidecar.response.events import Envelope, Item
-=======
-from sidecar.response.events import Envelope, Item, TextKind
->>>>>>> Stashed changes
 
 TextWriter = Callable[[str], bytes]
 

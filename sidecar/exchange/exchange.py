@@ -1,10 +1,5 @@
 """The one attempt loop."""
 
-<<<<<<< Updated upstream
-=======
-import sys
-
->>>>>>> Stashed changes
 from sidecar.apis.base import Api
 from sidecar.apis.chat.errors import with_error_member
 from sidecar.apis.native import NATIVE
@@ -12,7 +7,6 @@ from sidecar.engines.errors import Refusal, read_refusal
 from sidecar.errors import EngineError, RequestError
 from sidecar.exchange.arrival import Arrival
 from sidecar.exchange.attempt import Attempt, Head, Purpose
-from sidecar.exchange.counting import counting_attempt, read_count
 from sidecar.exchange.generation import Generation, Refused
 from sidecar.exchange.parsed import ParsedBody, ParsedReply, ParsedStream
 from sidecar.exchange.passed import PassedBody, PassedStream
@@ -21,9 +15,7 @@ from sidecar.exchange.refusals import RefusedAdditions
 from sidecar.exchange.reply import ClientReply
 from sidecar.formats import Start, Syntax
 from sidecar.request import Amendments, Plan, Reading, plan_attempt
-from sidecar.request.plan import Cause, Streaming
 from sidecar.response.outcomes import Fault, outcome_of
-from sidecar.response.tally import TokenCounts, Uncounted, counts_in
 
 DEFAULT_MAX_HELD = 16 * 2**20
 

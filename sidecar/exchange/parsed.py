@@ -72,13 +72,7 @@ class ParsedBody(ParsedReply):
     """The same parser as a stream's, fed once."""
 
     def __init__(self, api: Api, plan: Plan, reading: Reading, *, retry: Retry | None) -> None:
-<<<<<<< Updated upstream
         super().__init__(api, plan, reading, False, sys.maxsize, retry)  # the text is in memory already
-=======
-        super().__init__(
-            api.encoder(plan, reading, False), reading, sys.maxsize, retry
-        )  # the text is in memory already
->>>>>>> Stashed changes
         self._translates = api.translates
         self._parts: list[bytes] = []
         self._unreadable: bytes | None = None

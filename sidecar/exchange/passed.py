@@ -2,15 +2,10 @@
 
 import re
 
-<<<<<<< Updated upstream
-=======
-from sidecar import jsonio
->>>>>>> Stashed changes
 from sidecar.apis.chat.stream import COMMENT
 from sidecar.apis.native import error_event, with_model
 from sidecar.engines.errors import Refusal
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
-from sidecar.jsonio import Json, as_object
 from sidecar.request import Plan
 from sidecar.response.outcomes import Fault
 from sidecar.response.sse import DONE, EVENT_END, EventBuffer, data_event, split_events, take_data

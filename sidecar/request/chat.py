@@ -7,19 +7,14 @@ from sidecar.request.budget import Budget, decide_budget, give_to_engine
 from sidecar.request.chat_request import CHAT_MEMBERS, ChatRequest
 from sidecar.request.context import Context
 from sidecar.request.controls import decide_length, report_clients_prompt, select_policy
-from sidecar.request.conversation import MessageEdits
+from sidecar.request.conversation import Continuation, MessageEdits
 from sidecar.request.decisions import Decision
 from sidecar.request.grammar import Grammar, GrammarKind, Needs, decide_grammar
 from sidecar.request.opening import Opening, decide_opening, usual_start
 from sidecar.request.ownership import armed_gate
 from sidecar.request.plan import AdditionKind, Retry, Upstream
-<<<<<<< Updated upstream
-=======
-from sidecar.request.recoveries import FirstGeneration, decide_pickup, decide_retry, doubts_gate
->>>>>>> Stashed changes
 from sidecar.request.sampling import Sampling, decide_sampling
 from sidecar.request.spellings import Spelling, decide_spelling, list_spelling
-from sidecar.request.stops import Stopper, Stops, decide_stops
 from sidecar.request.thinking import Thinking, can_write_switch, decide_thinking
 from sidecar.request.tools import ToolChoice
 from sidecar.request.toolset import ArgumentCheck
@@ -66,18 +61,6 @@ def decide_chat(context: Context, request: ChatRequest) -> ChatDecisions:
     sampling = decide_sampling(context, request.sampling, asked.arguments, policy, CHAT_MEMBERS)
     budget = decide_budget(context, asked, policy, opening.thinks)
 
-<<<<<<< Updated upstream
-=======
-    gate = armed_gate(profile, opening.thinks, spelling.effort)
-    takes_over = bool(gate.value) and _needs_section_for_budget(context, request, opening, sampling, budget)
-    if takes_over:
-        gate = Decision(
-            False, f"{context.engine.title} is told that thinking is off, so that a tag can hold the budget"
-        )
-    disarming = _decide_disarming(context, request, needed=opening.gate_would_wait or takes_over)
-    list_spelling(context, asked, disarming or spelling)
-
->>>>>>> Stashed changes
     avoids_tool_parser = _avoids_tool_parser(context, request, choice)
     needs = Needs(
         choice=choice,

@@ -104,7 +104,6 @@ class Assembler:
         return [decoded]
 
     def take_delta(self, delta: Delta) -> Update:
-<<<<<<< Updated upstream
         client_choice, choice = self._choice_for(delta.index)
         if choice.finish:
             return Update(client_choice.index, [], delta.envelope)
@@ -112,23 +111,6 @@ class Assembler:
         if choice.finish:
             events += self._conclude(client_choice)
         return Update(client_choice.index, events, delta.envelope)
-=======
-        client_choice = self.choice_for(delta.index)
-        events, envelope = client_choice.take(delta), delta.envelope
-        choice = client_choice.generating
-        if choice.finish is None:
-            return Update(client_choice.index, events, envelope)
-        member = self.reading.style.stop_member
-        if member and choice.finish.stop_string in self.reading.answer_stops:
-            envelope = Envelope(
-                envelope.reply, {**envelope.choice, member: choice.finish.stop_string}, envelope.message
-            )
-        if delta.finish is None and choice.was_abandoned and self.is_complete:
-            self.abandons = True
-            shared = {name: envelope.reply[name] for name in _OF_THE_WHOLE_REPLY if name in envelope.reply}
-            self._usage_envelope = Envelope({**shared, "choices": [], "usage": {}})
-        return Update(client_choice.index, events, envelope)
->>>>>>> Stashed changes
 
     def is_open(self, index: int) -> bool:
         """Whether this choice of the generation being read can take more text."""

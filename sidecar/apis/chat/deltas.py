@@ -6,12 +6,8 @@ from sidecar.engines.base import REASONING_FIELDS
 from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
 from sidecar.jsonio import Json
 from sidecar.request import Reading
-<<<<<<< Updated upstream
 from sidecar.response.choice import TextKind
 from sidecar.response.events import CallPieces, ChoiceEvent, Finish
-=======
-from sidecar.response.events import CallPieces, ChoiceEvent, Finish, TextKind
->>>>>>> Stashed changes
 
 TEXT_FIELDS = ("content", *REASONING_FIELDS)
 TOKEN_LISTS = ("token_ids", "response_token_ids")

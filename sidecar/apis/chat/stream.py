@@ -11,12 +11,8 @@ from sidecar.apis.chat.deltas import DeltaWriter, as_shown
 from sidecar.apis.chat.errors import error_body
 from sidecar.jsonio import Json
 from sidecar.request import Reading
-<<<<<<< Updated upstream
 from sidecar.response.choice import TextKind
 from sidecar.response.events import Done, Envelope, Failure, Finish, Foreign, Item, Notice, Update, Usage
-=======
-from sidecar.response.events import Done, Envelope, Failure, Finish, Foreign, Item, Notice, TextKind, Update, Usage
->>>>>>> Stashed changes
 from sidecar.response.sse import DONE, data_event
 
 COMMENT = b": keep-alive\n\n"
