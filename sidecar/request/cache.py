@@ -72,9 +72,9 @@ plans: FIFOCache[ChatArguments, CachedPlan] = FIFOCache(MAX_BYTES, getsizeof=att
 
 
 def plan_chat(request: Request, body: Body, profile: Profile, amendments: Amendments) -> Plan:
-    passed, members = body.split(_PASSED)
     conversation = Conversation(body.raw("messages"), profile.syntax)
-    first_index = fit_history(conversation, profile)
+    first_index = fit_history(conversation, profile, body)
+    passed, members = body.split(_PASSED)
     facts = conversation.facts(continued=bool(body.get("continue_final_message", bool)))
 
     arguments = ChatArguments(profile, request.default_thinking, amendments, facts, members)
@@ -105,6 +105,7 @@ def _plan(arguments: ChatArguments) -> CachedPlan:
     """Read, decide, write."""
     body = Body(arguments.members)
     context = Context(CHAT, arguments.profile, arguments.default_thinking, arguments.amendments)
+    context.ledger.notes += arguments.conversation.notes
     request = read_chat(body, arguments.profile, arguments.conversation)
 
     decided = decide_chat(context, request)
