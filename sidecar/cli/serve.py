@@ -14,6 +14,8 @@ from sidecar.cli.options import KEY_VARIABLE, THINKING, api_key
 from sidecar.errors import SidecarError
 from sidecar.server import logs, process, workers
 from sidecar.server.app import listen, url_of
+from sidecar.server.capture import prepare_folder
+from sidecar.server.loops import refuse_own_upstream
 from sidecar.server.reload import LiveRules
 from sidecar.server.settings import MB, Address, Settings
 
@@ -81,6 +83,9 @@ def serve(**flags: Any) -> None:
     settings = _settings(flags)
     rules = LiveRules(settings.rules)
     listener = listen(settings)
+    refuse_own_upstream(flags["upstream"], listener)
+    if settings.capture:
+        prepare_folder(settings.capture)
 
     def start_log() -> None:
         logs.configure(logs.Background(sys.stderr.fileno()), flags["log_format"], flags["log_level"])
@@ -89,7 +94,7 @@ def serve(**flags: Any) -> None:
     log.info("listening on %s, in front of %s", url_of(listener), settings.upstream)
     if flags["upstream"].dropped_secrets:
         log.warning(
-            "--upstream's credentials and query are ignored: clients send their own key, probes %s", KEY_VARIABLE
+            "--upstream's credentials and query are ignored: remove them, and give the probes a key in %s", KEY_VARIABLE
         )
     if flags["workers"] > 1:
         workers.supervise(settings, rules, listener, flags["workers"], start_log)

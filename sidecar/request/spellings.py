@@ -51,6 +51,8 @@ def decide_spelling(
 
     sent = effort_to_send(profile, mode, effort, route_levels)
     _report_exceeded_limit(context, sent)
+    if sent is not None and template_efforts(profile) and effort not in template_efforts(profile):
+        context.ledger.notes.append("effort_fitted")
     reasoning = profile.syntax.reasoning
     if reasoning and reasoning.effort_kwarg and sent not in (None, "none"):
         return Spelling(mode, switches, sent, {reasoning.effort_kwarg: sent})
@@ -66,7 +68,8 @@ def effort_to_send(
         return None  # the tokenizer of a model with no switch refuses any effort
     if mode == "off":
         is_wanted = switch == "effort" or (switch == "kwargs" and effort == "none")
-        is_taken = all("none" in levels for levels in (engine.efforts, profile.quirks.efforts, route_levels) if levels)
+        accepted = (engine.efforts, profile.quirks.efforts, route_levels, template_efforts(profile))
+        is_taken = all("none" in levels for levels in accepted if levels)
         return "none" if is_wanted and is_taken else None
     if mode == "adaptive" and switch == "kwargs":
         return None  # both engines would turn an effort into `enable_thinking: true`
@@ -81,7 +84,15 @@ def effort_to_send(
     reasoning = profile.syntax.reasoning
     model_levels = profile.quirks.efforts or (reasoning.efforts if reasoning else ())
     limit = profile.scope.policy().limit.get("effort")
-    return nearest(effort, common_levels(model_levels, engine_levels), limit.value if limit else None)
+    levels = common_levels(model_levels, engine_levels, template_efforts(profile))
+    return nearest(effort, levels or common_levels(model_levels, engine_levels), limit.value if limit else None)
+
+
+def template_efforts(profile: Profile) -> tuple[str, ...]:
+    """The efforts that the probe saw the template take; empty for any. Some tokenizers refuse the probe's spelling."""
+    if profile.fit_history == "off" or profile.thinking_switch == "effort":
+        return ()
+    return profile.engine.histories.efforts
 
 
 def _is_templates_own(effort: Effort | None, asked: Asked, profile: Profile) -> bool:

@@ -97,6 +97,8 @@ class Sidecar:
             client.wire.abort()
         await self._http.shutdown(LAST_WORDS_SECONDS)
         await self._proxy.responses.close()
+        if self._proxy.captures:
+            await asyncio.to_thread(self._proxy.captures.close)
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     async def _until_quiet(self, seconds: float) -> None:
