@@ -190,7 +190,7 @@ def _as_far_as_possible(context: Context, policy: Policy, route: RouteMembers) -
             if setting.partition(".")[0] in unread:
                 del rules[setting]
                 if _HOLDS_WHEN_UNSET.get(setting) != rule.value:
-                    cause = f"{engine.name} does not read it on {context.route}"
+                    cause = f"{engine.name} does not read it on {context.route}: remove the rule, or `hide` that route"
                     ledger.report(rule.origin, f"{strength} {setting}", cause)
             elif setting in engine.longest_lists:
                 rules[setting] = replace(rule, value=rule.value[: engine.longest_lists[setting]])
