@@ -18,7 +18,7 @@ from sidecar.shipped import GRAMMARS
 
 FORMAT_SUFFIX = ".format.toml"
 _RESERVED = ("engine", "none")
-_SHARED_KEYS = ("answer", "control_tokens", "request_fields")
+_SHARED_KEYS = ("answer", "control_tokens", "request_fields", "wrappers", "strays")
 P = TypeVar("P", bound=Part)
 
 

@@ -32,6 +32,12 @@ class CallArguments(Struct, frozen=True):
     text: str
 
 
+class BadCall(Struct, frozen=True):
+    """The content that follows begins with a malformed call. Only a parser that was asked to reports these."""
+
+    name: str | None  # None if it failed before naming a tool, as prose about a marker does
+
+
 Event = Reasoning | Content | Call | CallStart | CallArguments
 _Text = Reasoning | Content | CallArguments
 

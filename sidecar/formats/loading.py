@@ -29,7 +29,7 @@ _TAG_STYLES = (
     *("qwen_xml", "minimax_xml", "minimax_m3_xml", "deepseek_xml", "deepseek_v4_1_xml"),
     *("glm_xml", "cohere_xml", "kimi_k3_xml", "gemma"),
 )
-_NOT_INHERITED = ("name", "names", "aliases", "sample", "prompt_marks", "extends", "read_by")
+_NOT_INHERITED = ("name", "names", "aliases", "sample", "prompt_marks", "extends", "read_by", "slips")
 
 
 def inherit(parent: dict[str, Any], child: dict[str, Any]) -> dict[str, Any]:
@@ -49,6 +49,8 @@ def read_format(name: str, file: Table) -> Format:
         answer=_answer(file.table("answer")) if "answer" in file else None,
         control_tokens=file.markers("control_tokens"),
         request_fields={"skip_special_tokens": False, **file.get("request_fields", dict, {})},
+        wrappers=_headers(file, "wrappers"),
+        strays=_headers(file, "strays"),
     )
     result = Format(
         name=name,
@@ -73,13 +75,17 @@ def _identity(name: str, table: Table, framing: Framing) -> dict[str, Any]:
     }
 
 
+def _headers(table: Table, key: str, required: bool = False) -> tuple[Template, ...]:
+    headers = tuple(_template(table, key, text, ("word",)) for text in table.markers(key, required))
+    if not all(header.opener for header in headers):
+        raise table.error(key, "must begin with a marker")
+    return headers
+
+
 def _answer(table: Table) -> AnswerBlock:
-    openers = tuple(_template(table, "opener", text, ("word",)) for text in table.markers("opener", required=True))
-    if not all(opener.opener for opener in openers):
-        raise table.error("opener", "must begin with a marker")
     return AnswerBlock(
-        openers=openers,
-        closers=table.markers("closer", required=True),
+        openers=_headers(table, "opener", required=True),
+        closers=table.markers("closer", required="joiner" not in table),
         joiner=table.get("joiner", str, "").strip(),
         end=table.get("end", str, "").strip(),
         always=table.get("always", bool, False),
@@ -104,6 +110,7 @@ def _reasoning(name: str, table: Table, framing: Framing) -> ReasoningFormat:
         prompt_switch=PromptSwitch(*map(switch.marker, ("role", "on", "off"))) if switch else None,
         effort_kwarg=table.get("effort_kwarg", str, None),
         efforts=table.markers("efforts"),
+        slips=_headers(table, "slips"),
     )
 
 
@@ -114,7 +121,21 @@ def _calls_for_every_reader(name: str, table: Table, framing: Framing) -> CallFo
     for engine in ENGINES:
         if engine in readers:
             read_by[engine] = _calls(name, readers.table_over(engine, table, inherit), framing)
-    return replace(calls, read_by=read_by)
+    slips = tuple(layout for slip in table.tables_over("slips", table, _slip_over) for layout in _slips(slip))
+    return replace(calls, read_by=read_by, slips=slips)
+
+
+def _slip_over(calls: dict[str, Any], slip: dict[str, Any]) -> dict[str, Any]:
+    """A slip with no call of its own is the format's call in another section."""
+    if "call" in slip:
+        return slip
+    return {key: calls[key] for key in ("call", "variants", "separator") if key in calls} | slip
+
+
+def _slips(table: Table) -> list[Layout]:
+    pair = _pair(table, nested=False) if "pair" in table else None
+    sections = table.markers("section") or ("{calls}",)
+    return [replace(_layout(table, {}, False, section), is_slip=True, pair=pair) for section in sections]
 
 
 def _calls(name: str, table: Table, framing: Framing) -> CallFormat:
@@ -142,40 +163,51 @@ def _calls(name: str, table: Table, framing: Framing) -> CallFormat:
             plain_integers=tag.get("plain_integers", bool, False),
             leading_gap=tag.get("leading_gap", bool, True),
             closer=tag.get("closer", str, ""),
+            indented=tag.get("indented", bool, False),
+            python_values=tag.get("python_values", bool, False),
+            multiline_strings=tag.get("multiline_strings", bool, False),
         ),
         engine_owns_tag=frozenset(tag.markers("left_to")),
+        id_key=table.get("id_key", str, ""),
     )
     if calls.id_length is not None and not 4 <= calls.id_length <= 64:
         raise table.error("id_length", "must be from 4 to 64")
-    if Codec.LITERAL in codecs and calls.tag.style is None:
-        raise table.error("tag", "{literal} arguments need xgrammar's name for their syntax, as tag.style")
     for form in (form for layout in layouts for form in layout.forms):
         if form.codec is not Codec.OBJECT and "name" not in form.head.fields and calls.id_template is None:
             raise table.error("call", "must hold {name}, or an {id} whose shape the key `id` gives")
     return calls
 
 
-def _layout(table: Table, options: dict[str, tuple[str, ...]], in_tag: bool | None) -> Layout:
+def _layout(table: Table, options: dict[str, tuple[str, ...]], in_tag: bool | None, written: str = "") -> Layout:
     in_tag = in_tag or table.get("in_tag", bool, False)
-    section = _template(table, "section", table.get("section", str, "{calls}"), ("calls",))
+    section = _template(table, "section", written or table.get("section", str, "{calls}"), ("calls",))
     if section.fields != ("calls",):
         raise table.error("section", "must hold {calls} once")
     opening, closing = section.around("calls")
     forms = [
         _form(table, key, text, in_tag and key == "call")
         for key in ("call", "variants")
-        for written in table.markers(key, required=key == "call")
-        for text in _expanded(written, options)
+        for form in table.markers(key, required=key == "call")
+        for text in _expanded(form, options)
     ]
     unmarked = table.get("unmarked", bool, False)
     if closing.steps and not opening.steps:
         raise table.error("section", "has a closing, so it needs an opening before {calls}")
-    if not unmarked and not opening.opener and not all(form.head.opener for form in forms):
-        raise table.error("call", "must begin with a marker, or stand in a `section`; or else set unmarked = true")
-    if not opening.opener and not all(form.head.opener or form.codec is Codec.OBJECT for form in forms):
-        raise table.error("call", "must begin with some text or with {object}, or stand in a `section`")
+    at_start = table.get("at_start", bool, False)
+    for form in forms:
+        opens_with_name = at_start and form.head.steps[:1] == (Field("name"),)
+        if opening.opener or form.head.opener or opens_with_name:
+            continue
+        if not unmarked:
+            raise table.error("call", "must begin with a marker, or stand in a `section`; or else set unmarked = true")
+        if form.codec is not Codec.OBJECT:
+            complaint = "must begin with some text or with {object}, or stand in a `section`; or set at_start = true"
+            raise table.error("call", complaint)
+    after_text = table.get("after_text", bool, False)
+    if after_text and not unmarked:
+        raise table.error("after_text", "is for a layout with unmarked = true")
     separator = _template(table, "separator", table.get("separator", str, ""), ())
-    return Layout(opening, tuple(forms), separator, closing, unmarked, table.get("at_start", bool, False) or unmarked)
+    return Layout(opening, tuple(forms), separator, closing, unmarked, at_start or unmarked, after_text)
 
 
 def _expanded(text: str, options: dict[str, tuple[str, ...]]) -> list[str]:
@@ -197,8 +229,6 @@ def _form(table: Table, key: str, text: str, in_tag: bool) -> CallForm:
     head, tail = template.around(codec.value) if codec else (template, Template())
     if tail.fields:
         raise table.error(key, f"{{{tail.fields[0]}}} must come before the arguments")
-    if codec is Codec.OBJECT and "name" in head.fields:
-        raise table.error(key, "{object} holds the name itself; after {name}, write {json}")
     if codec is not Codec.OBJECT and not {"name", "id"} & set(head.fields):
         raise table.error(key, "must hold {name} before the arguments; for a JSON object with both, write {object}")
     if codec in (*_PAIRED, Codec.PYTHON) and not tail.opener:
@@ -225,7 +255,15 @@ def _pair(table: Table, nested: bool) -> PairForm:
         string_type=table.get("string_type", str, "string"),
         json_type=table.get("json_type", str, ""),
         item_key=table.get("item_key", str, "item"),
+        verbatim=_verbatim(table) if "verbatim" in table else None,
     )
+
+
+def _verbatim(table: Table) -> tuple[str, str]:
+    opener, value, closer = table.marker("verbatim").partition("{value}")
+    if not (opener and value and closer):
+        raise table.error("verbatim", "must be a marker, {value} and a closing marker")
+    return opener, closer
 
 
 def _id(table: Table) -> Template:

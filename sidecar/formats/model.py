@@ -11,7 +11,7 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
-from sidecar.formats.template import Template
+from sidecar.formats.template import Field, Template
 
 
 class Start(Enum):
@@ -80,6 +80,8 @@ class Framing:
     answer: AnswerBlock | None
     control_tokens: tuple[str, ...]
     request_fields: Mapping[str, Any]
+    wrappers: tuple[Template, ...] = ()  # markers that may stand at the edges of the answer's text
+    strays: tuple[Template, ...] = ()  # the same, but written by mistake
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +114,7 @@ class ReasoningFormat(Part):
     prompt_switch: PromptSwitch | None
     effort_kwarg: str | None
     efforts: tuple[str, ...]
+    slips: tuple[Template, ...] = ()  # wrong spellings of the opener
 
     @cached_property
     def closers(self) -> tuple[str, ...]:
@@ -138,6 +141,13 @@ class Layout:
     closing: Template
     unmarked: bool  # nothing but an offered tool's name tells it from an answer
     at_start: bool  # it counts only before any text, or straight after a marker
+    after_text: bool = False  # or else glued to the end of a text, if it ends the reply
+    is_slip: bool = False  # it is read only as a mend
+    pair: "PairForm | None" = None  # if not the format's own
+
+    @cached_property
+    def opens_with_name(self) -> bool:
+        return not self.opening.steps and self.forms[0].head.steps[:1] == (Field("name"),)
 
     @cached_property
     def call_openers(self) -> tuple[str, ...]:
@@ -146,7 +156,10 @@ class Layout:
     @cached_property
     def openers(self) -> tuple[str, ...]:
         """The tokens that a run can start with. Models leave openings out, so a call's own opener counts."""
-        return (self.opening.opener, *self.call_openers) if self.opening.opener else self.call_openers
+        if not self.opening.opener:
+            return self.call_openers
+        markers = (opener for opener in self.call_openers if opener.strip("{[(\"' "))  # any JSON begins with those
+        return (self.opening.opener, *markers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,6 +172,7 @@ class PairForm:
     string_type: str  # the `{type}` of a raw string
     json_type: str  # the `{type}` of anything else; "" for the name of its JSON type
     item_key: str  # the key of a list's entries, where pairs nest
+    verbatim: tuple[str, str] | None = None  # markers that may stand around a value, as CDATA's do
 
 
 @dataclass(frozen=True, eq=False)
@@ -171,6 +185,9 @@ class TagHints:
     plain_integers: bool = False  # an integer is never written as 3.0 or 1e3
     leading_gap: bool = True  # whitespace may come before a reply's first call
     closer: str = ""  # the only one of the answer block's closers that may end a call
+    indented: bool = False  # whitespace may stand anywhere in {object} and around the calls of a section
+    python_values: bool = False  # a pair's list or object may be a Python literal
+    multiline_strings: bool = False  # a string of {python} may hold a real line break
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,6 +204,8 @@ class CallFormat(Part):
     engine_owns_tag: frozenset[str]
     read_by: Mapping[str, "CallFormat"] = field(default_factory=dict)
     """By engine, the fewer spellings that its own parser reads."""
+    id_key: str = ""  # of {object}, if it may hold an id
+    slips: tuple[Layout, ...] = ()
 
     @cached_property
     def openers(self) -> tuple[str, ...]:

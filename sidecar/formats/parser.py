@@ -8,24 +8,28 @@
 The machine is a generator that runs until it needs more text (see `tape`), so it reads as if it had the whole reply.
 """
 
-import re
 from collections.abc import Sequence
+from enum import Enum, auto
+from typing import cast
 
 from sidecar.formats.call_writer import CallWriter
-from sidecar.formats.calls import CallReader
-from sidecar.formats.events import Content, Event, Reasoning, merged
+from sidecar.formats.events import BadCall, Content, Event, Reasoning, merged
+from sidecar.formats.frames import Frames
 from sidecar.formats.model import Start, Tool
+from sidecar.formats.runs import CallRuns
 from sidecar.formats.syntax import Syntax
-from sidecar.formats.tape import WHITESPACE, Markers, Mismatch, Overflow, Reading, Tape
-from sidecar.formats.template import Template
+from sidecar.formats.tape import WHITESPACE, Markers, Reading, Tape
 from sidecar.formats.toolbox import Toolbox
 from sidecar.formats.whitespace import MAX_FRAME, WhitespaceTrimmer
 
-_WORD = re.compile(r"[\w-]*")
-_MAX_WORD = 64
-# What proved not to be a call is read again, as it may hold a real one. Few long stretches are, to keep time linear.
-_LONG_STRETCH = 512
-_LONG_REREADS = 16
+
+class _Last(Enum):
+    """The markup that was read last."""
+
+    OTHER = auto()
+    REASONING = auto()
+    ANSWER_OPENER = auto()
+    CALLS = auto()
 
 
 class Parser:
@@ -33,6 +37,8 @@ class Parser:
 
     `continues` says that the output carries on a text in the prompt, so whitespace at its very start is kept.
     `exact_answer` says that a grammar dictates the answer, so all of the answer's whitespace is kept.
+    `mends` says that slips are mended; `mended` then gathers the kinds of those in the events so far.
+    `marks_bad_calls` puts a `BadCall` among the events, before the content that a malformed call becomes.
 
     What has been fed is always in exactly one place: in an event that has gone out, dropped as markup, or in `held()`.
     """
@@ -48,31 +54,57 @@ class Parser:
         max_held: int = 16 * 2**20,
         continues: bool = False,
         exact_answer: bool = False,
+        mends: bool = True,
+        marks_bad_calls: bool = False,
     ) -> None:
-        self.cut_off = False  # the reply was cut inside a call
-        self.malformed = False  # something that opened as a call came back as text
-        self.overflowed = False  # a call passed `max_held`; it and all later ones came back as text
+        self.mended: set[str] = set()
+        self.bad_call: BadCall | None = None  # the first thing that opened as a call and came back as text
         self.in_reasoning = start is Start.INSIDE and syntax.reasoning is not None
         # While set, text with none of `syntax.wake_chars` and no whitespace at its end needs no parsing.
         self.plain_text_kind: type[Reasoning] | type[Content] | None = None
 
         self._syntax = syntax
-        self._max_held = max_held
         self._continues = continues
+        self._mends = mends and not exact_answer
+        self._marks_bad_calls = marks_bad_calls
         self._events: list[Event] = []
         self._tape = Tape()
         self._thoughts = WhitespaceTrimmer(Reasoning, self._events.append)
         self._content = WhitespaceTrimmer(Content, self._events.append, exact_answer)
-        self._tools = Toolbox(tools or (), syntax.calls.escape if syntax.calls else str)
-        self._out = CallWriter(syntax.calls, self._events.append, first_index, incremental) if syntax.calls else None
-        self._parses_calls = tools is not None and syntax.calls is not None
+        self._frames = Frames(self._tape, syntax, self.mended if self._mends else None, max_held)
+        self._out: CallWriter | None = None
+        self._runs: CallRuns | None = None
+        if tools is not None and syntax.calls is not None:
+            toolbox = Toolbox(tools, syntax.calls.escape)
+            self._out = CallWriter(syntax.calls, self._events.append, first_index, incremental, toolbox, mends)
+            self._out.mended = self.mended
+            self._runs = CallRuns(self._tape, syntax, toolbox, self._out, self._content, self._on_bad_call, max_held)
         self._may_open = start is Start.BEFORE
-        self._rereads = _LONG_REREADS
+        self._last = _Last.OTHER
         self._machine = self._run(start)
 
     @property
     def calls(self) -> int:
         return self._out.count if self._out else 0
+
+    @property
+    def cut_off(self) -> bool:
+        """The reply was cut inside a call."""
+        return self._runs is not None and self._runs.cut_off
+
+    @property
+    def malformed(self) -> bool:
+        """Something that opened as a call came back as text."""
+        return self.bad_call is not None
+
+    @property
+    def overflowed(self) -> bool:
+        """A call passed `max_held`; it and all later ones came back as text."""
+        return self._runs is not None and self._runs.overflowed
+
+    @property
+    def _parses_calls(self) -> bool:
+        return self._runs is not None and not self._runs.overflowed
 
     @property
     def lane(self) -> type[Reasoning] | type[Content] | None:
@@ -125,29 +157,78 @@ class Parser:
         self._content.write((yield from tape.space(MAX_FRAME)))
         tape.commit()
         may_open, self._may_open = self._may_open, False
-        if tape.unread(1) not in self._syntax.boundary_chars:
+        last, self._last = self._last, _Last.OTHER
+        if not self._syntax.may_begin_markup(tape.unread(1)):
             return False
         tape.starved = False
-        if (yield from self._open_reasoning(may_open)) or (yield from self._answer_marker()):
+        if (yield from self._open_reasoning(may_open)):
+            return True
+        if (yield from self._frames.answer_opener()):
+            self._mark(_Last.ANSWER_OPENER)
+            return True
+        if (yield from self._surplus_marker(last)) or (yield from self._frames.idle_marker(after_text=False)):
+            self._may_open = may_open
+            self._mark(last)
             return True
         starved = tape.starved
-        if (yield from self._calls(at_boundary=True)):
+        if (yield from self._calls_at_boundary(last)):
+            self._mark(_Last.CALLS)
             return True
         if starved:
             self._drop_cut_marker(self._content)
         return False
 
+    def _surplus_marker(self, last: _Last) -> Reading[bool]:
+        if last is _Last.REASONING and self._syntax.reasoning and not self._syntax.answer:
+            return (yield from self._frames.repeated(self._syntax.reasoning.closer))
+        if last is _Last.CALLS and self._mends and self._runs:
+            return (yield from self._runs.surplus_marker())
+        return False
+
+    def _calls_at_boundary(self, last: _Last) -> Reading[bool]:
+        if self._runs is None or self._runs.overflowed:
+            return False
+        if (yield from self._runs.at_boundary(inside_answer=last is _Last.ANSWER_OPENER)):
+            return True
+        begins_answer = not (self._content.has_begun or self._continues or self.calls or self.overflowed)
+        return self._mends and begins_answer and (yield from self._runs.whole_answer())
+
     def _answer(self) -> Reading[bool]:
         """Read content up to the next markup. False if the reply ends first."""
-        while marker := (yield from self._text(self._content, self._syntax.content_stops[self._parses_calls])):
-            if self._syntax.answer and marker in self._syntax.answer.enders:
-                self._content.end_block()
-                self._tape.skip(len(marker))
+        tape, answer = self._tape, self._syntax.answer
+        while marker := (
+            yield from self._text(self._content, self._syntax.text_stops(self._parses_calls, self._mends))
+        ):
+            if answer and marker in answer.enders:
+                if (yield from self._ends_block(marker)):
+                    self._content.end_block()
+                    tape.skip(len(marker))
+                    self._mark()
+                    return True
+            elif (yield from self._frames.idle_marker(after_text=True)):
                 self._mark()
                 return True
-            if (yield from self._calls(at_boundary=False)):
-                return True
+            elif self._runs and not self._runs.overflowed:
+                if (yield from self._runs.in_text()):
+                    self._mark(_Last.CALLS)
+                    return True
+                continue
+            tape.skip(1)
+            self._content.write(tape.release())
         return False
+
+    def _ends_block(self, marker: str) -> Reading[bool]:
+        """Where blocks have no closer, their joiner is plain text, which counts only if another block follows it."""
+        tape, answer = self._tape, self._syntax.answer
+        if answer is None or answer.closers or marker != answer.joiner:
+            return True
+        tape.skip(len(marker))
+        found = yield from self._frames.answer_opener()
+        if not found and self._runs and not self._runs.overflowed:
+            tape.seek(tape.anchor + len(marker))
+            found = yield from self._runs.sees_head()
+        tape.seek(tape.anchor)
+        return found
 
     def _text(self, trimmer: WhitespaceTrimmer, stops: Markers) -> Reading[str | None]:
         """Pass text to a trimmer until one of the markers is next, and return it; None at the end of the reply."""
@@ -174,33 +255,18 @@ class Parser:
             self._tape.commit()
             trimmer.mark()
 
-    def _mark(self) -> None:
+    def _mark(self, last: _Last = _Last.OTHER) -> None:
         """What has been read was markup that did its job."""
+        self._last = last
         self._tape.commit()
         self._thoughts.mark()
         self._content.mark()
 
-    def _answer_marker(self) -> Reading[bool]:
-        tape, answer = self._tape, self._syntax.answer
-        if answer is None:
-            return False
-        for opener in answer.openers:
-            if (yield from self._header(opener)):
-                self._mark()
-                return True
-            tape.seek(tape.anchor)
-        return False
-
-    def _header(self, template: Template) -> Reading[bool]:
-        for step in template.steps:
-            yield from self._tape.space(MAX_FRAME)
-            if isinstance(step, str):
-                found = yield from self._tape.accept(step)
-            else:
-                found = bool((yield from self._tape.run(_WORD, _MAX_WORD)))
-            if not found:
-                return False
-        return True
+    def _on_bad_call(self, call: BadCall) -> None:
+        if self.bad_call is None:
+            self.bad_call = call
+        if self._marks_bad_calls:
+            self._events.append(cast(Event, call))  # only a caller that asked for it has to expect one
 
     # Reasoning
 
@@ -208,14 +274,22 @@ class Parser:
         tape, reasoning = self._tape, self._syntax.reasoning
         if reasoning is None:
             return False
-        if (may_open or reasoning.reopens) and (yield from tape.accept(reasoning.opener.strip())):
+        opener = reasoning.opener.strip()
+        if (may_open or reasoning.reopens) and (yield from self._reasoning_opener(opener)):
             self._mark()
+            self._thoughts.write((yield from tape.space(MAX_FRAME)))
+            tape.commit()
+            if (yield from self._frames.repeated(opener)):
+                self._mark()
             yield from self._reasoning()
             return True
         if may_open and (yield from tape.accept(reasoning.closer)):  # how some models decline to think
-            self._mark()
+            self._mark(_Last.REASONING)
             return True
         return False
+
+    def _reasoning_opener(self, opener: str) -> Reading[bool]:
+        return (yield from self._tape.accept(opener)) or (yield from self._frames.misspelt_reasoning_opener())
 
     def _resume_reasoning(self, opener: str) -> Reading[None]:
         """Some models write the opener though the prompt holds it, and some templates differ on whether it does."""
@@ -233,117 +307,8 @@ class Parser:
         while marker := (yield from self._text(self._thoughts, self._syntax.reasoning_stops[self._parses_calls])):
             if marker in self._syntax.reasoning.closers:
                 self._tape.skip(len(marker))
-            elif not (yield from self._calls_end_reasoning()):
+            elif self._runs is None or not (yield from self._runs.end_reasoning(self._thoughts)):
                 continue
-            self._mark()
+            self._mark(_Last.REASONING)
             self.in_reasoning = False
             return
-
-    def _calls_end_reasoning(self) -> Reading[bool]:
-        """At a call opener in the reasoning. If the block never closes, go back to that opener and return True.
-
-        Otherwise the call was a draft, or no call at all, and what has been read goes out as reasoning.
-        """
-        tape = self._tape
-        tape.limit = self._max_held
-        try:
-            real = (yield from self._rehearse()) and (yield from self._stays_open())
-            tape.check_limit()
-        except Overflow:
-            self._give_up_calls()
-            return False
-        finally:
-            tape.limit = None
-        if real:
-            tape.seek(tape.anchor)
-        else:
-            self._thoughts.write(tape.release())
-        return real
-
-    def _stays_open(self) -> Reading[bool]:
-        reasoning, answer = self._syntax.reasoning, self._syntax.answer
-        assert reasoning is not None
-        tape, last_call = self._tape, self._tape.position
-        while marker := (yield from tape.copy_until(self._syntax.reasoning_stops[True], len)):
-            if marker in reasoning.closers:
-                # What ends any message follows a real call too.
-                return answer is not None and marker in answer.enders and marker != reasoning.closer
-            if (yield from self._rehearse()):
-                last_call = tape.position
-        # A model that was cut while it wrote on after a call had not finished thinking.
-        return not (tape.cut and tape.since(last_call).strip(WHITESPACE))
-
-    def _rehearse(self) -> Reading[bool]:
-        """Pass over a run of calls, or one that was cut off, without sending it. If there is none, pass over less."""
-        tape, reasoning, calls = self._tape, self._syntax.reasoning, self._syntax.calls
-        assert reasoning is not None and calls is not None
-        start, tape.starved = tape.position, False
-        reader = CallReader(tape, calls, self._tools, CallWriter(calls, lambda event: None, 0, False), aside=None)
-        try:
-            found = yield from reader.read(layout for layout in calls.layouts if not layout.at_start)
-            # An unfinished draft can swallow the closer, and take its own end from the real call after it.
-            after_closer = tape.since(start).partition(reasoning.closer)[2]
-            found = found and not any(opener in after_closer for opener in calls.openers)
-        except Mismatch:
-            found = tape.cut and tape.starved and reasoning.closer not in tape.since(start)
-            if found:
-                tape.skip_rest()
-        if not found:
-            self._step_past(start)
-        return found
-
-    # Calls
-
-    def _calls(self, at_boundary: bool) -> Reading[bool]:
-        """Read a run of calls. If none is here, at least the first character of a marker goes out as content."""
-        tape, calls, out = self._tape, self._syntax.calls, self._out
-        if not self._parses_calls or calls is None or out is None:
-            return False
-        tape.limit, tape.starved = self._max_held, False
-        reader = CallReader(tape, calls, self._tools, out, aside=self._aside)
-        try:
-            try:
-                found = yield from reader.read(layout for layout in calls.layouts if at_boundary or not layout.at_start)
-            except Mismatch:
-                found = self._failed_call(reader.certain, out.streaming)
-        except Overflow:
-            self._give_up_calls()
-            found = False
-        tape.limit = None
-        out.discard()
-        return found
-
-    def _aside(self, text: str) -> None:
-        self._content.write(text)
-        self._content.mark()
-
-    def _failed_call(self, certain: bool, streamed: bool) -> bool:
-        """Drop a call that was cut off, and return True; or turn a malformed one into content."""
-        tape = self._tape
-        tape.check_limit()
-        if certain and tape.cut and tape.starved:
-            self.cut_off = True
-            tape.skip_rest()
-            self._mark()
-            return True
-        self.malformed = self.malformed or certain or streamed
-        if not streamed:  # reading it again could start the same call twice
-            self._step_past(tape.anchor)
-        self._content.write(tape.release())
-        return False
-
-    def _step_past(self, start: int) -> None:
-        """Go on from one character into what was not a call; or from where it failed, if rereading is used up."""
-        tape = self._tape
-        tape.check_limit()
-        if tape.position - start > _LONG_STRETCH:
-            if not self._rereads:
-                return
-            self._rereads -= 1
-        tape.seek(start)
-        if not tape.exhausted:
-            tape.skip(1)
-
-    def _give_up_calls(self) -> None:
-        self.overflowed, self._parses_calls = True, False
-        self._tape.seek(self._tape.anchor)

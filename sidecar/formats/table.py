@@ -97,10 +97,16 @@ class Table:
         return child
 
     def tables(self, key: str) -> list["Table"]:
-        entries = self.get(key, list, [])
+        return [self._child(key, entry) for entry in self._entries(key)]
+
+    def tables_over(self, key: str, base: "Table", merge: Callable[[Data, Data], Data]) -> list["Table"]:
+        return [self._child(key, merge(base._data, entry)) for entry in self._entries(key)]
+
+    def _entries(self, key: str) -> list[Data]:
+        entries: list[Data] = self.get(key, list, [])
         if not all(isinstance(entry, dict) for entry in entries):
             raise self.error(key, f"must be written as [[{self._prefix}{key}]] tables")
-        return [self._child(key, entry) for entry in entries]
+        return entries
 
     def finish(self) -> None:
         for key in self._data:

@@ -59,6 +59,15 @@ class Template:
         return self.steps[0] if self.steps and isinstance(self.steps[0], str) else ""
 
     @cached_property
+    def source(self) -> str:
+        return "".join(part if isinstance(part, str) else f"{{{part.name}}}" for part in self.parts)
+
+    @cached_property
+    def ends_in_line_of_text(self) -> bool:
+        """Its last token ends in a letter, so only the line break after it shows that it is complete."""
+        return self.source.endswith("\n") and self.source.rstrip()[-1:].isalnum()
+
+    @cached_property
     def stripped(self) -> "Template":
         """Without the whitespace at its two ends."""
         parts = list(self.parts)

@@ -13,6 +13,8 @@ from sidecar.formats.template import Template
 from sidecar.schema.view import Schema
 
 _PLAIN_NAME = re.compile(r"\w[\w-]*")
+_END_OF_PREFIX = re.compile(r"[.:/]|__|\A(?:functions?|tools?)[_-]")
+_LONGEST_NAME = 256
 
 
 class Toolbox:
@@ -32,6 +34,24 @@ class Toolbox:
             tool = self.offered.get(name or "")
             self._schemas[name] = Schema(tool.parameters if tool else None)
         return self._schemas[name]
+
+    def name_meant(self, written: str) -> str | None:
+        """The offered name that is written, or the only one that differs from it just in case or in a prefix."""
+        if written in self.offered:
+            return written
+        if len(written) > _LONGEST_NAME:
+            return None
+        candidates = set(self._by_folded_name.get(_folded(written), ()))
+        if not candidates:
+            candidates.update(self._by_folded_ending.get(_folded(written), ()))
+            for ending in _endings(written):
+                candidates.update(self._by_folded_name.get(_folded(ending), ()))
+        return candidates.pop() if len(candidates) == 1 else None
+
+    def takes(self, name: str | None, arguments: str) -> bool:
+        """Whether a tool lists all of these arguments, or lists none at all."""
+        declared = self.schema(name).declared
+        return not declared or json.loads(arguments, parse_int=str).keys() <= declared.keys()
 
     def odd_names_ahead(self, tape: Tape) -> Reading[list[str]]:
         """The names that come next and could be taken for markup or for prose, the longest first. None is read."""
@@ -98,6 +118,22 @@ class Toolbox:
         return names
 
     @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.offered:
+            if folded := _folded(name):
+                names.setdefault(folded, []).append(name)
+        return names
+
+    @cached_property
+    def _by_folded_ending(self) -> dict[str, list[str]]:
+        names: dict[str, list[str]] = {}
+        for name in self.offered:
+            for folded in filter(None, map(_folded, _endings(name[-_LONGEST_NAME:]))):
+                names.setdefault(folded, []).append(name)
+        return names
+
+    @cached_property
     def _by_key(self) -> dict[str, list[str]]:
         names: dict[str, list[str]] = {}
         for name in self.offered:
@@ -116,6 +152,16 @@ def _id_shape(template: Template) -> tuple[str, re.Pattern[str]]:
     before, after = template.around("name")
     counter = "".join(re.escape(part) if isinstance(part, str) else "[0-9]+" for part in after.parts)
     return before.render(), re.compile(f"(.+){counter}", re.DOTALL)
+
+
+def _folded(name: str) -> str:
+    """The same for `find_book`, `Find-Book` and `findBook`."""
+    return name.strip().replace("_", "").replace("-", "").casefold()
+
+
+def _endings(name: str) -> list[str]:
+    """The name without each prefix that it may have, such as `functions.` or `mcp__files__`."""
+    return [name[prefix.end() :] for prefix in _END_OF_PREFIX.finditer(name)]
 
 
 def _squeezed(text: str) -> str:

@@ -28,6 +28,10 @@ class WhitespaceTrimmer:
         self._after_marker = False  # a marker has come since the last text
 
     @property
+    def has_begun(self) -> bool:
+        return self._begun
+
+    @property
     def flowing(self) -> bool:
         """Whether more text would go straight out."""
         return self._begun and not self.waiting and not self._after_marker

@@ -62,6 +62,7 @@ class Reply:
     cut_off: bool = False
     malformed: bool = False
     overflowed: bool = False
+    mended: set = field(default_factory=set)
 
     @property
     def calls(self):
@@ -89,6 +90,7 @@ def parse(syntax, pieces, start=Start.AFTER, tools=(WEATHER,), cut=False, **opti
         cut_off=parser.cut_off,
         malformed=parser.malformed,
         overflowed=parser.overflowed,
+        mended=parser.mended,
     )
 
 

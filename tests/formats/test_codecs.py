@@ -55,9 +55,10 @@ def test_a_value_follows_its_schema(name, schema, text, value):
 
 
 @pytest.mark.parametrize("name", ["deepseek_v32", "kimi_k3", "gemma4"])
-def test_a_type_on_the_wire_beats_the_schema(name):
-    calls = [("f", {"a": "12", "b": 12})]
-    assert parse(name, WRITERS[name](calls), tools=[Tool("f", schema_for({"a": 0, "b": ""}))]).calls == calls
+def test_a_type_on_the_wire_beats_the_schema_unless_slips_are_mended(name):
+    calls, tools = [("f", {"a": "12", "b": 12})], [Tool("f", schema_for({"a": 0, "b": ""}))]
+    assert parse(name, WRITERS[name](calls), tools=tools, mends=False).calls == calls
+    assert parse(name, WRITERS[name](calls), tools=tools).calls == [("f", {"a": 12, "b": "12"})]
 
 
 @pytest.mark.parametrize("name", [name for name in WRITERS if name != "gemma4"])

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecar.formats import Start, Tool
+from sidecar.formats import Start, Tool, mend_call
 from tests.formats.invariants import check, fragments
 from tests.formats.support import CATALOG, parse, syntax_of
 from tests.formats.wire import WRITERS, schema_for
@@ -45,6 +45,19 @@ def test_written_arguments_parse_back_equal(name, arguments, lengths, incrementa
 
     assert repr(reply.calls) == repr(calls)  # 1, 1.0 and True are equal, but do not look it
     assert (reply.content, reply.malformed) == ("", False)
+
+
+@settings(seeded, max_examples=25)
+@given(st.lists(st.dictionaries(keys, values, max_size=4), min_size=1, max_size=2), sizes, st.booleans())
+def test_mends_change_nothing_in_a_valid_reply(name, arguments, lengths, incremental):
+    calls = [(tool, entry) for tool, entry in zip(("tool", "Tool"), arguments, strict=False)]
+    tools = [Tool(tool, schema_for(entry)) for tool, entry in calls]
+    pieces = split(WRITERS[name](calls), lengths)
+
+    reply = parse(name, pieces, tools=tools, incremental=incremental)
+
+    assert reply == parse(name, pieces, tools=tools, incremental=incremental, mends=False)
+    assert all(mend_call(tool, text, tools).arguments == text for tool, text in reply.written)
 
 
 @settings(seeded, max_examples=80)

@@ -5,6 +5,7 @@ import re
 from io import StringIO
 from typing import Any, NoReturn
 
+from sidecar.formats.mends.kinds import Mend
 from sidecar.formats.tape import Mismatch, Reading, Tape, Write
 
 
@@ -15,10 +16,12 @@ def _refuse(constant: str) -> NoReturn:
 MAX_DEPTH = 128
 _SHORT = 4096
 _DECODER = json.JSONDecoder(parse_int=float, parse_constant=_refuse)
+_LAX_DECODER = json.JSONDecoder(parse_int=float, parse_constant=_refuse, strict=False)
 _OUTSIDE_STRINGS = re.compile(r"[ \t\r\n,:0-9a-zA-Z.+-]*")
+_OUTSIDE_LOOSE_STRINGS = re.compile(r"[ \t\r\n,:\w.+/@-]*")
+_CLOSER_OF = {"{": "}", "[": "]"}
 _SCALAR = re.compile(r"[0-9a-zA-Z.+-]*")
-_INSIDE_STRING = re.compile(r'[^"\\]*(?:\\[^\x00-\x1f][^"\\]*)*')
-_CONTROL = re.compile(r"[\x00-\x1f]")
+_INSIDE = {quote: re.compile(rf"[^{quote}\\]*(?:\\.[^{quote}\\]*)*", re.DOTALL) for quote in "\"'"}
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -52,26 +55,24 @@ def _arrived(tape: Tape) -> tuple[str, Any] | None:
     return text[:end], value
 
 
-def read_arguments(tape: Tape, write: Write) -> Reading[None]:
-    """An object; or what models write in its place: the object encoded as a string, an empty string, or null."""
+def read_arguments(tape: Tape, write: Write, noted: set[str] | None = None, closer: str = "") -> Reading[None]:
+    """An object; or what models write in its place: the object encoded as a string, an empty string, or null.
+
+    Only its end is found here. The writer checks what lies between, and mends it if slips are `noted`.
+    """
     if (yield from tape.peek()) == "{":
         if whole := _arrived(tape):
             write(whole[0])
-            return
-        copy = StringIO(newline="")
-
-        def write_and_keep(piece: str) -> None:
-            copy.write(piece)
-            write(piece)
-
-        yield from _copy_container(tape, write_and_keep)
-        decoded(copy.getvalue())
+        else:
+            yield from _copy_container(tape, write, noted, closer)
         return
     value = yield from read_value(tape)
     if value is None or value == "":
         value = "{}"
-    if not isinstance(value, str) or not isinstance(decoded(value), dict):
+    elif not isinstance(value, str) or not value.lstrip().startswith("{"):
         raise Mismatch
+    elif noted is not None:
+        noted.add(Mend.SYNTAX)
     write(value)
 
 
@@ -81,29 +82,39 @@ def read_value(tape: Tape) -> Reading[Any]:
         return whole[1]
     text = StringIO(newline="")
     if first == '"':
-        yield from _copy_string(tape, text.write)
-    elif first in ("{", "["):
+        yield from _copy_string(tape, text.write, first)
+    elif first in _CLOSER_OF:
         yield from _copy_container(tape, text.write)
     else:
         text.write((yield from tape.run(_SCALAR, 64)))
-    return decoded(text.getvalue())
+    try:
+        return _LAX_DECODER.decode(text.getvalue())
+    except (ValueError, RecursionError):
+        raise Mismatch from None
 
 
-def _copy_container(tape: Tape, write: Write) -> Reading[None]:
-    """Find the end of an object or array. Whether all between is valid is left to `decoded`."""
+def _copy_container(tape: Tape, write: Write, noted: set[str] | None = None, closer: str = "") -> Reading[None]:
+    """Find the end of an object or array. If slips are `noted`, the call's closer also closes the outermost brace."""
+    outside, quotes = _OUTSIDE_STRINGS, '"'
+    if noted is not None:
+        outside, quotes = _OUTSIDE_LOOSE_STRINGS, "\"'"
     depth = 0
     while True:
-        if plain := tape.take(_OUTSIDE_STRINGS):
+        if plain := tape.take(outside):
             write(plain)
         if tape.exhausted:
             if not (yield from tape.more()):
                 raise Mismatch
             continue
-        character = yield from tape.peek()
-        if character == '"':
-            yield from _copy_string(tape, write)
+        character = tape.unread(1)
+        if character in quotes:
+            yield from _copy_string(tape, write, character)
             continue
-        depth += 1 if character in "{[" else -1
+        if noted is not None and depth == 1 and len(closer) > 1 and (yield from tape.sees(closer)):
+            noted.add(Mend.SYNTAX)
+            write("}")
+            return
+        depth += 1 if character in _CLOSER_OF else -1
         if character not in "{[]}" or depth > MAX_DEPTH:
             raise Mismatch
         tape.skip(1)
@@ -112,18 +123,15 @@ def _copy_container(tape: Tape, write: Write) -> Reading[None]:
             return
 
 
-def _copy_string(tape: Tape, write: Write) -> Reading[None]:
+def _copy_string(tape: Tape, write: Write, quote: str) -> Reading[None]:
     tape.skip(1)
-    write('"')
+    write(quote)
     while True:
-        if piece := tape.take(_INSIDE_STRING):
-            # Models put real line breaks in strings, and can only mean one thing by it.
-            write(_CONTROL.sub(lambda match: escaped(match.group()), piece))
-        if tape.exhausted:
-            if not (yield from tape.more()):
-                raise Mismatch
-        elif (yield from tape.accept('"')):
-            write('"')
+        if piece := tape.take(_INSIDE[quote]):
+            write(piece)
+        if tape.unread(1) == quote:
+            tape.skip(1)
+            write(quote)
             return
-        elif len(escape := (yield from tape.peek(2))) < 2 or _CONTROL.match(escape, 1):
+        if not (yield from tape.more()):  # at most a backslash is unread
             raise Mismatch

@@ -2,14 +2,20 @@
 
 import math
 import re
+from dataclasses import dataclass
 from io import StringIO
 
 from sidecar.formats.codecs.json_text import MAX_DEPTH, escaped, quoted
+from sidecar.formats.mends.kinds import Mend
 from sidecar.formats.tape import Mismatch, Reading, Tape, Write, markers_of
+from sidecar.schema.view import Schema
 
 JSON_NUMBER = re.compile(r"-?(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?")
 CONSTANTS = {"true": "true", "false": "false", "null": "null", "none": "null"}
 _ATOM = re.compile(r"[\w.+-]*")
+_WORDS = re.compile(r"[\w .+/@-]*")
+_NO_STRINGS = ("NaN", "Infinity", "undefined")
+_ANYTHING = Schema(None)
 _BARE_KEY = re.compile(r"[^:=,(){}\[\]<\n]*")
 _HEX = re.compile(r"[0-9a-fA-F]*")
 _OCTAL = re.compile(r"[0-7]*")
@@ -20,19 +26,42 @@ _MAX_KEY = 256
 _MAX_ATOM = 65536
 
 
+@dataclass(frozen=True)
+class Slack:
+    """What a reader needs in order to mend slips."""
+
+    noted: set[str]
+    closer: str  # of the call
+
+
+def is_bare_string(text: str, schema: Schema) -> bool:
+    """Whether words with no quotes can only be meant as a string."""
+    if schema.has_constants:
+        return text in schema.words
+    is_text = any(map(str.isalnum, text)) and text.lstrip("-") not in _NO_STRINGS
+    return is_text and schema.is_certain and schema.types - {"null"} == {"string"}
+
+
 class LiteralReader:
     """`quote` is a marker that delimits strings with no escapes. Python's quotes are always understood."""
 
-    def __init__(self, tape: Tape, write: Write, quote: str = "") -> None:
+    def __init__(self, tape: Tape, write: Write, quote: str = "", slack: Slack | None = None) -> None:
         self._tape = tape
         self._write = write
         self._quote = quote
+        self._slack = slack
 
-    def keywords(self, closer: str) -> Reading[None]:
+    def keywords(self, closer: str, schema: Schema = _ANYTHING) -> Reading[None]:
         """`key=value, ...` up to a closer, which is left unread."""
-        return self._members("=", closer, depth=1)
+        yield from self._tape.skip_space()
+        if self._slack and (opener := (yield from self._tape.sees_any(("{", "**{")))):
+            self._slack.noted.add(Mend.WRAPPER)
+            self._tape.skip(len(opener) - 1)
+            yield from self.value(0, schema)
+        else:
+            yield from self._members("=", (closer,), 1, schema)
 
-    def value(self, depth: int = 0) -> Reading[None]:
+    def value(self, depth: int = 0, schema: Schema = _ANYTHING) -> Reading[None]:
         tape = self._tape
         if depth > MAX_DEPTH:
             raise Mismatch
@@ -42,46 +71,66 @@ class LiteralReader:
             yield from self._string(quote, lambda piece: self._write(escaped(piece)))
             self._write('"')
         elif (yield from tape.accept("{")):
-            yield from self._members(":", "}", depth + 1)
-            yield from tape.expect("}")
+            yield from self._object(depth + 1, schema)
         elif bracket := (yield from tape.sees_any("[(")):
             tape.skip(1)
-            yield from self._entries("]" if bracket == "[" else ")", depth + 1)
+            yield from self._entries("]" if bracket == "[" else ")", depth + 1, schema)
+        elif self._slack:
+            self._write(self._atom_or_words((yield from tape.run(_WORDS, _MAX_ATOM)).rstrip(), schema, self._slack))
         else:
             self._write(_atom((yield from tape.run(_ATOM, _MAX_ATOM))))
 
-    def _members(self, equals: str, closer: str, depth: int) -> Reading[None]:
+    def _atom_or_words(self, text: str, schema: Schema, slack: Slack) -> str:
+        is_plain_atom = JSON_NUMBER.fullmatch(text) or (text.lower() in CONSTANTS and text not in schema.words)
+        may_be_variable = not self._quote and not schema.has_constants  # in Python
+        if is_plain_atom or may_be_variable or not is_bare_string(text, schema):
+            return _atom(text)
+        slack.noted.add(Mend.SYNTAX)
+        return quoted(text)
+
+    def _object(self, depth: int, schema: Schema) -> Reading[None]:
+        tape, slack = self._tape, self._slack
+        if slack is None or depth > 1:
+            yield from self._members(":", ("}",), depth, schema)
+            yield from tape.expect("}")
+            return
+        is_doubled = yield from tape.accept("{")  # the second closer is the call's to drop
+        yield from self._members(":", ("}", slack.closer), depth, schema)
+        if not (yield from tape.accept("}")) or is_doubled:
+            slack.noted.add(Mend.SYNTAX)
+
+    def _members(self, equals: str, closers: tuple[str, ...], depth: int, schema: Schema) -> Reading[None]:
         self._write("{")
         first = True
-        while (yield from self._another(closer, first)):
+        while (yield from self._another(closers, first)):
             key = yield from self._key()
             yield from self._tape.expect(equals)
             if not first:
                 self._write(", ")
             self._write(f"{quoted(key)}: ")
-            yield from self.value(depth)
+            yield from self.value(depth, schema.member(key))
             first = False
         self._write("}")
 
-    def _entries(self, closer: str, depth: int) -> Reading[None]:
+    def _entries(self, closer: str, depth: int, schema: Schema) -> Reading[None]:
         self._write("[")
-        first = True
-        while (yield from self._another(closer, first)):
-            if not first:
+        count = 0
+        while (yield from self._another((closer,), first=count == 0)):
+            if count:
                 self._write(", ")
-            yield from self.value(depth)
-            first = False
+            yield from self.value(depth, schema.item(count))
+            count += 1
         yield from self._tape.expect(closer)
         self._write("]")
 
-    def _another(self, closer: str, first: bool) -> Reading[bool]:
+    def _another(self, closers: tuple[str, ...], first: bool) -> Reading[bool]:
         """Read the comma before the next entry, if there is a next. A last comma is allowed."""
         tape = self._tape
         yield from tape.skip_space()
-        if not first and not (yield from tape.sees(closer)):
+        if not first and not (yield from tape.sees_any(closers)):
             yield from tape.expect(",")
             yield from tape.skip_space()
-        return not (yield from tape.sees(closer))
+        return not (yield from tape.sees_any(closers))
 
     def _key(self) -> Reading[str]:
         if quote := (yield from self._tape.sees_any((self._quote, *_PYTHON_QUOTES))):

@@ -1,0 +1,107 @@
+"""Reads the markers that stand around a text: the openers of blocks, and those that have no job where they stand."""
+
+import re
+from collections.abc import Iterable
+
+from sidecar.formats.mends.kinds import Mend
+from sidecar.formats.syntax import Syntax
+from sidecar.formats.tape import WHITESPACE, Overflow, Reading, Tape, markers_of
+from sidecar.formats.template import Template
+from sidecar.formats.whitespace import MAX_FRAME
+
+_WORD = re.compile(r"[\w-]*")
+_MAX_WORD = 64
+
+
+class Frames:
+    """Every reading starts at the tape's anchor, and goes back there if it finds nothing."""
+
+    def __init__(self, tape: Tape, syntax: Syntax, mended: set[str] | None, max_held: int) -> None:
+        """`mended` is None if slips are not mended."""
+        self._tape = tape
+        self._syntax = syntax
+        self._mended = mended
+        self._max_held = max_held
+        self._has_closer_ahead = True  # false once a search for the reasoning's closer has failed
+
+    def answer_opener(self) -> Reading[bool]:
+        answer = self._syntax.answer
+        return bool(answer and (yield from self._any_header(answer.openers)))
+
+    def misspelt_reasoning_opener(self) -> Reading[bool]:
+        """It may be the first words of an answer, so it counts only if the block closes."""
+        tape, reasoning = self._tape, self._syntax.reasoning
+        if self._mended is None or reasoning is None or not self._has_closer_ahead:
+            return False
+        if not (yield from self._any_header(reasoning.slips)):
+            return False
+        start, tape.limit = tape.position, self._max_held
+        try:
+            self._has_closer_ahead = bool((yield from tape.copy_until(markers_of(*reasoning.closers), len)))
+            tape.check_limit()
+        except Overflow:
+            self._has_closer_ahead = False
+        tape.limit = None
+        if not self._has_closer_ahead:
+            tape.seek(tape.anchor)
+            return False
+        tape.seek(start)
+        self._mended.add(Mend.MARKUP)
+        return True
+
+    def repeated(self, marker: str) -> Reading[bool]:
+        """A marker that has just done its job, once more."""
+        if self._mended is None or not (yield from self._tape.accept(marker)):
+            return False
+        self._mended.add(Mend.MARKUP)
+        return True
+
+    def idle_marker(self, after_text: bool) -> Reading[bool]:
+        """A wrapper of the answer, or a stray. Between two texts either is text, as is a stray header before one."""
+        for wrapper in self._syntax.wrappers:
+            if (yield from self._idle(wrapper, may_precede_text=not after_text)):
+                return True
+        if self._mended is None:
+            return False
+        for stray in self._syntax.strays:
+            if (yield from self._idle(stray, may_precede_text=not after_text and not stray.fields)):
+                self._mended.add(Mend.MARKUP)
+                return True
+        return False
+
+    def _idle(self, marker: Template, may_precede_text: bool) -> Reading[bool]:
+        tape = self._tape
+        if not (yield from self._any_header((marker,))):
+            return False
+        if may_precede_text:
+            return True
+        yield from tape.space(MAX_FRAME)
+        if (yield from tape.peek()):
+            is_idle = bool((yield from tape.sees_any(self._syntax.markers_and_strays)))
+        else:
+            is_idle = not marker.fields
+        if not is_idle:
+            tape.seek(tape.anchor)
+        return is_idle
+
+    def _any_header(self, templates: Iterable[Template]) -> Reading[bool]:
+        start = self._tape.position
+        for template in templates:
+            if (yield from self._header(template)):
+                return True
+            self._tape.seek(start)
+        return False
+
+    def _header(self, template: Template) -> Reading[bool]:
+        tape = self._tape
+        for step in template.steps:
+            yield from tape.space(MAX_FRAME)
+            if isinstance(step, str):
+                found = yield from tape.accept(step)
+            else:
+                found = bool((yield from tape.run(_WORD, _MAX_WORD)))
+            if not found:
+                return False
+        if template.ends_in_line_of_text:  # or "all\n" would open "allow"
+            return (yield from tape.peek()) in WHITESPACE.replace(" ", "")
+        return True
