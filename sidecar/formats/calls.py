@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from sidecar.formats.call_writer import CallWriter
 from sidecar.formats.codecs.json_text import read_arguments
-from sidecar.formats.codecs.literals import LiteralReader, Slack
+from sidecar.formats.codecs.literals import LiteralReader
 from sidecar.formats.codecs.pairs import ElementReader, PairReader
 from sidecar.formats.heads import JSON_STARTS, HeadReader
 from sidecar.formats.mends.kinds import Mend
@@ -177,16 +177,15 @@ class CallReader:
         match form.codec:
             case Codec.JSON:
                 if not (yield from tape.sees(closer)) and (yield from tape.sees_any(JSON_STARTS)):
-                    yield from read_arguments(tape, out.write, noted, closer)
+                    yield from read_arguments(tape, out.write, noted)
             case Codec.OBJECT:
                 yield from ObjectReader(tape, self._calls, layout, form, self._heads, out).read()
             case Codec.PYTHON | Codec.LITERAL:
-                slack = Slack(out.noted, closer) if out.mends else None
                 schema = self._tools.schema(out.name)
                 if form.codec is Codec.PYTHON:
-                    yield from LiteralReader(tape, out.write, slack=slack).keywords(closer, schema)
+                    yield from LiteralReader(tape, out.write, noted=noted).keywords(closer, schema)
                 else:
-                    yield from LiteralReader(tape, out.write, self._calls.quote, slack).value(schema=schema)
+                    yield from LiteralReader(tape, out.write, self._calls.quote, noted).value(schema=schema)
             case Codec.PAIRS | Codec.ELEMENTS:
                 reader = PairReader if form.codec is Codec.PAIRS else ElementReader
                 yield from reader(tape, out.write, self._calls, layout, form, noted).read(self._tools.schema(out.name))

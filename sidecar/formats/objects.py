@@ -83,7 +83,7 @@ class ObjectReader:
             self._has_arguments = True
             if key not in (*self._calls.argument_keys, *_ARGUMENT_KEYS):
                 out.noted.add(Mend.WRAPPER)
-            yield from read_arguments(tape, out.write, out.noted if out.mends else None, self._closer)
+            yield from read_arguments(tape, out.write, out.noted if out.mends else None)
         elif key == "function" and may_nest and not self._has_name and (yield from tape.sees("{")):
             out.noted.add(Mend.WRAPPER)  # as OpenAI's API has a call
             yield from self._object(may_nest=False)

@@ -188,10 +188,11 @@ class Parser:
     def _calls_at_boundary(self, last: _Last) -> Reading[bool]:
         if self._runs is None or self._runs.overflowed:
             return False
-        if (yield from self._runs.at_boundary(inside_answer=last is _Last.ANSWER_OPENER)):
+        inside_answer = last is _Last.ANSWER_OPENER
+        if (yield from self._runs.at_boundary(inside_answer)):
             return True
         begins_answer = not (self._content.has_begun or self._continues or self.calls or self.overflowed)
-        return self._mends and begins_answer and (yield from self._runs.whole_answer())
+        return self._mends and begins_answer and (yield from self._runs.whole_answer(inside_answer))
 
     def _answer(self) -> Reading[bool]:
         """Read content up to the next markup. False if the reply ends first."""

@@ -72,9 +72,13 @@ class CallRuns:
         self._content.write(tape.release())
         return False
 
-    def whole_answer(self) -> Reading[bool]:
-        """Read calls that have no marker, if nothing else follows. With text around them, they are an example."""
-        if (yield from self._to_the_end(unmarked_layouts(self._calls), may_be_fenced=True)):
+    def whole_answer(self, inside_answer: bool) -> Reading[bool]:
+        """Read calls that have no marker, if nothing else follows. With text around them, they are an example.
+
+        Bare JSON in a block that the model opened as its answer is that answer.
+        """
+        layouts = () if inside_answer else unmarked_layouts(self._calls)
+        if (yield from self._to_the_end(layouts, may_be_fenced=True)):
             self._out.mended.add(Mend.UNMARKED)
             return True
         self._tape.seek(self._tape.anchor)

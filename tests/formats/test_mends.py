@@ -179,14 +179,12 @@ def test_a_key_comes_twice(name):
         ("qwen3_coder", "=find_book>", '="find_book">'),
         ("gemma4", "call:", ""),
         ("gemma4", '<|"|>', ""),
-        ("gemma4", "}", ""),
         ("gemma4", "<|tool_call>", ""),
         ("hermes", "<tool_call>", ""),
         ("hermes", "}}", "}"),
         ("hermes", '"', "'"),
         ("hermes", '"arguments"', '"args"'),
         ("hermes", "</tool_call>", "<tool_call>"),
-        ("kimi_k2", "}", ""),
     ],
 )
 def test_misspelt_markup(name, right, wrong):

@@ -55,7 +55,7 @@ def _arrived(tape: Tape) -> tuple[str, Any] | None:
     return text[:end], value
 
 
-def read_arguments(tape: Tape, write: Write, noted: set[str] | None = None, closer: str = "") -> Reading[None]:
+def read_arguments(tape: Tape, write: Write, noted: set[str] | None = None) -> Reading[None]:
     """An object; or what models write in its place: the object encoded as a string, an empty string, or null.
 
     Only its end is found here. The writer checks what lies between, and mends it if slips are `noted`.
@@ -64,7 +64,7 @@ def read_arguments(tape: Tape, write: Write, noted: set[str] | None = None, clos
         if whole := _arrived(tape):
             write(whole[0])
         else:
-            yield from _copy_container(tape, write, noted, closer)
+            yield from _copy_container(tape, write, is_loose=noted is not None)
         return
     value = yield from read_value(tape)
     if value is None or value == "":
@@ -93,10 +93,10 @@ def read_value(tape: Tape) -> Reading[Any]:
         raise Mismatch from None
 
 
-def _copy_container(tape: Tape, write: Write, noted: set[str] | None = None, closer: str = "") -> Reading[None]:
-    """Find the end of an object or array. If slips are `noted`, the call's closer also closes the outermost brace."""
+def _copy_container(tape: Tape, write: Write, is_loose: bool = False) -> Reading[None]:
+    """Find the end of an object or array. A missing bracket is never supplied, since entries may be missing too."""
     outside, quotes = _OUTSIDE_STRINGS, '"'
-    if noted is not None:
+    if is_loose:
         outside, quotes = _OUTSIDE_LOOSE_STRINGS, "\"'"
     depth = 0
     while True:
@@ -110,10 +110,6 @@ def _copy_container(tape: Tape, write: Write, noted: set[str] | None = None, clo
         if character in quotes:
             yield from _copy_string(tape, write, character)
             continue
-        if noted is not None and depth == 1 and len(closer) > 1 and (yield from tape.sees(closer)):
-            noted.add(Mend.SYNTAX)
-            write("}")
-            return
         depth += 1 if character in _CLOSER_OF else -1
         if character not in "{[]}" or depth > MAX_DEPTH:
             raise Mismatch

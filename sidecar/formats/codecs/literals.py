@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import dataclass
 from io import StringIO
 
 from sidecar.formats.codecs.json_text import MAX_DEPTH, escaped, quoted
@@ -26,14 +25,6 @@ _MAX_KEY = 256
 _MAX_ATOM = 65536
 
 
-@dataclass(frozen=True)
-class Slack:
-    """What a reader needs in order to mend slips."""
-
-    noted: set[str]
-    closer: str  # of the call
-
-
 def is_bare_string(text: str, schema: Schema) -> bool:
     """Whether words with no quotes can only be meant as a string."""
     if schema.has_constants:
@@ -43,23 +34,26 @@ def is_bare_string(text: str, schema: Schema) -> bool:
 
 
 class LiteralReader:
-    """`quote` is a marker that delimits strings with no escapes. Python's quotes are always understood."""
+    """`quote` is a marker that delimits strings with no escapes. Python's quotes are always understood.
 
-    def __init__(self, tape: Tape, write: Write, quote: str = "", slack: Slack | None = None) -> None:
+    `noted` takes the kinds of slip that are mended, and is None if none may be.
+    """
+
+    def __init__(self, tape: Tape, write: Write, quote: str = "", noted: set[str] | None = None) -> None:
         self._tape = tape
         self._write = write
         self._quote = quote
-        self._slack = slack
+        self._noted = noted
 
     def keywords(self, closer: str, schema: Schema = _ANYTHING) -> Reading[None]:
         """`key=value, ...` up to a closer, which is left unread."""
         yield from self._tape.skip_space()
-        if self._slack and (opener := (yield from self._tape.sees_any(("{", "**{")))):
-            self._slack.noted.add(Mend.WRAPPER)
+        if self._noted is not None and (opener := (yield from self._tape.sees_any(("{", "**{")))):
+            self._noted.add(Mend.WRAPPER)
             self._tape.skip(len(opener) - 1)
             yield from self.value(0, schema)
         else:
-            yield from self._members("=", (closer,), 1, schema)
+            yield from self._members("=", closer, 1, schema)
 
     def value(self, depth: int = 0, schema: Schema = _ANYTHING) -> Reading[None]:
         tape = self._tape
@@ -75,34 +69,29 @@ class LiteralReader:
         elif bracket := (yield from tape.sees_any("[(")):
             tape.skip(1)
             yield from self._entries("]" if bracket == "[" else ")", depth + 1, schema)
-        elif self._slack:
-            self._write(self._atom_or_words((yield from tape.run(_WORDS, _MAX_ATOM)).rstrip(), schema, self._slack))
+        elif self._noted is not None:
+            self._write(self._atom_or_words((yield from tape.run(_WORDS, _MAX_ATOM)).rstrip(), schema, self._noted))
         else:
             self._write(_atom((yield from tape.run(_ATOM, _MAX_ATOM))))
 
-    def _atom_or_words(self, text: str, schema: Schema, slack: Slack) -> str:
+    def _atom_or_words(self, text: str, schema: Schema, noted: set[str]) -> str:
         is_plain_atom = JSON_NUMBER.fullmatch(text) or (text.lower() in CONSTANTS and text not in schema.words)
         may_be_variable = not self._quote and not schema.has_constants  # in Python
         if is_plain_atom or may_be_variable or not is_bare_string(text, schema):
             return _atom(text)
-        slack.noted.add(Mend.SYNTAX)
+        noted.add(Mend.SYNTAX)
         return quoted(text)
 
     def _object(self, depth: int, schema: Schema) -> Reading[None]:
-        tape, slack = self._tape, self._slack
-        if slack is None or depth > 1:
-            yield from self._members(":", ("}",), depth, schema)
-            yield from tape.expect("}")
-            return
-        is_doubled = yield from tape.accept("{")  # the second closer is the call's to drop
-        yield from self._members(":", ("}", slack.closer), depth, schema)
-        if not (yield from tape.accept("}")) or is_doubled:
-            slack.noted.add(Mend.SYNTAX)
+        if self._noted is not None and depth == 1 and (yield from self._tape.accept("{")):
+            self._noted.add(Mend.SYNTAX)  # the second closer is the call's to drop
+        yield from self._members(":", "}", depth, schema)
+        yield from self._tape.expect("}")
 
-    def _members(self, equals: str, closers: tuple[str, ...], depth: int, schema: Schema) -> Reading[None]:
+    def _members(self, equals: str, closer: str, depth: int, schema: Schema) -> Reading[None]:
         self._write("{")
         first = True
-        while (yield from self._another(closers, first)):
+        while (yield from self._another(closer, first)):
             key = yield from self._key()
             yield from self._tape.expect(equals)
             if not first:
@@ -115,7 +104,7 @@ class LiteralReader:
     def _entries(self, closer: str, depth: int, schema: Schema) -> Reading[None]:
         self._write("[")
         count = 0
-        while (yield from self._another((closer,), first=count == 0)):
+        while (yield from self._another(closer, first=count == 0)):
             if count:
                 self._write(", ")
             yield from self.value(depth, schema.item(count))
@@ -123,14 +112,14 @@ class LiteralReader:
         yield from self._tape.expect(closer)
         self._write("]")
 
-    def _another(self, closers: tuple[str, ...], first: bool) -> Reading[bool]:
+    def _another(self, closer: str, first: bool) -> Reading[bool]:
         """Read the comma before the next entry, if there is a next. A last comma is allowed."""
         tape = self._tape
         yield from tape.skip_space()
-        if not first and not (yield from tape.sees_any(closers)):
+        if not first and not (yield from tape.sees(closer)):
             yield from tape.expect(",")
             yield from tape.skip_space()
-        return not (yield from tape.sees_any(closers))
+        return not (yield from tape.sees(closer))
 
     def _key(self) -> Reading[str]:
         if quote := (yield from self._tape.sees_any((self._quote, *_PYTHON_QUOTES))):
