@@ -22,9 +22,8 @@ from sidecar.request.profile import Profile
 _NO_TEXT = (None, Raw(b"null"), Raw(b'""'))
 
 
-def fit_history(conversation: Conversation, profile: Profile, body: Body | None = None) -> int:
+def fit_history(conversation: Conversation, profile: Profile, body: Body) -> int:
     """Returns the index of the next call. Of `body` it changes only the old `functions`."""
-    body = body or Body(b"{}")
     reasoning, calls = profile.syntax.reasoning, profile.syntax.calls
     fits = may_fit(body, profile)
     if fits:
@@ -50,7 +49,7 @@ def may_fit(body: Body, profile: Profile) -> bool:
 
 def _fit_each_message(body: Body, conversation: Conversation, profile: Profile) -> None:
     engine = profile.engine
-    if "functions" in body and (profile.syntax.calls or engine.parses_tools):  # else no call could be read
+    if "functions" in body and profile.syntax.calls:  # else no call could be given back in the old form
         offer_as_tools(body, conversation)
     if "assistant" not in conversation.roles and "function" not in conversation.roles:
         return

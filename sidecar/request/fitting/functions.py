@@ -4,6 +4,8 @@ from sidecar.body import Body
 from sidecar.jsonio import as_object
 from sidecar.request.conversation import Conversation, has_calls, read
 
+OFFERED_AS_TOOLS = "functions_offered"
+"""The note of a plan whose client expects a `function_call` in the reply."""
 _NOTE = "functions_fitted"
 
 
@@ -18,7 +20,7 @@ def offer_as_tools(body: Body, conversation: Conversation) -> None:
         body.set("tool_choice", {"type": "function", "function": choice})
     elif choice is not None:
         body.set("tool_choice", choice)
-    conversation.note(_NOTE)
+    conversation.note(OFFERED_AS_TOOLS)
 
 
 def rewrite_function_calls(conversation: Conversation) -> None:
