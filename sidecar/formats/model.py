@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from sidecar.formats.template import Field, Template
+from sidecar.formats.text_grammars import TextGrammar
 
 
 class Start(Enum):
@@ -46,6 +47,8 @@ class Tool:
     name: str
     parameters: dict[str, Any] | None = None
     enforcement: Enforcement = Enforcement.STRICT
+    text_grammar: TextGrammar | None = None
+    """For the text of its only argument, which is a string."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,9 @@ from sidecar.formats.model import CallFormat, Codec, Enforcement, Tool
 from sidecar.formats.tags.ebnf import Rules
 from sidecar.formats.tags.nodes import Node, json_schema, one_of
 from sidecar.formats.tags.notations import BareKeys, Elements, Keywords, Notation, Pairs, Python
+from sidecar.formats.tags.texts import string_rule
 from sidecar.formats.tags.values import ArgumentsGrammar
+from sidecar.formats.text_grammars import TextGrammar
 from sidecar.jsonio import Json
 from sidecar.schema.relax import relax
 from sidecar.schema.view import Schema
@@ -19,6 +21,8 @@ def arguments_tag(calls: CallFormat, codec: Codec | None, tool: Tool) -> Node:
         if codec in _JSON_CODECS:
             return json_schema(_ANY_OBJECT)
         return _own_grammar(calls, codec, _ANY_OBJECT, all_required=False)
+    if tool.text_grammar:
+        return _own_grammar(calls, codec, tool.parameters, all_required=True, text=tool.text_grammar)
     if tool.enforcement is not Enforcement.STRICT:
         return _own_grammar(calls, codec, tool.parameters, tool.enforcement is Enforcement.ALL_REQUIRED)
 
@@ -31,7 +35,9 @@ def arguments_tag(calls: CallFormat, codec: Codec | None, tool: Tool) -> Node:
     return _in_style(calls, schema)
 
 
-def _own_grammar(calls: CallFormat, codec: Codec | None, schema: Json, all_required: bool) -> Node:
+def _own_grammar(
+    calls: CallFormat, codec: Codec | None, schema: Json, all_required: bool, text: TextGrammar | None = None
+) -> Node:
     rules = Rules(calls.tag.plain_integers)
     outer = scalars = inner = Notation(rules)
     if codec is Codec.PYTHON:
@@ -43,7 +49,9 @@ def _own_grammar(calls: CallFormat, codec: Codec | None, schema: Json, all_requi
         outer = scalars = Pairs(rules, calls, calls.pair)
     elif codec is Codec.ELEMENTS and calls.pair:
         outer = scalars = inner = Elements(rules, calls, calls.pair)
-    return {"type": "grammar", "grammar": ArgumentsGrammar(rules, outer, scalars, inner, all_required).render(schema)}
+    string = string_rule(rules, text, calls, codec) if text else None
+    grammar = ArgumentsGrammar(rules, outer, scalars, inner, all_required, string)
+    return {"type": "grammar", "grammar": grammar.render(schema)}
 
 
 def _in_style(calls: CallFormat, schema: Json) -> Node:

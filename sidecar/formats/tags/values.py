@@ -36,8 +36,18 @@ class ArgumentsGrammar:
     defined later, which is how recursion ends.
     """
 
-    def __init__(self, rules: Rules, outer: Notation, scalars: Notation, inner: Notation, all_required: bool) -> None:
+    def __init__(
+        self,
+        rules: Rules,
+        outer: Notation,
+        scalars: Notation,
+        inner: Notation,
+        all_required: bool,
+        string: str | None = None,
+    ) -> None:
+        """`string` is the rule for every string value, in place of the notation's own."""
         self._rules = rules
+        self._string = string
         self._outer = outer
         self._scalars = scalars
         self._inner = inner
@@ -111,7 +121,7 @@ class ArgumentsGrammar:
     def _typed(self, type_name: str, node: Json, notation: Notation) -> str:
         match type_name:
             case "string":
-                return notation.string()
+                return self._string or notation.string()
             case "integer":
                 return integers(node.get("minimum"), node.get("maximum"))
             case "number":
