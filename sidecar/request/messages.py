@@ -54,7 +54,7 @@ def plan_messages(request: Request, body: Body, context: Context) -> Plan:
 
 def _give_to_messages(context: Context, budget: Budget | None) -> int | None:
     if budget and context.engine.budgets_everywhere and budget.tokens < _LEAST_BUDGET:
-        cause = f"{context.engine.name} takes no budget below {_LEAST_BUDGET} on {context.route}"
+        cause = f"{context.engine.name} takes no budget below {_LEAST_BUDGET} on {context.route}: raise it"
         ignore_budget(context, budget, cause)
         return None
     return give_outside_chat(context, budget)
@@ -70,7 +70,7 @@ def _report_ignored_switch(context: Context, mode: Mode) -> None:
     ledger.decisions["thinking"] = strongest(Decision(profile.native_thinking, cause), wanted)
     ledger.notes.append("thinking_ignored")
     if not wanted.by_request:
-        ledger.report(wanted.origin, f"thinking {mode}", cause)
+        ledger.report(wanted.origin, f"thinking {mode}", f"{cause}: remove `translate_apis off`")
 
 
 def _write_messages_thinking(body: Body, context: Context, spelling: Spelling, mode: Mode) -> None:

@@ -98,7 +98,7 @@ def plan_completions(request: Request, body: Body, context: Context) -> Plan:
     policy, sampling = decide_route_sampling(context, body, thinking, _COMPLETIONS)
     budget = decide_budget(context, asked, policy, thinking.acts)
     if budget:
-        ignore_budget(context, budget, f"on {context.route} the client wrote the prompt")
+        ignore_budget(context, budget, f"on {context.route} the client wrote the prompt: use `limit max_tokens`")
 
     write_sampling(body, sampling)
     return context.finish(body, request)
@@ -162,5 +162,6 @@ def give_outside_chat(context: Context, budget: Budget | None) -> int | None:
     if context.engine.budgets_everywhere:
         return give_to_engine(context, budget)
     if not budget.decision.by_request or budget.binding:
-        ignore_budget(context, budget, f"{context.engine.name} takes no budget on {context.route}")
+        cause = f"{context.engine.name} takes no budget on {context.route}: use `limit max_tokens`"
+        ignore_budget(context, budget, cause)
     return None

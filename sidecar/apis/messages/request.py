@@ -77,7 +77,7 @@ def _translate(body: Body, profile: Profile, notes: set[str]) -> set[str]:
     chat: Json = {"messages": messages, **offer.chat_members(body.raw("tool_choice"))}
     chat |= _output_members(body, turns, notes)
     if transcriber.has_prefill:
-        chat |= {"continue_final_message": True, "add_generation_prompt": False}
+        chat |= _continuing(messages[-1], body, profile)
     if stops := body.get("stop_sequences", list):
         chat["stop"] = stops
     if isinstance(user := as_object(body.get("metadata", dict)).get("user_id"), str):
@@ -102,6 +102,18 @@ def _with_system_in_place(messages: list[Json], profile: Profile, notes: set[str
         return messages
     notes.add(roles.NOTE)
     return roles.with_late_system_folded(messages, in_order)
+
+
+def _continuing(prefill: Json, body: Body, profile: Profile) -> Json:
+    """A prefill begins the answer, but SGLang 1.0.1 pastes it after a prompt that may have opened a reasoning block."""
+    members: Json = {"continue_final_message": True, "add_generation_prompt": False}
+    if not profile.engine.appends_continuation:
+        return members
+    if profile.syntax.reasoning is not None:
+        prefill.setdefault(_reasoning_fields(profile)[0], "\n")  # finished reasoning makes the planner close the block
+    elif body.raw("thinking") is None:
+        members["thinking"] = {"type": "disabled"}
+    return members
 
 
 def _reasoning_fields(profile: Profile) -> tuple[str, ...]:
