@@ -81,7 +81,7 @@ class RecordedExchange(Exchange):
 class Captures:
     """One for a process. Files are made in a thread, and the oldest are removed to stay within the limits.
 
-    `held_bytes` is the size of the replies in all the exchanges that are not yet finished.
+    `held_bytes` is the size of the replies in all the exchanges that are not yet released or finished.
     """
 
     def __init__(self, folder: Path, probe_key: str | None) -> None:
@@ -92,10 +92,13 @@ class Captures:
         self._places = threading.Semaphore(MAX_WAITING)
         self._is_failing = False
 
+    def release(self, exchange: RecordedExchange) -> None:
+        self.held_bytes -= sum(len(recording.reply) for recording in exchange.recordings)
+
     def finish(self, exchange: RecordedExchange, record: Record, keys: list[str]) -> None:
         """The request has ended. `keys` are the client's, which must not be written."""
         recordings, request = exchange.recordings, exchange.plan.request
-        self.held_bytes -= sum(len(recording.reply) for recording in recordings)
+        self.release(exchange)
         has_reply = any(each.status and each.status not in _NOT_ABOUT_THE_REQUEST for each in recordings)
         if record.outcome in _NOT_BAD or not has_reply or request is None:
             return

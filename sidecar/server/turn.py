@@ -101,6 +101,8 @@ class Turn:
         memory, max_held = services.refused_additions, services.settings.max_held
         if services.captures is None:
             return Exchange(plan, api, memory=memory, max_held=max_held)
+        if self._recorded is not None:
+            services.captures.release(self._recorded)
         self._recorded = RecordedExchange(services.captures, plan, api, memory=memory, max_held=max_held)
         return self._recorded
 
