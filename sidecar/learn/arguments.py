@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from sidecar.jsonio import Json
 from sidecar.learn import markup
-from sidecar.learn.turns import FIRST_TEXT, NUMBER, NUMBER_KEY, TEXT_KEY, TurnCall
+from sidecar.learn.turns import AWKWARD_LIST, AWKWARD_TEXT, FIRST_TEXT, NUMBER, NUMBER_KEY, TEXT_KEY, TurnCall, plain_id
 
 _DECODER = json.JSONDecoder()
 
@@ -25,6 +25,30 @@ class Notation:
         if span is None:
             return None
         return f"{text[: span[0]]}{{{self.field_name}}}{text[span[1] :]}"
+
+    def habits(self, awkward: str) -> Json:
+        """Keys for what only the rendering of awkward values shows."""
+        tag = {}
+        if self.field_name in ("pairs", "elements"):
+            tag = {"python_booleans": "True" in awkward, "python_values": repr(AWKWARD_LIST) in awkward}
+        elif self.field_name == "python":
+            tag = {"multiline_strings": AWKWARD_TEXT in awkward}
+        elif self.field_name == "object":
+            tag = {"indented": re.search(r"\{\n\s*\"", awkward) is not None}
+        keys: Json = {}
+        if any(tag.values()):
+            keys["tag"] = {hint: True for hint, holds in tag.items() if holds}
+        if self.field_name == "pairs" and (verbatim := self._verbatim(awkward)):
+            keys["verbatim"] = verbatim
+        return keys
+
+    def _verbatim(self, awkward: str) -> str | None:
+        """Markers that a template puts around a value only if that could be taken for markup."""
+        head, _, tail = self.keys["pair"].partition("{value}")
+        head = head.replace("{key}", TEXT_KEY).replace("{type}", self.keys.get("string_type", ""))
+        before, value, after = awkward.partition(head)[2].partition(AWKWARD_TEXT)
+        after = after.partition(tail)[0]
+        return f"{before}{{value}}{after}" if before and value and after else None
 
     def _span(self, text: str, call: TurnCall) -> tuple[int, int] | None:
         if self.field_name in ("json", "object"):
@@ -61,7 +85,10 @@ def notations(text: str, call: TurnCall) -> Iterator[Notation]:
         name_keys = [key for key, member in value.items() if member == call.name]
         argument_keys = [key for key, member in value.items() if member == call.arguments]
         if name_keys and argument_keys:
-            yield Notation("object", {"name_key": name_keys[0], "argument_keys": argument_keys})
+            keys = {"name_key": name_keys[0], "argument_keys": argument_keys}
+            if id_keys := [key for key, member in value.items() if member in (plain_id(call.name, 0), "0", "1")]:
+                keys["id_key"] = id_keys[0]
+            yield Notation("object", keys)
     yield Notation("json")
     yield Notation("python")
     if quoted := re.search(rf"\{{\s*{TEXT_KEY}\s*:\s*(\S+?){FIRST_TEXT}\1\s*,", text):

@@ -15,7 +15,7 @@ from sidecar.learn import markup
 from sidecar.learn.arguments import Notation, notations
 from sidecar.learn.frame import Frame, after_reasoning
 from sidecar.learn.outputs import Output
-from sidecar.learn.turns import CALL, NAMING_ID, TWO_CALLS, CallId, Turn, naming_id
+from sidecar.learn.turns import AWKWARD_CALL, CALL, NAMING_ID, TWO_CALLS, CallId, Turn, naming_id
 
 _FIELD = re.compile(r"\{[a-z_]+\}")
 _NUMBER = re.compile(r"\b[0-9]+\b")
@@ -42,9 +42,10 @@ def call_tables(outputs: Mapping[Turn, Output], frame: Frame, call_id: CallId) -
             table = _table(layout, notation, frame)
             if call_id is naming_id:
                 table["id"] = NAMING_ID
+            table |= notation.habits(outputs[AWKWARD_CALL].text)
             yield table
-            if notation.field_name == "pairs":
-                yield table | {"tag": {"python_booleans": True}}
+            if table.get("unmarked"):
+                yield table | {"after_text": True}
 
 
 def _masked(output: Output, notation: Notation, frame: Frame, call_id: CallId) -> list[str] | None:
@@ -54,10 +55,7 @@ def _masked(output: Output, notation: Notation, frame: Frame, call_id: CallId) -
         masked = notation.mask(text, call)
         if masked is None:
             return None
-        text = masked
-        for written_id in (call_id(call.name, index), naming_id(call.name, index)):
-            text = text.replace(written_id, "{id}" if written_id == call_id(call.name, index) else NAMING_ID)
-        text = text.replace(call.name, "{name}")
+        text = masked.replace(call_id(call.name, index), "{id}").replace(call.name, "{name}")
     parts = text.split(f"{{{notation.field_name}}}")
     if len(parts) == 3:
         parts[:2] = _with_index(parts[0], parts[1])
@@ -116,10 +114,11 @@ def _table(layout: _Layout, notation: Notation, frame: Frame) -> Json:
     if layout.separator:
         table["separator"] = layout.separator
     start = _FIELD.split(layout.opening + layout.head)[0]
-    if not re.search(r"\w", start) and not markup.has_marker(start):
+    has_marker = markup.has_marker(start)
+    if frame.joiner and not has_marker:
+        table["at_start"] = True  # a word or a name, which an answer may hold too
+    elif not has_marker and not re.search(r"\w", start):
         table["unmarked"] = True
-    elif frame.joiner and not markup.has_marker(start):
-        table["at_start"] = True  # a word, which an answer may hold too
     return table | notation.keys
 
 

@@ -37,7 +37,7 @@ def tag_accepts(syntax: Syntax, prompt: str, outputs: Iterable[Output]) -> bool:
 
 
 def _reads(syntax: Syntax, prompt: str, output: Output) -> bool:
-    parser = Parser(syntax, _start(syntax, prompt, output), _TOOLS)
+    parser = Parser(syntax, _start(syntax, prompt, output), _TOOLS, mends=False)
     events = parser.feed(output.text) + parser.finish(cut=False)
     calls = [(event.name, json.loads(event.arguments)) for event in events if isinstance(event, Call)]
     if json.dumps(calls, sort_keys=True) != json.dumps(output.calls, sort_keys=True):  # in which 1 is not true

@@ -7,7 +7,7 @@ from itertools import islice
 from sidecar.errors import ConfigError
 from sidecar.formats import Catalog, Format, Syntax
 from sidecar.formats.catalog import FORMAT_SUFFIX
-from sidecar.formats.model import Part
+from sidecar.formats.model import Codec, Part
 from sidecar.jsonio import Json
 from sidecar.learn.calls import call_tables
 from sidecar.learn.checks import misread, tag_accepts
@@ -47,6 +47,11 @@ def learn(renderings: Renderings) -> Learned:
     frame = derive_frame(renderings, added, catalog.reasoning_names.values())
     ending_of_calls = call_ending(renderings, added, frame)
     return _Learner(renderings, frame, outputs_of(added, frame, ending_of_calls), ending_of_calls).conclude()
+
+
+def _codec(fit: _Fit) -> Codec | None:
+    assert fit.syntax.calls is not None
+    return fit.syntax.calls.layouts[0].forms[0].codec
 
 
 class _Learner:
@@ -161,6 +166,8 @@ class _Learner:
         fits = (self._fit(self._derived_keys() | {"calls": table}, list(self._outputs.values())) for table in tables)
         first = None
         for fit in islice(filter(None, fits), _MOST_TAGS):
+            if first and _codec(fit) is not _codec(first):
+                break  # it would take the text around the arguments for markers, and so forgive less
             if fit.tag_accepts:
                 return fit
             first = first or fit

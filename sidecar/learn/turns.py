@@ -26,12 +26,14 @@ _TYPES: dict[str, Json] = {
     "via": {"type": "array", "items": {"type": "string"}},
     "zip": {"type": "string"},
 }
+AWKWARD_TEXT = 'São "Paulo"\nwhere 2 < 3 & so on'
+AWKWARD_LIST = ["Rio", "Lima"]
 _AWKWARD: Json = {
-    TEXT_KEY: 'São "Paulo"\nwhere 2 < 3 & so on',
+    TEXT_KEY: AWKWARD_TEXT,
     NUMBER_KEY: 3,
     "nonstop": True,
     "price": {"most": 2.5},
-    "via": ["Rio", "Lima"],
+    "via": AWKWARD_LIST,
     "zip": "01310",
 }
 PARAMETERS: Json = {

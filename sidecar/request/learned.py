@@ -21,6 +21,7 @@ class Halves(NamedTuple):
     calls: CallFormat | None
     notes: tuple[str, ...] = ()
     """For the operator: what the template overruled, and what was learned and is not used."""
+    overrules_name: bool = False
 
 
 class _Half(NamedTuple, Generic[P]):
@@ -67,7 +68,8 @@ def with_learned(named: Halves, scope: Scope, engine: Engine, catalog: Catalog, 
     offered = learned.reasoning if is_offered else None
     obstacle = _obstacle_to_reasoning(learned, engine, catalog) if offered else None
     reasoning = settle(_Half("reasoning_parser", named.reasoning, offered, obstacle))
-    return Halves(reasoning, calls, tuple(notes))
+    overrules_name = named.reasoning not in (None, reasoning) or named.calls not in (None, calls)
+    return Halves(reasoning, calls, tuple(notes), overrules_name)
 
 
 def decide_learned_tag(named: Halves, used: Halves, scope: Scope, engine: Engine, ledger: Ledger) -> None:

@@ -31,6 +31,8 @@ class Profile:
     unmet: tuple[str, ...]
     learning_notes: tuple[str, ...]
     """What the template overruled, and what was learned from it and is not used."""
+    overrules_name: bool
+    """Whether the template contradicts the format that the name, or the engine's parser, gives."""
     wired: bool
     """Whether anything names a parser. If not, only a rule or a flag may change the request."""
     gate: Decision
@@ -217,6 +219,7 @@ def _build(model: str, alias: Alias | None, asked_by: str | None, rules: RuleSet
         decisions=decided,
         unmet=tuple(ledger.unmet),
         learning_notes=used.notes,
+        overrules_name=used.overrules_name,
         wired=any((thinker, caller, used.reasoning, used.calls)),
         gate=gate,
         reasoning_in_sidecar=wants_raw_reasoning and engine.gives_raw_text and engine.parses_reasoning is not False,

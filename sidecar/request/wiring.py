@@ -90,18 +90,20 @@ def report_unmet_wiring(scope: Scope, syntax: Syntax, engine: Engine, ledger: Le
         if rule is None:
             continue
         if rule.value.name == "engine" and has_parser is False:
-            ledger.report(rule.origin, f"{setting} engine", f"{engine.name} runs with no {role} parser")
+            cause = f"{engine.name} runs with no {role} parser: name a format instead, or start the engine with one"
+            ledger.report(rule.origin, f"{setting} engine", cause)
         elif rule.value.in_sidecar and has_parser and not gives_raw_text:
             cause = f"{engine.name} cannot give the raw text while it runs with a {role} parser"
-            ledger.report(rule.origin, f"{setting} {rule.value}", cause)
+            ledger.report(rule.origin, f"{setting} {rule.value}", f"{cause}: remove `in sidecar`, or that parser")
 
     rule = stated.get("structural_tag")
     if rule is None or rule.value == "off":
         return
     if not engine.takes_tags:
-        ledger.report(rule.origin, f"structural_tag {rule.value}", f"{engine.name} takes no such tags")
+        cause = f"{engine.name} takes no such tags: write `structural_tag off`, or use a newer release with xgrammar"
+        ledger.report(rule.origin, f"structural_tag {rule.value}", cause)
     elif syntax.calls is None:
-        ledger.unmet.append(f"{rule.origin}: structural_tag {rule.value} needs a tool_parser that names a format")
+        ledger.unmet.append(f"{rule.origin}: structural_tag {rule.value} needs a format: name one with `tool_parser`")
 
 
 def decide_gate(scope: Scope, engine: Engine, ledger: Ledger) -> Decision:
@@ -117,7 +119,7 @@ def decide_gate(scope: Scope, engine: Engine, ledger: Ledger) -> Decision:
         cause = f"{engine.name} has no gate"
     else:
         cause = f"{engine.name} gates grammars, and its gate cannot be lifted"
-    ledger.report(rule.origin, f"reasoning_grammar {rule.value}", cause)
+    ledger.report(rule.origin, f"reasoning_grammar {rule.value}", f"{cause}: write `reasoning_grammar auto`")
     ledger.decisions["reasoning_grammar"] = strongest(Decision("auto", cause), ruled(rule))
     return _probed_gate(engine)
 

@@ -14,14 +14,14 @@ from enum import Enum, auto
 
 from sidecar.engines import KINDS, Engine
 from sidecar.engines.client import Client, ProbeClient, bearer, new_session
-from sidecar.engines.probe import learn_format, probe_facts
+from sidecar.engines.probe import probe_facts
 from sidecar.errors import EngineError, EngineGoneError, EngineLockedError, EngineTimeoutError
 from sidecar.learn import Learned
 from sidecar.request import describe_format
-from sidecar.request.facts import generation_prompt
-from sidecar.request.profile import describe_learning, profile_for, wants_learning
+from sidecar.request.profile import describe_learning, profile_for
 from sidecar.rules import RuleSet
 from sidecar.server.health import EngineHealth
+from sidecar.server.learning import FormatLearning
 from sidecar.server.logs import log_fault
 
 log = logging.getLogger("sidecar.engine")
@@ -32,7 +32,6 @@ LONGEST_RETRY_SECONDS = 30.0
 FIRST_PROBE_SECONDS = 30.0
 RESTART_PROBE_SECONDS = 2.0
 TRIES_BEFORE_PARTIAL_FACTS = 3
-LEARNING_SECONDS = 5.0  # that a model with no format waits for one
 _MOST_UNAWAITED_KEYS = 16
 
 # What shows a change cheaply, such as a new adapter: each model's name, weights and owner.
@@ -53,7 +52,7 @@ class EngineWatch:
     - `engine` is usable. Until a probe ends it holds cautious assumptions, and after that the last facts.
     - No request waits while the facts are `PROBED`, even if a new probe is running.
     - A probe that met a 5xx is repeated, and never replaces the facts of the same process and models.
-    - Only a model with no format waits for learning. What was learned holds until the template may have changed.
+    - Only a model with no format waits for learning.
     - Only a key that the engine has accepted is kept, and only until the engine refuses it.
     """
 
@@ -79,9 +78,7 @@ class EngineWatch:
         self._answering_since = 0.0
         self._probe: asyncio.Task[None] | None = None
         self._probe_wanted = True
-        self._template: object = None
-        self._learning: asyncio.Task[None] | None = None
-        """Of the template that `engine` has, running or done. None: it is still to be started."""
+        self._learning = FormatLearning(rules, lambda: self._client(self._key), self._start, self._publish_learned)
 
         self._looks_begun = self._looks_ended = 0
         self._look_now = asyncio.Event()
@@ -200,12 +197,12 @@ class EngineWatch:
             self._probe.cancel()
             self._probe = None
         if isinstance(error, EngineGoneError):
-            self._forget_learning()
+            self._learning.restart()
             self.health.forget()
             self._probed_listing = None
             if self._facts is _Facts.PROBED:
                 self._facts = _Facts.OF_A_DEAD_PROCESS
-        self._say(logging.WARNING, f"waiting for the engine: {error}")
+        self._say(logging.WARNING, f"waiting for the engine: {error}; start it, or correct --upstream")
 
     def _found_models(self, client: Client) -> None:
         if self._locked or not self.up:
@@ -220,7 +217,7 @@ class EngineWatch:
         if self._probe_wanted and (self._probe is None or self._probe.done()):
             self._probe = self._start(self._probe_until_sure())
         elif self._facts is _Facts.PROBED:
-            self._start_learning()  # new rules may leave more to learn
+            self._learning.begin(self.engine)  # new rules may leave more to learn
 
     def _trial_of(self, key: str) -> asyncio.Task[None]:
         """Each key is tried by itself, so that wrong ones never stand before a good one."""
@@ -265,7 +262,7 @@ class EngineWatch:
             async with self._client(self._key) as client:
                 engine = await probe_facts(client, self._kind)
         except EngineError as error:
-            self._say(logging.WARNING, f"the probe will be repeated: {error}")
+            self._say(logging.WARNING, f"the probe will be repeated: {error}; see the engine's log")
             return False
         except Exception as fault:
             log_fault(log, "the probe failed, and will be repeated", fault)
@@ -274,7 +271,10 @@ class EngineWatch:
         # A route that always fails must not keep a working engine out of service.
         is_best_so_far = accept_partial and listing != self._probed_listing
         if client.failed_route is None or is_best_so_far:
-            await self._adopt(engine)
+            self.engine = self._learning.carry_over(engine)
+            self._learning.begin(self.engine)
+            if self._facts is not _Facts.PROBED:
+                await self._learning.wait_if_unknown(self.engine)
             self._facts, self._probed_listing = _Facts.PROBED, listing
             self._announce()
             self._say(logging.INFO, f"{engine.describe()}; {describe_format(self._rules(), self.engine)}")
@@ -282,57 +282,10 @@ class EngineWatch:
             self._say(logging.WARNING, f"the probe will be repeated: {client.failed_route} fails; see the engine's log")
         return client.failed_route is None
 
-    async def _adopt(self, engine: Engine) -> None:
-        """Take a probe's facts. Requests that are waiting for them wait a little more, if no model has a format."""
-        if _template_of(engine) == self._template:
-            engine = replace(engine, learned=self.engine.learned)
-        else:
-            self._forget_learning()
-        self.engine, self._template = engine, _template_of(engine)
-        self._start_learning()
-        is_known = any(profile_for(model, self._rules(), engine).has_format for model in engine.models)
-        if self._learning and self._facts is not _Facts.PROBED and engine.learned is None and not is_known:
-            await asyncio.wait([self._learning], timeout=LEARNING_SECONDS)
-
-    def _start_learning(self) -> None:
-        if self._learning is None and wants_learning(self._rules(), self.engine):
-            self._learning = self._start(self._learn_until_sure())
-
-    def _forget_learning(self) -> None:
-        if self._learning is not None:
-            self._learning.cancel()
-        self._learning = None
-
-    async def _learn_until_sure(self) -> None:
-        """A rendering that is missing could hide a part of the format, but a template's refusal may be a 500 too."""
-        tries, pause = 0, RETRY_SECONDS
-        while True:
-            tries += 1
-            try:
-                async with self._client(self._key) as client:
-                    learned = await learn_format(client, self.engine)
-            except EngineError as error:
-                self._take(self.engine.learned or Learned(f"learning will be repeated: {error}"))
-            except Exception as fault:
-                log_fault(log, "learning the format failed", fault)
-                self._take(Learned("learning failed; see the sidecar's log"))
-                return
-            else:
-                if client.failed_route is None or tries >= TRIES_BEFORE_PARTIAL_FACTS:
-                    self._take(learned)
-                    return
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, LONGEST_RETRY_SECONDS)
-
-    def _take(self, learned: Learned) -> None:
-        if learned is self.engine.learned:
-            return
+    def _publish_learned(self, learned: Learned) -> Engine:
         self.engine = replace(self.engine, learned=learned)
         self._announce()
-        profiles = [profile_for(model, self._rules(), self.engine) for model in self.engine.models]
-        for profile in profiles[:1] + [other for other in profiles[1:] if other.learning_notes]:
-            level = logging.WARNING if profile.learning_notes else logging.INFO
-            log.log(level, "learned from the template of %r: %s", profile.model, describe_learning(profile))
+        return self.engine
 
     @contextlib.asynccontextmanager
     async def _client(self, key: str | None) -> AsyncIterator[ProbeClient]:
@@ -365,12 +318,6 @@ async def _pause(wake: asyncio.Event, seconds: float) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await wake.wait()
-
-
-def _template_of(engine: Engine) -> object:
-    """What changes with the template, short of a restart. Whole prompts would also change with the date."""
-    endings = [generation_prompt(prompt) for prompt in engine.prompts.values()]
-    return engine.kind, engine.version, next(iter(engine.roots.values()), None), endings
 
 
 def _listing_of(client: Client) -> _Listing:

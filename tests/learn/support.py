@@ -1,0 +1,19 @@
+import asyncio
+import json
+
+from benchmarks.templates.engine import TemplateEngine
+from sidecar.engines.base import thinking_kwargs
+from sidecar.learn import collect, learn
+from tests.learn.templates import model
+
+
+def learned_from(source, refuses=lambda request: False):
+    engine = TemplateEngine(model(source), "prod-model")
+
+    async def render(request):
+        try:
+            return None if refuses(request) else engine.prompt_of(json.loads(json.dumps(request)))
+        except Exception:  # a template may raise anything
+            return None
+
+    return learn(asyncio.run(collect(render, thinking_kwargs("on"), thinking_kwargs("off"))))
