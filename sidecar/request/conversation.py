@@ -189,7 +189,10 @@ def role_of(message: Message) -> str:
 
 
 def has_calls(message: Message) -> bool:
-    return bool(read(message, "tool_calls"))
+    calls = message.get("tool_calls")
+    if isinstance(calls, Raw):
+        return b"{" in bytes(calls)
+    return bool(calls)
 
 
 def _reasoning_of(message: Message) -> str:

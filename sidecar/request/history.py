@@ -20,6 +20,7 @@ from sidecar.request.fitting.roles import fit_roles
 from sidecar.request.profile import Profile
 
 _NO_TEXT = (None, Raw(b"null"), Raw(b'""'))
+_IN_PLAIN_CHATS = frozenset({Shape.SYSTEM, Shape.NO_REASONING})
 
 
 def fit_history(conversation: Conversation, profile: Profile, body: Body) -> int:
@@ -35,9 +36,10 @@ def fit_history(conversation: Conversation, profile: Profile, body: Body) -> int
     next_index = 0
     if calls and calls.rewrites_history:
         next_index = _rewrite_ids(conversation, calls)
-    if fits and profile.engine.histories.unfit:
-        _fit_order(conversation, profile.engine.histories.unfit)
-        if Shape.NO_REASONING in profile.engine.histories.unfit:
+    unfit = profile.engine.histories.unfit
+    if fits and unfit and not (unfit.isdisjoint(_IN_PLAIN_CHATS) and _is_plain_chat(conversation.roles)):
+        _fit_order(conversation, unfit)
+        if Shape.NO_REASONING in unfit:
             add_empty_reasoning(conversation, profile.engine.history_reasoning or REASONING_FIELDS[0])
     return next_index
 
@@ -59,10 +61,14 @@ def _fit_each_message(body: Body, conversation: Conversation, profile: Profile) 
         lift_thinking_parts(conversation, engine.history_reasoning or REASONING_FIELDS[0])
 
 
+def _is_plain_chat(roles: list[str]) -> bool:
+    """At most one system message, then the user and the assistant by turns. Most requests are, so this is quick."""
+    first = 1 if roles[:1] == ["system"] else 0
+    return set(roles[first::2]) == {"user"} and set(roles[first + 1 :: 2]) <= {"assistant"}
+
+
 def _fit_order(conversation: Conversation, unfit: frozenset[Shape]) -> None:
     """Each step may make a shape that a later one fits."""
-    if conversation.roles == ["user"]:
-        return
     fit_roles(conversation, unfit)
     if Shape.TWO_ASSISTANTS in unfit:
         turns.merge_neighbours(conversation, "assistant")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from sidecar.engines.histories import Shape
 from sidecar.jsonio import Json, as_objects, as_text
-from sidecar.request.conversation import Conversation, Message, read
+from sidecar.request.conversation import Conversation, Message, has_calls, read
 from sidecar.request.fitting.texts import content_of, joined
 
 SHAPES = frozenset({Shape.STRAY_RESULT, Shape.RESULT_ORDER, Shape.PARALLEL_CALLS})
@@ -21,8 +21,9 @@ class _Round:
 
 
 def fit_results(conversation: Conversation, unfit: frozenset[Shape]) -> None:
-    if "tool" not in conversation.roles:
-        return
+    before: list[Message] = [{}, *conversation.messages]
+    if all(has_calls(before[place]) for place, role in enumerate(conversation.roles) if role == "tool"):
+        return  # no turn has two results, and each result has a call
     fitted: list[Message] = []
     known_ids: set[str] = set()
     for each in _rounds(conversation):
