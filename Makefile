@@ -22,6 +22,7 @@ lint: .venv/installed
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy --strict sidecar
+	.venv/bin/lint-imports --no-cache
 
 bench: .venv-bench/installed
 	PATH="$(CURDIR)/.venv-bench/bin:$$PATH" python -m benchmarks.proxies

@@ -11,6 +11,7 @@ from sidecar.exchange.passed import PassedBody, PassedStream
 from sidecar.exchange.recovery import choose_recovery
 from sidecar.exchange.reply import ClientReply
 from sidecar.request import Amendments, Plan, Reading, plan_attempt
+from sidecar.request.plan import Cause, Retry
 from sidecar.response.outcomes import Fault, outcome_of
 
 __all__ = ["Rewriter", "error_body", "list_models", "rewriter_for"]
@@ -59,12 +60,14 @@ def rewriter_for(plan: Plan, status: int, event_stream: bool, max_held: int = 16
     """`max_held` bounds the characters that a stream holds back for one call."""
     if status != 200:
         return _ErrorRewriter(plan, status)
-    retry = plan.retry if plan.request else None
+    retry = None
+    if plan.retry and plan.request:  # the others need more than one body sent to the chat route
+        retry = Retry(plan.retry.max_tokens, plan.retry.causes & {Cause.MISSING_CALL})
     reply: ClientReply
     if plan.reading is None:
         reply = PassedStream(plan) if event_stream else PassedBody(plan)
     elif event_stream:
-        reply = ParsedStream(NATIVE, plan, plan.reading, max_held, retry=retry)
+        reply = ParsedStream(NATIVE.encoder(plan, plan.reading, True), plan.reading, max_held, retry=retry)
     else:
         reply = ParsedBody(NATIVE, plan, plan.reading, retry=retry)
     return _ReplyRewriter(plan, reply, event_stream)

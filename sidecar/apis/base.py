@@ -6,8 +6,7 @@ from typing import ClassVar, NamedTuple
 
 from sidecar.engines.errors import Refusal
 from sidecar.request import Plan, Reading
-from sidecar.response.choice import TextKind
-from sidecar.response.events import Envelope, Item
+from sidecar.response.events import Envelope, Item, TextKind
 
 TextWriter = Callable[[str], bytes]
 
@@ -55,6 +54,10 @@ class Api(ABC):
 
     @abstractmethod
     def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder: ...
+
+    def folding_encoder(self, plan: Plan, reading: Reading) -> Encoder:
+        """For a whole reply that the engine streams."""
+        return self.encoder(plan, reading, streamed=False)
 
     @abstractmethod
     def error_reply(self, refusal: Refusal) -> ErrorReply:

@@ -7,6 +7,7 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.apis.base import Api, Encoder, ErrorReply
 from sidecar.apis.chat.errors import error_body
+from sidecar.apis.chat.folded import FoldedChatEncoder
 from sidecar.apis.chat.stream import ChatStreamEncoder
 from sidecar.apis.chat.whole import ChatEncoder
 from sidecar.engines.errors import Refusal
@@ -22,7 +23,10 @@ class NativeApi(Api):
     def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder:
         if not streamed:
             return ChatEncoder(reading, plan.alias)
-        return ChatStreamEncoder(reading, plan.alias, hides_usage=plan.retry is not None and plan.retry.hides_usage)
+        return ChatStreamEncoder(reading, plan.alias)
+
+    def folding_encoder(self, plan: Plan, reading: Reading) -> Encoder:
+        return FoldedChatEncoder(reading, plan.alias)
 
     def error_reply(self, refusal: Refusal) -> ErrorReply:
         return ErrorReply(refusal.status, error_body(refusal.message, refusal.status, refusal.param))

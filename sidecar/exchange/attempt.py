@@ -13,6 +13,12 @@ class Purpose(Enum):
     ANSWER = auto()
     RECOVER = auto()
     """The second generation, for what the first left out."""
+    COUNT = auto()
+    """Have some text's tokens counted, for the usage."""
+
+    @property
+    def generates(self) -> bool:
+        return self in (Purpose.ANSWER, Purpose.RECOVER)
 
 
 @dataclass(frozen=True, slots=True)

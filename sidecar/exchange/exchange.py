@@ -1,5 +1,7 @@
 """The one attempt loop."""
 
+import sys
+
 from sidecar.apis.base import Api
 from sidecar.apis.chat.errors import with_error_member
 from sidecar.apis.native import NATIVE
@@ -7,6 +9,7 @@ from sidecar.engines.errors import Refusal, read_refusal
 from sidecar.errors import EngineError, RequestError
 from sidecar.exchange.arrival import Arrival
 from sidecar.exchange.attempt import Attempt, Head, Purpose
+from sidecar.exchange.counting import counting_attempt, read_count
 from sidecar.exchange.generation import Generation, Refused
 from sidecar.exchange.parsed import ParsedBody, ParsedReply, ParsedStream
 from sidecar.exchange.passed import PassedBody, PassedStream
@@ -15,17 +18,22 @@ from sidecar.exchange.refusals import RefusedAdditions
 from sidecar.exchange.reply import ClientReply
 from sidecar.formats import Start, Syntax
 from sidecar.request import Amendments, Plan, Reading, plan_attempt
+from sidecar.request.plan import Cause, Streaming
 from sidecar.response.outcomes import Fault, outcome_of
+from sidecar.response.tally import TokenCounts, Uncounted, counts_in
 
 DEFAULT_MAX_HELD = 16 * 2**20
 
+_NO_SUCH_ROUTE = (404, 405)
+_FIRST = Amendments()
+_FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "abort")
 _AS_THE_ENGINE_PARSED_IT = Reading(Syntax(None, None), Start.AFTER)
 
 
 class Exchange:
     """What always holds:
 
-    - At most two generations run. Rendering, and a request that the engine refuses, generate nothing.
+    - At most two generations run. Rendering, counting, and a request that the engine refuses, generate nothing.
     - Nothing is returned for the client before `client_head` is set, and that is set once.
     - An attempt's bytes reach the reply only after the engine has accepted it: by a 200, and in a stream also by a
       first event that is no error. Until then it can be sent again, unseen by the client.
@@ -47,7 +55,11 @@ class Exchange:
         self._max_held = max_held
         self._recovers = recovers
         self._asked_length = plan.retry.max_tokens if plan.retry else None
-        self._first = self._generation = Generation(plan, Amendments(), Purpose.ANSWER, self._memory)
+        folds = recovers and _is_fetched_as_stream(plan, api)
+        self._first = self._generation = Generation(plan, _FIRST, Purpose.ANSWER, self._memory, folds=folds)
+        self._counting: Uncounted | None = None
+        self.attempts = 0
+        """The requests for a generation that have been made, whether or not the engine took them."""
         self._recovery: Recovery | None = None
         self._reply: ClientReply | None = None
         self._notes: set[str] = set()
@@ -89,16 +101,34 @@ class Exchange:
             notes.update(self._generation.notes)
         return notes
 
+    @property
+    def usage(self) -> TokenCounts | None:
+        usage = self._reply.usage() if self._reply else None
+        return None if usage is None else counts_in(usage)
+
+    @property
+    def finish(self) -> str | None:
+        """The first choice's reason, from a small fixed set."""
+        reason = self._reply.finish_reason() if self._reply else None
+        return reason if reason is None or reason in _FINISH_REASONS else "other"
+
+    @property
+    def refusal(self) -> Refusal | None:
+        """The engine's error, if it never took the first generation."""
+        refused = self._first.refused
+        return refused.refusal if refused and not self._first.was_accepted else None
+
     def next_attempt(self) -> Attempt | None:
         attempt, self._next = self._next, None
         if attempt:
             self._arrival, self._reading_into = Arrival(attempt.purpose), None
+            self.attempts += attempt.purpose.generates
         return attempt
 
     def engine_head(self, status: int, streamed: bool) -> None:
         arrival = self._arrival
         arrival.status = status
-        arrival.streamed = streamed and status == 200 and arrival.purpose is not Purpose.RENDER
+        arrival.streamed = streamed and status == 200 and arrival.purpose.generates
 
     def feed(self, data: bytes) -> bytes:
         if self._reading_into is not None:
@@ -111,6 +141,8 @@ class Exchange:
     def end_attempt(self, error: str | None = None) -> bytes:
         """`error` says how the connection broke. Raises EngineError for that, if the client has been sent nothing."""
         arrival = self._arrival
+        if arrival.purpose is Purpose.COUNT:
+            return self._after_count(error)
         if arrival.refusal is not None:
             return self._after_refusal(arrival.refusal)
         if error is not None and not self.delivered and not self.abandon_attempt:
@@ -127,6 +159,8 @@ class Exchange:
 
     def heartbeat(self) -> bytes:
         """The client has waited a while for a stream. It gets its head now, if the engine has sent one."""
+        if self._first.folds:
+            return b""
         if self.client_head is None and self._arrival.streamed:
             self.client_head = Head(200, streamed=True)
         if self._reply is None or self.delivered:
@@ -140,6 +174,8 @@ class Exchange:
 
     def close(self) -> bytes:
         """The reply's last bytes, once there is no next attempt. For one that is not streamed, that is all of it."""
+        if isinstance(self._reply, ParsedReply) and self.client_head is None:
+            return self._close_folded(self._reply)
         if self._reply is not None:
             return self._reply.close()
         refused = self._first.refused
@@ -149,6 +185,13 @@ class Exchange:
             status, body = self.api.error_reply(refused.refusal)
         elif self.plan.reading:
             body = with_error_member(body)
+        self.client_head = Head(status, streamed=False)
+        return body
+
+    def _close_folded(self, reply: ParsedReply) -> bytes:
+        status, body = 200, reply.close()
+        if reply.failure:
+            status, body = self.api.error_reply(reply.failure)
         self.client_head = Head(status, streamed=False)
         return body
 
@@ -163,7 +206,9 @@ class Exchange:
         return self._reply.begin_second(reading, self._recovery.indexes) + self._reply.feed(data)
 
     def _open_reply(self, streamed: bool) -> ClientReply:
-        self.client_head = Head(200, streamed)
+        is_folded = streamed and self._first.folds
+        if not is_folded:  # whose status is open until its end
+            self.client_head = Head(200, streamed)
         self._reply = self._reading_into = self._new_reply(streamed)
         return self._reply
 
@@ -173,9 +218,11 @@ class Exchange:
             return PassedStream(plan) if streamed else PassedBody(plan)
         reading = plan.reading or _AS_THE_ENGINE_PARSED_IT
         retry = plan.retry if self._recovers else None
-        if streamed:
-            return ParsedStream(self.api, plan, reading, self._max_held, retry=retry)
-        return ParsedBody(self.api, plan, reading, retry=retry)
+        if not streamed:
+            return ParsedBody(self.api, plan, reading, retry=retry)
+        if self._first.folds:
+            return ParsedStream(self.api.folding_encoder(plan, reading), reading, sys.maxsize, retry=retry)
+        return ParsedStream(self.api.encoder(plan, reading, streamed=True), reading, self._max_held, retry=retry)
 
     def _after_refusal(self, in_first_event: Refusal | None) -> bytes:
         body = self._arrival.take_bytes()
@@ -202,35 +249,65 @@ class Exchange:
         reply = self._reply or self._open_reply(streamed=True)
         return reply.fail(Refusal(502, error))
 
+    def _after_count(self, error: str | None) -> bytes:
+        assert isinstance(self._reply, ParsedReply) and self._counting is not None
+        status, body = self._arrival.status, self._arrival.take_bytes()
+        if status in _NO_SUCH_ROUTE:
+            self._memory.note_cannot_count(self.plan)
+        self._reply.assembler.tally.counted[self._counting] = read_count(body) if error is None else None
+        return self._after_generation()
+
     def _after_generation(self) -> bytes:
+        """Count what the engine left out of its usage, then recover what the reply lacks."""
         reply = self._reply
-        if not isinstance(reply, ParsedReply) or not reply.assembler.is_waiting:
+        if not isinstance(reply, ParsedReply):
+            return b""
+        assembler = reply.assembler
+        while what := assembler.uncounted():
+            if self._memory.can_count(self.plan):
+                self._counting, self._next = what, counting_attempt(self._generation.plan, assembler.tally, what)
+            if self._next is not None:
+                return b""
+            assembler.tally.counted[what] = None
+        if not assembler.is_waiting:
+            if self._recovery is not None and not assembler.has_recovered:
+                self._notes.add("retry_failed")
             return b""
         if self._recovery is not None:
             return self._give_up()
-        self._recovery = choose_recovery(reply.assembler.shortfalls(), self._length_for_both(reply))
+        return self._begin_recovery(reply)
+
+    def _begin_recovery(self, reply: ParsedReply) -> bytes:
+        shortfalls = reply.assembler.shortfalls()
+        self._recovery = choose_recovery(shortfalls, self._length_for_both(reply, shortfalls[0].cause))
         if self._recovery is None:
             return reply.give_up()
         amendments = Amendments(self._recovery.second_try, without=self._first.amendments.without)
-        self._notes.add("retried")
+        self._notes.add(self._recovery.second_try.cause.value)
         assert self.plan.request is not None
         try:
             plan = plan_attempt(self.plan.request, amendments)
         except RequestError:
             return self._give_up()
-        self._generation = Generation(plan, amendments, Purpose.RECOVER, self._memory)
+        folds = self._first.folds and isinstance(reply, ParsedStream)
+        self._generation = Generation(plan, amendments, Purpose.RECOVER, self._memory, folds=folds)
         self._next = self._generation.first_attempt()
         return b""
 
-    def _length_for_both(self, reply: ParsedReply) -> int | None:
-        """What the request asked for, or what the context had left if that was less."""
+    def _length_for_both(self, reply: ParsedReply, cause: Cause) -> int | None:
+        """What the request asked for, or what the context had left if that was less. Cutting a loop out frees some."""
         overflow = self._first.overflow
-        if self._asked_length is None or overflow is None or overflow.context_tokens is None:
+        if self._asked_length is None or overflow is None or overflow.context_tokens is None or cause is Cause.LOOP:
             return self._asked_length
-        prompt_tokens = overflow.prompt_tokens or reply.assembler.first_usage.get("prompt_tokens") or 0
+        prompt_tokens = overflow.prompt_tokens or counts_in(reply.usage()).prompt or 0
         return min(self._asked_length, overflow.context_tokens - prompt_tokens)
 
     def _give_up(self) -> bytes:
         assert isinstance(self._reply, ParsedReply)
         self._notes.add("retry_failed")
         return self._reply.give_up()
+
+
+def _is_fetched_as_stream(plan: Plan, api: Api) -> bool:
+    streaming = plan.retry.streaming if plan.retry else Streaming.AS_ASKED
+    return streaming is Streaming.ALWAYS or (streaming is Streaming.IF_TRANSLATED and api.translates)

@@ -11,15 +11,13 @@ from sidecar.apis.base import Encoder, TextWriter
 from sidecar.formats import Content, Reasoning
 from sidecar.formats.tape import WHITESPACE
 from sidecar.response.assembler import Assembler
-from sidecar.response.choice import TextKind
-from sidecar.response.events import Decoded, Delta
-from sidecar.response.transcript import Transcript
+from sidecar.response.events import Decoded, Delta, TextKind
 
 _read_string = msgspec.json.Decoder(str).decode
 
 
 class FastPath:
-    """`_write_plain` is set only while plain text would change nothing in the assembler but the transcript."""
+    """`_room` counts the plain texts that may yet go to `_write_plain`, with no effect but on the transcript."""
 
     def __init__(self, before: bytes, after: bytes, like: Delta, assembler: Assembler, encoder: Encoder) -> None:
         """`before` and `after` lie around the string in the event that `like` was decoded from."""
@@ -30,7 +28,11 @@ class FastPath:
         self._assembler = assembler
         self._encoder = encoder
         self._wakes_parser = assembler.reading.syntax.wakes
-        self._write_plain: TextWriter | None = None
+        self._choice = assembler.choice_for(like.index)
+        self._transcript = self._choice.generating.transcript
+        self._transcribe = self._transcript.plain.append
+        self._write_plain: TextWriter = str.encode
+        self._room = 0
         self._catch_up()
 
     def rewrite(self, event: bytes) -> bytes | None:
@@ -43,7 +45,9 @@ class FastPath:
             return None
         if not text:
             return None
-        if self._write_plain and text[-1] not in WHITESPACE and not self._wakes_parser(text):
+        if self._room and text[-1] not in WHITESPACE and not self._wakes_parser(text):
+            self._room -= 1
+            self._transcribe(text)
             return self._write_plain(text)
         return self._parse(text)
 
@@ -59,18 +63,20 @@ class FastPath:
 
     def _catch_up(self) -> None:
         """The assembler has taken something, so plain text may now belong elsewhere."""
-        index = self._like.index
-        kind, transcript = self._assembler.plain_text_target(index, self._sent_as)
-        write = self._encoder.text_writer(index, kind, self._like.envelope) if kind else None
-        if write and kind and transcript:
-            write = _transcribing(write, kind, transcript)
-        self._write_plain = write
+        choice = self._choice
+        kind = None if choice.generating.finish else choice.plain_text_kind(self._sent_as)
+        write = self._encoder.text_writer(choice.index, kind, self._like.envelope) if kind else None
+        if kind is None or write is None:
+            self._room = 0
+            return
+        self._write_plain, self._transcript.plain_kind = write, kind
+        self._room = choice.watch.chunks_to_skip(self._transcript)
 
 
 def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Encoder) -> FastPath | None:
     """A fast path for the events like this one, which has just been taken as `items`, if it carried only a text."""
     delta = items[0]
-    if len(items) != 1 or not isinstance(delta, Delta) or delta.finish or not assembler.is_open(delta.index):
+    if len(items) != 1 or not isinstance(delta, Delta) or assembler.choice_for(delta.index).generating.finish:
         return None
     filled = [name for name, value in delta.envelope.message.items() if value]
     text = delta.content or delta.reasoning
@@ -86,13 +92,3 @@ def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Enc
     if not event.startswith(string, start):
         return None  # escaped in another way; the next chunk will do
     return FastPath(event[:start], event[start + len(string) :], delta, assembler, encoder)
-
-
-def _transcribing(write: TextWriter, kind: TextKind, transcript: Transcript) -> TextWriter:
-    def transcribe_and_write(text: str) -> bytes:
-        transcript.count(text)
-        if kind is Reasoning:
-            transcript.add_reasoning(text)
-        return write(text)
-
-    return transcribe_and_write

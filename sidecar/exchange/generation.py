@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from sidecar.body import Body
 from sidecar.engines.errors import Overflow, Refusal
 from sidecar.errors import RequestError
 from sidecar.exchange.attempt import Attempt, Purpose
@@ -29,7 +30,12 @@ class Generation:
     the engine accepts it.
     """
 
-    def __init__(self, plan: Plan, amendments: Amendments, purpose: Purpose, memory: RefusedAdditions) -> None:
+    def __init__(
+        self, plan: Plan, amendments: Amendments, purpose: Purpose, memory: RefusedAdditions, *, folds: bool = False
+    ) -> None:
+        self.folds = folds
+        """The engine is asked for a stream, though the client wants its reply whole."""
+        self.was_accepted = False
         self.plan = plan
         self.amendments = amendments
         self.purpose = purpose
@@ -70,7 +76,7 @@ class Generation:
             self._client_is_at_fault = refusal.status < 500 and not (refusal.overflow or named_additions(plan, refusal))
         amendments = amended(before, plan, refusal)
         if amendments is None or self._resends == MAX_RESENDS or not self._amend(amendments):
-            return None
+            return self._unfolded()
         self._resends += 1
         if amendments.without != before.without:
             self._last_left_out = (plan, amendments.without - before.without)
@@ -80,9 +86,17 @@ class Generation:
 
     def accepted(self) -> None:
         """The engine took the last attempt, so what that one was the first to leave out is to blame."""
+        self.was_accepted = True
         self._memory.note_accepted(self.plan)
         if self._last_left_out:
             self._memory.note_refused(*self._last_left_out)
+
+    def _unfolded(self) -> Attempt | None:
+        """Ask as the client did, so that it gets the engine's verdict on that, in the shape that it expects."""
+        if not self.folds or self.purpose is Purpose.RECOVER:
+            return None
+        self.folds, self._client_is_at_fault = False, False
+        return self.first_attempt()
 
     def _amend(self, amendments: Amendments) -> bool:
         assert self.plan.request is not None
@@ -94,4 +108,8 @@ class Generation:
         return True
 
     def _attempt(self, body: bytes) -> Attempt:
+        if self.folds:
+            streamed = Body(body)
+            streamed.update({"stream": True, "stream_options": {"include_usage": True}})
+            body = streamed.encode()
         return Attempt(self.plan.route, body, self.purpose, self.plan)

@@ -3,16 +3,17 @@
 import sys
 from collections.abc import Iterable, Sequence
 
-from sidecar.apis.base import Api
+from sidecar.apis.base import Api, Encoder
 from sidecar.engines.errors import Refusal
 from sidecar.errors import CallTooLongError, EngineError
 from sidecar.exchange.fast_path import FastPath, learn
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
+from sidecar.jsonio import Json
 from sidecar.request import Plan, Reading
 from sidecar.request.plan import Retry
 from sidecar.response.assembler import Assembler
 from sidecar.response.decoder import decode_event, decode_whole, is_whole_event
-from sidecar.response.events import Decoded, Failure, Item
+from sidecar.response.events import Decoded, Done, Failure, Item
 from sidecar.response.outcomes import Fault
 from sidecar.response.sse import EVENT_END, EventBuffer, split_events
 
@@ -20,11 +21,10 @@ from sidecar.response.sse import EVENT_END, EventBuffer, split_events
 class ParsedReply(ClientReply):
     """After `end`, a reply whose assembler is waiting needs `begin_second` or `give_up` before `close`."""
 
-    def __init__(
-        self, api: Api, plan: Plan, reading: Reading, streamed: bool, max_held: int, retry: Retry | None
-    ) -> None:
+    def __init__(self, encoder: Encoder, reading: Reading, max_held: int, retry: Retry | None) -> None:
         super().__init__()
-        self.encoder = api.encoder(plan, reading, streamed)
+        self.encoder = encoder
+        self.failure: Refusal | None = None
         self.assembler = Assembler(reading, max_held, retry, self.encoder.passes_calls)
         self._own_faults: set[Fault] = set()
 
@@ -36,7 +36,14 @@ class ParsedReply(ClientReply):
     def delivered(self) -> bool:
         return self.encoder.delivered
 
+    def usage(self) -> Json | None:
+        return self.assembler.usage()
+
+    def finish_reason(self) -> str | None:
+        return self.assembler.finish_reason
+
     def begin_second(self, reading: Reading, indexes: Sequence[int]) -> bytes:
+        self.stopped = False
         return self._encode(self.assembler.begin_second(reading, indexes))
 
     def give_up(self) -> bytes:
@@ -50,9 +57,8 @@ class ParsedReply(ClientReply):
         return written
 
     def close(self) -> bytes:
-        if self.assembler.parser_failed:
-            self.notes.add("parser_fault")
-        return self.encoder.close()
+        self.notes |= self.assembler.notes()
+        return self._encode(self.assembler.settle()) + self.encoder.close()
 
     def heartbeat(self) -> bytes:
         return self.encoder.heartbeat()
@@ -62,6 +68,8 @@ class ParsedReply(ClientReply):
             self.notes.add("retry_failed")
             self.stopped = True
             return self.give_up()
+        if isinstance(decoded, Failure):
+            self.failure = self.failure or decoded.refusal
         return self._encode(self.assembler.take(decoded))
 
     def _encode(self, items: Iterable[Item]) -> bytes:
@@ -72,7 +80,8 @@ class ParsedBody(ParsedReply):
     """The same parser as a stream's, fed once."""
 
     def __init__(self, api: Api, plan: Plan, reading: Reading, *, retry: Retry | None) -> None:
-        super().__init__(api, plan, reading, False, sys.maxsize, retry)  # the text is in memory already
+        encoder = api.encoder(plan, reading, streamed=False)
+        super().__init__(encoder, reading, sys.maxsize, retry)  # the text is in memory already
         self._translates = api.translates
         self._parts: list[bytes] = []
         self._unreadable: bytes | None = None
@@ -102,9 +111,9 @@ class ParsedStream(ParsedReply):
     """The fast path, while there is one, is in step with the assembler and the encoder."""
 
     def __init__(
-        self, api: Api, plan: Plan, reading: Reading, max_held: int, *, retry: Retry | None, fast_path: bool = True
+        self, encoder: Encoder, reading: Reading, max_held: int, *, retry: Retry | None, fast_path: bool = True
     ) -> None:
-        super().__init__(api, plan, reading, True, max_held, retry)
+        super().__init__(encoder, reading, max_held, retry)
         self._learns = fast_path and reading.choices == 1
         self._buffer = EventBuffer()
         self._fast_path: FastPath | None = None
@@ -118,10 +127,13 @@ class ParsedStream(ParsedReply):
             if self._fast_path and not self._buffer.pending and data.endswith(EVENT_END):
                 quick = self._fast_path.rewrite(data[:-2])
                 if quick is not None:
-                    return quick
+                    return quick + self._abandon() if self.assembler.abandons else quick
             for event in split_events(self._buffer.feed(data)):
                 quick = self._fast_path.rewrite(event) if self._fast_path else None
                 written.append(self._decode(event) if quick is None else quick)
+                if self.assembler.abandons:
+                    written.append(self._abandon())
+                    break
         except CallTooLongError:
             written.append(self._refuse_long_call())
         return b"".join(written)
@@ -147,9 +159,14 @@ class ParsedStream(ParsedReply):
             self._fast_path = learn(event, items, self.assembler, self.encoder)
         return written
 
+    def _abandon(self) -> bytes:
+        self.stopped = True
+        return self._take(Done())
+
     def _refuse_long_call(self) -> bytes:
         self.stopped = True
         self._own_faults = {Fault.CALL_CUT_OFF}
         self.notes.add("call_too_long")
         message = f"a tool call passed the sidecar's limit of {self.assembler.max_held} characters held for one call"
-        return self.encoder.encode(Failure(Refusal(502, message)))
+        self.failure = Refusal(502, message)
+        return self.encoder.encode(Failure(self.failure))

@@ -2,10 +2,12 @@
 
 import re
 
+from sidecar import jsonio
 from sidecar.apis.chat.stream import COMMENT
 from sidecar.apis.native import error_event, with_model
 from sidecar.engines.errors import Refusal
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
+from sidecar.jsonio import Json, as_object
 from sidecar.request import Plan
 from sidecar.response.outcomes import Fault
 from sidecar.response.sse import DONE, EVENT_END, EventBuffer, data_event, split_events, take_data
@@ -13,6 +15,7 @@ from sidecar.response.sse import DONE, EVENT_END, EventBuffer, data_event, split
 # Quotes inside a JSON string are escaped, so the model's own text cannot match these.
 _ERROR = re.compile(rb'^data: ?\{\s*"(?:error"|(?:type|object)": ?"error")', re.MULTILINE)
 _FINISH = re.compile(rb'"finish_reason": ?["{]|^data: ?\[DONE\]', re.MULTILINE)
+_FINISH_REASON = re.compile(rb'"finish_reason": ?"(\w{1,32})"')
 _FINISHING_ROUTES = ("/v1/chat/completions", "/v1/completions")
 
 
@@ -22,10 +25,23 @@ class _PassedReply(ClientReply):
         self._plan = plan
         self._strays = plan.strays
         self._failed = False
+        self._with_usage = b""
+        """The last JSON object that names a usage. Like the next, it is opened only for the log."""
+        self._with_finish = b""
 
     @property
     def faults(self) -> set[Fault]:
         return {Fault.ENGINE_ERROR} if self._failed else set()
+
+    def usage(self) -> Json | None:
+        try:
+            return as_object(jsonio.loads(jsonio.members(self._with_usage)["usage"])) or None
+        except (KeyError, ValueError, RecursionError):
+            return None
+
+    def finish_reason(self) -> str | None:
+        found = _FINISH_REASON.search(self._with_finish)
+        return found[1].decode() if found else None
 
     def heartbeat(self) -> bytes:
         return COMMENT
@@ -57,7 +73,7 @@ class PassedBody(_PassedReply):
         return b""
 
     def close(self) -> bytes:
-        body = b"".join(self._parts)
+        body = self._with_usage = self._with_finish = b"".join(self._parts)
         self._look_for_strays(body)
         return with_model(body, self._plan.alias) if self._plan.alias else body
 
@@ -98,11 +114,18 @@ class PassedStream(_PassedReply):
         if b'"error"' in block and _ERROR.search(block):
             self._failed = True
         if not self._finished and _FINISH.search(block):
-            self._finished = True
+            self._finished, self._with_finish = True, block
+        if b'"total_tokens"' in block:
+            self._with_usage = _line_with(b'"total_tokens"', block).removeprefix(b"data:")
         alias = self._plan.alias
         if alias is None:
             return block
         return b"".join(_renamed(event, alias) for event in split_events(block) if event)
+
+
+def _line_with(text: bytes, block: bytes) -> bytes:
+    """The last one."""
+    return next(line for line in reversed(block.splitlines()) if text in line)
 
 
 def _renamed(event: bytes, alias: str) -> bytes:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from sidecar.request.plan import SecondTry
-from sidecar.response.assembler import Shortfall
+from sidecar.response.client_choice import Shortfall
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,17 +15,15 @@ class Recovery:
 
 def choose_recovery(shortfalls: list[Shortfall], max_tokens: int | None) -> Recovery | None:
     """`max_tokens` is what one choice may take over both generations. None if nothing of it is left."""
-    tool = _tool(shortfalls[0])
-    alike = [shortfall for shortfall in shortfalls if _tool(shortfall) == tool]  # one request can mend only these
+    first = shortfalls[0]
+    # One request can mend only those that lack the same.
+    alike = [each for each in shortfalls if (each.cause, each.tools) == (first.cause, first.tools)]
     tokens_left = None
     if max_tokens is not None:
         tokens_left = max_tokens - max(shortfall.most_tokens_used for shortfall in alike)
         if tokens_left < 1:
             return None
-    # One prompt serves all the choices, so it can hold their reasoning only if there is just one.
-    reasoning = alike[0].reasoning if len(alike) == 1 else ""
-    return Recovery(SecondTry(reasoning, len(alike), tokens_left, tool), tuple(each.index for each in alike))
-
-
-def _tool(shortfall: Shortfall) -> str | None:
-    return shortfall.invalid_call.name if shortfall.invalid_call else None
+    # One prompt serves all the choices, so it can hold their text only if there is just one.
+    reasoning, content = (first.reasoning, first.content) if len(alike) == 1 else ("", "")
+    second_try = SecondTry(reasoning, len(alike), tokens_left, first.cause, content, first.tools)
+    return Recovery(second_try, tuple(each.index for each in alike))

@@ -58,6 +58,13 @@ class RefusedAdditions:
             return frozenset()
         return frozenset(addition.kind for addition in plan.additions if _key(plan, addition) in self._refused)
 
+    def can_count(self, plan: Plan) -> bool:
+        """False for a while after the engine has shown that it has no tokenize route."""
+        return not self._ever_refused or _counting_key(plan) not in self._refused
+
+    def note_cannot_count(self, plan: Plan) -> None:
+        self._refused[_counting_key(plan)] = self._ever_refused = True
+
     def note_accepted(self, plan: Plan) -> None:
         if len(self._accepted) > _MOST_REMEMBERED:
             self._accepted.clear()
@@ -69,6 +76,10 @@ class RefusedAdditions:
             key = _key(plan, addition)
             if addition.kind in kinds and key not in self._accepted:
                 self._refused[key] = self._ever_refused = True
+
+
+def _counting_key(plan: Plan) -> int:
+    return hash(plan.request.engine if plan.request else None)
 
 
 def _key(plan: Plan, addition: Addition) -> int:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 from sidecar.engines.errors import Refusal
+from sidecar.jsonio import Json
 from sidecar.response.outcomes import Fault
 
 
@@ -22,6 +23,13 @@ class ClientReply(ABC):
     @abstractmethod
     def delivered(self) -> bool:
         """Whether the client has been sent all that it needs, and may hang up."""
+
+    @abstractmethod
+    def usage(self) -> Json | None:
+        """As far as it is known."""
+
+    @abstractmethod
+    def finish_reason(self) -> str | None: ...
 
     @abstractmethod
     def feed(self, data: bytes) -> bytes: ...

@@ -6,7 +6,6 @@ from itertools import product
 from sidecar.engines import Engine
 from sidecar.formats import Syntax
 from sidecar.request.budget import no_budget
-from sidecar.request.ownership import decide_owner
 from sidecar.request.profile import Profile, misreads, profile_for
 from sidecar.request.sampling import overlong_lists
 from sidecar.request.thinking import unmet_thinking
@@ -110,9 +109,8 @@ def _policies(profile: Profile, modes: tuple[str, ...]) -> list[Policy]:
 
 def _unmet_budgets(profile: Profile) -> list[str]:
     engine = profile.engine
-    owner = decide_owner(profile, "on", profile.gate, can_tag=profile.takes_tags)
-    tag_enforces = owner.value == "sidecar" and not engine.basic_tags_only
-    if engine.has_budget or tag_enforces or profile.native_thinking == "never":
+    sidecar_enforces = profile.syntax.reasoning is not None
+    if engine.has_budget or sidecar_enforces or profile.native_thinking == "never":
         return []
     return [
         f"{rule.origin}: thinking_budget, but {no_budget(engine)}"

@@ -9,6 +9,7 @@ from sidecar.request.context import Context
 from sidecar.request.decisions import Decision, strongest
 from sidecar.request.plan import AdditionKind
 from sidecar.request.sampling import settle
+from sidecar.request.shares import with_budget_in_tokens
 from sidecar.request.words import Mode
 from sidecar.rules import Policy
 
@@ -24,8 +25,13 @@ class Budget(Struct, frozen=True):
     def tokens(self) -> int:
         return int(self.decision.value)
 
+    def can_bind(self, max_tokens: int | None) -> bool:
+        """Claude Code, for one, sends a budget of `max_tokens` less one, which leaves no room for an answer."""
+        return max_tokens is None or self.tokens < max_tokens - 1
+
 
 def decide_budget(context: Context, asked: Asked, policy: Policy, thinks: Mode | None) -> Budget | None:
+    policy = with_budget_in_tokens(context, policy, thinks)
     binding = SETTING in policy.force or SETTING in policy.limit
     claims = asked.budgets
     if asked.engine_budget and (binding or SETTING in policy.default):  # with no rule, it is the engine's business
@@ -61,13 +67,11 @@ def ignore_budget(context: Context, budget: Budget, cause: str) -> None:
 
 def no_budget(engine: Engine) -> str:
     """Why a budget is ignored, with the cure."""
-    if not engine.parses_reasoning:
-        cure = "start it with a reasoning parser, or let the sidecar write structural tags"
-    elif engine.lifts_gate:
-        cure = f"add `reasoning_grammar sidecar`, or start it with {engine.budget_flags} if its parser counts tokens"
-    else:
-        cure = "use a release and a reasoning parser that enforce one"
-    return f"{engine.name} ignores budgets as it is started: {cure}"
+    flags = f"a reasoning parser and {engine.budget_flags}" if engine.budget_flags else "a reasoning parser"
+    return (
+        f"{engine.name} enforces no budget as it is started, and the sidecar cannot end this reasoning itself: "
+        f"name the model's `reasoning_parser` and ask for one choice on chat, or start a current release with {flags}"
+    )
 
 
 def write_budget(body: Body, context: Context, budget: Budget | None, for_engine: int | None) -> None:

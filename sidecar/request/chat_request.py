@@ -17,6 +17,10 @@ from sidecar.request.tools import ToolChoice, read_tool_choice
 CHAT = "/v1/chat/completions"
 LENGTHS = ("max_completion_tokens", "max_tokens")
 CHAT_MEMBERS = RouteMembers({"max_tokens": LENGTHS})
+_TOKEN_DETAILS = (
+    *("logprobs", "prompt_logprobs", "echo", "use_beam_search", "return_token_ids", "return_prompt_text"),
+    *("return_meta_info", "return_hidden_states", "return_routed_experts", "return_prompt_token_ids"),
+)
 
 
 class ChatRequest(Struct, frozen=True):
@@ -29,6 +33,9 @@ class ChatRequest(Struct, frozen=True):
     constraint: Constraint | None
     stream: bool
     wants_usage: bool
+    wants_token_details: bool
+    """Logprobs, token ids or the like, which spell out the whole generation."""
+    keeps_stop: bool
     hides_reasoning: bool
     wants_inline_reasoning: bool
     brings_prompt: bool
@@ -55,11 +62,17 @@ def read_chat(body: Body, profile: Profile, conversation: ConversationFacts) -> 
         constraint=constraint,
         stream=bool(body.get("stream", bool)),
         wants_usage=bool(as_object(body.get("stream_options")).get("include_usage")),
+        wants_token_details=_asks_for_any(body, _TOKEN_DETAILS),
+        keeps_stop=_asks_for_any(body, ("include_stop_str_in_output", "no_stop_trim")),
         hides_reasoning=body.get("include_reasoning", bool) is False,
         wants_inline_reasoning=engine.gives_raw_text and body.get("separate_reasoning", bool) is False,
         brings_prompt=engine.brings_prompt(body),
         can_be_resent=can_be_resent(body),
     )
+
+
+def _asks_for_any(body: Body, names: tuple[str, ...]) -> bool:
+    return any(body.get(name) for name in names if name in body)
 
 
 def _add_prompt_switch(asked: Asked, profile: Profile, conversation: ConversationFacts) -> None:

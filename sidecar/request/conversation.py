@@ -100,13 +100,12 @@ class Conversation:
 
     def apply(self, edits: MessageEdits) -> None:
         reasoning = self._syntax.reasoning
-        assert reasoning is not None
-        if edits.remove_prompt_switch and reasoning.prompt_switch:
+        if edits.remove_prompt_switch and reasoning and reasoning.prompt_switch:
             self._remove_prompt_switch(reasoning.prompt_switch)
         if edits.resume_after is not None:
             self.messages.append({"role": "assistant", **edits.resume_after})
             self.roles.append("assistant")
-        if edits.inline_reasoning_after is not None:
+        if edits.inline_reasoning_after is not None and reasoning:
             self._inline_reasoning(edits.inline_reasoning_after, reasoning.closer)
         self.changed = True
 

@@ -11,7 +11,7 @@ from sidecar.request.context import Context
 from sidecar.request.decisions import Decision, RequestSource, sourced
 from sidecar.request.opening import Opening
 from sidecar.request.ownership import Section, decide_owner
-from sidecar.request.plan import AdditionKind
+from sidecar.request.plan import AdditionKind, Cause
 from sidecar.request.profile import Profile
 from sidecar.request.tags import build_tag, call_array, encode_tag
 from sidecar.request.tools import ToolChoice
@@ -38,6 +38,7 @@ class Needs(Struct, frozen=True):
     may_skip_reasoning: bool
     budget: Budget | None
     engine_reads_calls: bool
+    repeats_closer: bool = False
 
     @property
     def answer(self) -> Constraint | None:
@@ -118,7 +119,7 @@ def _with_tags(context: Context, needs: Needs) -> Grammar | None:
     budget = None
     if needs.budget and owner.value == "sidecar" and _tag_counts_tokens(profile):
         budget = min(needs.budget.tokens, _LARGEST_BUDGET)
-    section = Section(owner.value, needs.opening.start, needs.may_skip_reasoning, budget)
+    section = Section(owner.value, needs.opening.start, needs.may_skip_reasoning, budget, needs.repeats_closer)
 
     if constraint and constraint.is_tag:
         return _clients_tag(context, constraint, owner, section)
@@ -205,6 +206,6 @@ def _has_calls(profile: Profile, choice: ToolChoice) -> bool:
 
 
 def _is_exact(context: Context) -> bool:
-    """Whether this attempt writes again a call that broke its schema."""
+    """Whether this attempt writes again a call that was broken."""
     second_try = context.amendments.second_try
-    return second_try is not None and second_try.tool is not None
+    return second_try is not None and second_try.cause is Cause.BAD_CALL

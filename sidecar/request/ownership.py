@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from sidecar.formats import Start, Syntax, after_gate, with_reasoning, without_reasoning
+from sidecar.formats.tags.nodes import sequence
 from sidecar.jsonio import Json
 from sidecar.request.decisions import Decision
 from sidecar.request.profile import Profile
@@ -24,8 +25,12 @@ class Section(Struct, frozen=True):
     start: Start
     optional: bool = False
     budget: int | None = None
+    repeats_closer: bool = False
+    """The prompt has closed the reasoning, but the engine's parser would drop all text up to a closer."""
 
     def before(self, syntax: Syntax, rest: Json, *, exact_answer: bool = False) -> Json:
+        if self.repeats_closer and syntax.reasoning and not syntax.answer:
+            return sequence(syntax.reasoning.closer, after_gate(syntax, rest))
         if self.owner == "engine":
             return after_gate(syntax, rest, exact_answer=exact_answer)
         start = self.start if self.owner == "sidecar" else Start.AFTER

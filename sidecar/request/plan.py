@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from enum import Enum, StrEnum
+from enum import Enum, StrEnum, auto
 
 from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.engines import Engine
+from sidecar.engines.replies import UNKNOWN_STYLE, ReplyStyle
 from sidecar.formats import Start, Syntax, Tool
 from sidecar.jsonio import Json
 from sidecar.request.decisions import Decision
@@ -48,6 +49,14 @@ class Reading:
     """A grammar holds the answer from its first character, so whitespace there is part of it."""
     check_arguments: Callable[[str, str], str | None] | None = None
     """Given a call's name and arguments, the keyword that they break, of those that the tag could not enforce."""
+    mends: bool = True
+    answer_stops: tuple[str, ...] = ()
+    """Stop strings that the engine was not sent, to be looked for in the answer alone."""
+    keeps_stop: bool = False
+    """The client wants the one that is found left in the text."""
+    hides_usage: bool = False
+    """The stream's usage was asked for by the sidecar, not by the client."""
+    style: ReplyStyle = UNKNOWN_STYLE
 
 
 class Upstream(Enum):
@@ -70,15 +79,29 @@ class Prelude:
     """From the reply to this request, the body to send in place of the Plan's."""
 
 
+class Cause(StrEnum):
+    """Why a second generation runs. The value is its note."""
+
+    MISSING_CALL = "retried"
+    BAD_CALL = "retried_bad_call"
+    EMPTY_ANSWER = "retried_empty_answer"
+    LOOP = "loop_closed"
+    BUDGET = "budget_closed"
+    STOP = "retried_past_stop"
+
+
 @dataclass(frozen=True, slots=True)
 class SecondTry:
-    """What is known when a required call did not come."""
+    """What the first generation left for the second."""
 
     reasoning: str
     choices: int
     max_tokens: int | None
-    tool: str | None = None
-    """The tool whose arguments broke its schema, to be called again under the exact grammar. None: no call came."""
+    cause: Cause = Cause.MISSING_CALL
+    content: str = ""
+    """The answer's text that the client has been sent."""
+    tools: tuple[str, ...] = ()
+    """Those whose calls have to be written again."""
 
 
 class AdditionKind(StrEnum):
@@ -125,13 +148,25 @@ class Amendments:
     without: frozenset[AdditionKind] = frozenset()
 
 
+class Streaming(Enum):
+    """Whether a whole reply is fetched as a stream, so that its reasoning can be ended early."""
+
+    AS_ASKED = auto()
+    IF_TRANSLATED = auto()
+    ALWAYS = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Retry:
+    """The recoveries that a first generation is armed with."""
+
     max_tokens: int | None
-    hides_usage: bool
-    """The stream's usage was asked for by the sidecar, to learn what is left of `max_tokens`, not by the client."""
-    for_missing_call: bool = True
-    """False: only a call that breaks its schema is worth a second try."""
+    causes: frozenset[Cause]
+    budget: int | None = None
+    """The tokens after which the sidecar itself has to end the reasoning."""
+    doubts_gate: bool = False
+    """Text in place of the forced call would show that the grammar is not in force."""
+    streaming: Streaming = Streaming.AS_ASKED
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,6 @@
 """Decides how the reply to a chat is taken apart."""
 
-from sidecar.engines.base import stop_strings
+from sidecar.engines.replies import reply_style
 from sidecar.formats import Start
 from sidecar.request.chat import ChatDecisions
 from sidecar.request.chat_request import ChatRequest
@@ -8,6 +8,7 @@ from sidecar.request.context import Context
 from sidecar.request.grammar import GrammarKind
 from sidecar.request.plan import AdditionKind, Reading, Upstream
 from sidecar.request.profile import misreads
+from sidecar.request.stops import Stopper
 
 
 def skips_reasoning_parser(context: Context, request: ChatRequest, decided: ChatDecisions) -> bool:
@@ -39,6 +40,8 @@ def decide_reading(
     held_from_first_token = grammar.present and grammar.owner.value == "nobody"
     if held_from_first_token or (start is Start.INSIDE and engine_splits):
         start = Start.AFTER
+    if second_try and not second_try.content and start is Start.AFTER and _may_mark_reasoning(decided):
+        start = Start.BEFORE
     tools = None
     if choice.toolset and profile.syntax.calls:
         tools = choice.toolset.tools
@@ -58,16 +61,26 @@ def decide_reading(
         engine_parses_reasoning=bool(engine.parses_reasoning) and not by_choice,
         engine_parses_calls=bool(engine.parses_tools) and engine_sees_calls,
         stops=stops,
-        requested_stops=stop_strings(decided.sampling.values.get("stop")),
+        requested_stops=decided.stops.strings,
         continues=continued is not None and continued.ends_in_text,
         exact_answer=constraint is not None and constraint.exact_answer and not choice.forced,
         check_arguments=decided.check_arguments,
+        mends=profile.mend_calls == "on",
+        answer_stops=decided.stops.strings if decided.stops.stopper is Stopper.SIDECAR else (),
+        keeps_stop=request.keeps_stop,
+        hides_usage=decided.hides_usage,
+        style=reply_style(engine),
     )
+
+
+def _may_mark_reasoning(decided: ChatDecisions) -> bool:
+    """Of a second generation. A template that leaves out earlier reasoning makes the model think again."""
+    return decided.hides_engines_reasoning or not decided.grammar.present
 
 
 def _prefers_own_parser(context: Context, decided: ChatDecisions) -> bool:
     profile, engine = context.profile, context.engine
-    if profile.reasoning_in_sidecar:
+    if profile.reasoning_in_sidecar or decided.reasons_past_parser:
         return True
     if not profile.quirks.parsers_need_each_other or not engine.parses_reasoning or decided.choice.toolset is None:
         return False

@@ -30,9 +30,10 @@ class ToolChoice(Struct, frozen=True):
     def narrowed(self) -> bool:
         return self.toolset is not None and len(self.names) < len(self.toolset.names)
 
-    def only(self, name: str) -> "ToolChoice":
-        """One call of one tool."""
-        return ToolChoice("named", self.toolset, (name,), parallel=False)
+    def rewriting(self, names: tuple[str, ...]) -> "ToolChoice":
+        """A forced call to these tools. The model does not see its good calls, so it may write those again first."""
+        allowed = tuple(name for name in self.names if name in names)
+        return ToolChoice("required", self.toolset, allowed or self.names, self.parallel)
 
 
 def read_choice_kind(body: Body) -> ChoiceKind:

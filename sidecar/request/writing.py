@@ -14,6 +14,7 @@ from sidecar.request.grammar import GrammarKind
 from sidecar.request.plan import AdditionKind, SecondTry, Upstream
 from sidecar.request.sampling import write_sampling
 from sidecar.request.spellings import write_spelling
+from sidecar.request.stops import Stopper
 from sidecar.request.toolset import read_toolset
 from sidecar.request.words import KWARGS
 
@@ -30,12 +31,13 @@ class Written(Struct, frozen=True):
 def write_chat(body: Body, context: Context, request: ChatRequest, decided: ChatDecisions, is_raw: bool) -> Written:
     """`is_raw`: the engine's reasoning parser is to be skipped."""
     profile, clients_format = context.profile, body.raw("response_format")
-    keeps_prompt = decided.opening.prompt_holds_reasoning and decided.upstream is not Upstream.DIRECT
-    if decided.disarming and not keeps_prompt:
+    if decided.disarming and not decided.keeps_prompt:
         write_spelling(body, profile, decided.disarming)
     else:
         write_spelling(body, profile, decided.spelling)
     write_sampling(body, decided.sampling)
+    if decided.stops.stopper is Stopper.SIDECAR:
+        body.remove("stop")
     write_length(body, CHAT_MEMBERS, decided.sampling, decided.length)
     write_budget(body, context, decided.budget, decided.engine_budget)
     _write_grammar(body, context, request, decided)
@@ -47,7 +49,7 @@ def write_chat(body: Body, context: Context, request: ChatRequest, decided: Chat
     rendering = None
     if decided.upstream is not Upstream.DIRECT:
         rendering = _rendering(body, context, clients_format)
-    if decided.disarming and keeps_prompt:
+    if decided.disarming and decided.keeps_prompt:
         write_spelling(body, profile, decided.disarming)
     return Written(stops, rendering)
 
@@ -149,7 +151,9 @@ def _write_parsing(
     if decided.require_reasoning is not None:
         body.set("require_reasoning", decided.require_reasoning)
         written["require_reasoning"] = decided.require_reasoning
-    if decided.retry and decided.retry.hides_usage:
+    if decided.hides_engines_reasoning:
+        body.set("include_reasoning", False)
+    if decided.hides_usage:
         body.merge("stream_options", {"include_usage": True})
         written["stream_options"] = {"include_usage": True}
     if written:

@@ -1,75 +1,52 @@
-"""Joins the choices of at most two generations into the one reply that the client sees."""
+"""Joins the choices and the token counts of at most two generations into the one reply that the client sees."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
 
-from sidecar.formats import Call, Content
-from sidecar.jsonio import Json, as_object
+from sidecar.jsonio import Json
 from sidecar.request import Reading
 from sidecar.request.plan import Retry
-from sidecar.response.checked_calls import CheckedCalls
-from sidecar.response.choice import Choice, TextKind
+from sidecar.response.client_choice import ClientChoice, Shortfall
 from sidecar.response.events import (
-    ChoiceEvent,
     Decoded,
     Delta,
     Done,
+    Envelope,
     Failure,
-    Finish,
     Item,
     SecondGeneration,
     Update,
     Usage,
 )
 from sidecar.response.outcomes import Fault
-from sidecar.response.transcript import Transcript
+from sidecar.response.tally import Tally, Uncounted, added, counts_in
+
+_OF_THE_WHOLE_REPLY = ("id", "object", "created", "model")
 
 
-@dataclass(frozen=True, slots=True)
-class Shortfall:
-    """A choice that ended without what the request needs of it."""
-
-    index: int
-    reasoning: str
-    most_tokens_used: int
-    invalid_call: Call | None
-    """None: it made no call, though one is required."""
-
-
-@dataclass(slots=True)
-class _ClientChoice:
-    """One choice as the client sees it, and the generated choices behind it."""
-
-    index: int
-    first: Choice
-    checked: CheckedCalls | None
-    second: Choice | None = None
-    waiting: bool = False
-    """Its Finish is held back, because a second try may add to it."""
-
-
-@dataclass(slots=True)
 class Assembler:
     """What always holds:
 
-    - Nothing that was given out is taken back or repeated, and each choice gets at most one Finish.
-    - While a choice is waiting, so are the closing usage and Done. `begin_second` or `give_up` ends the wait.
+    - The closing usage and Done come last and once, from `settle`.
+    - That waits while a choice is waiting, until `begin_second` or `give_up`, and while a count is missing.
     """
 
-    reading: Reading
-    max_held: int
-    retry: Retry | None
-    passes_calls: bool
-    failed: bool = False
-    said_done: bool = False
-    """Whether the generation being read has sent its last event."""
-    first_usage: Json = field(default_factory=dict)
-    _choices: dict[int, _ClientChoice] = field(default_factory=dict)
-    _retried: list[_ClientChoice] = field(default_factory=list)
-    """By their index in the second generation."""
-    _second_has_spoken: bool = False
-    _held_usage: Usage | None = None
+    def __init__(self, reading: Reading, max_held: int, retry: Retry | None, passes_calls: bool) -> None:
+        self.reading = reading
+        """Of the generation being read, as are the next three."""
+        self.tally = Tally()
+        self.said_done = False
+        self.abandons = False
+        """Every choice has been ended from this side, so the rest of the generation is of no use."""
+        self.failed = False
+        self.max_held = max_held
+        self._retry = retry
+        self._passes_calls = passes_calls
+        self._first_tally = self.tally
+        self._choices: dict[int, ClientChoice] = {}
+        self._retried: list[ClientChoice] = []
+        """By their index in the second generation."""
+        self._usage_envelope: Envelope | None = None
+        self._settled = False
 
     @property
     def is_waiting(self) -> bool:
@@ -78,17 +55,47 @@ class Assembler:
     @property
     def is_complete(self) -> bool:
         """Whether each choice of the generation being read has finished."""
-        generated = [choice for _, choice in self._generating()]
+        generated = self.tally.choices
         return len(generated) >= self.reading.choices and all(choice.finish for choice in generated)
 
     @property
     def can_give_up(self) -> bool:
         """Whether the first generation can still stand as the reply, though a second has begun."""
-        return bool(self._retried) and not self._second_has_spoken
+        return bool(self._retried) and not any(choice.second_has_spoken for choice in self._retried)
 
     @property
-    def parser_failed(self) -> bool:
-        return any((choice.second or choice.first).parser_failed for choice in self._choices.values())
+    def has_recovered(self) -> bool:
+        return any(choice.has_recovered for choice in self._choices.values())
+
+    @property
+    def finish_reason(self) -> str | None:
+        """Of the first choice."""
+        finish = self._choices[0].finish if 0 in self._choices else None
+        return finish.reason if finish else None
+
+    def notes(self) -> set[str]:
+        notes = set()
+        for client_choice in self._choices.values():
+            for choice in filter(None, (client_choice.first, client_choice.second)):
+                notes |= choice.notes()
+        if None in (*self._first_tally.counted.values(), *self.tally.counted.values()):
+            notes.add("tokens_estimated")
+        return notes
+
+    def usage(self) -> Json | None:
+        """Summed over the generations."""
+        first = self._first_tally.usage()
+        summed: Json | None = first if self.tally is self._first_tally else added(first, self.tally.usage())
+        return summed
+
+    def uncounted(self) -> Uncounted | None:
+        """What to ask the engine about the generation that has just ended. For the log alone, an estimate will do."""
+        if self.failed or self._settled or (self.reading.hides_usage and not self.is_waiting):
+            return None
+        wanted = self.tally.uncounted()
+        if self.reading.hides_usage:  # only to know what is left of `max_tokens`
+            wanted = [each for each in wanted if each is Uncounted.REASONING and self.tally.was_abandoned]
+        return wanted[0] if wanted else None
 
     def take(self, decoded: Decoded) -> list[Item]:
         if isinstance(decoded, Delta):
@@ -99,173 +106,102 @@ class Assembler:
             return self._fail(decoded)
         if isinstance(decoded, Done):
             self.said_done = True
-            ended = self._end_choices(cut=False)
-            return ended if self.is_waiting else [*ended, decoded]
+            ended = self._end_choices()
+            return ended if self.is_waiting or self.uncounted() else ended + self.settle()
         return [decoded]
 
     def take_delta(self, delta: Delta) -> Update:
-        client_choice, choice = self._choice_for(delta.index)
-        if choice.finish:
-            return Update(client_choice.index, [], delta.envelope)
-        events = self._for_client(client_choice, choice.take(delta))
-        if choice.finish:
-            events += self._conclude(client_choice)
-        return Update(client_choice.index, events, delta.envelope)
+        client_choice = self.choice_for(delta.index)
+        events, envelope = client_choice.take(delta), delta.envelope
+        choice = client_choice.generating
+        if choice.finish is None:
+            return Update(client_choice.index, events, envelope)
+        member = self.reading.style.stop_member
+        if member and choice.finish.stop_string in self.reading.answer_stops:
+            with_stop = {**envelope.choice, member: choice.finish.stop_string}
+            envelope = Envelope(envelope.reply, with_stop, envelope.message)
+        if delta.finish is None and choice.was_abandoned and self.is_complete:
+            self.abandons = True
+            shared = {name: envelope.reply[name] for name in _OF_THE_WHOLE_REPLY if name in envelope.reply}
+            self._usage_envelope = Envelope({**shared, "choices": [], "usage": {}})
+        return Update(client_choice.index, events, envelope)
 
-    def is_open(self, index: int) -> bool:
-        """Whether this choice of the generation being read can take more text."""
-        return self._choice_for(index)[1].finish is None
-
-    def plain_text_target(self, index: int, sent_as: TextKind) -> tuple[TextKind | None, Transcript | None]:
-        """What plain text in this choice would now come out as, if nothing else has to see it, and where to note it."""
-        _, choice = self._choice_for(index)
+    def choice_for(self, index: int) -> ClientChoice:
+        """`index` is the engine's, in the generation being read."""
         if self._retried:
-            return None, None
-        return choice.plain_text_kind(sent_as), choice.transcript
+            return self._retried[index]
+        if index not in self._choices:
+            choice = ClientChoice(index, self.reading, self._retry, self.max_held, passes_calls=self._passes_calls)
+            self._choices[index] = choice
+            self.tally.choices.append(choice.first)
+        return self._choices[index]
 
     def shortfalls(self) -> list[Shortfall]:
-        waiting = [choice for choice in self._choices.values() if choice.waiting]
-        return [self._shortfall(choice) for choice in sorted(waiting, key=lambda choice: choice.index)]
+        waiting = sorted(index for index, choice in self._choices.items() if choice.waiting)
+        return [self._choices[index].shortfall(self._most_tokens_used(self._choices[index])) for index in waiting]
 
     def begin_second(self, reading: Reading, indexes: Sequence[int]) -> list[Item]:
         """The engine has accepted a second request, for these choices. Any other that waits stands as it is."""
         self._retried = [self._choices[index] for index in indexes]
-        self.reading, self.said_done = reading, False
+        for choice in self._retried:
+            choice.begin_second(reading)
+        self.reading, self.said_done, self.abandons = reading, False, False
+        self.tally = Tally([choice.generating for choice in self._retried])
         others = [choice for choice in self._choices.values() if choice.waiting and choice.index not in indexes]
-        return [*(Update(choice.index, self._close(choice, choice.first)) for choice in others), SecondGeneration()]
+        return [*(Update(choice.index, choice.close()) for choice in others), SecondGeneration()]
 
     def give_up(self) -> list[Item]:
         """No second generation will help, so the first one ends as it would have."""
+        self._retried = []
+        return [Update(choice.index, choice.close()) for choice in self._choices.values() if choice.waiting]
+
+    def settle(self) -> list[Item]:
+        """The last items, if they have not been given yet."""
+        if self._settled:
+            return []
+        self._settled = True
         items: list[Item] = []
-        for choice in self._choices.values():
-            if choice.waiting:
-                choice.second = None
-                items.append(Update(choice.index, self._close(choice, choice.first)))
-        if self._held_usage:
-            items.append(self._held_usage)
-        self._retried, self._held_usage = [], None
+        if not self.failed and (total := self.usage()) is not None:
+            items.append(Usage(total, self._first_tally.usage() or total, self._usage_envelope))
+        if self.said_done:
+            items.append(Done())
         return items
 
     def faults(self) -> set[Fault]:
         faults = {Fault.ENGINE_ERROR} if self.failed else set()
         for choice in self._choices.values():
-            if choice.checked and choice.checked.sent_invalid:
-                faults.add(Fault.CALL_INVALID)
-            if choice.second and choice.second.finish and not choice.first.has_calls:
-                faults |= choice.second.faults()
-            elif choice.first.finish:
-                faults |= choice.first.faults(self._tokens_after_reasoning())
+            faults |= choice.faults(self._tokens_after_reasoning())
         return faults
 
-    def _choice_for(self, index: int) -> tuple[_ClientChoice, Choice]:
-        """`index` is the engine's, in the generation being read."""
-        if self._retried:
-            client_choice = self._retried[index]
-            if client_choice.second is None:
-                client_choice.second = Choice(self.reading, self.max_held, None, passes_calls=self.passes_calls)
-            return client_choice, client_choice.second
-        if index not in self._choices:
-            transcript = Transcript(self.max_held) if self.retry else None
-            choice = Choice(self.reading, self.max_held, transcript, passes_calls=self.passes_calls)
-            check = self.reading.check_arguments
-            self._choices[index] = _ClientChoice(index, choice, CheckedCalls(check) if check else None)
-        return self._choices[index], self._choices[index].first
-
-    def _generating(self) -> list[tuple[_ClientChoice, Choice]]:
-        if self._retried:
-            return [(choice, choice.second) for choice in self._retried if choice.second]
-        return [(choice, choice.first) for choice in self._choices.values()]
-
-    def _for_client(self, choice: _ClientChoice, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
-        if choice.second and choice.checked and choice.first.has_calls:
-            self._take_rewritten_call(choice.checked, events)
-            return []
-        if choice.second and choice.first.has_content:
-            events = [event for event in events if not isinstance(event, Content)]  # the client has had its text
-        if choice.checked:
-            events = choice.checked.sift(events)
-        if choice.second and events:
-            self._second_has_spoken = True
-        return events
-
-    def _take_rewritten_call(self, checked: CheckedCalls, events: list[ChoiceEvent]) -> None:
-        for event in events:
-            if isinstance(event, Call):
-                checked.replace_first_invalid(event)
-
-    def _conclude(self, choice: _ClientChoice) -> list[ChoiceEvent]:
-        """A generated choice has finished. The client's either ends with it, or waits."""
-        if choice.second:
-            return self._close(choice, choice.first if choice.first.has_calls else choice.second)
-        if self.retry and not self.failed and self._falls_short(choice):
-            choice.waiting = True
-            return []
-        return self._close(choice, choice.first)
-
-    def _falls_short(self, choice: _ClientChoice) -> bool:
-        first = choice.first
-        assert first.finish is not None
-        if first.parser_failed or Fault.CALL_CUT_OFF in first.faults():
-            return False
-        if first.finish.reason == "tool_calls":
-            return choice.checked is not None and choice.checked.first_invalid is not None
-        return first.finish.reason == "stop" and self.reading.needs_call
-
-    def _close(self, choice: _ClientChoice, ended_by: Choice) -> list[ChoiceEvent]:
-        assert ended_by.finish is not None
-        choice.waiting = False
-        events: list[ChoiceEvent] = []
-        if choice.checked:
-            events += choice.checked.release()
-        if not self.failed:
-            events.append(ended_by.finish)
-        return events
-
-    def _end_choices(self, *, cut: bool) -> list[Item]:
+    def _end_choices(self) -> list[Item]:
         """Release what the unfinished choices hold, because nothing more will come for them."""
-        items: list[Item] = []
-        for client_choice, choice in self._generating():
-            if choice.finish is None:
-                events = self._for_client(client_choice, choice.end(Finish(None), cut=cut))
-                items.append(Update(client_choice.index, events + self._conclude(client_choice)))
-        return items
+        unfinished = [choice for choice in self._retried or self._choices.values() if not choice.generating.finish]
+        return [Update(choice.index, choice.end(failed=self.failed)) for choice in unfinished]
 
     def _fail(self, failure: Failure) -> list[Item]:
         finished = [] if self._retried else self.give_up()
         self.failed = True
-        return [*finished, *self._end_choices(cut=True), failure]
+        return [*finished, *self._end_choices(), failure]
 
     def _take_usage(self, usage: Usage) -> list[Item]:
-        if self._retried:
-            return [Usage(_added(self.first_usage, usage.total), self.first_usage, usage.envelope)]
-        self.first_usage = usage.total
-        if usage.envelope and self.is_waiting:
-            self._held_usage = usage
+        self.tally.reported = usage.total
+        if usage.envelope:
+            self._usage_envelope = usage.envelope
             return []
-        return [usage]
+        if self.tally is self._first_tally:
+            return [usage]
+        first = self._first_tally.usage() or {}
+        return [Usage(added(first, usage.total), first)]
 
-    def _shortfall(self, choice: _ClientChoice) -> Shortfall:
-        transcript = choice.first.transcript
-        assert transcript is not None
-        used = transcript.bytes_received + 1  # and the token that ended it
-        counted = self.first_usage.get("completion_tokens")  # a sum over the choices
-        if isinstance(counted, int):
-            used = counted if len(self._choices) == 1 else min(counted, used)
-        invalid_call = choice.checked.first_invalid if choice.checked else None
-        return Shortfall(choice.index, transcript.reasoning, used, invalid_call)
+    def _most_tokens_used(self, choice: ClientChoice) -> int:
+        by_bytes = choice.first.transcript.bytes_received + 1  # and the token that ended it
+        counted = counts_in(self._first_tally.usage()).completion  # a sum over the choices
+        if counted is None:
+            return by_bytes
+        return counted if len(self._choices) == 1 else min(counted, by_bytes)
 
     def _tokens_after_reasoning(self) -> int:
-        usage = self.first_usage
-        generated = usage.get("completion_tokens")
-        reasoned = as_object(usage.get("completion_tokens_details")).get("reasoning_tokens")
-        if len(self._choices) == 1 and isinstance(generated, int) and isinstance(reasoned, int) and reasoned:
+        _, generated, reasoned = counts_in(self._first_tally.reported)
+        if len(self._choices) == 1 and generated and reasoned:
             return generated - reasoned
         return 0
-
-
-def _added(first: Any, second: Any) -> Any:
-    if isinstance(first, dict) and isinstance(second, dict):
-        return {key: _added(first.get(key), second.get(key)) for key in {**first, **second}}
-    if type(first) is int and type(second) is int:
-        return first + second
-    return first if second is None else second

@@ -1,17 +1,15 @@
 """One choice of one generation: what the engine sent for it in, events out. Streams and whole replies share it."""
 
 from sidecar.errors import CallTooLongError
-from sidecar.formats import Call, CallStart, Content, Event, Reasoning, Start
+from sidecar.formats import BadCall, Call, CallStart, Content, Event, Reasoning, Start
 from sidecar.request import Reading
 from sidecar.response.call_array import array_pieces
 from sidecar.response.engine_calls import EngineCalls
-from sidecar.response.events import CallPieces, ChoiceEvent, Delta, Finish
+from sidecar.response.events import CallPieces, ChoiceEvent, Delta, Finish, TextKind
 from sidecar.response.guarded_parser import GuardedParser
 from sidecar.response.outcomes import Fault
-from sidecar.response.stops import StopTrimmer, without_end_token
+from sidecar.response.stops import StopFinder, StopTrimmer, without_end_token
 from sidecar.response.transcript import Transcript
-
-TextKind = type[Reasoning] | type[Content]
 
 ABORTS = ("abort", "server_interrupted")  # the second is SGLang 1.0.1's word for Kimi K3
 _CUTS = ("length", *ABORTS)
@@ -27,20 +25,27 @@ class Choice:
     - Whitespace before the answer is held in `_blank`, because a reply with calls has no use for it.
     """
 
-    def __init__(self, reading: Reading, max_held: int, transcript: Transcript | None, *, passes_calls: bool) -> None:
+    def __init__(self, reading: Reading, max_held: int, *, passes_calls: bool, marks_bad_calls: bool = False) -> None:
         """`passes_calls`: for a model with no call format, the engine's calls go on as they are."""
+        self.reading = reading
         self.finish: Finish | None = None
+        self.was_abandoned = False
+        """The sidecar gave it its finish, while the engine was still generating."""
         self.has_calls = False
         self.has_content = False
-        self.transcript = transcript
-        self._reading = reading
+        self.transcript = Transcript(max_held)
         self._max_held = max_held
+        self._marks_bad_calls = marks_bad_calls
         self._passes_calls = passes_calls and reading.syntax.calls is None
         self._text: GuardedParser | None = None
         self._engine_calls: EngineCalls | None = None
         self._trimmers: dict[TextKind, StopTrimmer] = {}
         if reading.stops:
             self._trimmers = {Reasoning: StopTrimmer(reading.stops), Content: StopTrimmer(reading.stops)}
+        self._stop_finder: StopFinder | None = None
+        if reading.answer_stops:
+            self._stop_finder = StopFinder(reading.answer_stops, keeps_stop=reading.keeps_stop)
+        self._length_before_calls: int | None = None
         self._array: list[str] = []
         self._array_size = 0
         self._blank = ""
@@ -51,19 +56,55 @@ class Choice:
     def parser_failed(self) -> bool:
         return self._text is not None and self._text.failed
 
+    @property
+    def in_reasoning(self) -> bool:
+        if self.has_calls or self._engine_calls is not None:
+            return False
+        if self._text is None:
+            return self._engine_found_reasoning
+        return self._text.parser.in_reasoning and not self._text.failed
+
+    @property
+    def calls(self) -> int:
+        """How many have been given an id."""
+        parsed = self._text.parser.calls if self._text else 0
+        return parsed + (self._engine_calls.count if self._engine_calls else 0)
+
+    @property
+    def text_before_calls(self) -> str:
+        return self.transcript.answer.text()[: self._length_before_calls]
+
+    @property
+    def stopped_outside_answer(self) -> bool:
+        """Whether one of the request's stop strings ended it before its answer, or inside a call."""
+        if self.finish is None or self.finish.stop_string not in self.reading.requested_stops:
+            return False
+        if Fault.CALL_CUT_OFF in self.faults():
+            return True
+        was_to_come = self.transcript.reasoning.length > 0 or self.in_reasoning or self.reading.engine_parses_calls
+        return was_to_come and not self.has_content and not self.has_calls
+
+    def notes(self) -> set[str]:
+        mends = set(self._text.parser.mended if self._text else ())
+        mends.update(self._engine_calls.mended if self._engine_calls else ())
+        notes = {f"mended_{kind}" for kind in mends}
+        if self.parser_failed:
+            notes.add("parser_fault")
+        return notes
+
     def plain_text_kind(self, sent_as: TextKind) -> TextKind | None:
         """What plain text would now come out as, with no other effect; None if the choice has to see it.
 
         Plain text has nothing that could begin a marker, and does not end in whitespace.
         """
-        if self._trimmers or self._reading.call_array:
+        if self._trimmers or self.reading.call_array:
             return None
         if sent_as is Reasoning:
             return Reasoning if self._engine_found_reasoning else None
         if self._text is None or self._text.failed:
             return None
         kind = self._text.parser.plain_text_kind
-        if kind is Content and not self.has_content:
+        if kind is Content and (not self.has_content or self._stop_finder):
             return None
         return kind
 
@@ -73,6 +114,9 @@ class Choice:
         cut = finish is not None and (finish.reason in _CUTS or finish.stop_string is not None)
         if finish and self._trimmers and not cut:
             reasoning, content = without_end_token(reasoning), without_end_token(content)
+        self.transcript.catch_up()
+        if reasoning or content or delta.call_pieces:
+            self.transcript.add_chunk(reasoning + content, in_reasoning=self.in_reasoning)
         events: list[ChoiceEvent] = []
         if reasoning:
             events += self._take_reasoning(self._trimmed(Reasoning, reasoning))
@@ -81,11 +125,50 @@ class Choice:
         if delta.call_pieces:
             events += self._take_calls(delta)
         if finish:
-            events += self.end(finish, cut=cut)
-        return events
+            events += self._release(finish, cut=cut)
+        return self._given_out(events)
 
     def end(self, finish: Finish, *, cut: bool) -> list[ChoiceEvent]:
         """Release whatever is held. `cut`: the text may have been stopped inside a call."""
+        self.transcript.catch_up()
+        return self._given_out(self._release(finish, cut=cut))
+
+    def abandon(self, finish: Finish) -> list[ChoiceEvent]:
+        self.was_abandoned = True
+        return self.end(finish, cut=True)
+
+    def _given_out(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
+        if self._stop_finder:
+            events = self._up_to_stop(self._stop_finder, events)
+        for event in events:
+            if self._length_before_calls is None and not isinstance(event, Reasoning | Content):
+                self._length_before_calls = self.transcript.answer.length
+            self.transcript.add_event(event)
+        return events
+
+    def _up_to_stop(self, finder: StopFinder, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
+        """A stop string in the answer ends the choice there."""
+        kept: list[ChoiceEvent] = []
+        for event in events:
+            text = finder.feed(event.text) if isinstance(event, Content) else finder.rest()
+            if text:
+                kept.append(Content(text))
+            if not isinstance(event, Content):
+                kept.append(event)
+            if finder.found is not None:
+                self._finish_at_stop(finder.found, kept)
+                return kept
+        if self.finish and (text := finder.rest()):
+            kept.append(Content(text))
+        return kept
+
+    def _finish_at_stop(self, stop: str, kept: list[ChoiceEvent]) -> None:
+        sent_calls = self._length_before_calls is not None and self.has_calls
+        self.has_calls = sent_calls or any(isinstance(event, Call | CallStart | CallPieces) for event in kept)
+        self.was_abandoned = self.finish is None
+        self.finish = Finish(self._true_reason("stop"), stop)
+
+    def _release(self, finish: Finish, *, cut: bool) -> list[ChoiceEvent]:
         events: list[ChoiceEvent] = []
         if self._trimmers:
             events += self._take_reasoning(self._trimmers[Reasoning].rest())
@@ -95,7 +178,7 @@ class Choice:
         if self._array:
             events += self._release_array()
         if self._engine_calls:
-            may_be_cut = cut and not self._reading.call_array and not self._is_engines_own_stop(finish)
+            may_be_cut = cut and not self.reading.call_array and not self._is_engines_own_stop(finish)
             events += self._noting_calls(self._engine_calls.finish(may_be_cut))
         blank_is_the_answer = not (self.has_calls or self._engine_found_reasoning or self._engine_calls)
         if self._blank and blank_is_the_answer:
@@ -105,7 +188,7 @@ class Choice:
 
     def faults(self, tokens_after_reasoning: int = 0) -> set[Fault]:
         """Of a finished choice. `tokens_after_reasoning` is the engine's own count, where it gives one."""
-        reading = self._reading
+        reading = self.reading
         reason = self.finish.reason if self.finish else None
         parser = self._text.parser if self._text and not self._text.failed else None
         call_readers = [reader for reader in (parser, self._engine_calls) if reader]
@@ -128,7 +211,7 @@ class Choice:
 
     def _why_no_answer(self, tokens_after_reasoning: int) -> set[Fault]:
         # Unstreamed, SGLang 1.0.1's tool parser drops a cut call and leaves no trace of it but the token count.
-        if tokens_after_reasoning > 0 and self._reading.engine_parses_calls and self._reading.tools:
+        if tokens_after_reasoning > 0 and self.reading.engine_parses_calls and self.reading.tools:
             return {Fault.CALL_CUT_OFF}
         if self._engine_found_reasoning or self._parser_found_reasoning:
             return {Fault.LENGTH_IN_REASONING}
@@ -136,7 +219,7 @@ class Choice:
 
     def _is_engines_own_stop(self, finish: Finish) -> bool:
         """SGLang 1.0.1 adds a stop string of its own for Kimi K3, which comes after the last call."""
-        return finish.stop_string is not None and finish.stop_string not in self._reading.requested_stops
+        return finish.stop_string is not None and finish.stop_string not in self.reading.requested_stops
 
     def _true_reason(self, reason: str | None) -> str | None:
         """vLLM ends a named call with `stop`, and both engines report `tool_calls` for one that was cut."""
@@ -147,51 +230,45 @@ class Choice:
         return None if reason is None else "stop"
 
     def _trimmed(self, kind: TextKind, text: str) -> str:
-        if self.transcript:
-            self.transcript.count(text)
         return self._trimmers[kind].feed(text) if self._trimmers else text
 
-    def _take_reasoning(self, text: str) -> list[Event]:
+    def _take_reasoning(self, text: str) -> list[ChoiceEvent]:
         """Text that the engine's own parser found to be reasoning."""
         if not text:
             return []
         self._engine_found_reasoning = True
-        if self.transcript:
-            self.transcript.add_reasoning(text)
         return [Reasoning(text)]
 
-    def _take_content(self, text: str) -> list[Event]:
+    def _take_content(self, text: str) -> list[ChoiceEvent]:
         if not text:
             return []
         if self._text is None:
-            start = Start.AFTER if self._engine_found_reasoning else self._reading.start
-            self._text = GuardedParser(self._reading, start, self._max_held)
+            start = Start.AFTER if self._engine_found_reasoning else self.reading.start
+            self._text = GuardedParser(self.reading, start, self._max_held, marks_bad_calls=self._marks_bad_calls)
         events = self._text.feed(text)
         if self._text.parser.overflowed:
             raise CallTooLongError
-        return self._sifted(events) if events else events
+        return self._sifted(events) if events else []
 
-    def _sifted(self, events: list[Event]) -> list[Event]:
+    def _sifted(self, events: list[Event]) -> list[ChoiceEvent]:
         """The parser's events, less a call array and whitespace that may be all that the answer has."""
-        sifted: list[Event] = []
+        sifted: list[ChoiceEvent] = []
         for event in events:
             if isinstance(event, Content):
-                if self._reading.call_array:
+                if self.reading.call_array:
                     self._hold_in_array(event.text)
                 else:
                     sifted += self._answer(event)
                 continue
             if isinstance(event, Reasoning):
                 self._parser_found_reasoning = True
-                if self.transcript:
-                    self.transcript.add_reasoning(event.text)
-            else:
+            elif not isinstance(event, BadCall):
                 self.has_calls = True
             sifted.append(event)
         return sifted
 
-    def _answer(self, content: Content) -> list[Event]:
-        if self.has_content or self._reading.exact_answer or self._reading.continues:
+    def _answer(self, content: Content) -> list[ChoiceEvent]:
+        if self.has_content or self.reading.exact_answer or self.reading.continues:
             self.has_content = True
             return [content]
         text = self._blank + content.text
@@ -209,13 +286,13 @@ class Choice:
         if self._array_size > self._max_held:
             raise CallTooLongError
 
-    def _release_array(self) -> list[Event]:
+    def _release_array(self) -> list[ChoiceEvent]:
         text, self._array = "".join(self._array), []
         if pieces := array_pieces(text):
             return self._noting_calls(self._calls_from_engine().feed(pieces))
         return self._answer(Content(text))
 
-    def _take_calls(self, delta: Delta) -> list[Event] | list[CallPieces]:
+    def _take_calls(self, delta: Delta) -> list[ChoiceEvent]:
         if self._passes_calls:
             self.has_calls = True
             return [CallPieces(delta.call_pieces)]
@@ -225,13 +302,12 @@ class Choice:
             raise CallTooLongError
         return self._noting_calls(events)
 
-    def _noting_calls(self, events: list[Event]) -> list[Event]:
+    def _noting_calls(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
         if any(isinstance(event, Call | CallStart) for event in events):
             self.has_calls = True
         return events
 
     def _calls_from_engine(self) -> EngineCalls:
-        reading = self._reading
         if self._engine_calls is None:
-            self._engine_calls = EngineCalls(reading.syntax.calls, reading.first_index, reading.incremental)
+            self._engine_calls = EngineCalls(self.reading, marks_bad_calls=self._marks_bad_calls)
         return self._engine_calls

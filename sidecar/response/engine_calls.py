@@ -7,7 +7,9 @@ from enum import Enum, auto
 from typing import Any
 
 from sidecar import jsonio
-from sidecar.formats import Call, CallArguments, CallFormat, CallStart, Event
+from sidecar.formats import BadCall, Call, CallArguments, CallStart, Toolbox, mend_call
+from sidecar.request import Reading
+from sidecar.response.events import ChoiceEvent
 
 _NO_ARGUMENTS = "{}"
 
@@ -36,17 +38,22 @@ class EngineCalls:
     arguments are not JSON, since agents report that to the model.
     """
 
-    def __init__(self, call_format: CallFormat | None, first_index: int, incremental: bool) -> None:
+    def __init__(self, reading: Reading, *, marks_bad_calls: bool) -> None:
+        """`marks_bad_calls`: a call that the model itself broke off is reported, as it can be written again."""
         self.cut_off = False
         self.malformed = False
+        self.mended: set[str] = set()
+        self.count = 0
         self.held_size = 0
-        self._format = call_format
-        self._next_index = first_index
-        self._incremental = incremental
+        self._format = reading.syntax.calls
+        self._first_index = reading.first_index
+        self._incremental = reading.incremental
+        self._marks_bad_calls = marks_bad_calls
+        self._toolbox = Toolbox(reading.tools) if reading.mends and reading.tools else None
         self._held: dict[object, _HeldCall] = {}
 
-    def feed(self, pieces: list[Any]) -> list[Event]:
-        events: list[Event] = []
+    def feed(self, pieces: list[Any]) -> list[ChoiceEvent]:
+        events: list[ChoiceEvent] = []
         for position, piece in enumerate(pieces):
             key = piece.get("index")
             if key is None:
@@ -60,11 +67,11 @@ class EngineCalls:
                 events += self._stream(call)
         return events
 
-    def finish(self, cut: bool) -> list[Event]:
+    def finish(self, cut: bool) -> list[ChoiceEvent]:
         """Release all that is held. `cut`: the text may have been stopped inside a call."""
         calls = list(self._held.values())
         self._held, self.held_size = {}, 0
-        events: list[Event] = []
+        events: list[ChoiceEvent] = []
         for call in calls:
             events += self._release(call, may_be_cut=cut and call is calls[-1])
         return events
@@ -81,7 +88,7 @@ class EngineCalls:
         call.pieces.append(arguments)
         self.held_size += len(arguments)
 
-    def _release_earlier(self) -> list[Event]:
+    def _release_earlier(self) -> list[ChoiceEvent]:
         """A new call has begun, so the one before is over, unless the engine interleaves them."""
         if self._incremental:
             return self.finish(cut=False)
@@ -92,15 +99,20 @@ class EngineCalls:
             return self.finish(cut=False)
         return []
 
-    def _release(self, call: _HeldCall, *, may_be_cut: bool) -> list[Event]:
+    def _release(self, call: _HeldCall, *, may_be_cut: bool) -> list[ChoiceEvent]:
         written = self._without_closers("".join(call.pieces))
         arguments = _unquoted(written) or _NO_ARGUMENTS
+        if self._toolbox and call.name and not call.started:
+            mended = mend_call(call.name, arguments, self._toolbox)
+            call.name, arguments = mended.name, mended.arguments
+            self.mended |= mended.mended
         shape = _shape(arguments)
         # vLLM 0.35 makes up `{}` for a call that was cut before its arguments.
         may_be_made_up = may_be_cut and arguments.strip() in ("", _NO_ARGUMENTS)
         if shape is _Shape.CUT or may_be_made_up or not call.name:
             self.cut_off = True
-            return []
+            can_be_rewritten = self._marks_bad_calls and not may_be_cut and not call.started
+            return [BadCall(call.name)] if can_be_rewritten else []
         if shape is _Shape.MALFORMED:
             self.malformed = True
         if not call.started:
@@ -120,8 +132,8 @@ class EngineCalls:
             return arguments[:end]
         return arguments
 
-    def _stream(self, call: _HeldCall) -> list[Event]:
-        events: list[Event] = []
+    def _stream(self, call: _HeldCall) -> list[ChoiceEvent]:
+        events: list[ChoiceEvent] = []
         if not call.started:
             events.append(CallStart(self._id(call), call.name))
         events += map(CallArguments, call.pieces[call.pieces_sent :])
@@ -129,8 +141,8 @@ class EngineCalls:
         return events
 
     def _id(self, call: _HeldCall) -> str:
-        index = self._next_index
-        self._next_index += 1
+        index = self._first_index + self.count
+        self.count += 1
         if self._format is None:
             return call.id or f"call_{secrets.token_hex(12)}"
         if call.id:

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from sidecar.engines.errors import Refusal
-from sidecar.formats import Event
+from sidecar.formats import BadCall, Content, Event, Reasoning
 from sidecar.jsonio import Json
 
 
@@ -31,7 +31,9 @@ class CallPieces(Struct, frozen=True):
     pieces: list[Any]
 
 
-ChoiceEvent = Event | CallPieces | Finish
+ChoiceEvent = Event | BadCall | CallPieces | Finish
+"""A BadCall never reaches an encoder."""
+TextKind = type[Reasoning] | type[Content]
 
 
 class Delta(Struct, frozen=True):

@@ -12,7 +12,7 @@ log = logging.getLogger("sidecar.response")
 class GuardedParser:
     """After a failure, what the parser held and all later text come out as content, raw."""
 
-    def __init__(self, reading: Reading, start: Start, max_held: int) -> None:
+    def __init__(self, reading: Reading, start: Start, max_held: int, *, marks_bad_calls: bool) -> None:
         self.failed = False
         self.parser = Parser(
             reading.syntax,
@@ -23,6 +23,8 @@ class GuardedParser:
             max_held=max_held,
             continues=reading.continues,
             exact_answer=reading.exact_answer,
+            mends=reading.mends,
+            marks_bad_calls=marks_bad_calls,
         )
 
     def feed(self, text: str) -> list[Event]:

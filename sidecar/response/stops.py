@@ -1,4 +1,4 @@
-"""Takes stop strings back out of text in which the engine was told to leave them."""
+"""Stop strings: taken back out of text in which the engine left them, or found in an answer by the sidecar."""
 
 import re
 from bisect import bisect_left
@@ -40,6 +40,25 @@ class StopTrimmer:
     def _begins_a_stop(self, text: str) -> bool:
         position = bisect_left(self._stops, text)
         return position < len(self._stops) and self._stops[position].startswith(text)
+
+
+class StopFinder(StopTrimmer):
+    """For text that goes on after a stop string, because the engine was not told of it."""
+
+    def __init__(self, stops: tuple[str, ...], *, keeps_stop: bool) -> None:
+        super().__init__(stops)
+        self.found: str | None = None
+        self._keeps_stop = keeps_stop
+
+    def feed(self, text: str) -> str:
+        joined = self._held + text
+        # The engine would have stopped at the one that ends first.
+        ends = [(start + len(stop), start) for stop in self._stops if (start := joined.find(stop)) >= 0]
+        if not ends:
+            return super().feed(text)
+        end, start = min(ends)
+        self.found, self._held = joined[start:end], ""
+        return joined[: end if self._keeps_stop else start]
 
 
 def without_end_token(text: str) -> str:

@@ -1,5 +1,6 @@
 """Carries one request to the engine and its reply back. What to send, and what a reply means, is the Exchange's."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from time import perf_counter
@@ -22,6 +23,7 @@ from sidecar.server.settings import Address
 
 log = logging.getLogger(__name__)
 
+COUNT_SECONDS = 1.0
 OWN_FAULT = "The sidecar failed on this request; its log has the details."
 
 
@@ -86,6 +88,9 @@ class Forwarder:
 
     async def _make(self, attempt: Attempt, target: str, exchange: Exchange) -> Reply | None:
         """Returns the reply if it has to be passed on unread, because the engine compressed it unasked."""
+        if attempt.purpose is Purpose.COUNT:
+            await self._count(attempt, exchange)
+            return None
         if attempt.purpose is Purpose.RENDER:
             head = self._head("POST", routes.target(attempt.path, ""))
         else:
@@ -111,6 +116,21 @@ class Forwarder:
         if self._relay and self._relay.response is None and exchange.client_head and exchange.client_head.streamed:
             await self._relay.start(self._stream_response())
         return None
+
+    async def _count(self, attempt: Attempt, exchange: Exchange) -> None:
+        """The reply is finished but for a figure that can be estimated, so it does not wait long."""
+        error = None
+        try:
+            async with asyncio.timeout(COUNT_SECONDS):
+                status, body = await self.ask("POST", attempt.path, attempt.body)
+        except (EngineError, TimeoutError):
+            error = "the engine did not count the tokens"
+        else:
+            exchange.engine_head(status, streamed=False)
+            exchange.feed(body)
+        written = self._timed(lambda: exchange.end_attempt(error))
+        if self._relay:
+            self._relay.write(written)
 
     async def _feed_whole(self, reply: Reply, attempt: Attempt, exchange: Exchange) -> None:
         try:

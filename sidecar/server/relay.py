@@ -118,7 +118,8 @@ class Relay:
             if data:
                 self._last_write = began
         self.write(data)
-        if self.response is None or self._transport.get_write_buffer_size() > MAX_UNSENT:
+        must_start = self.response is None and self._head_is_due
+        if must_start or self._transport.get_write_buffer_size() > MAX_UNSENT:
             reply.pause()
 
     def _set_timer(self, seconds: float) -> None:

@@ -221,7 +221,7 @@ def parsed_call(arguments=PLACE):
         ),
         (
             PARSERS,
-            generation("Hm.</think>" + KIMI_CALL.replace(PLACE, "{a: 1}"), reasoning="Hm.", tool_calls=parsed_call()),
+            generation("Hm.</think>" + KIMI_CALL.replace(PLACE, "{a 1]"), reasoning="Hm.", tool_calls=parsed_call()),
             "sidecar",
             "refuses a call",
         ),

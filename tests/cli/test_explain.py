@@ -114,3 +114,17 @@ def test_a_translated_request_of_a_caller(explain, options):
     assert "web_search_skipped" in table
     assert json.loads(body)["priority"] == 5
     assert "did you mean `search`?" in explain(request, "--engine", "vllm", "--caller", "serch", rules=rules).stderr
+
+
+def test_the_released_keys_are_all_there(explain):
+    report = json.loads(explain(REQUIRED, "--engine", "sglang", "--json").output)
+    facts = "kind version models reasoning_parser tool_parser gate structural_tags thinking_budget renders_prompts"
+    decided = (
+        "model reasoning_parser tool_parser native_thinking reasoning_starts thinking_switch reasoning_grammar "
+        "structural_tag tool_schema reasoning_field tool_stream on_missing_call thinking starts_in_reasoning "
+        "tool_choice reasoning_owner tag require_reasoning"
+    )
+    assert report.keys() >= {"engine", "rules", "route", "decisions", "unmet", "prelude", "body"}
+    assert report["engine"].keys() >= set(facts.split())
+    assert report["decisions"].keys() >= set(decided.split())
+    assert report["decisions"]["thinking"].keys() >= {"value", "why", "overruled"}

@@ -60,7 +60,8 @@ def engine_reads(chance, markers):
 
 
 def reply_for(planned, max_held, fast_path):
-    return ParsedStream(NATIVE, planned, planned.reading, max_held, retry=planned.retry, fast_path=fast_path)
+    encoder = NATIVE.encoder(planned, planned.reading, streamed=True)
+    return ParsedStream(encoder, planned.reading, max_held, retry=planned.retry, fast_path=fast_path)
 
 
 @pytest.mark.parametrize("model", MODELS)

@@ -92,7 +92,7 @@ def test_a_refused_tag_is_left_out_and_the_client_sees_nothing_of_it(first):
 
 
 def test_a_refused_default_is_left_out():
-    exchange, _ = converse(plan("default min_p 0.1"), refusal("min_p is not supported here"), whole("a"))
+    exchange, _ = converse(plan("default min_p 0.1"), refusal("min_p is not supported here"), whole("</think>a"))
     assert [body.get("min_p") for body in bodies(exchange)] == [0.1, None]
 
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sidecar.request.plan import Retry
+from sidecar.request.plan import Cause, Retry
 from tests.request.planning import BARE, CALL, CLOSES, OPENS, PARSING, TOOLS, VLLM_PARSING, kimi_call, plan
 from tests.response.wire import (
     DONE,
@@ -25,6 +25,7 @@ from tests.response.wire import (
 OSLO = ("functions.get_weather:0", "get_weather", '{"city": "Oslo"}')
 THOUGHT = {"reasoning_content": "Hm."}
 BOTH_TRIES = {"prompt_tokens": 20, "completion_tokens": 8, "total_tokens": 28}
+BOTH_TRIES["completion_tokens_details"] = {"reasoning_tokens": 4}
 BUSY = (503, b'{"message": "busy"}')
 
 
@@ -146,7 +147,7 @@ def checked():
     reading = dataclasses.replace(
         planned.reading, check_arguments=lambda name, arguments: None if "city" in arguments else "required"
     )
-    return dataclasses.replace(planned, reading=reading, retry=Retry(None, False))
+    return dataclasses.replace(planned, reading=reading, retry=Retry(None, frozenset({Cause.BAD_CALL})))
 
 
 @pytest.mark.parametrize("shape", [whole, stream])

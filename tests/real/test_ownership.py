@@ -185,15 +185,11 @@ async def test_under_the_sidecars_section_the_model_cannot_stop_early(setup, ser
 
 
 @pytest.mark.parametrize("fields", [{}, {"tools": TOOLS, "tool_choice": "required"}], ids=["chat", "required"])
-async def test_a_thinking_budget_caps_the_reasoning_or_is_reported(setup, serve, stream, fields):
+async def test_a_thinking_budget_caps_the_reasoning(setup, serve, stream, fields):
     caller = await serve("default thinking_budget 3")
     reply = await caller.ask(stream, **fields, **setup.greeting())
     assert reply.calls or reply.content
-    if setup.name == "sglang-parsers":
-        assert reply.reasoning == "This is a simple greeting."
-        assert "sidecar.rules:1: thinking_budget" in json.dumps(await caller.sidecar.status())
-    else:
-        assert re.fullmatch("This( is( a)?)?", reply.reasoning)
+    assert re.fullmatch("This( is( a)?)?", reply.reasoning)
 
 
 @pytest.mark.parametrize("owner", ["engine", "sidecar"])
@@ -255,7 +251,6 @@ async def test_a_model_cannot_loop_on_whitespace_in_arguments(setup, serve, stre
     assert (" " * 33 in arguments, reply.finish) == (False, "tool_calls")
 
 
-@pytest.mark.on(FOUR[0], *VLLM)
 @pytest.mark.parametrize("budget", [{"thinking": {"budget_tokens": 3}}, {"thinking_token_budget": 3}], ids=str)
 async def test_a_requests_own_budget(setup, serve, stream, budget):
     reply = await (await serve()).ask(stream, **budget, **setup.greeting())

@@ -8,7 +8,7 @@ from sidecar.errors import RequestError
 from sidecar.formats import Start
 from sidecar.request import CHAT, Amendments, Decision, plan_attempt, plan_request
 from sidecar.request.decisions import RequestSource, RuleSource
-from sidecar.request.plan import AdditionKind, SecondTry, Upstream
+from sidecar.request.plan import AdditionKind, Cause, SecondTry, Upstream
 from sidecar.rules import parse_rules
 from tests.formats.grammar import accepts
 from tests.request.planning import (
@@ -84,8 +84,11 @@ def test_a_call_that_breaks_its_schema_is_asked_for_again_under_the_exact_gramma
     keys = list("abcdefg")
     wide = tool("wide", {"type": "object", "properties": {key: {"type": "integer"} for key in keys}, "required": keys})
     first = plan(tools=[tool(), wide], parallel_tool_calls=False, thinking=False)
-    assert (first.reading.check_arguments("wide", '{"a": 1}'), first.retry.for_missing_call) == ("required", False)
-    second, body = again(first, second_try=SecondTry("", 1, None, "wide"))
+    assert (first.reading.check_arguments("wide", '{"a": 1}'), Cause.BAD_CALL in first.retry.causes) == (
+        "required",
+        True,
+    )
+    second, body = again(first, second_try=SecondTry("", 1, None, Cause.BAD_CALL, tools=("wide",)))
     calls = [OPENS + kimi_call("wide", json.dumps(dict.fromkeys(some, 1))) + CLOSES for some in (keys, keys[:6])]
     assert [accepts(second.tag, text) for text in (*calls, CALL, "Hi")] == [True, False, False, False]
     assert (len(body["tools"]), second.retry) == (2, None)
@@ -100,7 +103,7 @@ def test_a_disaggregated_request_is_sent_once(fields):
 @pytest.mark.parametrize("forced", [False, True])
 def test_usage_is_asked_for_unless_the_engine_always_sends_it(forced):
     made = plan(on=engine("vllm", forces_usage=forced), stream=True, max_tokens=9, **REQUIRED)
-    assert (made.retry.hides_usage, b"include_usage" in made.body) == (not forced, not forced)
+    assert (made.reading.hides_usage, b"include_usage" in made.body) == (not forced, not forced)
 
 
 def test_without_a_tag_the_engine_or_an_array_forces_the_call():
@@ -158,9 +161,9 @@ def test_a_chat_with_an_image_does_not_go_as_token_ids():
     assert (made.upstream, made.prelude, made.reading.engine_parses_calls) == (Upstream.DIRECT, None, True)
 
 
-def test_a_budget_that_a_basic_tag_cannot_hold_is_reported():
+def test_a_budget_that_a_basic_tag_cannot_hold_is_watched_for():
     made = plan("force thinking_budget 7", engine(basic_tags_only=True), **REQUIRED)
-    assert (b"max_tokens" in made.body, made.unmet[0].startswith("a.rules:1: thinking_budget, but")) == (False, True)
+    assert (b"max_tokens" in made.body, made.retry.budget, made.unmet) == (False, 7, ())
 
 
 def test_deep_nesting_on_a_deeper_stack_is_a_request_error():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from sidecar.errors import RequestError
 from sidecar.formats import Start
 from sidecar.request import Amendments, plan_attempt
-from sidecar.request.plan import SecondTry
+from sidecar.request.plan import Cause, SecondTry
 from tests.formats import wire
 from tests.formats.grammar import accepts
 from tests.formats.support import CATALOG, parse
@@ -171,7 +171,8 @@ def test_the_second_try_has_the_grammar_in_force_from_its_first_token():
         False,
         60,
     )
-    assert (second.retry, plan("on_missing_call pass", PARSING, **REQUIRED).retry) == (None, None)
+    assert second.retry is None
+    assert Cause.MISSING_CALL not in plan("on_missing_call pass", PARSING, **REQUIRED).retry.causes
 
 
 def generated(on, text, params, **fields):

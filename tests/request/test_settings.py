@@ -59,12 +59,14 @@ def test_a_budget_goes_to_whoever_can_enforce_it(fields):
     assert sent(on=strict, **fields)["custom_params"] == {"thinking_budget": 7}
     in_tag = plan(on=BARE, **fields)
     assert (b'"max_tokens":7' in in_tag.body, b"thinking_token_budget" in in_tag.body) == (True, False)
-    assert plan(on=PARSING, **fields).notes == ("budget_ignored",)
+    assert b'"max_tokens":7' in plan(on=PARSING, **fields).body
+    assert plan("structural_tag off", PARSING, n=2, **fields).notes == ("budget_ignored",)
 
 
 def test_a_budget_rule_that_nothing_can_enforce_is_reported():
-    assert plan("default thinking_budget 7", PARSING).unmet[0].startswith("a.rules:1: thinking_budget, but SGLang")
-    assert plan("default thinking_budget 7", PARSING, thinking=False).unmet == ()
+    rules = "default thinking_budget 7\nstructural_tag off"
+    assert plan(rules, PARSING, n=2).unmet[0].startswith("a.rules:1: thinking_budget, but SGLang")
+    assert plan(rules, PARSING, n=2, thinking=False).unmet == ()
 
 
 def test_an_alias_on_each_route():

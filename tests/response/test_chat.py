@@ -260,11 +260,11 @@ def test_tool_parser_engine_is_hands_off():
     ],
 )
 def test_stop_strings_that_vllm_was_told_to_keep_are_taken_out(pieces, row, content):
-    planned = plan(on=VLLM_PARSING, model=QWEN, tools=TOOLS, stream=True, stop="END")
+    planned = plan("stop_applies everywhere", VLLM_PARSING, model=QWEN, tools=TOOLS, stream=True, stop="END")
     assert json.loads(planned.body)["include_stop_str_in_output"] is True
     assert read(rewrite(planned, stream(*pieces, row=row))[1])[1] == content
 
 
 def test_the_end_token_that_comes_with_them_is_taken_out():
-    planned = plan(on=VLLM_PARSING, model=QWEN, tools=TOOLS, stream=True, stop="END")
+    planned = plan("stop_applies everywhere", VLLM_PARSING, model=QWEN, tools=TOOLS, stream=True, stop="END")
     assert read(rewrite(planned, chunk({"content": "Hi<|im_end|>"}, "stop") + DONE)[1])[1] == "Hi"

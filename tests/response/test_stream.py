@@ -32,10 +32,11 @@ def test_data_may_lack_its_space_or_span_lines():
 def test_comments_usage_logprobs_and_unknown_fields_pass_once():
     logprobs = {"content": [{"token": "<", "logprob": float("-inf")}]}
     held = chunk({"content": "a</think>b<", "audio": 1}, row={"logprobs": logprobs, "token_ids": [7]}, extra={"k": 1})
-    _, data = rewrite(PLAN, b": ping\n\n" + held + chunk({}, "stop") + usage_chunk() + DONE)
+    with_usage = plan(stream=True, stream_options={"include_usage": True})
+    _, data = rewrite(with_usage, b": ping\n\n" + held + chunk({}, "stop") + usage_chunk() + DONE)
     for passed in (b": ping\n\n", b"-Infinity", b'"token_ids":[7]', b'"extra":{"k":1}', b'"audio":1'):
         assert data.count(passed) == 1
-    assert events(data)[-1]["usage"] == USAGE
+    assert events(data)[-1]["usage"].items() >= USAGE.items()
     assert read(data)[:2] == ("a", "b<")
 
 

@@ -2,7 +2,7 @@
 
 import json
 
-from sidecar.exchange import Exchange
+from sidecar.exchange import Exchange, Purpose
 
 DONE = b"data: [DONE]\n\n"
 USAGE = {"prompt_tokens": 10, "completion_tokens": 4, "total_tokens": 14}
@@ -55,7 +55,18 @@ def answer(exchange, *reads, status=200, error=None):
     for data in reads:
         if not exchange.abandon_attempt:
             written += exchange.feed(data)
-    return written + exchange.end_attempt(error)
+    written += exchange.end_attempt(error)
+    while exchange._next and exchange._next.purpose is Purpose.COUNT:
+        written += count_words(exchange)
+    return written
+
+
+def count_words(exchange):
+    """Answers as a tokenizer would whose tokens are words, and for which any chat has ten."""
+    asked = json.loads(exchange.next_attempt().body)
+    exchange.engine_head(200, streamed=False)
+    count = len(asked["prompt"].split()) if "prompt" in asked else USAGE["prompt_tokens"]
+    return exchange.feed(json.dumps({"count": count}).encode()) + exchange.end_attempt()
 
 
 def begin(plan, **options):

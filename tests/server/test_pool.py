@@ -44,14 +44,14 @@ async def test_a_peer_that_reads_a_request_and_then_resets_does_not_get_it_twice
                 end.shutdown(socket.SHUT_WR)
         wire.transport.abort()
 
-    engine.script(Say("Hi"), reset, Say("a second generation"))
+    engine.script(Say("</think>Hi"), reset, Say("a second generation"))
     await client.ask(chat())
     assert (await client.ask(chat())).status == 502
     assert len(engine.requests) == 2 and engine.requests[0].connection == engine.requests[1].connection
 
 
 async def test_the_engines_close_crosses_our_request(engine, client, monkeypatch):
-    engine.script(first := Remembering("Hi"), Say("Again"))
+    engine.script(first := Remembering("</think>Hi"), Say("</think>Again"))
     await client.ask(chat())
     take_idle = pool.Pool._take_idle
 
@@ -74,7 +74,7 @@ async def test_an_engine_that_closes_after_every_reply_fails_nothing_and_repeats
 
 
 async def test_a_request_that_the_engine_read_is_not_sent_again(engine, client):
-    engine.script(Say("Hi"), Say(DIE), Say("a second generation"))
+    engine.script(Say("</think>Hi"), Say(DIE), Say("a second generation"))
     await client.ask(chat())
     assert (await client.ask(chat())).status == 502
     assert len(engine.requests) == 2 and engine.requests[0].connection == engine.requests[1].connection

@@ -99,7 +99,7 @@ async def test_expose_opens_a_route_from_the_next_reload(engine, rules):
 
 
 async def test_rules_hold_on_invocations_once_it_is_exposed(engine, rules):
-    engine.routes["/invocations"] = Say("Hi")
+    engine.routes["/invocations"] = Say("</think>Hi")
     async with sidecar_for(engine.url, rules=rules('expose "/invocations"\nforce temperature 0.25')) as client:
         for body in (chat(), {"prompt": "Hi"}, {"input": "Hi"}):
             await client.ask(body, "/invocations", headers={"x-test": "1"})

@@ -202,7 +202,7 @@ class ScriptedEngine:
         self.model, self.api_key, self.port, self.idle_timeout, self._ssl = model, api_key, port, idle_timeout, ssl
         self.requests, self.seen, self.wires = [], [], set()
         self.connections = self.bytes_sent = 0
-        self._scripts = [Say("Hello")]
+        self._scripts = [Say("</think>Hello")]
         info = {
             "model_path": model,
             "served_model_name": model,

@@ -6,8 +6,7 @@ from sidecar.engines.base import REASONING_FIELDS
 from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
 from sidecar.jsonio import Json
 from sidecar.request import Reading
-from sidecar.response.choice import TextKind
-from sidecar.response.events import CallPieces, ChoiceEvent, Finish
+from sidecar.response.events import CallPieces, ChoiceEvent, Finish, TextKind
 
 TEXT_FIELDS = ("content", *REASONING_FIELDS)
 TOKEN_LISTS = ("token_ids", "response_token_ids")
@@ -58,7 +57,7 @@ class DeltaWriter:
                 deltas.append({"content": event.text})
             elif isinstance(event, CallPieces):
                 deltas.append({"tool_calls": event.pieces})
-            elif not isinstance(event, Finish):
+            elif isinstance(event, Call | CallStart | CallArguments):
                 deltas.append({"tool_calls": [self._call(event)]})
         return deltas
 

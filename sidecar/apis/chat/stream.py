@@ -11,8 +11,7 @@ from sidecar.apis.chat.deltas import DeltaWriter, as_shown
 from sidecar.apis.chat.errors import error_body
 from sidecar.jsonio import Json
 from sidecar.request import Reading
-from sidecar.response.choice import TextKind
-from sidecar.response.events import Done, Envelope, Failure, Finish, Foreign, Item, Notice, Update, Usage
+from sidecar.response.events import Done, Envelope, Failure, Finish, Foreign, Item, Notice, TextKind, Update, Usage
 from sidecar.response.sse import DONE, data_event
 
 COMMENT = b": keep-alive\n\n"
@@ -42,10 +41,9 @@ class ChatStreamEncoder(Encoder):
 
     passes_calls: ClassVar[bool] = True
 
-    def __init__(self, reading: Reading, alias: str | None, *, hides_usage: bool) -> None:
-        """`hides_usage`: it was the sidecar that asked for the usage, not the client."""
+    def __init__(self, reading: Reading, alias: str | None) -> None:
         self._reading = reading
-        self._hides_usage = hides_usage
+        self._hides_usage = reading.hides_usage
         self._changes: Json = {"model": alias} if alias else {}
         self._usage: Json | None = None
         self._choices: dict[int, _ChoiceStream] = {}
@@ -58,7 +56,6 @@ class ChatStreamEncoder(Encoder):
     def encode(self, item: Item) -> bytes:
         if self._last_finish is None:
             return self._encode(item)
-        # vLLM 0.35 puts its fingerprint on the last chunk, which is the usage if that was asked for.
         last_chunk = item.envelope.reply if isinstance(item, Usage) and item.envelope else {}
         return self._release_finish(last_chunk.get("system_fingerprint")) + self._encode(item)
 
@@ -126,7 +123,9 @@ class ChatStreamEncoder(Encoder):
             return written + choice.chunks.write_bare_finish(finish.reason) if finish.reason else written
         written = chunks.write_before_finish(deltas)
         self._last_finish = (chunks, finish.reason)
-        return written if self._hides_usage else written + self._release_finish(None)
+        if self._hides_usage and self._reading.style.fingerprints_last_chunk:
+            return written
+        return written + self._release_finish(None)
 
     def _release_finish(self, fingerprint: str | None) -> bytes:
         if self._last_finish is None:

@@ -20,8 +20,7 @@ from sidecar.apis.responses.resource import usage_object
 from sidecar.formats import Content, Reasoning
 from sidecar.jsonio import HOLE, Json
 from sidecar.request import Reading
-from sidecar.response.choice import TextKind
-from sidecar.response.events import Envelope, Item, Update
+from sidecar.response.events import Envelope, Item, TextKind, Update
 
 _CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _PART_KINDS = {Reasoning: PartKind.REASONING, Content: PartKind.TEXT}

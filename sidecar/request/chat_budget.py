@@ -1,0 +1,45 @@
+"""Who enforces a chat's thinking budget: the engine, else the sidecar's tag, else the sidecar's watch on the stream."""
+
+from sidecar.request.budget import Budget, give_to_engine
+from sidecar.request.chat_request import ChatRequest
+from sidecar.request.context import Context
+from sidecar.request.disarming import can_disarm, can_name_tokens
+from sidecar.request.opening import Opening
+from sidecar.request.plan import AdditionKind, Retry
+from sidecar.request.profile import misreads
+from sidecar.request.sampling import Sampling
+
+
+def unenforced_tokens(context: Context, budget: Budget | None, sampling: Sampling) -> int | None:
+    """The tokens of a budget that the engine cannot enforce, if the reply may be long enough to pass it."""
+    if budget is None or context.engine.has_budget or not budget.can_bind(sampling.length):
+        return None
+    return budget.tokens
+
+
+def needs_section_for_budget(
+    context: Context, request: ChatRequest, opening: Opening, sampling: Sampling, budget: Budget | None
+) -> bool:
+    """Whether to disarm the gate, with the prompt sent as tokens, so that the sidecar's tag holds the reasoning."""
+    profile, constraint = context.profile, request.constraint
+    if unenforced_tokens(context, budget, sampling) is None or opening.thinks != "on":
+        return False
+    has_switch = profile.switchable and profile.thinking_switch == "kwargs" and can_disarm(context)
+    if misreads(context.engine, profile.syntax.reasoning):  # another family's gate may not read the switch
+        return False
+    writes_tags = profile.takes_tags and not context.engine.basic_tags_only and not context.withholds(AdditionKind.TAG)
+    tag_holds_answer = constraint is None or (constraint.fits_in_tag and not constraint.is_tag)
+    tag_holds_calls = request.choice.toolset is None or profile.syntax.calls is not None
+    is_possible = has_switch and writes_tags and tag_holds_answer and tag_holds_calls
+    return is_possible and profile.syntax.reasoning is not None and can_name_tokens(context, request)
+
+
+def decide_engine_budget(
+    context: Context, budget: Budget | None, sampling: Sampling, retry: Retry | None
+) -> int | None:
+    """`budget` is one that no tag holds."""
+    if budget is None or (retry is not None and retry.budget is not None):
+        return None
+    if not context.engine.has_budget and not budget.can_bind(sampling.length):
+        return None
+    return give_to_engine(context, budget)

@@ -1,0 +1,36 @@
+"""Tells an engine's gate and parser that thinking is off, while the prompt says otherwise."""
+
+from sidecar.request.chat_request import ChatRequest
+from sidecar.request.context import Context
+from sidecar.request.plan import AdditionKind
+from sidecar.request.spellings import Spelling, decide_spelling
+from sidecar.request.thinking import Thinking, can_write_switch
+
+
+def _reads_switch(context: Context) -> bool:
+    """Gate and parser read the template's arguments, not the prompt, so they may need a spelling of their own."""
+    return context.engine.parses_reasoning is not False and context.profile.thinking_switch != "none"
+
+
+def decide_chat_spelling(context: Context, request: ChatRequest, thinking: Thinking) -> Spelling:
+    mode = thinking.written
+    if mode is None and _reads_switch(context) and context.engine.own_thinking_default and thinking.acts != "adaptive":
+        mode = thinking.acts
+    return decide_spelling(context, request.asked, mode, thinking.effort)
+
+
+def can_disarm(context: Context) -> bool:
+    return _reads_switch(context) and context.profile.native_thinking != "always" and can_write_switch(context)
+
+
+def decide_disarming(context: Context, request: ChatRequest, *, needed: bool) -> Spelling | None:
+    if not needed or not can_disarm(context):
+        return None
+    return decide_spelling(context, request.asked, "off", None)
+
+
+def can_name_tokens(context: Context, request: ChatRequest) -> bool:
+    """Whether the prompt can be rendered first and sent as tokens, so that the chat's members no longer shape it."""
+    return (
+        context.engine.takes_token_ids and not request.brings_prompt and not context.withholds(AdditionKind.TOKEN_IDS)
+    )

@@ -1,0 +1,157 @@
+"""Decides which recoveries a chat's first generation is armed with, and how a second one picks up from it."""
+
+from msgspec import Struct
+
+from sidecar.request.chat_request import ChatRequest
+from sidecar.request.context import Context
+from sidecar.request.conversation import Continuation
+from sidecar.request.decisions import Decision
+from sidecar.request.opening import Opening
+from sidecar.request.plan import AdditionKind, Cause, Retry, Streaming
+from sidecar.request.profile import misreads
+from sidecar.request.sampling import Sampling
+from sidecar.request.thinking import can_write_switch
+from sidecar.request.tools import ToolChoice
+
+_SHORTEST_LOOP = 512  # tokens; a reply with fewer ends before it can be told from a loop
+
+
+class Pickup(Struct, frozen=True):
+    """How a generation differs from the one that the client asked for. The first differs in nothing."""
+
+    choice: ToolChoice
+    thinking: Decision | None = None
+    continuation: Continuation | None = None
+    """Of the turn that holds what the client has been sent."""
+
+
+class FirstGeneration(Struct, frozen=True):
+    """What has been decided about it, as far as a recovery depends on that."""
+
+    opening: Opening
+    sampling: Sampling
+    checks_arguments: bool
+    engine_reads_calls: bool
+    stops_anywhere: bool
+    """The engine has been sent stop strings that are meant for the answer alone."""
+    unenforced_budget: int | None
+
+    @property
+    def has_one_choice(self) -> bool:
+        return (self.sampling.values.get("n") or 1) == 1
+
+
+def decide_pickup(context: Context, request: ChatRequest) -> Pickup:
+    profile, second_try, choice = context.profile, context.amendments.second_try, request.choice
+    if second_try is None or second_try.cause is Cause.STOP:
+        return Pickup(choice)
+    if second_try.cause is Cause.BAD_CALL:
+        choice = choice.rewriting(second_try.tools)
+    skip = Decision("off", "a second try") if profile.switchable else None
+    if skip and second_try.cause is Cause.MISSING_CALL:
+        return Pickup(choice, skip)
+    if request.conversation.continuation is not None:
+        return Pickup(choice, skip)
+    has_no_switch = skip is None and profile.unasked != "off" and profile.syntax.reasoning is not None
+    if second_try.reasoning or has_no_switch:
+        return Pickup(choice, None, Continuation(is_blank=not second_try.content, has_reasoning_field=True))
+    if second_try.content:
+        return Pickup(choice, skip, Continuation(is_blank=False))
+    return Pickup(choice, skip)
+
+
+def doubts_gate(context: Context, choice: ToolChoice) -> bool:
+    """Whether a forced call's grammar may never come into force, and a second try can go round the gate.
+
+    vLLM 0.35 with another family's reasoning parser waits for a closer that this model never writes.
+    """
+    profile, engine = context.profile, context.engine
+    if not choice.forced or not engine.gate or not profile.takes_tags or profile.syntax.calls is None:
+        return False
+    return engine.kind == "vllm" and misreads(engine, profile.syntax.reasoning)
+
+
+def decide_retry(context: Context, request: ChatRequest, first: FirstGeneration) -> Retry | None:
+    if context.amendments.second_try or not request.can_be_resent:
+        return None
+    causes = _for_calls(context, request, first) | _for_reasoning(context, request, first)
+    if first.stops_anywhere:
+        causes.add(Cause.STOP)
+    if not causes:
+        return None
+    is_doubtful = Cause.MISSING_CALL in causes and doubts_gate(context, request.choice)
+    return Retry(
+        max_tokens=first.sampling.length,
+        causes=frozenset(causes),
+        budget=first.unenforced_budget if Cause.BUDGET in causes else None,
+        doubts_gate=is_doubtful,
+        streaming=_decide_streaming(context, request, first, causes, is_doubtful),
+    )
+
+
+def _for_calls(context: Context, request: ChatRequest, first: FirstGeneration) -> set[Cause]:
+    profile, choice = context.profile, request.choice
+    causes = set()
+    if choice.forced and profile.on_missing_call == "retry":
+        # Only a model that reasons first can stop before its grammar is in force.
+        can_miss = _reasons_first(request, first) and _can_hold_to_grammar(context)
+        if can_miss or doubts_gate(context, choice):
+            causes.add(Cause.MISSING_CALL)
+    writes_calls = choice.toolset is not None and profile.syntax.calls is not None
+    can_force_call = first.checks_arguments or (writes_calls and not request.brings_prompt)
+    if can_force_call and profile.on_bad_call == "retry":
+        causes.add(Cause.BAD_CALL)
+    return causes
+
+
+def _for_reasoning(context: Context, request: ChatRequest, first: FirstGeneration) -> set[Cause]:
+    profile = context.profile
+    if not _reasons_first(request, first) or profile.syntax.reasoning is None:
+        return set()
+    if request.constraint and not _can_hold_to_grammar(context):
+        return set()
+    causes = set()
+    # A client that names stop tokens may be after the reasoning alone.
+    is_meant_to_stop = "stop_token_ids" in request.sampling
+    if profile.on_empty_answer == "retry" and not request.choice.forced and not is_meant_to_stop:
+        causes.add(Cause.EMPTY_ANSWER)
+    if first.has_one_choice:  # to end one choice early, the engine's request has to be closed
+        is_meant_to_ramble = first.sampling.values.get("ignore_eos") or first.sampling.values.get("min_tokens")
+        if profile.on_loop == "answer" and not is_meant_to_ramble:
+            causes.add(Cause.LOOP)
+        can_be_watched = request.stream or not request.wants_token_details
+        if first.unenforced_budget is not None and can_be_watched:
+            causes.add(Cause.BUDGET)
+    return causes
+
+
+def _decide_streaming(
+    context: Context, request: ChatRequest, first: FirstGeneration, causes: set[Cause], is_doubtful: bool
+) -> Streaming:
+    """An engine's stream lacks members that its whole reply has, and its tool parsers do worse on one."""
+    is_foldable = first.has_one_choice and not request.wants_token_details
+    if request.stream or not is_foldable or context.withholds(AdditionKind.PARSING):
+        return Streaming.AS_ASKED
+    if Cause.BUDGET in causes or is_doubtful:
+        return Streaming.ALWAYS
+    length = first.sampling.length
+    if Cause.LOOP not in causes or (length is not None and length < _SHORTEST_LOOP):
+        return Streaming.AS_ASKED
+    if "on_loop" in context.profile.scope.wiring:
+        return Streaming.ALWAYS
+    if request.choice.toolset is not None and first.engine_reads_calls:
+        return Streaming.AS_ASKED
+    return Streaming.IF_TRANSLATED
+
+
+def _reasons_first(request: ChatRequest, first: FirstGeneration) -> bool:
+    return first.opening.thinks != "off" and request.conversation.continuation is None and not request.brings_prompt
+
+
+def _can_hold_to_grammar(context: Context) -> bool:
+    """Whether a second generation's grammar would be in force from its first token."""
+    profile = context.profile
+    if profile.switchable:
+        return can_write_switch(context)
+    gate_ignores_prompt = profile.engine.appends_continuation and profile.gate.value
+    return profile.syntax.reasoning is not None and profile.takes_tags and not gate_ignores_prompt

@@ -1,0 +1,67 @@
+"""Decides who looks for a chat's stop strings, so that they end the answer and nothing else."""
+
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from sidecar.engines.base import stop_strings
+from sidecar.formats import Syntax
+from sidecar.request.chat_request import ChatRequest
+from sidecar.request.context import Context
+from sidecar.request.opening import Opening
+from sidecar.request.plan import Cause
+from sidecar.request.sampling import Sampling
+from sidecar.request.tools import ToolChoice
+
+_SHORTEST_MARKER_PIECE = 4  # a shorter stop string, such as ">", is in a marker by chance
+
+
+class Stopper(Enum):
+    ENGINE = auto()
+    ENGINE_FIRST = auto()
+    """For a whole reply. Nothing has been sent by its end, so if a stop came too early it can be asked for again."""
+    SIDECAR = auto()
+    """The engine is not sent them."""
+
+
+class Stops(Struct, frozen=True):
+    strings: tuple[str, ...]
+    stopper: Stopper
+
+
+def decide_stops(
+    context: Context, request: ChatRequest, choice: ToolChoice, opening: Opening, sampling: Sampling
+) -> Stops:
+    profile, second_try = context.profile, context.amendments.second_try
+    strings = stop_strings(sampling.values.get("stop"))
+    writes_calls = choice.toolset is not None and profile.syntax.calls is not None
+    reasons = opening.thinks != "off" and profile.syntax.reasoning is not None
+    if not strings or profile.stop_applies == "everywhere" or not (reasons or writes_calls):
+        return Stops(strings, Stopper.ENGINE)
+    # The engines look for no stop before `min_tokens`, and the tokens of a whole reply cannot be cut with its text.
+    needs_engine = sampling.values.get("min_tokens") or (request.wants_token_details and not request.stream)
+    if needs_engine or any(_is_meant_for_markup(string, profile.syntax) for string in strings):
+        return Stops(strings, Stopper.ENGINE)
+    stopped_too_early = second_try is not None and second_try.cause is Cause.STOP
+    if request.stream or stopped_too_early or (choice.forced and writes_calls):
+        context.ledger.decide("stop_checked_by", "sidecar", "stop_applies answer")
+        return Stops(strings, Stopper.SIDECAR)
+    return Stops(strings, Stopper.ENGINE_FIRST)
+
+
+def _is_meant_for_markup(stop: str, syntax: Syntax) -> bool:
+    """A client that stops at `</think>` or `</tool_call>` means what it says."""
+    markers = (*syntax.markers, *call_closers(syntax))
+    word = stop.strip()
+    return len(word) >= _SHORTEST_MARKER_PIECE and any(word in marker or _holds(word, marker) for marker in markers)
+
+
+def _holds(word: str, marker: str) -> bool:
+    return len(marker) >= _SHORTEST_MARKER_PIECE and marker in word
+
+
+def call_closers(syntax: Syntax) -> list[str]:
+    """The tokens that end a call, or a run of calls."""
+    layouts = syntax.calls.layouts if syntax.calls else ()
+    tails = [form.tail for layout in layouts for form in layout.forms]
+    return [token for template in (*tails, *(layout.closing for layout in layouts)) for token in template.tokens]

@@ -1,0 +1,155 @@
+"""The token counts of one generation, with those that its engine left out filled in."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from sidecar.formats import Start
+from sidecar.jsonio import Json, as_object
+from sidecar.response.choice import Choice
+
+_DETAILS = "completion_tokens_details"
+_REASONING = "reasoning_tokens"
+
+
+class Uncounted(Enum):
+    """What only the engine's tokenizer can tell."""
+
+    REASONING = auto()
+    PROMPT = auto()
+
+
+class TokenCounts(NamedTuple):
+    prompt: int | None
+    completion: int | None
+    reasoning: int | None
+
+
+@dataclass(slots=True)
+class Tally:
+    """An engine counts reasoning only with a parser of its own, and reports nothing of a generation that is closed."""
+
+    choices: list[Choice] = field(default_factory=list)
+    reported: Json | None = None
+    counted: dict[Uncounted, int | None] = field(default_factory=dict)
+    """None: the engine was asked, and gave no answer."""
+
+    @property
+    def was_abandoned(self) -> bool:
+        return self.reported is None and any(choice.was_abandoned for choice in self.choices)
+
+    @property
+    def reasoning_text(self) -> str:
+        return "".join([choice.transcript.reasoning.text() for choice in self.choices])
+
+    def uncounted(self) -> list[Uncounted]:
+        wanted = []
+        has_counts = self.reported is not None or self.was_abandoned
+        if has_counts and self._has_reasoning and self._known_reasoning() is None:
+            wanted.append(Uncounted.REASONING)
+        if self.was_abandoned:
+            wanted.append(Uncounted.PROMPT)
+        return [each for each in wanted if each not in self.counted]
+
+    def usage(self) -> Json | None:
+        """In chat's words."""
+        if self.was_abandoned:
+            return self._made_up()
+        if self.reported is None or not self._has_reasoning:
+            return self.reported
+        known = self._known_reasoning()
+        return _with_reasoning(self.reported, self._measured_reasoning() if known is None else known)
+
+    @property
+    def _has_reasoning(self) -> bool:
+        return any(choice.transcript.reasoning.length for choice in self.choices)
+
+    def _known_reasoning(self) -> int | None:
+        """The reasoning tokens, where they follow from the engine's own counts."""
+        completion, engines = counts_in(self.reported)[1:]
+        if completion is None:
+            return None
+        only_reasoned = all(choice.in_reasoning for choice in self.choices)
+        # Another family's parser never sees the reasoning end, and counts the answer too.
+        if engines and (engines < completion or only_reasoned):
+            return engines
+        if only_reasoned:
+            return completion
+        transcripts = [choice.transcript for choice in self.choices]
+        unsent = completion - sum(transcript.chunks for transcript in transcripts)
+        has_token_a_chunk = 0 <= unsent <= len(transcripts)  # but for the end of text
+        if has_token_a_chunk:
+            return sum(transcript.reasoning_chunks for transcript in transcripts)
+        return None
+
+    def _measured_reasoning(self) -> int:
+        completion = counts_in(self.reported).completion
+        counted = self.counted.get(Uncounted.REASONING)
+        if counted is None:
+            return _estimate(self.choices, completion)
+        tokens = counted + sum(_marker_tokens(choice) for choice in self.choices)
+        return tokens if completion is None else min(tokens, completion)
+
+    def _made_up(self) -> Json:
+        transcripts = [choice.transcript for choice in self.choices]
+        reasoning_chunks = sum(transcript.reasoning_chunks for transcript in transcripts)
+        reasoning = max(self._measured_reasoning(), reasoning_chunks)
+        completion = reasoning + sum(transcript.chunks for transcript in transcripts) - reasoning_chunks
+        prompt = self.counted.get(Uncounted.PROMPT) or 0
+        usage = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
+        return _with_reasoning(usage, reasoning) if reasoning else usage
+
+
+def counts_in(usage: Json | None) -> TokenCounts:
+    usage = usage or {}
+    reasoning = as_object(usage.get(_DETAILS)).get(_REASONING, usage.get(_REASONING))
+    return TokenCounts(_count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens")), _count(reasoning))
+
+
+def added(first: Any, second: Any) -> Any:
+    """Two usages as one."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return {key: added(first.get(key), second.get(key)) for key in {**first, **second}}
+    if type(first) is int and type(second) is int:
+        return first + second
+    return first if second is None else second
+
+
+def _count(value: Any) -> int | None:
+    return value if type(value) is int and value >= 0 else None
+
+
+def _with_reasoning(usage: Json, tokens: int) -> Json:
+    details = as_object(usage.get(_DETAILS))
+    if details.get(_REASONING) == tokens:
+        return usage
+    usage = {**usage, _DETAILS: {**details, _REASONING: tokens}}
+    if _REASONING in usage:  # where SGLang has it too
+        usage[_REASONING] = tokens
+    return usage
+
+
+def _marker_tokens(choice: Choice) -> int:
+    """What the engine's own parser would count besides the text. The line breaks at a block's edges were trimmed."""
+    if choice.in_reasoning or not choice.transcript.reasoning.length:
+        return 0
+    opens_own_block = choice.reading.start is Start.BEFORE
+    line_break = 1 if opens_own_block else 0
+    if not choice.reading.style.counts_markers:
+        return line_break
+    return line_break + (2 if opens_own_block else 1)
+
+
+def _estimate(choices: Sequence[Choice], completion: int | None) -> int:
+    """The reasoning's share of the chunks, or of the text where that came in one piece."""
+    transcripts = [choice.transcript for choice in choices]
+    chunks = sum(transcript.chunks for transcript in transcripts)
+    reasoning_chunks = sum(transcript.reasoning_chunks for transcript in transcripts)
+    if completion is None:
+        return reasoning_chunks
+    if chunks > len(transcripts):
+        return round(completion * reasoning_chunks / chunks)
+    reasoned = sum(len(transcript.reasoning.text().encode(errors="replace")) for transcript in transcripts)
+    received = sum(transcript.bytes_received for transcript in transcripts)
+    return min(completion, max(1, round(completion * reasoned / max(received, 1))))

@@ -1,0 +1,290 @@
+"""A turn that would end unusable gets one more generation, which goes on from what the client has been sent."""
+
+import json
+
+import pytest
+
+from sidecar.exchange import Purpose
+from tests.request.planning import (
+    BARE,
+    CALL,
+    CLOSES,
+    OPENS,
+    PARSING,
+    TOOLS,
+    VLLM_BARE,
+    VLLM_PARSING,
+    engine,
+    kimi_call,
+    plan,
+)
+from tests.response.wire import (
+    DONE,
+    answer,
+    begin,
+    bodies,
+    chunk,
+    converse,
+    events,
+    piece,
+    read,
+    stream,
+    usage_chunk,
+    whole,
+)
+
+OSLO = ("functions.get_weather:0", "get_weather", '{"city": "Oslo"}')
+BROKEN = OPENS + kimi_call(arguments='{"city" "Oslo" 3 ]') + CLOSES
+BUSY = (503, b'{"message": "busy"}')
+AGAIN = "Wait, let me check that again."
+USAGE = {"stream_options": {"include_usage": True}}
+shapes = pytest.mark.parametrize("shape", [whole, stream])
+
+
+def planned(shape, rules="", on=VLLM_BARE, **fields):
+    return plan(rules, on, stream=shape is stream, **fields)
+
+
+def resumed_turn(exchange):
+    asked = bodies(exchange)[-1]
+    assert asked["continue_final_message"] is True
+    return asked["messages"][-1]
+
+
+def usage_in(data):
+    chunks = [json.loads(data)] if data.startswith(b"{") else events(data)
+    (usage,) = [each["usage"] for each in chunks if each.get("usage")]
+    return usage
+
+
+@shapes
+@pytest.mark.parametrize("first", ["Hm.", "Hm.</think>", "Hm.</think>\n\n"])
+def test_an_empty_answer_is_asked_for(shape, first):
+    exchange, data = converse(planned(shape, max_tokens=50), shape(first), shape("Hello"))
+    assert (read(data), exchange.outcome) == (("Hm.", "Hello", [], "stop"), "ok")
+    assert resumed_turn(exchange) == {"role": "assistant", "content": "", "reasoning": "Hm."}
+    assert bodies(exchange)[1]["max_tokens"] < 50
+    assert "retried_empty_answer" in exchange.notes
+
+
+def test_behind_sglangs_gate_the_prompt_is_rendered_with_the_reasoning_closed():
+    tokens = b'{"tokens": [1, 2]}'
+    exchange, data = converse(plan(on=PARSING), whole({"reasoning_content": "Hm."}), tokens, whole("Hello"))
+    _, rendering, second = bodies(exchange)
+    assert rendering["messages"][-1]["content"] == "Hm.</think>"
+    assert (second["input_ids"], second["chat_template_kwargs"]["thinking"]) == ([1, 2], False)
+    assert read(data)[:2] == ("Hm.", "Hello")
+
+
+@shapes
+@pytest.mark.parametrize("second", ["", "<think>More.", BUSY])
+def test_if_no_answer_comes_the_reply_is_what_it_was(shape, second):
+    exchange, data = converse(planned(shape), shape("Hm."), second if second is BUSY else shape(second))
+    assert (read(data), "retry_failed" in exchange.notes) == (("Hm.", "", [], "stop"), True)
+
+
+@pytest.mark.parametrize(
+    ("fields", "reply"),
+    [
+        ({"rules": "on_empty_answer pass"}, whole("Hm.")),
+        ({"thinking": False}, whole("")),
+        ({"stop_token_ids": [7]}, whole("Hm.")),
+        ({"stop": "</think>"}, whole("Hm.", row={"stop_reason": "</think>"})),
+        ({"max_tokens": 4}, whole("Hm.")),
+        ({}, whole("Hm.", finish="length")),
+    ],
+)
+def test_an_empty_answer_that_is_left_as_it_is(fields, reply):
+    exchange, data = converse(planned(whole, **fields), reply)
+    assert (len(exchange.sent), read(data)[1]) == (1, "")
+
+
+def looping(rounds=400):
+    return [chunk({"content": text}) for text in ("So.", *[f" {word}" for word in AGAIN.split()] * rounds)]
+
+
+@pytest.mark.parametrize("on", [VLLM_BARE, BARE])
+def test_a_loop_is_closed_and_the_model_answers(on):
+    exchange = begin(planned(stream, on=on, max_tokens=1000, **USAGE))
+    data = answer(exchange, *looping()) + answer(exchange, stream("Hello", end=usage_chunk() + DONE))
+    reasoning, content, _, finish = read(data + exchange.close())
+    words = len(reasoning.split())
+    assert (content, finish, words < 300, "loop_closed" in exchange.notes) == ("Hello", "stop", True, True)
+    assert json.dumps(resumed_turn(exchange)).count("check") == 1
+    assert bodies(exchange)[1]["max_tokens"] == 1000 - words
+    assert exchange.usage == (20, words + 4, words)
+
+
+def test_a_loop_that_gets_no_answer_ends_as_it_would_have():
+    exchange = begin(planned(stream))
+    data = answer(exchange, *looping()) + answer(exchange, BUSY[1], status=503) + exchange.close()
+    assert (read(data)[1:], data.endswith(DONE), exchange.outcome) == (("", [], "length"), True, "length_in_reasoning")
+
+
+def test_a_loop_in_the_answer_or_under_on_loop_pass_goes_on():
+    for fields in ({"thinking": False}, {"rules": "on_loop pass"}):
+        exchange = begin(planned(stream, **fields))
+        data = answer(exchange, *looping(), chunk({}, "length"), DONE)
+        assert ("".join(read(data)[:2]).count("check"), exchange.next_attempt()) == (400, None)
+
+
+def test_a_whole_reply_that_looped_to_the_end_of_the_context_gets_its_answer():
+    exchange, data = converse(planned(whole), whole(f" {AGAIN}" * 400, finish="length"), whole("Hello"))
+    assert (read(data)[1:], "stream" in bodies(exchange)[0] and bodies(exchange)[0]["stream"]) == (
+        ("Hello", [], "stop"),
+        False,
+    )
+
+
+def test_under_a_rule_a_whole_reply_is_watched_as_a_stream():
+    exchange = begin(planned(whole, "on_loop answer", max_tokens=1000))
+    data = answer(exchange, *looping()) + answer(exchange, stream("Hello", end=usage_chunk() + DONE))
+    assert (data, exchange.client_head, exchange.heartbeat()) == (b"", None, b"")
+    data = exchange.close()
+    assert [body["stream"] for body in bodies(exchange)] == [True, True]
+    assert (read(data)[1:], exchange.client_head) == (("Hello", [], "stop"), (200, False))
+    assert (json.loads(data)["object"], usage_in(data)["prompt_tokens"]) == ("chat.completion", 20)
+
+
+def test_a_watched_whole_reply_has_its_errors_as_a_status():
+    watched = planned(whole, "on_loop answer")
+    exchange = begin(watched)
+    answer(exchange, chunk({"content": "So"}), b'data: {"error": {"message": "lost", "code": 500}}\n\n')
+    assert (json.loads(exchange.close())["error"]["message"], exchange.client_head) == ("lost", (500, False))
+
+    exchange, _ = converse(watched, BUSY, BUSY)
+    assert ([body["stream"] for body in bodies(exchange)], exchange.client_head) == ([True, False], (503, False))
+
+
+def test_behind_sglangs_gate_a_tag_holds_the_budget():
+    made = plan("default thinking_budget 3", PARSING)
+    sent = json.loads(made.body)
+    assert (sent["chat_template_kwargs"]["thinking"], sent["separate_reasoning"], made.unmet) == (False, False, ())
+    assert '"max_tokens": 3' in json.dumps(made.tag)
+    assert "false" not in json.dumps(json.loads(made.prelude.body).get("chat_template_kwargs", {}))
+
+
+@shapes
+def test_where_no_tag_can_the_sidecar_ends_the_reasoning_at_its_budget(shape):
+    exchange = begin(planned(shape, "structural_tag off\ndefault thinking_budget 3"))
+    data = answer(exchange, *(chunk({"content": f" {word}"}) for word in "abcdef")) + answer(exchange, stream("Hi"))
+    reasoning, content, _, _ = read(data + exchange.close())
+    assert (reasoning.split(), content, exchange.plan.unmet) == (["a", "b", "c"], "Hi", ())
+    assert "budget_closed" in exchange.notes
+
+
+@shapes
+def test_a_bad_call_is_written_again_and_the_client_sees_only_that(shape):
+    exchange, data = converse(planned(shape, tools=TOOLS), shape("Hm.</think>Sure." + BROKEN), shape(CALL))
+    assert (read(data), exchange.outcome) == (("Hm.", "Sure.", [OSLO], "tool_calls"), "ok")
+    assert resumed_turn(exchange) == {"role": "assistant", "content": "Sure.", "reasoning": "Hm."}
+    assert bodies(exchange)[1]["response_format"]["type"] == "structural_tag"
+
+
+@shapes
+@pytest.mark.parametrize("second", ["No.", BUSY])
+def test_a_bad_call_that_is_not_written_again_comes_as_it_would_have(shape, second):
+    first = shape("Hm.</think>Sure." + BROKEN)
+    _, unarmed = converse(planned(shape, "on_bad_call pass", tools=TOOLS), first)
+    exchange, data = converse(planned(shape, tools=TOOLS), first, second if second is BUSY else shape(second))
+    assert (read(data), exchange.outcome) == (read(unarmed), "call_malformed")
+
+
+@shapes
+def test_good_calls_beside_a_bad_one_are_kept_once_and_ids_do_not_repeat(shape):
+    rome = kimi_call(arguments='{"city": "Rome"}', index=1)
+    first = OPENS + kimi_call() + kimi_call(arguments='{"city" "Rome" 3 ]', index=1) + CLOSES
+    replies = shape(first), shape(OPENS + kimi_call() + rome + CLOSES)
+    _, content, calls, _ = read(converse(planned(shape, tools=TOOLS, thinking=False), *replies)[1])
+    assert (content, [json.loads(call[2])["city"] for call in calls]) == ("", ["Oslo", "Rome"])
+    assert len({call[0] for call in calls}) == 2
+
+
+@pytest.mark.parametrize("arguments", ['{"city" "Oslo" 3 ]', '{"city": "Os'])
+def test_a_bad_call_from_the_engines_parser_is_written_again(arguments):
+    first = stream(piece(name="get_weather", arguments=arguments), finish="tool_calls")
+    second = stream(piece(name="get_weather", arguments=OSLO[2]), finish="tool_calls")
+    exchange, data = converse(planned(stream, on=VLLM_PARSING, tools=TOOLS, thinking=False), first, second)
+    assert ([call[1:] for call in read(data)[2]], exchange.outcome) == ([OSLO[1:]], "ok")
+
+
+@pytest.mark.parametrize(
+    ("text", "finish"), [(f"Write {BROKEN} and then wait.", "stop"), (OPENS + kimi_call()[:-30], "length")]
+)
+def test_neither_an_example_nor_a_call_that_was_cut_off_is_written_again(text, finish):
+    exchange, data = converse(planned(whole, tools=TOOLS, thinking=False), whole(text, finish=finish))
+    assert (len(exchange.sent), read(data)[2]) == (1, [])
+
+
+@pytest.mark.parametrize(("on", "member"), [(BARE, "matched_stop"), (VLLM_BARE, "stop_reason")])
+def test_in_a_stream_a_stop_string_ends_only_the_answer(on, member):
+    exchange = begin(planned(stream, on=on, stop=["END"], **USAGE))
+    texts = ["An END here.", "</think>", "Hi E", "ND more", " and more"]
+    data = answer(exchange, *(chunk({"content": text}) for text in texts)) + exchange.close()
+    assert ("stop" in bodies(exchange)[0], read(data)) == (False, ("An END here.", "Hi ", [], "stop"))
+    assert (events(data)[-2]["choices"][0][member], data.count(DONE)) == ("END", 1)
+    assert usage_in(data)["prompt_tokens"] == 10
+
+
+def test_a_stop_string_inside_a_call_ends_nothing():
+    _, data = converse(planned(stream, tools=TOOLS, stop="Os"), stream("Hm.</think>So O", CALL))
+    assert read(data) == ("Hm.", "So O", [OSLO], "tool_calls")
+
+
+def test_a_whole_reply_that_a_stop_string_ends_in_its_answer_is_the_engines():
+    exchange, data = converse(planned(whole, stop="END"), whole("Hm.</think>Hi ", row={"stop_reason": "END"}))
+    assert (bodies(exchange)[0]["stop"], read(data)[:2]) == ("END", ("Hm.", "Hi "))
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [
+        (whole("An END here.</think>Hi END more"), ("An END here.", "Hi ", [], "stop")),
+        (BUSY, ("An", "", [], "stop")),
+    ],
+)
+def test_a_whole_reply_that_stopped_in_its_reasoning_is_asked_for_again(second, expected):
+    exchange, data = converse(planned(whole, stop="END"), whole("An", row={"stop_reason": "END"}), second)
+    assert ("stop" in bodies(exchange)[1], read(data)) == (False, expected)
+
+
+@pytest.mark.parametrize("fields", [{"rules": "stop_applies everywhere"}, {"thinking": False}, {"min_tokens": 5}])
+def test_stop_strings_that_stay_with_the_engine(fields):
+    assert json.loads(planned(stream, stop=["END"], **fields).body)["stop"] == ["END"]
+
+
+def test_behind_a_gate_that_never_opens_a_required_call_is_asked_for_round_it():
+    wrong = engine("vllm", "reasoning tools", first_token_in="content")
+    exchange = begin(planned(stream, on=wrong, tools=TOOLS, tool_choice="required"))
+    data = answer(exchange, *(chunk({"content": text}) for text in ("Hm.", "</think>", "Hello", " there")))
+    data += answer(exchange, stream("</think>" + CALL)) + exchange.close()
+    assert (read(data), bodies(exchange)[1]["include_reasoning"]) == (("Hm.", "", [OSLO], "tool_calls"), False)
+
+
+@pytest.mark.parametrize(("on", "expected"), [(BARE, 4), (VLLM_BARE, 3)])
+def test_reasoning_tokens_are_counted_as_the_engines_own_parser_would(on, expected):
+    usage = {"prompt_tokens": 10, "completion_tokens": 9, "total_tokens": 19}
+    text = "One two three</think>Hello"
+    for shape, reply in ((whole, whole(text, usage=usage)), (stream, stream(text, end=usage_chunk(usage) + DONE))):
+        _, data = converse(planned(shape, on=on, **(USAGE if shape is stream else {})), reply)
+        assert usage_in(data) == {**usage, "completion_tokens_details": {"reasoning_tokens": expected}}
+
+
+def test_a_stream_with_a_token_in_each_chunk_needs_no_counting():
+    exchange = begin(planned(stream, **USAGE))
+    exchange.next_attempt()
+    exchange.engine_head(200, streamed=True)
+    data = exchange.feed(stream("Hm.", "</think>", "Hi", end=usage_chunk() + DONE))
+    assert (usage_in(data)["completion_tokens_details"], exchange.delivered) == ({"reasoning_tokens": 2}, True)
+
+
+def test_if_the_engine_cannot_count_the_figure_is_estimated():
+    exchange = begin(planned(whole))
+    for status, reply in ((200, whole("One two six</think>Yes")), (404, b"{}")):
+        attempt = exchange.next_attempt()
+        exchange.engine_head(status, streamed=False)
+        exchange.feed(reply)
+        exchange.end_attempt()
+    assert attempt.purpose is Purpose.COUNT
+    assert usage_in(exchange.close())["completion_tokens_details"] == {"reasoning_tokens": 2}
+    assert exchange.notes == {"tokens_estimated"}

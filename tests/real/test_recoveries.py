@@ -1,0 +1,83 @@
+"""Each recovery, on real engines.
+
+A second generation is scripted from inside the first one's reasoning. So it says the right thing only if that
+reasoning has reached its prompt.
+"""
+
+import json
+
+import pytest
+
+from tests.real.setups import ARGUMENTS, CALL, END, FOUR, REQUIRED, WRONG
+
+TOOLS = REQUIRED["tools"]
+BROKEN = CALL.replace('": "Paris", ', '" "Paris" ] ')
+USAGE = {"stream_options": {"include_usage": True}}
+
+
+def say(*segments):
+    return f"SAY:{json.dumps(segments).encode().hex()} ."
+
+
+def with_usage(stream):
+    return USAGE if stream else {}
+
+
+async def test_an_empty_answer_is_asked_for(serve, stream):
+    caller, thought = await serve(), "Hm " + say("Hello")
+    for first in ([thought], [thought, "</think>"]):
+        reply = await caller.ask(stream, say(*first))
+        assert (reply.reasoning, reply.content, reply.finish) == (thought, "Hello", "stop")
+
+
+async def test_a_bad_call_is_written_again(serve, stream):
+    thought = "Hm " + say(CALL)
+    reply = await (await serve()).ask(stream, say(thought, "</think>", BROKEN), tools=TOOLS, max_tokens=800)
+    assert (reply.content, reply.calls, reply.finish) == ("", [("get_weather", ARGUMENTS)], "tool_calls")
+
+
+@pytest.mark.on(FOUR[1], FOUR[2])
+async def test_a_loop_is_closed(serve, stream):
+    caller, loop = await serve("on_loop answer"), " This is a simple greeting." * 60
+    reply = await caller.ask(stream, say(say("Hello"), loop), max_tokens=600, **with_usage(stream))
+    assert (reply.content, reply.finish, len(reply.reasoning) < len(loop)) == ("Hello", "stop", True)
+    assert 0 < reply.usage.completion_tokens_details.reasoning_tokens < reply.usage.completion_tokens <= 600
+
+
+async def test_a_stop_string_ends_only_the_answer(setup, serve, stream):
+    caller = await serve()
+    wish = setup.wishing("A greeting. Yes.", "</think>", "Hi there. How can I help?")
+    reply = await caller.ask(stream, stop=["."], **wish, **with_usage(stream))
+    assert (reply.reasoning, reply.content, reply.finish) == ("A greeting. Yes.", "Hi there", "stop")
+    assert reply.usage.prompt_tokens > 0
+    reply = await caller.ask(stream, stop=["Paris"], tools=TOOLS, **setup.wishing("Hm", "</think>", CALL))
+    assert reply.calls == [("get_weather", ARGUMENTS)]
+
+
+async def test_a_budget_as_a_share(setup, serve, stream):
+    caller = await serve("default thinking_budget 5%")
+    wish = setup.naturally("This is a simple greeting and no more.", "</think>", "Hi")
+    reply = await caller.ask(stream, max_tokens=60, **wish)
+    assert (reply.reasoning.strip(), bool(reply.content)) == ("This is a", True)
+
+
+@pytest.mark.on(FOUR[1], FOUR[2])
+async def test_a_budget_holds_with_no_tag(serve, stream):
+    caller = await serve("structural_tag off\ndefault thinking_budget 50")
+    reply = await caller.ask(stream, say(say("Hello"), " This is a simple greeting." * 20))
+    assert (reply.content, reply.reasoning.count("greeting") < 15) == ("Hello", True)
+
+
+@pytest.mark.on(WRONG[1])
+@pytest.mark.parametrize("thinking", [True, False])
+async def test_a_required_call_arrives_behind_a_gate_that_never_opens(setup, serve, stream, thinking):
+    wish = setup.wishing(*["Hm."] * thinking, "</think>", "Hello", END, CALL)
+    reply = await (await serve()).ask(stream, **REQUIRED | {"thinking": thinking}, **wish)
+    assert (reply.content, reply.calls, reply.finish) == ("", [("get_weather", ARGUMENTS)], "tool_calls")
+
+
+async def test_reasoning_tokens_are_counted(setup, serve, stream):
+    thought = "This is a simple greeting."
+    reply = await (await serve()).ask(stream, **setup.wishing(thought, "</think>", "Hi"), **with_usage(stream))
+    tokens = setup.post("/tokenize", {"model": setup.model, "prompt": thought, "add_special_tokens": False})["count"]
+    assert reply.usage.completion_tokens_details.reasoning_tokens in (tokens, tokens + 1)
