@@ -59,6 +59,10 @@ class Api(ABC):
         """For a whole reply that the engine streams."""
         return self.encoder(plan, reading, streamed=False)
 
+    def heartbeat(self, plan: Plan) -> bytes:
+        """For a stream whose engine has sent no event yet, as in a long prefill. There is no encoder until it does."""
+        return b""
+
     @abstractmethod
     def error_reply(self, refusal: Refusal) -> ErrorReply:
         """An error, the engine's or the sidecar's own, for a client that has been sent nothing."""

@@ -87,6 +87,8 @@ class Exchange:
     @property
     def beats_when_idle(self) -> bool:
         """Whether the client needs heartbeats also while the engine is silent."""
+        if self._reply is None:
+            return self.api.translates
         return isinstance(self._reply, ParsedReply) and self._reply.encoder.beats_when_idle
 
     @property
@@ -163,8 +165,10 @@ class Exchange:
             return b""
         if self.client_head is None and self._arrival.streamed:
             self.client_head = Head(200, streamed=True)
-        if self._reply is None or self.delivered:
+        if self.client_head is None or self.delivered:
             return b""
+        if self._reply is None:
+            return self.api.heartbeat(self.plan)
         return self._reply.heartbeat()
 
     def fail(self, refusal: Refusal) -> bytes:

@@ -14,7 +14,7 @@ from sidecar.request.disarming import can_name_tokens, decide_chat_spelling, dec
 from sidecar.request.grammar import Grammar, GrammarKind, Needs, decide_grammar
 from sidecar.request.opening import Opening, decide_opening, usual_start
 from sidecar.request.ownership import armed_gate
-from sidecar.request.plan import AdditionKind, Retry, Upstream
+from sidecar.request.plan import AdditionKind, Retry, Streaming, Upstream
 from sidecar.request.recoveries import FirstGeneration, decide_pickup, decide_retry, doubts_gate
 from sidecar.request.sampling import Sampling, decide_sampling
 from sidecar.request.spellings import Spelling, list_spelling
@@ -104,6 +104,8 @@ def decide_chat(context: Context, request: ChatRequest) -> ChatDecisions:
         unenforced_budget=unenforced_tokens(context, left_over, sampling),
     )
     retry = decide_retry(context, request, first)
+    if retry and retry.streaming is Streaming.ALWAYS and stops.stopper is Stopper.ENGINE_FIRST:
+        stops = Stops(stops.strings, Stopper.SIDECAR)  # as for any stream
 
     needs_own_prompt = disarming is not None and (opening.prompt_holds_reasoning or takes_over)
     upstream = _decide_upstream(context, request, grammar, needs_own_prompt, avoids_tool_parser)

@@ -24,7 +24,7 @@ def report_clients_prompt(context: Context) -> None:
     if not context.profile.binds_thinking:
         return
     policy = context.profile.scope.policy()
-    cause = f"on {context.route} the client wrote the prompt"
+    cause = f"on {context.route} the client wrote the prompt: have clients send messages, or `hide` that route"
     for strength, rules in (("force", policy.force), ("limit", policy.limit)):
         for setting in ("thinking", "effort"):
             if rule := rules.get(setting):

@@ -59,7 +59,7 @@ def _with_rules(context: Context, thinking: Thinking, params: list[Json]) -> lis
     report_clients_prompt(context)
     policy = select_policy(context, thinking, "none", names_choice=False)
     if budget := decide_budget(context, Asked(), policy, thinking.acts):
-        ignore_budget(context, budget, f"on {context.route} the client wrote the prompt")
+        ignore_budget(context, budget, f"on {context.route} the client wrote the prompt: use `limit max_tokens`")
     if not (policy.force or policy.default or policy.limit):
         return params
     return [

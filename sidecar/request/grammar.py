@@ -124,6 +124,8 @@ def _with_tags(context: Context, needs: Needs) -> Grammar | None:
     if constraint and constraint.is_tag:
         return _clients_tag(context, constraint, owner, section)
     if choice.forced and not _has_calls(profile, choice):
+        # The engine's grammar holds from the first token, unless its gate lets the model think.
+        owner = decide_owner(profile, needs.opening.thinks, needs.gate, can_tag=False)
         return _without_tags(context, needs, owner, "tool calls are the engine's")
     if choice.forced and profile.engine_offers_own_tag and owner.value != "sidecar":
         return _without_tags(context, needs, owner, f"{context.engine.name} would offer its own tag beside ours")

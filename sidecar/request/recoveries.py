@@ -75,17 +75,18 @@ def decide_retry(context: Context, request: ChatRequest, first: FirstGeneration)
     if context.amendments.second_try or not request.can_be_resent:
         return None
     causes = _for_calls(context, request, first) | _for_reasoning(context, request, first)
-    if first.stops_anywhere:
+    is_doubtful = Cause.MISSING_CALL in causes and doubts_gate(context, request.choice)
+    streaming = _decide_streaming(context, request, first, causes, is_doubtful)
+    if first.stops_anywhere and streaming is Streaming.AS_ASKED:
         causes.add(Cause.STOP)
     if not causes:
         return None
-    is_doubtful = Cause.MISSING_CALL in causes and doubts_gate(context, request.choice)
     return Retry(
         max_tokens=first.sampling.length,
         causes=frozenset(causes),
         budget=first.unenforced_budget if Cause.BUDGET in causes else None,
         doubts_gate=is_doubtful,
-        streaming=_decide_streaming(context, request, first, causes, is_doubtful),
+        streaming=streaming,
     )
 
 
@@ -139,7 +140,7 @@ def _decide_streaming(
         return Streaming.AS_ASKED
     if "on_loop" in context.profile.scope.wiring:
         return Streaming.ALWAYS
-    if request.choice.toolset is not None and first.engine_reads_calls:
+    if first.stops_anywhere or (request.choice.toolset is not None and first.engine_reads_calls):
         return Streaming.AS_ASKED
     return Streaming.IF_TRANSLATED
 

@@ -106,7 +106,8 @@ def _is_templates_own(effort: Effort | None, asked: Asked, profile: Profile) -> 
 def _report_exceeded_limit(context: Context, sent: Effort | None) -> None:
     limit = context.profile.scope.policy().limit.get("effort")
     if limit and sent is not None and exceeds(sent, limit.value):
-        context.ledger.report(limit.origin, f"limit effort {limit.value}", f"the least that can be sent is {sent}")
+        cause = f"the least that can be sent is {sent}: write `limit effort {sent}`"
+        context.ledger.report(limit.origin, f"limit effort {limit.value}", cause)
 
 
 def list_spelling(context: Context, asked: Asked, spelling: Spelling) -> None:

@@ -88,7 +88,9 @@ def unmet_thinking(profile: Profile) -> list[str]:
         if rule is None or rule.value == does:
             continue
         if strength != "limit" or _thinks_more(does, rule.value):
-            unmet.append(f"{rule.origin}: {strength} thinking {rule.value}, but {cause}")
+            unmet.append(
+                f"{rule.origin}: {strength} thinking {rule.value}, but {cause}: remove the rule for this model"
+            )
     return unmet
 
 

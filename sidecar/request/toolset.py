@@ -15,6 +15,7 @@ from sidecar.body import checked
 from sidecar.errors import RequestError
 from sidecar.formats import Enforcement, Tool
 from sidecar.formats.tags.values import forgets_required_keys
+from sidecar.formats.text_grammars import TextGrammar, grammars_of
 from sidecar.jsonio import Json
 from sidecar.schema.check import Check, UncheckableError
 from sidecar.schema.drafts import in_current_draft
@@ -58,6 +59,10 @@ class ToolSet:
         entries = [_modernised(entry) for entry in self.entries]
         return None if entries == self.entries else entries
 
+    @cached_property
+    def _text_grammars(self) -> dict[str, TextGrammar]:
+        return grammars_of({tool.name: tool.parameters for tool in self.tools})
+
     def for_grammar(
         self, names: tuple[str, ...], enforce_all: bool, exact: bool = False, undeclared_keys: bool = False
     ) -> list[Tool]:
@@ -72,7 +77,7 @@ class ToolSet:
             if not self._has_schema(name, enforce_all):
                 tools.append(Tool(name, None))
             elif self._is_strict(name):
-                tools.append(Tool(name, self._plain_schema(name), Enforcement.STRICT))
+                tools.append(Tool(name, self._plain_schema(name), Enforcement.STRICT, self._text_grammars.get(name)))
             else:
                 enforcement = Enforcement.ALL_REQUIRED if exact else Enforcement.ANY_ORDER
                 schema = self._plain_schema(name)

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from sidecar.exchange import Purpose
+from sidecar.request.plan import Streaming
 from tests.request.planning import (
     BARE,
     CALL,
@@ -246,6 +247,14 @@ def test_a_whole_reply_that_a_stop_string_ends_in_its_answer_is_the_engines():
 def test_a_whole_reply_that_stopped_in_its_reasoning_is_asked_for_again(second, expected):
     exchange, data = converse(planned(whole, stop="END"), whole("An", row={"stop_reason": "END"}), second)
     assert ("stop" in bodies(exchange)[1], read(data)) == (False, expected)
+
+
+def test_a_whole_reply_that_is_fetched_as_a_stream_has_its_stop_strings_found_like_one():
+    exchange, data = converse(
+        planned(whole, "on_loop answer", stop="END"), stream("An END.</think>", "Hi END", " more")
+    )
+    assert ("stop" in bodies(exchange)[0], read(data)) == (False, ("An END.", "Hi ", [], "stop"))
+    assert planned(whole, stop="END").retry.streaming is Streaming.AS_ASKED
 
 
 @pytest.mark.parametrize("fields", [{"rules": "stop_applies everywhere"}, {"thinking": False}, {"min_tokens": 5}])

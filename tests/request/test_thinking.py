@@ -119,7 +119,8 @@ def test_a_model_with_no_switch_is_planned_by_what_it_does_and_the_rule_is_repor
     assert made.decisions["thinking"].value == "on"
     assert b"reasoning_effort" not in made.body
     assert made.unmet == (
-        "a.rules:1: default thinking off, but openai/gpt-oss-20b has no thinking switch and stays on",
+        "a.rules:1: default thinking off, but openai/gpt-oss-20b has no thinking switch and stays on: "
+        "remove the rule for this model",
     )
     assert decided("thinking", model="moonshotai/Kimi-K2-Instruct", thinking=True) == "off"
 
