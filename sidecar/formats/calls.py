@@ -64,7 +64,7 @@ class CallReader:
             self._heads.certain = True
         if opener is None and self._out.mends:
             opener = yield from tape.sees_any(misspelt_openers(layout))
-        if layout.openers and opener is None:
+        if layout.openers and opener is None and not layout.opens_with_name:
             raise Mismatch
         if layout.is_slip:
             self._out.noted.add(Mend.UNMARKED if layout.unmarked else Mend.MARKUP)

@@ -102,9 +102,10 @@ def _name_of(path: str) -> str:
 
 def _parents_first(files: Mapping[str, str]) -> Iterable[tuple[str, str, dict[str, Any]]]:
     waiting = {path: parse_toml(path, files[path]) for path in sorted(files, key=_name_of)}
+    names = {path: _name_of(path) for path in waiting}
     while waiting:
-        names = {_name_of(path) for path in waiting}
-        ready = (path for path, own in waiting.items() if str(own.get("extends")) not in names - {_name_of(path)})
+        unloaded = {names[path] for path in waiting}
+        ready = (path for path, own in waiting.items() if str(own.get("extends")) not in unloaded - {names[path]})
         path = next(ready, next(iter(waiting)))  # in a cycle, the first reports its parent as unknown
         yield path, files[path], waiting.pop(path)
 

@@ -37,6 +37,7 @@ class Parser:
 
     `continues` says that the output carries on a text in the prompt, so whitespace at its very start is kept.
     `exact_answer` says that a grammar dictates the answer, so all of the answer's whitespace is kept.
+    `json_answer` says that the client asked for JSON, so an answer that looks like a call is not mended into one.
     `mends` says that slips are mended; `mended` then gathers the kinds of those in the events so far.
     `marks_bad_calls` puts a `BadCall` among the events, before the content that a malformed call becomes.
 
@@ -56,6 +57,7 @@ class Parser:
         exact_answer: bool = False,
         mends: bool = True,
         marks_bad_calls: bool = False,
+        json_answer: bool = False,
     ) -> None:
         self.mended: set[str] = set()
         self.bad_call: BadCall | None = None  # the first thing that opened as a call and came back as text
@@ -67,6 +69,7 @@ class Parser:
         self._continues = continues
         self._mends = mends and not exact_answer
         self._marks_bad_calls = marks_bad_calls
+        self._answer_may_be_call = self._mends and not (continues or json_answer)
         self._events: list[Event] = []
         self._tape = Tape()
         self._thoughts = WhitespaceTrimmer(Reasoning, self._events.append)
@@ -191,8 +194,8 @@ class Parser:
         inside_answer = last is _Last.ANSWER_OPENER
         if (yield from self._runs.at_boundary(inside_answer)):
             return True
-        begins_answer = not (self._content.has_begun or self._continues or self.calls or self.overflowed)
-        return self._mends and begins_answer and (yield from self._runs.whole_answer(inside_answer))
+        begins_answer = not (self._content.has_begun or self.calls or self.overflowed)
+        return self._answer_may_be_call and begins_answer and (yield from self._runs.whole_answer(inside_answer))
 
     def _answer(self) -> Reading[bool]:
         """Read content up to the next markup. False if the reply ends first."""

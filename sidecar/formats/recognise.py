@@ -41,7 +41,7 @@ def _evidence(candidate: Format, text: str) -> tuple[int, int]:
 
 def _own_openers(calls: CallFormat) -> list[str]:
     layouts = [layout for layout in calls.layouts if not layout.unmarked and any(form.in_tag for form in layout.forms)]
-    return [layout.openers[0] for layout in layouts]
+    return [opener for layout in layouts for opener in layout.openers[:1] if len(opener) >= _TELLING]
 
 
 def _tokens(calls: CallFormat) -> set[str]:

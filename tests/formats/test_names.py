@@ -11,7 +11,8 @@ MODELS = {
     "kimi_k2 kimi_k2 always": "/hub/models--moonshotai--Kimi-K2-Thinking/snapshots/a51ccc05",
     "kimi_k2 kimi_k2 on": "nvidia/Kimi-K2.5-NVFP4 /models/Kimi-K2.6/ kimi_k2_6 kimi-k2-6-fp8 kimi-k2p5",
     "kimi_k3 kimi_k3 on": "moonshotai/Kimi-K3 kimik3-int4",
-    "- hermes -": "Qwen/Qwen2.5-Coder-32B-Instruct qwen-2.5-72b Hermes-3-Llama-3.1-8B Hermes-2-Theta-Llama-3-8B",
+    "- hermes -": """Qwen/Qwen2.5-Coder-32B-Instruct qwen-2.5-72b Hermes-3-Llama-3.1-8B Hermes-2-Theta-Llama-3-8B
+        ibm-granite/granite-4.0-350m""",
     "qwen3 hermes on": "Qwen/Qwen3-8B-AWQ qwen3:8b qwen3_8b Qwen3-8B-5bit qwen-3-32b",
     "qwen3 hermes never": "Qwen3-30B-A3B-Instruct-2507-FP8 Qwen3-VL-8B-Instruct qwen-3-235b-a22b-instruct-2507",
     "qwen3 hermes always": "Qwen/Qwen3-Next-80B-A3B-Thinking qwen-3-235b-a22b-thinking-2507",
@@ -41,8 +42,14 @@ MODELS = {
     "mistral mistral off": "mistralai/Mistral-Small-4-119B-2603 mistral-small-2603 Mistral-Medium-3.5-128B",
     "mistral mistral always": "Magistral-Small-2509 Ministral-3-8B-Reasoning-2512",
     "gemma4 gemma4 off": "google/gemma-4-E4B-it gemma4:31b",
-    "- - -": """Kimi-Linear-48B-A3B-Instruct glm-4-9b-chat glm-4-6bit chatglm3-6b MiniMax-M1-80k gemma-3-4b-it
-        medgemma-4b-it codellama34b CodeLlama-34b-Instruct open_llama_3b Llama-2-7b-chat cogito-v1-preview-qwen-32B""",
+    "seed_oss seed_oss always": "ByteDance-Seed/Seed-OSS-36B-Instruct",
+    "hy_v3 hy_v3 off": "tencent/Hy3 hy3-fp8",
+    "glm47 glm45 on": "inclusionAI/Ling-3.0-flash",
+    "mistral_large4 mistral always": "mistralai/Mistral-Large-4-1T-A52B",
+    "- functools -": "fireworks-ai/llama-3-firefunction-v2",
+    "- - -": """Kimi-Linear-48B-A3B-Instruct glm-4-9b-chat glm-4-6bit chatglm3-6b gemma-3-4b-it
+        medgemma-4b-it codellama34b CodeLlama-34b-Instruct open_llama_3b Llama-2-7b-chat cogito-v1-preview-qwen-32B
+        Starling-3.1 Orphy3-7B""",
 }
 
 # From the registries of SGLang 1.0.1, vLLM 0.35.0 and Dynamo 1.6.1: every name that they have for these families.

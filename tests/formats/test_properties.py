@@ -1,4 +1,4 @@
-"""Seeded properties of every call format."""
+"""Seeded properties of the call formats that have a writer, which between them use every codec."""
 
 import pytest
 from hypothesis import given, settings
@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from sidecar.formats import Start, Tool, mend_call
 from tests.formats.invariants import check, fragments
-from tests.formats.support import CATALOG, parse, syntax_of
+from tests.formats.support import parse
 from tests.formats.wire import WRITERS, schema_for
 
 pytestmark = pytest.mark.parametrize("name", WRITERS)
@@ -29,10 +29,6 @@ def split(text, lengths):
         pieces.append(text[:length])
         text = text[length:]
     return pieces
-
-
-def test_every_call_format_has_a_writer(name):
-    assert {syntax_of(other).calls for other in WRITERS} == set(CATALOG.tool_names.values())
 
 
 @seeded

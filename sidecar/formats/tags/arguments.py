@@ -28,7 +28,7 @@ def arguments_tag(calls: CallFormat, codec: Codec | None, tool: Tool) -> Node:
 
     schema = relax(tool.parameters, strict=True, is_object=True).schema
     if codec in _JSON_CODECS:
-        return json_schema(schema)
+        return one_of(*map(json_schema, _key_orders(calls, schema)))
     # xgrammar 0.2.9 has no style for Python, and refuses nested elements whose keys or types a schema leaves open.
     if calls.tag.style is None or codec in (Codec.PYTHON, Codec.ELEMENTS):
         return _own_grammar(calls, codec, schema, all_required=True)
@@ -42,11 +42,13 @@ def _own_grammar(
     outer = scalars = inner = Notation(rules)
     if codec is Codec.PYTHON:
         outer = Keywords(rules)
-        scalars = inner = Python(rules, calls.tag.json_constants)
+        scalars = inner = Python(rules, calls.tag.json_constants, calls.tag.multiline_strings)
     elif codec is Codec.LITERAL:
         outer = scalars = inner = BareKeys(rules, calls.quote)
     elif codec is Codec.PAIRS and calls.pair:
         outer = scalars = Pairs(rules, calls, calls.pair)
+        if calls.tag.python_values:
+            inner = Python(rules, json_constants=True)
     elif codec is Codec.ELEMENTS and calls.pair:
         outer = scalars = inner = Elements(rules, calls, calls.pair)
     string = string_rule(rules, text, calls, codec) if text else None
@@ -57,12 +59,16 @@ def _own_grammar(
 def _in_style(calls: CallFormat, schema: Json) -> Node:
     if calls.tag.python_booleans:
         schema = _with_python_booleans(schema)
+    return one_of(*(json_schema(order, calls.tag.style) for order in _key_orders(calls, schema)))
+
+
+def _key_orders(calls: CallFormat, schema: Json) -> list[Json]:
     orders = [schema]
     if calls.tag.sorted_keys:
         in_order = rewritten(schema, _with_sorted_properties)
         if repr(in_order) != repr(schema):
             orders.append(in_order)
-    return one_of(*(json_schema(order, calls.tag.style) for order in orders))
+    return orders
 
 
 def _with_sorted_properties(node: Json) -> Json:

@@ -7,7 +7,7 @@ from sidecar.formats.codecs.json_text import quoted
 from sidecar.formats.model import AnswerBlock, CallForm, CallFormat, Codec, Layout, Tool
 from sidecar.formats.syntax import Syntax
 from sidecar.formats.tags.arguments import arguments_tag
-from sidecar.formats.tags.nodes import GAP, Node, any_text, const, one_of, optional, regex, sequence, tag
+from sidecar.formats.tags.nodes import GAP, INDENTATION, Node, any_text, const, one_of, optional, regex, sequence, tag
 from sidecar.formats.template import SPACE, Template
 
 _INDEX = regex("[0-9]{1,6}")
@@ -52,8 +52,10 @@ def _opener(answer: AnswerBlock) -> Node:
     return optional(opener) if answer.always else opener
 
 
-def _closer(answer: AnswerBlock) -> Node:
+def _closer(answer: AnswerBlock) -> Node | None:
     """Optional, because in some families it is the stop token, which a grammar must not ask for."""
+    if not answer.closers:
+        return None
     return optional(one_of(*map(const, answer.closers)))
 
 
@@ -72,7 +74,7 @@ def _at_start(calls: CallFormat, runs: Node) -> Node:
 def _after_answer(syntax: Syntax, calls: CallFormat, answer: AnswerBlock, runs: Node, required: bool) -> Node:
     """Calls in a family whose text is a block of its own, which comes before them."""
     text = None if required else any_text(_never_in_text(syntax))
-    block = sequence(_opener(answer), text, answer.closers[0], answer.joiner)
+    block = sequence(_opener(answer), text, *answer.closers[:1], answer.joiner)
     if answer.always:
         blocks = [block, runs]
     else:  # calls are blocks like any other, so they have a closer too
@@ -132,7 +134,9 @@ def _run(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool], parall
     layout = layouts[0]
     each, separator = _each(calls, layouts, tools), layout.separator.render()
     stands_alone = not separator and not layout.opening.steps
-    if separator.isspace() or stands_alone:
+    if calls.tag.indented and layout.closing.steps:
+        each, separator = [tag(INDENTATION, entry, INDENTATION) for entry in each], separator.strip()
+    elif separator.isspace() or stands_alone:
         # Models differ on the line break between calls, and some write one after the last.
         each, separator = [_then_gap(entry) for entry in each], ""
     run = {
@@ -175,9 +179,24 @@ def _call(calls: CallFormat, forms: list[CallForm], tool: Tool) -> Node:
             tail[0] = tail[0].lstrip()
     arguments: list[Node | str] = [arguments_tag(calls, codec, tool)]
     if codec is Codec.OBJECT:
-        key = one_of(*(const(f"{quoted(key)}: ") for key in calls.argument_keys))
-        arguments = [f"{{{quoted(calls.name_key)}: {quoted(tool.name)}, ", key, *arguments, "}"]
+        arguments = _object(calls, tool.name, arguments[0])
     return tag(*_either(heads), *arguments, *tail)
+
+
+def _object(calls: CallFormat, name: str, arguments: Node | str) -> list[Node | str]:
+    """The JSON object that holds a name and its arguments. An id may stand before them or after them."""
+    edge: Node | str = ""
+    space: Node | str = " "
+    if calls.tag.indented:
+        edge = space = INDENTATION
+    id_first: Node | str = ""
+    id_last: Node | str = ""
+    if calls.id_key:
+        member = (f"{quoted(calls.id_key)}:", space, '"', _ID, '"')
+        id_first, id_last = optional(sequence(*member, ",", space)), optional(sequence(",", space, *member))
+    key = one_of(*(sequence(f"{quoted(key)}:", space) for key in calls.argument_keys))
+    named = (f"{quoted(calls.name_key)}:", space, f"{quoted(name)},", space)
+    return ["{", edge, id_first, *named, key, arguments, id_last, edge, "}"]
 
 
 def _either(heads: list[list[Node | str]]) -> list[Node | str]:

@@ -11,6 +11,7 @@ Node = dict[str, Any]
 MAX_WHITESPACE = 32  # in a row, within arguments: room for indented JSON, none for a model to loop in
 # What may stand between a marker and what follows it. The parser drops all of it.
 GAP: Node = {"type": "regex", "pattern": r"( |\n{1,4})?"}
+INDENTATION: Node = {"type": "regex", "pattern": rf"[ \n\t]{{0,{MAX_WHITESPACE}}}"}
 
 
 def const(value: str) -> Node:

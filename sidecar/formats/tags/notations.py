@@ -67,14 +67,15 @@ class Notation:
 class Python(Notation):
     """Python's literals. Models also write JSON's `true`, `false` and `null` among them."""
 
-    def __init__(self, rules: Rules, json_constants: bool) -> None:
+    def __init__(self, rules: Rules, json_constants: bool, multiline_strings: bool = False) -> None:
         super().__init__(rules)
+        self._never_in_string = "\\" if multiline_strings else "\\\n"
         self._json_constants = json_constants
 
     def string(self) -> str:
         alternatives = []
         for name, quote in (("double_rest", '"'), ("single_rest", "'")):
-            plain = any_character_but(quote + "\\\n")
+            plain = any_character_but(quote + self._never_in_string)
             self._rules.define(name, rf'{literal(quote)} | {plain} {name} | "\\" [^\n] {name} {_AFTER_STRING}')
             alternatives.append(f"{literal(quote)} {name}")
         return self._rules.add(either(alternatives))
