@@ -203,7 +203,8 @@ class PairReader(_Reader):
 
     def _closes_after(self, marker: str) -> Reading[bool]:
         self._tape.skip(len(marker))
-        return self._closes()
+        yield from self._expect(self._pair.tail)
+        return (yield from self._at_pair_or_end()) or (self._mends and (yield from self._lacks_closer()))
 
     def _value(self, write: Write, schema: Schema, is_due: Callable[[str], bool]) -> Reading[None]:
         tape, opener, closer = self._tape, self._pair.head.opener, self._pair.tail.opener
