@@ -50,6 +50,8 @@ class Reading:
     check_arguments: Callable[[str, str], str | None] | None = None
     """Given a call's name and arguments, the keyword that they break, of those that the tag could not enforce."""
     mends: bool = True
+    json_answer: bool = False
+    """The answer's shape is dictated, so JSON in it that looks like a call is not mended into one."""
     answer_stops: tuple[str, ...] = ()
     """Stop strings that the engine was not sent, to be looked for in the answer alone."""
     keeps_stop: bool = False

@@ -66,6 +66,7 @@ def decide_reading(
         exact_answer=constraint is not None and constraint.exact_answer and not choice.forced,
         check_arguments=decided.check_arguments,
         mends=profile.mend_calls == "on",
+        json_answer=constraint is not None or call_array,
         answer_stops=decided.stops.strings if decided.stops.stopper is Stopper.SIDECAR else (),
         keeps_stop=request.keeps_stop,
         hides_usage=decided.hides_usage,

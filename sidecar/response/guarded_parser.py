@@ -24,6 +24,7 @@ class GuardedParser:
             continues=reading.continues,
             exact_answer=reading.exact_answer,
             mends=reading.mends,
+            json_answer=reading.json_answer,
             marks_bad_calls=marks_bad_calls,
         )
 

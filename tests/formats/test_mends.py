@@ -263,6 +263,10 @@ def test_stray_markers_around_the_reasoning(name, start, text, reasoning, conten
     assert reply.mended == (set() if content == text else {"markup"})
 
 
+def test_json_that_the_client_asked_for_stays_the_answer():
+    assert parse("hermes", OBJECT, tools=TOOLS, json_answer=True).content == OBJECT
+
+
 def test_a_call_that_cannot_be_mended_is_marked_with_its_tool():
     bad = '<tool_call>{"name": "Find_Book", "arguments": {"title": Emma(}}</tool_call>'
     parser = Parser(syntax_of("hermes"), Start.AFTER, TOOLS, marks_bad_calls=True)
