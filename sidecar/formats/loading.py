@@ -111,6 +111,7 @@ def _reasoning(name: str, table: Table, framing: Framing) -> ReasoningFormat:
         effort_kwarg=table.get("effort_kwarg", str, None),
         efforts=table.markers("efforts"),
         slips=_headers(table, "slips"),
+        off_effort=table.get("off_effort", str, None),
     )
 
 

@@ -118,6 +118,7 @@ class ReasoningFormat(Part):
     effort_kwarg: str | None
     efforts: tuple[str, ...]
     slips: tuple[Template, ...] = ()  # wrong spellings of the opener
+    off_effort: str | None = None  # the template's own word for the effort "none"
 
     @cached_property
     def closers(self) -> tuple[str, ...]:
