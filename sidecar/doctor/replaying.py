@@ -71,7 +71,7 @@ def captured_replies(captured: Captured) -> list[Output]:
     """What the engine answered at the time, to each attempt at a generation."""
     replies = []
     for attempt in captured.attempts:
-        if attempt.purpose == "render":
+        if attempt.purpose not in ("answer", "recover"):
             continue
         if attempt.status:
             replies.append(read_reply(attempt.status, attempt.reply.encode(errors="replace")))

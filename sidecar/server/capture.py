@@ -38,6 +38,7 @@ MAX_HELD_BYTES = 128 * MB
 MAX_WAITING = 8
 
 _NOT_BAD = ("ok", "client_closed")
+_BAD_NOTES = frozenset({"retry_failed", "parser_fault"})  # whose outcome may still be `ok`
 _NOT_ABOUT_THE_REQUEST = (401, 403, 429)  # and anyone can cause these, which would push the real captures out
 _FILE_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-\w+-[0-9a-f]{8}\.(json|part)")
 
@@ -100,7 +101,8 @@ class Captures:
         recordings, request = exchange.recordings, exchange.plan.request
         self.release(exchange)
         has_reply = any(each.status and each.status not in _NOT_ABOUT_THE_REQUEST for each in recordings)
-        if record.outcome in _NOT_BAD or not has_reply or request is None:
+        is_bad = record.outcome not in _NOT_BAD or not _BAD_NOTES.isdisjoint(record.notes)
+        if not is_bad or not has_reply or request is None:
             return
         if len(request.body) > MAX_REQUEST_BYTES or not self._places.acquire(blocking=False):
             record.notes = {*record.notes, "capture_skipped"}

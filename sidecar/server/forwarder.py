@@ -13,7 +13,7 @@ from sidecar.engines.errors import Refusal
 from sidecar.errors import EngineError, SidecarError
 from sidecar.exchange import Attempt, Exchange, Purpose
 from sidecar.response.sse import EVENT_END, data_event
-from sidecar.server import headers, routes
+from sidecar.server import causes, headers, routes
 from sidecar.server.connection import Reply
 from sidecar.server.logs import log_fault
 from sidecar.server.pool import Pool
@@ -79,7 +79,7 @@ class Forwarder:
         except Exception as fault:
             return self._after_own_fault(fault, exchange)
         finally:
-            self._record.notes = {*self._record.notes, *exchange.notes}
+            self._note_generation(exchange)
             if self._relay:
                 self._relay.stop()
                 if exchange.delivered:  # clients hang up on reading `[DONE]`, which can be before the body ends
@@ -190,7 +190,7 @@ class Forwarder:
         try:
             response = web.StreamResponse(status=reply.status, headers=self._headers(reply, rewritten=False))
             if reply.status >= 400:
-                self._record.fail("engine_error")
+                self._record.fail(*causes.of_engines_refusal(Refusal(reply.status, "")))
             relay = Relay(self._request, self._record)
             await relay.start(response)
             await relay.pump(reply)
@@ -231,8 +231,18 @@ class Forwarder:
         return kept
 
     def _note_outcome(self, exchange: Exchange) -> None:
-        if not self._record.cause:
-            self._record.outcome = exchange.outcome
+        if self._record.cause:
+            return
+        self._record.outcome = exchange.outcome
+        if self._record.outcome == "engine_error" and (refusal := exchange.refusal):
+            self._record.fail(*causes.of_engines_refusal(refusal))
+
+    def _note_generation(self, exchange: Exchange) -> None:
+        record = self._record
+        record.notes = {*record.notes, *exchange.notes}
+        record.finish, record.attempts = exchange.finish, exchange.attempts
+        if usage := exchange.usage:
+            record.prompt_tokens, record.completion_tokens, record.reasoning_tokens = usage
 
     def _fail_for(self, broken_connection: str) -> None:
         self._record.fail("sidecar_error" if self._pool.closed else "engine_error", broken_connection)
