@@ -103,6 +103,12 @@ def test_a_result_that_cannot_be_read_does_not_end_the_session():
     assert made.notes == {"block_skipped"}
 
 
+def test_what_the_engines_own_routes_tolerate_is_served():
+    nulls = dict.fromkeys(("stream", "system", "tools", "tool_choice", "thinking", "metadata", "top_k"))
+    assert chat_of(**nulls) == chat_of(user({"type": "text"}, THOUGHT, text("Hi")), system=[PICTURE]) == chat_of()
+    assert "continue_final_message" not in chat_of(assistant(text("Hello")))
+
+
 def test_neighbouring_turns_of_the_assistants_are_one():
     _, turn, *_ = chat_of(user(text("Hi")), assistant(use("a")), assistant(use("b")), user(result()))["messages"]
     assert [call["id"] for call in turn["tool_calls"]] == ["a", "b"]
@@ -200,7 +206,7 @@ def test_an_unknown_model_gets_thinking_in_the_engines_own_spelling():
         (request(tools=[WEATHER], tool_choice={"type": "tool", "name": "f"}), "tool_choice.name"),
         (request(tool_choice={"type": "any"}), "tool_choice"),
         (request(thinking={"type": "hard"}), "thinking.type"),
-        (request(output_config={"format": {"type": "json_schema"}}), "output_config.format.schema"),
+        (request(output_config={"format": {"type": "json_schema", "schema": 5}}), "output_config.format.schema"),
         (request(mcp_servers=[{"url": "https://example.com"}]), "mcp_servers"),
     ],
 )

@@ -170,8 +170,9 @@ async def test_in_sidecar_is_reported_where_the_engine_cannot_give_raw_text(setu
     assert "sidecar.rules:1: tool_parser kimi_k2 in sidecar" in json.dumps(await caller.sidecar.status())
 
 
-async def test_a_forced_default_holds_on_the_other_routes(setup, serve):
-    caller = await serve(f'alias "fast" = "{setup.model}" {{ force thinking off }}')
+@pytest.mark.parametrize("translates", ["on", "off"])
+async def test_a_forced_default_holds_on_the_other_routes(setup, serve, translates):
+    caller = await serve(f'translate_apis {translates}\nalias "fast" = "{setup.model}" {{ force thinking off }}')
     question = [{"role": "user", "content": "Hi"}]
     requests = {
         "/v1/responses": {"input": "Hi", "max_output_tokens": 16, "reasoning": {"effort": "high"}},
@@ -185,7 +186,7 @@ async def test_a_forced_default_holds_on_the_other_routes(setup, serve):
         grew = sum(fast["usage"].get(key) or 0 for key in _PROMPT) - sum(
             usual["usage"].get(key) or 0 for key in _PROMPT
         )
-        if (path, setup.name) == ("/v1/messages", "sglang"):
+        if (path, setup.name, translates) == ("/v1/messages", "sglang", "off"):
             assert grew == 0
             assert await caller.sidecar.metric("sidecar_notes_total", note="thinking_ignored") == 1
         else:
@@ -220,5 +221,5 @@ async def test_budgets_and_limits_earn_no_400_on_the_messages_route(setup, serve
     question = "Hi SAY:" + json.dumps(["Hm.", "</think>", "Hi"]).encode().hex()
     body = {"model": setup.model, "messages": [{"role": "user", "content": question}], "max_tokens": 1200}
     body["thinking"] = {"type": "enabled", "budget_tokens": 1100}
-    reply = await (await (await serve(rules)).sidecar.ask(body, "/v1/messages")).json()
+    reply = await (await (await serve(f"translate_apis off\n{rules}")).sidecar.ask(body, "/v1/messages")).json()
     assert [block.get("thinking") or block.get("text") for block in reply["content"]] == ["Hm.", "Hi"]

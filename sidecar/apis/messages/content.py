@@ -31,10 +31,17 @@ def string_in(value: Raw, member: str, name: str) -> Raw:
     return value
 
 
+def text_in(value: Raw, member: str, name: str) -> Raw:
+    """A block with no text is empty, as vLLM 0.35 reads it."""
+    if value == ABSENT:
+        return EMPTY
+    return string_in(value, member, name)
+
+
 def pieces_of(block: Block, member: str) -> list[Piece]:
     match block.type:
         case "text":
-            return [string_in(block.text, member, "text")]
+            return [text_in(block.text, member, "text")]
         case "image":
             return [_image(block, f"{member}.source")]
         case "document":

@@ -29,6 +29,8 @@ _WITHOUT_EFFECT = (
     *("service_tier", "speed", "inference_geo", "billing_policy", "fallback_credit_token", "server_timeout_minutes"),
     *("n", "stream_options"),  # chat's, which a reply in this API has no place for
 )
+_NULLABLE = ("stream", "temperature", "top_p", "top_k", "thinking")
+"""Null stands for absent in this API, but not for all of these in SGLang's chat."""
 _TOO_DEEP = "the request is nested too deeply"
 
 
@@ -88,6 +90,7 @@ def _translate(body: Body, profile: Profile, notes: set[str]) -> set[str]:
         notes.add("member_ignored")
 
     body.remove(*_TRANSLATED, *_HOSTED, *_WITHOUT_EFFECT)
+    body.remove(*(name for name in _NULLABLE if body.raw(name) is None))
     body.update(chat)
     _write_thinking(body, profile)
     return transcriber.call_ids
@@ -141,6 +144,8 @@ def _output_members(body: Body, turns: list[Turn], notes: set[str]) -> Json:
 
 
 def _response_format(schema: Raw, member: str) -> Json:
+    if schema == ABSENT:
+        return {"type": "json_object"}
     if not is_object(schema):
         raise refused(f"{member}.schema", "must be an object")
     return {"type": "json_schema", "json_schema": {"name": "response", "schema": schema, "strict": True}}

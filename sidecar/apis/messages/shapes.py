@@ -15,7 +15,7 @@ T = TypeVar("T")
 class Block(Struct):
     """A content block of any type, with the members of all that are translated."""
 
-    type: str
+    type: str = ""
     text: Raw = ABSENT
     thinking: Raw = ABSENT
     source: Raw = ABSENT

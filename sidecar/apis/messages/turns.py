@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Raw
 
-from sidecar.apis.messages.content import Piece, UntranslatableError, blocks_in, chat_content, pieces_of, string_in
+from sidecar.apis.messages.content import Piece, UntranslatableError, blocks_in, chat_content, pieces_of, text_in
 from sidecar.apis.messages.shapes import Block, Turn, refused
 from sidecar.apis.messages.strings import ABSENT, EMPTY, concatenated, is_object, lines, literal, starts_with
 from sidecar.apis.messages.tools import Offer
@@ -44,6 +44,8 @@ class Transcriber:
             where = f"{member}[{position}]"
             if block.type in ("tool_addition", "tool_removal"):
                 self._offer.change(block, where)
+            elif block.type == "image":  # no template shows one here, and both engines' own routes drop it
+                self._notes.add("block_skipped")
             elif not (block.type == "text" and starts_with(block.text, _BILLING)):
                 pieces += pieces_of(block, where)
         if (text := chat_content(pieces)) != EMPTY:
@@ -68,7 +70,7 @@ class Transcriber:
             return
         is_empty = not said.calls and not said.thoughts and chat_content(said.pieces) == EMPTY
         if not is_empty:
-            self.has_prefill = not said.calls
+            self.has_prefill = bool(self.messages) and not said.calls
             self._end_assistants_turn()
 
     def _add_user(self, content: Raw, member: str) -> None:
@@ -112,6 +114,9 @@ class Transcriber:
         return pieces
 
     def _pieces(self, block: Block, member: str) -> list[Piece]:
+        if block.type in ("redacted_thinking", "thinking"):  # unreadable, or outside the assistant's turn
+            self._notes.add("block_skipped")
+            return []
         if block.type != "tool_reference":
             return pieces_of(block, member)
         name = block.tool_name or block.name or ""
@@ -125,10 +130,8 @@ class Transcriber:
             if block.type == "tool_use":
                 said.calls.append(self._call(block, where))
             elif block.type == "thinking":
-                if string_in(block.thinking, where, "thinking") != EMPTY:
+                if text_in(block.thinking, where, "thinking") != EMPTY:
                     said.thoughts.append(block.thinking)
-            elif block.type == "redacted_thinking":  # only Anthropic can read it
-                self._notes.add("block_skipped")
             elif block.type == "tool_result":
                 said.pieces += self._result_pieces(block, where)
             else:
