@@ -1,6 +1,7 @@
 """Builds Messages requests, and reads the replies."""
 
 import json
+from functools import cache
 
 from sidecar.apis.messages import read_request, to_chat
 from sidecar.request.profile import profile_for
@@ -36,10 +37,15 @@ def request(*messages, **members):
     return {"model": KIMI, "max_tokens": 64, "messages": list(messages) or [user(text("Hi"))], **members}
 
 
+@cache
+def _rules(source):
+    return parse_rules({"a.rules": source} if source else {})
+
+
 def translation(body, on=BARE, rules=""):
     data = body if isinstance(body, bytes) else json.dumps(body, indent=1).encode()
     opened = read_request(data)
-    profile = profile_for(opened.get("model", str), parse_rules({"a.rules": rules} if rules else {}), on)
+    profile = profile_for(opened.get("model", str), _rules(rules), on)
     return to_chat(opened, profile)
 
 

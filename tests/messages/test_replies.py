@@ -167,6 +167,17 @@ async def test_a_silent_engine_is_covered_by_pings(engine, client, monkeypatch):
     assert (events[0]["type"], events[-1]["type"]) == ("message_start", "message_stop")
 
 
+async def test_a_long_prefill_is_covered_by_pings(engine, client, monkeypatch):
+    monkeypatch.setattr(relay, "HEARTBEAT_SECONDS", 0.02)
+    resume = asyncio.Event()
+    engine.raw(resume, *Say("Hm.</think>Hi")._events({}))
+    async with client.post(request(stream=True), ROUTE) as response:
+        seen = await response.content.readuntil(b"\n\n")
+        resume.set()
+        kinds = [event["type"] for event in events_in(seen + await response.read())]
+    assert (kinds[0], kinds.count("message_start"), kinds[-1]) == ("ping", 1, "message_stop")
+
+
 async def test_tokens_are_counted_on_the_chat_that_would_be_sent(engine, rules):
     engine.routes["/tokenize"] = engine.routes["/v1/tokenize"] = Json({"tokens": [1, 2, 3], "count": 3})
     engine.routes["/v1/detokenize"] = Json({"text": "Hello there<think>"})

@@ -2,7 +2,7 @@
 
 from sidecar.apis.base import Api, Encoder, ErrorReply
 from sidecar.apis.messages.errors import error_body
-from sidecar.apis.messages.reply import MessageEncoder, MessageStreamEncoder
+from sidecar.apis.messages.reply import PING, MessageEncoder, MessageStreamEncoder
 from sidecar.engines.errors import Refusal
 from sidecar.request import Plan, Reading
 
@@ -18,6 +18,9 @@ class MessagesApi(Api):
         if streamed:
             return MessageStreamEncoder(model, reading, self._used_ids)
         return MessageEncoder(model, reading, self._used_ids)
+
+    def heartbeat(self, plan: Plan) -> bytes:
+        return PING
 
     def error_reply(self, refusal: Refusal) -> ErrorReply:
         return ErrorReply(refusal.status, error_body(refusal))

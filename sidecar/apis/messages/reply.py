@@ -20,6 +20,8 @@ from sidecar.response.events import ChoiceEvent, Envelope, Item, TextKind, Updat
 SIGNATURE = "c2lkZWNhcg=="
 """Clients drop a thinking block that has none. It proves nothing: a chat's history is the client's to write."""
 
+PING = b'event: ping\ndata: {"type":"ping"}\n\n'
+
 _PART_KINDS: dict[TextKind, PartKind] = {Reasoning: PartKind.REASONING, Content: PartKind.TEXT}
 _DELTAS = {
     PartKind.REASONING: b'"thinking_delta","thinking"',
@@ -151,7 +153,7 @@ class MessageStreamEncoder(_MessageParts):
         return _event("message_delta", delta=self._stop(), usage=self._counts()) + _event("message_stop")
 
     def heartbeat(self) -> bytes:
-        return self._begin() + _event("ping")
+        return self._begin() + PING
 
     def text_writer(self, index: int, kind: TextKind, envelope: Envelope) -> TextWriter | None:
         part = self.open_part
