@@ -15,6 +15,7 @@ from sidecar.apis.responses.listing import list_items
 from sidecar.apis.responses.wire import EngineOnlyError
 from sidecar.body import Body
 from sidecar.errors import RequestError
+from sidecar.request.profile import Profile
 from sidecar.server import headers, routes
 from sidecar.server.settings import MB, Settings
 from sidecar.server.turn import Turn
@@ -70,11 +71,11 @@ class Responses:
                 return await turn.native(ROUTE, data)
             if body.raw("model") is None and profile.on_unknown_model == "refuse":
                 raise RequestError("model is missing", "model")
-            return await self._translate(turn, body)
+            return await self._translate(turn, body, profile)
         except RecursionError:
             raise RequestError("the request is nested too deeply") from None
 
-    async def _translate(self, turn: Turn, body: Body) -> web.StreamResponse:
+    async def _translate(self, turn: Turn, body: Body, profile: Profile) -> web.StreamResponse:
         request = ResponsesRequest(body)
         if request.previous_id and not ids.is_own(request.previous_id):
             return await _leave_to_engine(turn, body.encode())
@@ -84,7 +85,7 @@ class Responses:
 
         began = perf_counter()
         try:
-            translation = request.translate()
+            translation = request.translate(always_summary=profile.decisions["reasoning_summary"].value == "always")
         except EngineOnlyError:
             return await _leave_to_engine(turn, request.self_contained() if refers_to_store else body.encode())
         store = self._store if request.wants_store else None

@@ -102,9 +102,9 @@ class _Supervisor:
             if not self._stopping:
                 code = os.waitstatus_to_exitcode(status)
                 if code < 0:
-                    log.warning("worker %d was killed by signal %d; starting another", pid, -code)
+                    log.warning("worker %d was killed by signal %d; starting another; check free memory", pid, -code)
                 else:
-                    log.warning("worker %d exited with %d; starting another", pid, code)
+                    log.warning("worker %d exited with %d; starting another; see its last lines above", pid, code)
 
     def _start_worker(self, replacing: bool) -> None:
         signal.pthread_sigmask(signal.SIG_BLOCK, process.SIGNALS)  # until the worker has its own handlers

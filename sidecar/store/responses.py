@@ -157,7 +157,10 @@ class ResponseStore:
 
     def _failed(self, error: StoreError) -> StoreError:
         if not self._failing:
-            log.warning("the store has failed, so responses are not kept and cannot be continued: %s", error)
+            log.warning(
+                "the store has failed, so responses are not kept and cannot be continued: %s; mend what --store names",
+                error,
+            )
         self._failing, self._rests_until = True, time.monotonic() + REST_SECONDS
         return error
 

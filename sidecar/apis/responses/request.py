@@ -84,7 +84,7 @@ class ResponsesRequest:
         """The resolved request, for an engine that cannot read the sidecar's store."""
         return jsonio.dumps({**self._without(("previous_response_id", "input")), "input": self.items})
 
-    def translate(self) -> Translation:
+    def translate(self, *, always_summary: bool = False) -> Translation:
         """Raises EngineOnlyError for a request that has to go to the engine's own route."""
         body = self.body
         if body.get("background", bool) or any(body.get(name) for name in _ENGINES_OWN):
@@ -96,7 +96,7 @@ class ResponsesRequest:
         toolbox = Toolbox()
         toolbox.declare(body.raw("tools") or NULL, "tools")
         history = self._history(toolbox)
-        wishes = _wishes(body)
+        wishes = _wishes(body, always_summary)
         chat: Json = self._without(_NOT_PASSED)
         chat["messages"] = history.messages()
         _write_tools(chat, body, toolbox)
@@ -153,11 +153,12 @@ def _input_items(body: Body) -> list[Raw]:
     return read(ARRAY, given, "input")
 
 
-def _wishes(body: Body) -> Wishes:
+def _wishes(body: Body, always_summary: bool) -> Wishes:
     include = body.get("include", list) or []
     reasoning = body.get("reasoning", dict) or {}
+    asks_for_summary = (reasoning.get("summary") or reasoning.get("generate_summary")) not in (None, "none")
     return Wishes(
-        summary=(reasoning.get("summary") or reasoning.get("generate_summary")) not in (None, "none"),
+        summary=asks_for_summary or always_summary,
         sealed_reasoning="reasoning.encrypted_content" in include,
         logprobs="message.output_text.logprobs" in include,
     )

@@ -70,7 +70,7 @@ def usage_object(usage: Usage, reasoning_share: float) -> Json:
     reasoned = reasoned or _count(usage.total.get("reasoning_tokens")) or round(generated * reasoning_share)
     return {
         "input_tokens": prompt,
-        "input_tokens_details": {"cached_tokens": cached},
+        "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
         "output_tokens": generated,
         "output_tokens_details": {"reasoning_tokens": reasoned},
         "total_tokens": prompt + generated,

@@ -11,6 +11,7 @@ from sidecar import jsonio
 from sidecar.apis.responses import wire
 from sidecar.apis.responses.wire import NULL, STRING, EngineOnlyError, read
 from sidecar.errors import RequestError
+from sidecar.formats import text_grammars
 from sidecar.jsonio import Json, Members, as_object
 
 CUSTOM_INPUT = "input"
@@ -39,6 +40,11 @@ class ToolKind(Enum):
 class ToolName(NamedTuple):
     namespace: str | None
     name: str
+
+
+class _Grammar(NamedTuple):
+    syntax: str
+    definition: str
 
 
 class _Format(msgspec.Struct):
@@ -73,6 +79,7 @@ class Toolbox:
         self._loose_names: dict[str, str] = {}
         """The flat name for each other way in which a choice may name a tool of a namespace."""
         self._client_searches = False
+        self._grammars = text_grammars.GrammarReader()
 
     def declare(self, tools: Raw, where: str) -> None:
         for index, tool in enumerate(_objects(tools, where)):
@@ -158,7 +165,7 @@ class Toolbox:
     def _offer(self, kind: ToolKind, known_as: ToolName, tool: Members, where: str) -> str:
         name = self._flat_names.get(known_as) or self._unused_name(known_as)
         if kind is ToolKind.CUSTOM:
-            entry = _custom_entry(name, tool, where)
+            entry = self._custom_entry(name, tool, where)
         else:
             kept = {key: tool[key] for key in ("description", "parameters", "strict") if tool.get(key, NULL) != NULL}
             entry = {"type": "function", "function": {"name": name, **kept}}
@@ -170,6 +177,21 @@ class Toolbox:
             self._loose_names[f"{known_as.namespace}.{known_as.name}"] = name
         self._offers[name] = Offer(kind, known_as, entry, deferred)
         return name
+
+    def _custom_entry(self, name: str, tool: Members, where: str) -> Json:
+        description = _text(tool, "description", where) or ""
+        description += f"\n\nPass the raw text as the argument `{CUSTOM_INPUT}`."
+        argument = {"type": "string"}
+        parameters = {"type": "object", "properties": {CUSTOM_INPUT: argument}, "required": [CUSTOM_INPUT]}
+        function: Json = {"name": name, "description": "", "parameters": parameters | {"additionalProperties": False}}
+        if grammar := _grammar(tool, f"{where}.format"):
+            description += f" That argument's description is the {grammar.syntax} grammar which the text must match."
+            argument["description"] = grammar.definition
+            if self._grammars.read(*grammar):
+                argument[text_grammars.KEYWORD], function["strict"] = grammar.syntax, True
+            else:
+                self.notes.add("grammar_not_enforced")
+        return {"type": "function", "function": function | {"description": description.lstrip()}}
 
     def _unused_name(self, known_as: ToolName) -> str:
         name = _flattened(known_as)
@@ -211,28 +233,17 @@ def _flattened(known_as: ToolName) -> str:
     return f"{known_as.namespace.rstrip('_')}__{known_as.name}"
 
 
-def _custom_entry(name: str, tool: Members, where: str) -> Json:
-    description = _text(tool, "description", where) or ""
-    description += f"\n\nPass the tool's raw text as the string argument `{CUSTOM_INPUT}`."
-    given = read(_FORMAT, tool.get("format", NULL), f"{where}.format") or _Format()
-    if given.type == "grammar":
-        if given.syntax not in ("lark", "regex"):
-            raise wire.untranslatable(f"{where}.format.syntax", given.syntax)
-        if given.definition is None:
-            raise wire.missing(f"{where}.format.definition")
-        description += f" It must match this {given.syntax} grammar:\n{given.definition}"
-    elif given.type != "text":
-        raise wire.untranslatable(f"{where}.format.type", given.type)
-    parameters = {
-        "type": "object",
-        "properties": {CUSTOM_INPUT: {"type": "string"}},
-        "required": [CUSTOM_INPUT],
-        "additionalProperties": False,
-    }
-    return {
-        "type": "function",
-        "function": {"name": name, "description": description.lstrip(), "parameters": parameters},
-    }
+def _grammar(tool: Members, where: str) -> _Grammar | None:
+    given = read(_FORMAT, tool.get("format", NULL), where)
+    if given is None or given.type == "text":
+        return None
+    if given.type != "grammar":
+        raise wire.untranslatable(f"{where}.type", given.type)
+    if given.syntax not in ("lark", "regex"):
+        raise wire.untranslatable(f"{where}.syntax", given.syntax)
+    if given.definition is None:
+        raise wire.missing(f"{where}.definition")
+    return _Grammar(given.syntax, given.definition)
 
 
 def _objects(tools: Raw, where: str) -> list[Members]:
