@@ -131,14 +131,10 @@ class SqliteBackend(Backend):
                 added = db.execute("INSERT INTO entries (key, used, size) VALUES (?, ?, ?)", row)
                 db.execute("INSERT INTO contents VALUES (?, ?)", (added.lastrowid, value))
         excess = db.execute("SELECT size FROM total").fetchone()[0] - self._bounds.size
-        evicted = []
-        with contextlib.closing(db.execute("SELECT id, size FROM entries ORDER BY used, id")) as oldest_first:
-            for entry, size in oldest_first:
-                if excess <= 0:
-                    break
-                evicted.append((entry,))
-                excess -= size
-        db.executemany("DELETE FROM entries WHERE id = ?", evicted)
+        while excess > 0:
+            oldest, size = db.execute("SELECT id, size FROM entries ORDER BY used, id LIMIT 1").fetchone()
+            db.execute("DELETE FROM entries WHERE id = ?", (oldest,))
+            excess -= size
 
 
 @contextlib.contextmanager

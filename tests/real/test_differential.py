@@ -20,9 +20,9 @@ AT_ONCE = 12
 SHOWN_FOR_A_CASE = 6
 
 
-async def compare(setup, serve, all_cases):
+async def compare(setup, serve, all_cases, rules=None):
     """Fails on any loss. Returns the bare engine's replies."""
-    caller, turns = await serve(), asyncio.Semaphore(AT_ONCE)
+    caller, turns = await serve(rules), asyncio.Semaphore(AT_ONCE)
 
     async def ask(url, case, body):
         async with turns:
@@ -66,6 +66,6 @@ async def test_errors(setup, serve):
 
 async def test_other_routes(setup, serve):
     asked = cases.other_routes(setup)
-    replies = await compare(setup, serve, asked)
+    replies = await compare(setup, serve, asked, "translate_apis off")
     refused = {case.path for case, reply in zip(asked, replies, strict=True) if reply.failed}
     assert refused <= {"/v1/embeddings", "/v1/nothing", "/version", "/model_info"}

@@ -158,10 +158,12 @@ async def test_a_request_laid_out_on_many_lines_does_not_break_the_events(engine
     assert (response["metadata"], response["tools"][0]["parameters"]) == ({"a": "b\n"}, WEATHER["parameters"])
 
 
-async def test_a_silent_engine_brings_events_that_reset_an_idle_timer(engine, client, monkeypatch):
+@pytest.mark.parametrize("silent_after", [0, 2])
+async def test_a_silent_engine_brings_events_that_reset_an_idle_timer(engine, client, monkeypatch, silent_after):
     monkeypatch.setattr(relay, "HEARTBEAT_SECONDS", 0.02)
     go_on, data = asyncio.Event(), b""
-    engine.say("Hm", " hm", go_on, " hm", "</think>", "Hi")
+    chunks = [chunk({"content": text}) for text in ("Hm", " hm", " hm", "</think>", "Hi")]
+    engine.raw(*chunks[:silent_after], go_on, *chunks[silent_after:], chunk({}, "stop"), DONE)
     async with client.post(request(stream=True), ROUTE) as reply:
         while data.count(b"event: response.in_progress") < 3:
             data += await reply.content.readany()

@@ -33,8 +33,15 @@ class ResponsesApi(_Errors):
         return self._draft.final
 
     def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder:
-        resource = self._draft.resource
-        resource["model"] = resource["model"] or plan.model_label
+        self._name_model(plan)
         if streamed:
             return ResponseStreamEncoder(self._draft, reading)
         return ResponseEncoder(self._draft, reading)
+
+    def heartbeat(self, plan: Plan) -> bytes:
+        self._name_model(plan)
+        return self._draft.heartbeat()
+
+    def _name_model(self, plan: Plan) -> None:
+        resource = self._draft.resource
+        resource["model"] = resource["model"] or plan.model_label

@@ -25,12 +25,12 @@ from sidecar.response.events import Envelope, Item, TextKind, Update
 _CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _PART_KINDS = {Reasoning: PartKind.REASONING, Content: PartKind.TEXT}
 
-_json_string = msgspec.json.Encoder().encode
+_json = msgspec.json.Encoder().encode
 
 
 @dataclass(slots=True)
 class Draft:
-    """What a request's encoders share. There is a second one only to end a stream after a fault in the first."""
+    """What outlasts an encoder: a stream may begin before there is one, and after a fault another has to end it."""
 
     translation: Translation
     resource: Json
@@ -39,6 +39,21 @@ class Draft:
     """The response object as it ended."""
     announced: bool = False
     sequence: Iterator[int] = field(default_factory=itertools.count)
+
+    def event(self, kind: str, **members: object) -> bytes:
+        return _event(f"response.{kind}", next(self.sequence), members)
+
+    def announce(self) -> bytes:
+        if self.announced:
+            return b""
+        self.announced = True
+        response = _on_one_line(self.resource)
+        return self.event("created", response=response) + self.event("in_progress", response=response)
+
+    def heartbeat(self) -> bytes:
+        """Codex's idle timer takes no notice of a comment. The echoes that can be long are left out."""
+        brief: Json = {**self.resource, "instructions": None, "tools": []}
+        return self.announce() or self.event("in_progress", response=_on_one_line(brief))
 
 
 class ResponseEncoder(PartEncoder):
@@ -120,16 +135,11 @@ class ResponseStreamEncoder(ResponseEncoder):
 
     def __init__(self, draft: Draft, reading: Reading) -> None:
         super().__init__(draft, reading)
-        self._delta: bytes | None = None
+        self._delta: list[bytes] | None = None
         self._writer: TextWriter | None = None
 
     def begin_reply(self) -> bytes:
-        draft = self._draft
-        if draft.announced:
-            return b""
-        draft.announced = True
-        response = _on_one_line(draft.resource)
-        return self._event("created", response=response) + self._event("in_progress", response=response)
+        return self._draft.announce()
 
     def begin_part(self, part: Part) -> bytes:
         super().begin_part(part)
@@ -138,7 +148,7 @@ class ResponseStreamEncoder(ResponseEncoder):
             return b""
         if delta := item.delta():
             self._delta = _template(item, delta)
-        added = self._event("output_item.added", output_index=item.position, item=item.begun())
+        added = self._draft.event("output_item.added", output_index=item.position, item=item.begun())
         return added + self._about(item, item.opening())
 
     def add_to_part(self, part: Part, text: str) -> bytes:
@@ -148,7 +158,8 @@ class ResponseStreamEncoder(ResponseEncoder):
             assert isinstance(self._item, Message)
             kind, members = self._item.delta()
             return self._about(self._item, [(kind, {**members, "delta": text, "logprobs": entries})])
-        return self._delta % (next(self._draft.sequence), jsonio.dumps(text))
+        head, middle, tail = self._delta
+        return b"".join((head, _json(next(self._draft.sequence)), middle, jsonio.dumps(text), tail))
 
     def end_part(self, part: Part) -> bytes:
         item = self._item
@@ -156,7 +167,7 @@ class ResponseStreamEncoder(ResponseEncoder):
         if item is None:
             return b""
         closing = self._about(item, item.closing(part.text))
-        return closing + self._event("output_item.done", output_index=item.position, item=self._output[-1])
+        return closing + self._draft.event("output_item.done", output_index=item.position, item=self._output[-1])
 
     def end_reply(self) -> bytes:
         self.delivered = True
@@ -165,15 +176,11 @@ class ResponseStreamEncoder(ResponseEncoder):
         if self.failure:
             # OpenAI documents the error's members at the top, and sends them under `error`, which makes its SDK raise.
             details = error_object(self.failure)
-            error = _event("error", next(self._draft.sequence), {**details, "error": details})
-        return error + self._event(final["status"], response=_on_one_line(final))
+            error = _event("error", next(self._draft.sequence), {**details, "type": "error", "error": details})
+        return error + self._draft.event(final["status"], response=_on_one_line(final))
 
     def heartbeat(self) -> bytes:
-        """Codex's idle timer takes no notice of a comment. The echoes that can be long are left out."""
-        if not self._draft.announced:
-            return self.begin_reply()
-        brief: Json = {**self._draft.resource, "instructions": None, "tools": []}
-        return self._event("in_progress", response=_on_one_line(brief))
+        return self._draft.heartbeat()
 
     def text_writer(self, index: int, kind: TextKind, envelope: Envelope) -> TextWriter | None:
         part = self.open_part
@@ -183,32 +190,37 @@ class ResponseStreamEncoder(ResponseEncoder):
             self._writer = _text_writer(part, self._delta, self._draft.sequence)
         return self._writer
 
-    def _event(self, kind: str, **members: object) -> bytes:
-        return _event(f"response.{kind}", next(self._draft.sequence), members)
-
     def _about(self, item: OutputItem, events: list[Event]) -> bytes:
         place = {"item_id": item.id, "output_index": item.position}
-        return b"".join([self._event(kind, **place, **members) for kind, members in events])
+        return b"".join([self._draft.event(kind, **place, **members) for kind, members in events])
 
 
 def _event(kind: str, number: int | Raw, members: Json) -> bytes:
-    data = jsonio.dumps({"type": kind, "sequence_number": number} | members | {"type": kind})
+    data = jsonio.dumps({"type": kind, "sequence_number": number, **members})
     return b"event: %b\ndata: %b\n\n" % (kind.encode(), data)
 
 
-def _template(item: OutputItem, delta: Event) -> bytes:
-    """A delta event with `%d` for its number and `%b` for its text. It holds no other `%`."""
+def _template(item: OutputItem, delta: Event) -> list[bytes]:
+    """A delta event, cut where its number and its text go."""
     kind, members = delta
     members = {"item_id": item.id, "output_index": item.position, **members, "delta": Raw(HOLE)}
-    return _event(f"response.{kind}", Raw(b"%d"), members).replace(HOLE, b"%b")
+    return _event(f"response.{kind}", Raw(HOLE), members).split(HOLE)
 
 
-def _text_writer(part: Part, template: bytes | None, sequence: Iterator[int]) -> TextWriter:
-    keep = part.pieces.append
+def _text_writer(part: Part, template: list[bytes] | None, sequence: Iterator[int]) -> TextWriter:
+    pieces = part.pieces
+
+    def hide(text: str) -> bytes:
+        pieces.append(text)
+        return b""
+
+    if template is None:
+        return hide
+    head, middle, tail = template
 
     def write(text: str) -> bytes:
-        keep(text)
-        return template % (next(sequence), _json_string(text)) if template else b""
+        pieces.append(text)
+        return b"".join((head, _json(next(sequence)), middle, _json(text), tail))
 
     return write
 

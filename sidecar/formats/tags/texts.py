@@ -1,6 +1,7 @@
 """The EBNF of a string argument that has a grammar of its own."""
 
 import json
+from functools import cache
 from itertools import groupby
 
 from sidecar.formats.model import CallFormat, Codec
@@ -40,6 +41,7 @@ class _RawText:
 
     def __init__(self, rules: Rules, grammar: TextGrammar) -> None:
         self._rules = rules
+        self._spelled = cache(self._spellings)
         self._names = {name: rules.reserve() for name in grammar.rules}
         for name, node in grammar.rules.items():
             rules.define(self._names[name], self._written(node))
@@ -55,7 +57,7 @@ class _RawText:
     def _written(self, node: Node) -> str:
         match node:
             case Characters():
-                return either(self._spellings(node))
+                return either(self._spelled(node))
             case Reference(name):
                 return self._names[name]
             case Choice(items):
@@ -84,7 +86,7 @@ class _RawText:
 
     def _run(self, characters: Characters, least: int) -> str:
         """As one rule that ends in itself, in which xgrammar can settle most tokens ahead of time."""
-        name, spellings = self._rules.reserve(), self._spellings(characters)
+        name, spellings = self._rules.reserve(), self._spelled(characters)
         self._rules.define(name, " | ".join([EMPTY, *(f"{spelling} {name}" for spelling in spellings)]))
         if least == 0:
             return name

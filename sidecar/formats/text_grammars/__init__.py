@@ -14,7 +14,7 @@ __all__ = ["KEYWORD", "GrammarReader", "TextGrammar", "grammars_of"]
 
 KEYWORD = "x-description-grammar"
 """In the schema of a strict tool's only argument, `lark` or `regex`: the argument's description is its grammar."""
-MOST_CHARACTERS = 32 * 1024
+MOST_CHARACTERS = 8 * 1024
 """Of all the grammars of one request. Reading them holds up the event loop."""
 
 

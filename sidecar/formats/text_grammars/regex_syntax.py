@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from functools import lru_cache
 from re import _parser
 from typing import Any
 
@@ -45,7 +46,7 @@ def _sequence(steps: Any, flags: int) -> Node:
 def _step(operation: str, argument: Any, flags: int) -> Node:
     match operation, argument:
         case "LITERAL", code:
-            return _writable(_in_any_case([(code, code)], flags))
+            return _literal(code, flags)
         case "NOT_LITERAL", code:
             return _writable(Characters.of([(code, code)]).others())
         case "ANY", _:
@@ -61,6 +62,11 @@ def _step(operation: str, argument: Any, flags: int) -> Node:
         case "AT", _:
             return Sequence(())
     raise UnsupportedError
+
+
+@lru_cache(maxsize=512)
+def _literal(code: int, flags: int) -> Characters:
+    return _writable(_in_any_case([(code, code)], flags))
 
 
 def _set(members: Any, flags: int) -> Characters:
@@ -94,8 +100,8 @@ def _in_any_case(spans: list[Span], flags: int) -> Characters:
     characters = Characters.of(spans)
     if not flags & re.IGNORECASE:
         return characters
-    letters = [code for first, last in (_UPPER, _LOWER) for code in range(first, last + 1) if code in characters]
-    twins = [(code ^ 0x20, code ^ 0x20) for code in letters]
+    letters = characters.without(Characters.of([_UPPER, _LOWER]).others().spans)
+    twins = [(first ^ 0x20, last ^ 0x20) for first, last in letters.spans]
     if characters.spans[-1][1] >= _BEYOND_ASCII[0]:
         twins.append(_BEYOND_ASCII)
     return Characters.of(spans + twins)
