@@ -18,8 +18,11 @@ _PLAIN_PARAMETERS = relax(PARAMETERS, strict=False, is_object=True).schema
 
 
 def misread(syntax: Syntax, prompt: str, outputs: Iterable[Output]) -> Output | None:
-    """The first output that does not come back exactly."""
-    return next((output for output in outputs if not _reads(syntax, prompt, output)), None)
+    """The first output that does not come back exactly. A mend must neither be needed for that, nor spoil it."""
+    for output in outputs:
+        if not all(_reads(syntax, prompt, output, mends) for mends in (False, True)):
+            return output
+    return None
 
 
 def tag_accepts(syntax: Syntax, prompt: str, outputs: Iterable[Output]) -> bool:
@@ -36,8 +39,8 @@ def tag_accepts(syntax: Syntax, prompt: str, outputs: Iterable[Output]) -> bool:
     return True
 
 
-def _reads(syntax: Syntax, prompt: str, output: Output) -> bool:
-    parser = Parser(syntax, _start(syntax, prompt, output), _TOOLS, mends=False)
+def _reads(syntax: Syntax, prompt: str, output: Output, mends: bool) -> bool:
+    parser = Parser(syntax, _start(syntax, prompt, output), _TOOLS, mends=mends)
     events = parser.feed(output.text) + parser.finish(cut=False)
     calls = [(event.name, json.loads(event.arguments)) for event in events if isinstance(event, Call)]
     if json.dumps(calls, sort_keys=True) != json.dumps(output.calls, sort_keys=True):  # in which 1 is not true

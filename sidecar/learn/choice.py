@@ -11,7 +11,7 @@ from sidecar.formats.model import Codec, Part
 from sidecar.jsonio import Json
 from sidecar.learn.calls import call_tables
 from sidecar.learn.checks import misread, tag_accepts
-from sidecar.learn.frame import Block, Frame, continuations, derive_frame
+from sidecar.learn.frame import Block, Frame, continuations, continues_the_prompt, derive_frame
 from sidecar.learn.outputs import Output, call_ending, outputs_of
 from sidecar.learn.renderings import Renderings
 from sidecar.learn.result import NAME, Learned
@@ -43,6 +43,8 @@ def learn(renderings: Renderings) -> Learned:
     added = continuations(renderings)
     if TEXT not in added.get(ANSWER, ""):
         return Learned("the engine does not render a finished turn")
+    if not continues_the_prompt(renderings):
+        return Learned("the template's finished turn does not continue its prompt")
     catalog = Catalog.builtin()
     frame = derive_frame(renderings, added, catalog.reasoning_names.values())
     ending_of_calls = call_ending(renderings, added, frame)
@@ -85,9 +87,9 @@ class _Learner:
         return self._learned(best, beaten, "")
 
     def _without_calls(self, why: str) -> Learned:
-        fit = None
+        fit, answer = None, [self._outputs[ANSWER]]
         if self._frame.block:
-            fit = self._fit(self._derived_keys(), [self._outputs[ANSWER]])
+            fit = next(self._shipped_thinkers(answer), None) or self._fit(self._derived_keys(), answer)
         if fit is None:
             return Learned(f"{why}, and it shows no reasoning that can be read back")
         return self._learned(fit, set(), why)
@@ -109,6 +111,13 @@ class _Learner:
                 syntax = Syntax(own_reasoning.reasoning, shipped.calls)
             if misread(syntax, self._prompt, outputs) is None:
                 yield _Fit(keys, syntax, tag_accepts(syntax, self._prompt, outputs), shipped)
+
+    def _shipped_thinkers(self, outputs: list[Output]) -> Iterator[_Fit]:
+        """Of the formats that have no calls."""
+        for shipped in self._formats:
+            syntax = Syntax(shipped.reasoning, None)
+            if shipped.calls is None and self._has_the_block(syntax) and not misread(syntax, self._prompt, outputs):
+                yield _Fit({"extends": shipped.name}, syntax, tag_accepts(syntax, self._prompt, outputs), shipped)
 
     def _has_the_block(self, syntax: Syntax) -> bool:
         """Whether its reasoning is the template's, as far as that shows any."""

@@ -9,6 +9,8 @@ from sidecar.learn import markup
 from sidecar.learn.renderings import Renderings, tail
 from sidecar.learn.turns import ANSWER, CALL, FIRST_TEXT, TEXT, TEXT_AND_CALL, THOUGHT, Turn
 
+_LONGEST_OPENING = 16  # pieces
+
 
 class Block(NamedTuple):
     """The markers of the reasoning."""
@@ -30,6 +32,12 @@ class Frame:
     answer_always: bool = False
     ending: str = ""
     """What ends an answer and is not written out: the stop token, and anything after it."""
+
+
+def continues_the_prompt(renderings: Renderings) -> bool:
+    """Whether a finished turn is what follows the prompt, but for a marker or a phrase that opens the reasoning."""
+    only_in_prompt, _ = markup.after_shared(renderings.prompt or "", renderings.finished[ANSWER])
+    return len(markup.visible(only_in_prompt)) <= _LONGEST_OPENING
 
 
 def continuations(renderings: Renderings) -> dict[Turn, str]:

@@ -108,4 +108,4 @@ def splits(text: str) -> list[tuple[str, str]]:
 def is_clean_cut(before: str, after: str) -> bool:
     if not before or not after or before[-1].isspace() or after[0].isspace():
         return True
-    return bool(last_marker(before)) or before.endswith(">")
+    return bool(last_marker(before)) or before.endswith((">", "}", ")"))

@@ -15,6 +15,9 @@ Render = Callable[[Json], Awaitable[str | None]]
 EFFORTS = ("none", "low", "medium", "high")
 SWITCH_WORDS = {"role": "system", "on": "/think", "off": "/no_think"}
 _LONGEST_TAIL = 16_384  # characters after the question; a template that prints more has put something else there
+_LIST_OF_PARTS = (
+    "[{'type': 'text'"  # vLLM 0.35 may turn a text into that, and Kimi K2's template prints it beside calls
+)
 _ASKING: Json = {"role": "user", "content": QUESTION}
 
 
@@ -111,6 +114,7 @@ class _Chat:
         self._render = render
         self._arguments = arguments
         self._tools: Json = {"tools": TOOLS}
+        self._has_text_beside_calls = True
         self._as_finished: Json = {"add_generation_prompt": False}
 
     async def settle(self) -> bool:
@@ -126,6 +130,7 @@ class _Chat:
         if call is None and await self._finished(ANSWER) is None:
             self._as_finished = {}  # SGLang 1.0.1 refuses the field where it has an encoder in place of a template
             call = await self._finished(CALL)
+        self._has_text_beside_calls = _LIST_OF_PARTS not in (call or "")
         if call is not None and turns.FIRST_TOOL not in call and turns.plain_id(turns.FIRST_TOOL, 0) in call:
             self.call_id = turns.naming_id
         return True
@@ -161,7 +166,10 @@ class _Chat:
         return await self._whole([_ASKING, message, {"role": "user", "content": turns.NEXT_QUESTION}]) or ""
 
     async def _finished(self, turn: Turn) -> str | None:
-        text = await self._whole([_ASKING, turn.message(self.call_id)], self._as_finished)
+        message = turn.message(self.call_id)
+        if turn.calls and not self._has_text_beside_calls:
+            message["content"] = None
+        text = await self._whole([_ASKING, message], self._as_finished)
         return None if text is None else tail(text)
 
     async def _whole(self, messages: list[Json], fields: Json | None = None) -> str | None:

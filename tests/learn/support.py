@@ -7,10 +7,11 @@ from sidecar.learn import collect, learn
 from tests.learn.templates import model
 
 
-def learned_from(source, refuses=lambda request: False):
+def learned_from(source, refuses=lambda request: False, reads=dict):
     engine = TemplateEngine(model(source), "prod-model")
 
     async def render(request):
+        request = request | {"messages": [*map(reads, request["messages"])]}
         try:
             return None if refuses(request) else engine.prompt_of(json.loads(json.dumps(request)))
         except Exception:  # a template may raise anything

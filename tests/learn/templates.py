@@ -71,6 +71,13 @@ DERIVED = {
     "a name, then JSON, between fences": template(
         f"@@idea@@{THOUGHT}@@said@@{TEXT}" + each_call(f"@@run@@{{{{ f.name }}}}@@with@@{JSON}@@ran@@")
     ),
+    "the name as a key": template(TEXT + each_call("{{ {f.name: f.arguments} | tojson }}", "<to>[", ", ", "]</to>")),
+    "a row of messages": (
+        "{% for m in messages %}<|from|>{{ m.role }}{% if m.role != 'assistant' %}<|text|>{{ m.content }}{% else %}"
+        + f"<|idea|>{THOUGHT}{{% if m.content %}}<|more|><|from|>assistant<|text|>{TEXT}{{% endif %}}"
+        + each_call(f"<|more|><|from|>assistant<|use|>{{{{ f.name }}}}<|args|>{JSON}")
+        + "{% endif %}<|stop|>{% endfor %}{% if add_generation_prompt %}<|from|>assistant{% endif %}"
+    ),
     "numbered calls": template(TEXT + each_call(f"<do n={{{{ loop.index }}}} f={{{{ f.name }}}}>{JSON}</do>")),
     "only the id names the tool": template(TEXT + each_call(f"<|go|>{{{{ c.id }}}}<|with|>{JSON}<|gone|>")),
     "Python": template(MUSING + each_call(_KEYWORDS, "<py>", "; ", "</py>"), "<muse>"),

@@ -136,11 +136,22 @@ def test_an_engine_that_refuses_to_leave_out_the_prompt_is_learned_from():
     assert learned.text.partition("version")[2] == learned_from(t.PAIRS).text.partition("version")[2]
 
 
+def test_a_list_of_parts_printed_beside_a_call_is_not_taken_for_markup():
+    text = "{{ [{'type': 'text', 'text': m.content}] if m.tool_calls and m.content else m.content }}"
+    source = t.template(text + t.HERMES_CALLS)
+
+    def as_vllm(message):
+        return message | {"content": " "} if message.get("content") == "" else message
+
+    assert learned_from(source, reads=as_vllm).calls.name == "hermes"
+
+
 @pytest.mark.parametrize(
     ("source", "why"),
     [
         ("{{ raise_exception('no') }}", "does not render a chat"),
         ("{{ messages[0].content }}", "does not render a finished turn"),
+        (t.template(t.TEXT, "Now answer. " * 8), "does not continue its prompt"),
         (t.template(t.TEXT), "renders no calls"),
         (t.template(t.TEXT + t.each_call("{{ f.name + f.arguments }}")), "refuses to render a call"),
     ],
