@@ -18,7 +18,7 @@ from sidecar.server.logs import log_fault
 
 log = logging.getLogger("sidecar.engine")
 
-WAIT_SECONDS = 5.0  # for a format, by requests to a model that has none
+WAIT_SECONDS = 10.0  # for a format, by requests to a model that has none
 RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 30.0
 TRIES_AFTER_A_500 = 3

@@ -8,8 +8,8 @@ from sidecar.formats import Catalog
 from tests.real.setups import ARGUMENTS, REQUIRED, Setup
 
 pytestmark = pytest.mark.on(
-    Setup("vllm-anonymous", "vllm", 32410, model="prod-model"),
-    Setup("sglang-anonymous", "sglang", 32411, model="prod-model"),
+    Setup("vllm-anonymous", "vllm", 31120, model="prod-model"),
+    Setup("sglang-anonymous", "sglang", 31121, model="prod-model"),
 )
 
 
