@@ -6,10 +6,8 @@ from dataclasses import dataclass, field
 
 import httptools
 
-HEAD = (
-    b"POST /v1/chat/completions HTTP/1.1\r\n"
-    b"host: 127.0.0.1\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
-)
+CHAT = "/v1/chat/completions"
+HEAD = b"POST %b HTTP/1.1\r\nhost: 127.0.0.1\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
 
 
 @dataclass
@@ -34,13 +32,13 @@ class Caller:
         if self._line is None or self._line.transport.is_closing():
             _, self._line = await asyncio.get_running_loop().create_connection(_Line, "127.0.0.1", self._port)
 
-    async def ask(self, body: bytes, patience: float = 120) -> Answer:
+    async def ask(self, body: bytes, patience: float = 120, path: str = CHAT) -> Answer:
         """What arrived before the reply ended, the connection broke, or patience ran out and the caller hung up."""
         answer = Answer()
         with contextlib.suppress(OSError):
             async with asyncio.timeout(patience):
                 await self.connect()
-                await self._line.send(body, answer)
+                await self._line.send(body, answer, path)
         if not answer.complete:
             self.close()
         return answer
@@ -57,9 +55,9 @@ class _Line(asyncio.Protocol):
         self._parser = httptools.HttpResponseParser(self)
         self._ended = None
 
-    def send(self, body, answer):
+    def send(self, body, answer, path):
         self._answer, self._ended = answer, asyncio.get_running_loop().create_future()
-        self.transport.writelines((HEAD % len(body), body))
+        self.transport.writelines((HEAD % (path.encode(), len(body)), body))
         return self._ended
 
     def data_received(self, data):

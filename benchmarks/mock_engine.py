@@ -1,6 +1,8 @@
 """An engine that costs almost nothing: it looks like SGLang with no parsers, and says what each request's Script asks.
 
-python -m benchmarks.mock_engine PORT
+A request with the member `counts_reasoning` gets the usage of an engine that has a reasoning parser.
+
+    python -m benchmarks.mock_engine PORT
 """
 
 import asyncio
@@ -42,14 +44,21 @@ def envelope(kind: str, key: str, part: dict, finish: str | None) -> dict:
 
 
 @lru_cache(maxsize=1024)
-def whole_reply(words: int) -> bytes:
+def whole_reply(words: int, counts_reasoning: bool = False) -> bytes:
     message = {"role": "assistant", "content": "".join(Script(words, name=STAND_IN).pieces()), "tool_calls": None}
-    usage = {"prompt_tokens": 90, "total_tokens": 90 + words, "completion_tokens": words}
-    return whole({**envelope("chat.completion", "message", message, "stop"), "usage": usage})
+    return whole({**envelope("chat.completion", "message", message, "stop"), "usage": usage(words, counts_reasoning)})
+
+
+def usage(words: int, counts_reasoning: bool = False) -> dict:
+    """A piece is a token, and so is the end of the text."""
+    script = Script(words)
+    generated, reasoned = len(script.pieces()) + 1, len(script.prose()) + 1 if counts_reasoning else 0
+    totals = {"prompt_tokens": 90, "total_tokens": 90 + generated, "completion_tokens": generated}
+    return {**totals, "reasoning_tokens": reasoned, "completion_tokens_details": {"reasoning_tokens": reasoned}}
 
 
 @lru_cache(maxsize=1024)
-def chunks(words: int) -> list[bytes]:
+def chunks(words: int, with_usage: bool = False) -> list[bytes]:
     def event(delta: dict, finish: str | None = None) -> bytes:
         chunk = envelope("chat.completion.chunk", "delta", {"reasoning_content": None, **delta}, finish)
         return framed(b"data: %b\n\n" % encoded(chunk))
@@ -58,7 +67,9 @@ def chunks(words: int) -> list[bytes]:
         return b"%x\r\n%b\r\n" % (len(data), data)
 
     texts = [event({"content": piece}) for piece in Script(words, name=STAND_IN).pieces()]
-    ending = event({}, "stop") + framed(b"data: [DONE]\n\n") + framed(b"")
+    counts = {**envelope("chat.completion.chunk", "delta", {}, None), "choices": [], "usage": usage(words)}
+    ending = event({}, "stop") + (framed(b"data: %b\n\n" % encoded(counts)) if with_usage else b"")
+    ending += framed(b"data: [DONE]\n\n") + framed(b"")
     return [STREAM_HEAD + event({"role": "assistant", "content": ""}), *texts, ending]
 
 
@@ -79,15 +90,17 @@ class Connection(asyncio.Protocol):
         request = b"".join(self.body)
         self.body.clear()
         script = Script.found_in(request) if self.path == b"/v1/chat/completions" else None
-        if script is None:
+        if self.path == b"/tokenize" and b'"prompt"' in request:
+            self.transport.write(whole({"count": request.count(b" ") + 1}))
+        elif script is None:
             known = self.path in ROUTES
             self.transport.write(whole(ROUTES[self.path]) if known else whole({}, b"404 Not Found"))
         elif not STREAMED.search(request):
-            self.write(script, whole_reply(script.words))
+            self.write(script, whole_reply(script.words, b'"counts_reasoning"' in request))
         elif script.pace_ms:
-            self.write_paced(script, iter(chunks(script.words)))
+            self.write_paced(script, iter(chunks(script.words, b"include_usage" in request)))
         else:
-            self.write(script, b"".join(chunks(script.words)))
+            self.write(script, b"".join(chunks(script.words, b"include_usage" in request)))
 
     def write(self, script, data):
         self.transport.write(data.replace(STAND_IN.encode(), script.name.encode()))

@@ -1,6 +1,6 @@
 """The CPU time that the sidecar, nginx and SMG each spend on the same traffic from one mock engine.
 
-    python -m benchmarks.proxies [--rounds N] [--only LOAD]
+    python -m benchmarks.proxies [--rounds N] [--only LOAD] [--against CHECKOUT]
 
 Wall time on a shared machine is noise, so the proxies take each load at the same moment, each one's own CPU time is
 read before and after, and the result is the median over rounds of the ratio within a round.
@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from statistics import median
 
 import uvloop
@@ -19,7 +20,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.load import Answer, Caller
+from benchmarks.load import CHAT, Answer, Caller
+from benchmarks.translations import MESSAGES, RESPONSES, is_right, translated
 from benchmarks.script import MODEL, WORDS, Heard, Script, tool
 from benchmarks.servers import Server, Servers
 
@@ -39,6 +41,7 @@ class Load:
     fields: dict = field(default_factory=lambda: {"stream": True})
     alike: bool = True
     """Whether requests differ only in their messages, which lets the sidecar reuse its decisions."""
+    path: str = CHAT
 
     @property
     def units(self) -> int:
@@ -56,13 +59,15 @@ LARGE = Load(
     waves=20,
     fields={"history": HISTORY, "tools": MANY_TOOLS, "tool_choice": "required"},
 )
-UNLIKE = replace(SMALL, title="The same, each with a `user` of its own (us a request)", alike=False)
+COUNTED = replace(SMALL, title="The same, reasoning counted by the engine (us)", fields={"counts_reasoning": True})
+UNLIKE = replace(SMALL, title="The same, each with its own `user` and `seed` (us)", alike=False)
 TARGETS = {
-    "paced": (PACED, "nginx", 1.8),
-    "bursts": (BURSTS, "SMG", 0.75),
+    "paced": (PACED, "nginx", 1.5),
+    "bursts": (BURSTS, "SMG", 0.31),
     "small": (SMALL, "SMG", 1.0),
-    "unlike": (UNLIKE, "SMG", None),
-    "large": (LARGE, "SMG", 0.5),
+    "counted": (COUNTED, "SMG", 1.0),
+    "unlike": (UNLIKE, "SMG", 1.2),
+    "large": (LARGE, "SMG", 0.4),
 }
 LAUNCHES = 5
 
@@ -74,14 +79,17 @@ async def one_round(loads: dict[str, tuple[Server, Load]]) -> dict[str, float]:
     """Put each server under its load, wave by wave together, and check every reply afterwards."""
     callers = {name: [Caller(server.port) for _ in range(load.callers)] for name, (server, load) in loads.items()}
     await asyncio.gather(*(caller.connect() for group in callers.values() for caller in group))
-    answers: list[tuple[Server, Script, Answer]] = []
+    answers: list[tuple[Server, str, Script, Answer]] = []
 
     async def ask(server: Server, load: Load, caller: Caller, place: float) -> None:
         script = Script(load.words, load.pace_ms)
         if load.pace_ms:
             await asyncio.sleep(place * 10 * load.pace_ms / 1000)  # real streams are not in step
-        fields = load.fields if load.alike else {**load.fields, "user": script.name}
-        answers.append((server, script, await caller.ask(script.request(**fields))))
+        fields = load.fields if load.alike else {**load.fields, "user": script.name, "seed": int(script.name[:8], 16)}
+        body = script.request(**fields)
+        if load.path != CHAT:
+            body = translated(load.path, body)
+        answers.append((server, load.path, script, await caller.ask(body, path=load.path)))
 
     before = {name: server.cpu() for name, (server, _) in loads.items()}
     for _ in range(max(load.waves for _, load in loads.values())):
@@ -95,11 +103,17 @@ async def one_round(loads: dict[str, tuple[Server, Load]]) -> dict[str, float]:
     costs = {name: (server.cpu() - before[name]) / load.units * 1e6 for name, (server, load) in loads.items()}
     for caller in (caller for group in callers.values() for caller in group):
         caller.close()
-    for server, script, answer in answers:
-        heard = Heard.of(answer.body)
-        if not (heard.is_parsed(script) if server.name == "sidecar" else heard.is_raw(script)):
+    for server, path, script, answer in answers:
+        if not is_as_scripted(server, path, script, answer):
             sys.exit(f"{server.name} gave a wrong reply ({answer.status}): {answer.body[-600:]!r}")
     return costs
+
+
+def is_as_scripted(server: Server, path: str, script: Script, answer: Answer) -> bool:
+    if path != CHAT:
+        return is_right(path, answer.body, script)
+    heard = Heard.of(answer.body)
+    return heard.is_parsed(script) if server.name == "sidecar" else heard.is_raw(script)
 
 
 def measure(loads: dict[str, tuple[Server, Load]], rounds: int) -> Costs:
@@ -146,6 +160,32 @@ def verdict(value: float, limit: float, unit: str) -> str:
     return f"{limit:g} {unit}: {'met' if value <= limit else 'MISSED'}"
 
 
+def other_apis(servers: Servers, engine: Server, rounds: int) -> Table:
+    """The sidecar translates, beside a proxy that is sent the same as a chat."""
+    translating, chatting, smg = servers.sidecar(engine), servers.sidecar(engine), servers.smg([engine])
+    table = Table("Cost (us)", "As a chat", "Translated", "Ratio", "Target", box=box.MARKDOWN)
+    for path in (RESPONSES, MESSAGES):
+        for title, load, other, limit in (("A paced chunk", PACED, chatting, 1.15), ("1 MB", LARGE, smg, 1.0)):
+            print(f"{title}, {path} ...", file=sys.stderr)
+            costs = measure({"chat": (other, load), "other": (translating, replace(load, path=path))}, rounds)
+            middle, shown = ratio(costs, "other", "chat")
+            figures = (f"{median(each):,.1f}" for each in costs.values())
+            table.add_row(f"{title}, {path}", *figures, shown, verdict(middle, limit, f"x {other.name}"))
+    return table
+
+
+def against(servers: Servers, engine: Server, checkout: Path, wanted: Callable[[str], bool], rounds: int) -> Table:
+    """This sidecar beside another version of it."""
+    theirs, ours = servers.sidecar(engine, checkout=checkout), servers.sidecar(engine)
+    table = Table("Load", "That one", "This one", "Ratio", box=box.MARKDOWN)
+    for key, (load, _, _) in TARGETS.items():
+        if wanted(key):
+            costs = measure({"theirs": (theirs, load), "ours": (ours, load)}, rounds)
+            figures = (f"{median(each):,.1f}" for each in costs.values())
+            table.add_row(load.title, *figures, ratio(costs, "ours", "theirs")[1])
+    return table
+
+
 def scaling(servers: Servers, engine: Server, rounds: int) -> Table:
     """Two sidecars at once, whose loads or rules differ in one thing."""
 
@@ -174,7 +214,8 @@ def scaling(servers: Servers, engine: Server, rounds: int) -> Table:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--only", action="append", choices=[*TARGETS, "scaling"])
+    parser.add_argument("--only", action="append", choices=[*TARGETS, "apis", "scaling"])
+    parser.add_argument("--against", type=Path, help="compare with the sidecar in this checkout, and nothing else")
     options = parser.parse_args()
     console = Console(width=180)
 
@@ -183,8 +224,13 @@ def main() -> None:
 
     with Servers() as servers:
         engine = servers.engine()
+        if options.against:
+            console.print(against(servers, engine, options.against, wanted, options.rounds))
+            return
         if any(map(wanted, TARGETS)):
             console.print(compare(servers, engine, wanted, options.rounds))
+        if wanted("apis"):
+            console.print(other_apis(servers, engine, options.rounds))
         if wanted("scaling"):
             console.print(scaling(servers, engine, options.rounds))
     print("Every reply was checked.")

@@ -98,10 +98,10 @@ class Servers(contextlib.ExitStack):
         port = port or _free_port()
         return self._start("engine", port, sys.executable, "-m", "benchmarks.mock_engine", port)
 
-    def sidecar(self, engine: Server, *flags: object, name: str = "sidecar") -> Server:
+    def sidecar(self, engine: Server, *flags: object, name: str = "sidecar", checkout: Path = ROOT) -> Server:
         port = _free_port()
         where = ("--upstream", f"http://127.0.0.1:{engine.port}", "--listen", f"127.0.0.1:{port}")
-        return self._start(name, port, sys.executable, "-m", "sidecar", "serve", *where, *flags)
+        return self._start(name, port, sys.executable, "-m", "sidecar", "serve", *where, *flags, folder=checkout)
 
     def nginx(self, engine: Server) -> Server:
         port, config = _free_port(), self.folder / "nginx.conf"
@@ -122,7 +122,7 @@ class Servers(contextlib.ExitStack):
             *("--worker-urls", *(f"http://127.0.0.1:{worker.port}" for worker in workers)),
         )
 
-    def _start(self, name: str, port: int, *command: object) -> Server:
+    def _start(self, name: str, port: int, *command: object, folder: Path = ROOT) -> Server:
         log = self.folder / f"{port}.log"
         # As installed: with default flags, and with its bytecode compiled once.
         unwanted = ("SIDECAR_", "PYTHONDONTWRITEBYTECODE")
@@ -131,7 +131,7 @@ class Servers(contextlib.ExitStack):
         with log.open("ab") as output:
             process = subprocess.Popen(
                 list(map(str, command)),
-                cwd=ROOT,
+                cwd=folder,
                 env={**environment, "HF_HUB_OFFLINE": "1"},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
