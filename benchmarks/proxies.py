@@ -21,9 +21,9 @@ from rich.console import Console
 from rich.table import Table
 
 from benchmarks.load import CHAT, Answer, Caller
-from benchmarks.translations import MESSAGES, RESPONSES, is_right, translated
 from benchmarks.script import MODEL, WORDS, Heard, Script, tool
 from benchmarks.servers import Server, Servers
+from benchmarks.translations import MESSAGES, RESPONSES, is_right, translated
 
 TURN = "".join(WORDS * 16)[:4900]
 HISTORY = tuple({"role": ("user", "assistant")[turn % 2], "content": f"{turn}.{TURN}"} for turn in range(199))

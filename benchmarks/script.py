@@ -8,7 +8,7 @@ import json
 import re
 import secrets
 from dataclasses import dataclass, field
-from itertools import cycle, islice
+from itertools import count, islice
 
 import msgspec
 
@@ -52,7 +52,9 @@ class Script:
         return msgspec.json.encode(body)
 
     def prose(self) -> list[str]:
-        return [self.name, *islice(cycle(WORDS), max(self.words // 2 - 2, 0)), "."]
+        """A figure changes from round to round, or the sidecar would rightly take the reasoning for a loop."""
+        rounds = (word.replace("20", str(20 + number)) for number in count() for word in WORDS)
+        return [self.name, *islice(rounds, max(self.words // 2 - 2, 0)), "."]
 
     def pieces(self) -> list[str]:
         opening = ["<|tool_calls_section_begin|>", "<|tool_call_begin|>", "functions.get_weather:0"]

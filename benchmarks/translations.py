@@ -16,17 +16,18 @@ def translated(path: str, chat: bytes) -> bytes:
     messages, functions = asked.pop("messages"), [each["function"] for each in asked.pop("tools")]
     if path == RESPONSES:  # as Codex sends it
         tools = [{"type": "function", **function} for function in functions]
-        kinds = {"user": "input_text", "assistant": "output_text"}
-        items = [
-            {"type": "message", "role": turn["role"], "content": [{"type": kinds[turn["role"]], "text": turn["content"]}]}
-            for turn in messages
-        ]
+        items = [_input_item(turn) for turn in messages]
         return msgspec.json.encode({**asked, "input": items, "tools": tools, "store": False})
     tools = [{"name": f["name"], "description": f["description"], "input_schema": f["parameters"]} for f in functions]
     turns = [{"role": turn["role"], "content": [{"type": "text", "text": turn["content"]}]} for turn in messages]
     if asked.pop("tool_choice", None):
         asked["tool_choice"] = {"type": "any"}
     return msgspec.json.encode({**asked, "messages": turns, "tools": tools, "max_tokens": 32000})
+
+
+def _input_item(turn: dict) -> dict:
+    kind = "input_text" if turn["role"] == "user" else "output_text"
+    return {"type": "message", "role": turn["role"], "content": [{"type": kind, "text": turn["content"]}]}
 
 
 def is_right(path: str, body: bytes, script: Script) -> bool:
