@@ -8,6 +8,7 @@ from sidecar import jsonio
 from sidecar.apis.base import Api, Encoder, ErrorReply
 from sidecar.apis.chat.errors import error_body
 from sidecar.apis.chat.folded import FoldedChatEncoder
+from sidecar.apis.chat.functions import in_clients_form
 from sidecar.apis.chat.stream import ChatStreamEncoder
 from sidecar.apis.chat.whole import ChatEncoder
 from sidecar.engines.errors import Refusal
@@ -22,11 +23,11 @@ class NativeApi(Api):
 
     def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder:
         if not streamed:
-            return ChatEncoder(reading, plan.alias)
-        return ChatStreamEncoder(reading, plan.alias)
+            return in_clients_form(ChatEncoder(reading, plan.alias), plan)
+        return in_clients_form(ChatStreamEncoder(reading, plan.alias), plan)
 
     def folding_encoder(self, plan: Plan, reading: Reading) -> Encoder:
-        return FoldedChatEncoder(reading, plan.alias)
+        return in_clients_form(FoldedChatEncoder(reading, plan.alias), plan)
 
     def error_reply(self, refusal: Refusal) -> ErrorReply:
         return ErrorReply(refusal.status, error_body(refusal.message, refusal.status, refusal.param))

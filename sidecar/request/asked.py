@@ -67,7 +67,7 @@ def read_asked(body: Body, profile: Profile, *, strict: bool) -> Asked:
             add_effort(asked, reasoning.get(key), f"reasoning.{key}")
     for holder, members in holders.items():
         for key in effort_arguments(profile):
-            effort = add_effort(asked, members.get(key), f"{holder}.{key}")
+            effort = add_effort(asked, _in_usual_words(members.get(key), profile), f"{holder}.{key}")
             if effort is not None and effort not in EFFORTS:
                 asked.template_effort = effort
 
@@ -77,6 +77,13 @@ def read_asked(body: Body, profile: Profile, *, strict: bool) -> Asked:
         name, tokens = own
         asked.engine_budget = _budget(tokens, name)
     return asked
+
+
+def _in_usual_words(effort: Any, profile: Profile) -> Any:
+    reasoning = profile.syntax.reasoning
+    if reasoning and reasoning.off_effort and effort == reasoning.off_effort:
+        return "none"
+    return effort
 
 
 def effort_arguments(profile: Profile) -> tuple[str, ...]:

@@ -254,4 +254,5 @@ def _model_decision(model: str, alias: Alias | None, engine: Engine) -> Decision
 
 def _strays(catalog: Catalog) -> tuple[bytes, ...]:
     pairs = ((reasoning.opener, reasoning.closer) for reasoning in catalog.reasoning_names.values())
-    return tuple({marker.strip().encode() for pair in pairs for marker in pair})
+    markers = {marker.strip() for pair in pairs for marker in pair}
+    return tuple(marker.encode() for marker in markers if not marker[0].isalpha())  # any answer may hold a phrase

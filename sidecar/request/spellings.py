@@ -46,6 +46,9 @@ def decide_spelling(
         return Spelling(mode, switches, None, {})
     if context.withholds(AdditionKind.EFFORT) and not profile.binds_thinking:
         return Spelling(mode, switches, effort if effort == asked.root_effort else None, {})
+    reasoning = profile.syntax.reasoning
+    if mode == "off" and reasoning and reasoning.off_effort:  # the engines take it only as a template's argument
+        return Spelling(mode, switches, None, {"reasoning_effort": reasoning.off_effort})
     if _is_templates_own(effort, asked, profile):
         return Spelling(mode, switches, None, {effort_arguments(profile)[-1]: effort})
 
@@ -53,7 +56,6 @@ def decide_spelling(
     _report_exceeded_limit(context, sent)
     if sent is not None and template_efforts(profile) and effort not in template_efforts(profile):
         context.ledger.notes.append("effort_fitted")
-    reasoning = profile.syntax.reasoning
     if reasoning and reasoning.effort_kwarg and sent not in (None, "none"):
         return Spelling(mode, switches, sent, {reasoning.effort_kwarg: sent})
     return Spelling(mode, switches, sent, {})
