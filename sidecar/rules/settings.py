@@ -6,6 +6,7 @@ from typing import Any
 
 from sidecar.errors import ConfigError
 from sidecar.formats import Catalog
+from sidecar.formats.left_to_engine import LEFT_TO_ENGINE
 from sidecar.rules import nodes
 from sidecar.rules.fields import FIELD, is_field, own_setting, refuse_owned
 from sidecar.rules.source import did_you_mean, quoted
@@ -183,6 +184,9 @@ def read_wiring(name: str, value: nodes.Value, in_sidecar: nodes.Word | None, ca
     if parser in ("engine", "none"):
         if in_sidecar:
             raise in_sidecar.place.error(f"`in sidecar` needs the name of a format, not `{parser}`")
+    elif parser not in known and parser in LEFT_TO_ENGINE:
+        why = LEFT_TO_ENGINE[parser]
+        raise value.place.error(f"the sidecar has no format for `{parser}`, since {why}. Write `{name} engine`")
     elif parser not in known:
         nearest = did_you_mean(parser, [*known, "engine", "none"]) or f"; expected {', '.join(sorted(known))} or none."
         advice = "To leave the parsing to the engine, write `engine`"
