@@ -88,7 +88,8 @@ class Splitter:
         return not _is_mention(before, after)
 
     def _parse(self, text: str, start: Start, tools: Sequence[Tool] | None, first_index: int, cut: bool) -> Split:
-        parser = Parser(self.syntax, start, tools, first_index=first_index, max_held=4 * len(text) + 1)
+        # Stored data is often for training or for scoring, so a model's slips are kept.
+        parser = Parser(self.syntax, start, tools, first_index=first_index, max_held=4 * len(text) + 1, mends=False)
         events = [*parser.feed(text), *parser.finish(cut)]
         return Split(
             reasoning="".join(event.text for event in events if isinstance(event, Reasoning)),

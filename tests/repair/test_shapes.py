@@ -125,3 +125,9 @@ def test_a_member_that_is_in_the_way_is_not_overwritten(taken):
     row = {"resps": ["<think>A</think>1"], "resps_reasoning": taken}
 
     assert mended(json.loads(json.dumps(row)), "resps") == row
+
+
+def test_a_models_slip_is_not_mended():
+    row = {"text": '<tool_call>\n{"name": "F", "arguments": {}}\n</tool_call>', "tools": [{"name": "f"}]}
+
+    assert mended(row, "text")["tool_calls"][0]["function"]["name"] == "F"
