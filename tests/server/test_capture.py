@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from sidecar.cli import main
 from sidecar.server import capture
-from tests.support.engine import DIE, Json
+from tests.support.engine import DIE, Json, Say
 from tests.support.serving import chat, eventually, sidecar_for
 
 KEY = 'team-key-"0123456789'
@@ -128,7 +128,7 @@ async def test_a_capture_that_cannot_be_read_is_named(tmp_path, text, says):
 
 
 async def test_an_answer_that_stays_empty_is_kept_with_both_generations(engine, folder):
-    engine.say("Hm.", "</think>")
+    engine.script(Say("Hm.", "</think>"), Say(""))
     async with sidecar_for(engine.url, capture=folder) as client:
         await client.ask(chat())
     [path] = files(folder)

@@ -77,7 +77,7 @@ async def test_an_engines_error_keeps_its_status_and_is_readable(engine, client,
         with pytest.raises(openai.RateLimitError, match="too many tokens") as caught:
             await api.chat.completions.create(**chat(stream=stream))
     assert caught.value.response.headers["retry-after"] == "3"
-    await client.counted("engine_error")
+    await client.counted("engine_refused")
 
 
 @pytest.mark.parametrize("path", [CHAT, "/v1/embeddings"])
