@@ -180,6 +180,9 @@ class _Examination:
                 return False
         return True
 
+    async def still_renders(self) -> bool:
+        return await self._render(_Sample("U").messages) is not None
+
     async def efforts(self) -> tuple[str, ...]:
         verdicts = await asyncio.gather(*map(self._takes_effort, _EFFORTS))
         taken = tuple(effort for effort, is_taken in zip(_EFFORTS, verdicts, strict=True) if is_taken)
@@ -227,7 +230,8 @@ class _Examination:
         if self.has_calls:
             chat["tools"] = [_TOOL]
         async with self._turns:
-            return await self._render_chat(chat)
+            # Asked twice, since a busy engine's error looks like a refusal, and a verdict stands until the next probe.
+            return await self._render_chat(chat) or await self._render_chat(chat)
 
 
 def _with_reasoning(message: Json) -> Json:
@@ -242,9 +246,12 @@ async def probe_histories(render: Render) -> Histories:
     if not await examination.begin():
         return Histories()
     verdicts = dict(zip(Shape, await asyncio.gather(*map(examination.takes, Shape)), strict=True))
+    efforts = await examination.efforts()
+    if not await examination.still_renders():
+        return Histories()  # the engine fell ill on the way, so its refusals prove nothing
     return Histories(
         taken=frozenset(shape for shape, verdict in verdicts.items() if verdict is True),
         unfit=frozenset(shape for shape, verdict in verdicts.items() if verdict is False),
         moves_system=examination.moves_system,
-        efforts=await examination.efforts(),
+        efforts=efforts,
     )

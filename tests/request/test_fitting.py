@@ -147,6 +147,19 @@ def test_the_probe_tells_a_template_that_moves_system_messages():
     assert (serving(lenient).histories.unfit, serving(None).histories) == ({Shape.THINKING_PART}, Histories())
 
 
+@pytest.mark.parametrize(
+    "is_ill", [lambda count: count % 5 == 4, lambda count: count > 8], ids=["at times", "from then"]
+)
+async def test_an_engine_that_fails_during_the_probe_makes_no_history_unfit(is_ill):
+    counts = itertools.count()
+
+    async def render(chat):
+        return None if is_ill(next(counts)) else rendered(lenient, chat)
+
+    histories = await probe_histories(render)
+    assert (histories.unfit - {Shape.THINKING_PART}, histories.efforts) == (frozenset(), ())
+
+
 def fitted(shapes, messages, model=QWEN):
     planned = plan(on=engine(histories=Histories(unfit=frozenset(shapes))), model=model, messages=messages)
     return json.loads(planned.body)["messages"], planned.notes
