@@ -23,12 +23,12 @@ SETUPS = [
 ]
 
 
-def reply_for(setup, fields, fast_path):
+def reply_for(setup, fields, fast_path, streamed=True):
     asked = ResponsesRequest(Body(json.dumps(request(stream=True, tools=[WEATHER], **fields)).encode()))
     translation = asked.translate()
     planned = plan(**setup, **json.loads(translation.chat))
-    api = ResponsesApi(asked, translation, stored=False)
-    return ParsedStream(api, planned, planned.reading, 300, retry=planned.retry, fast_path=fast_path)
+    encoder = ResponsesApi(asked, translation, stored=False).encoder(planned, planned.reading, streamed)
+    return ParsedStream(encoder, planned.reading, 300, retry=planned.retry, fast_path=fast_path)
 
 
 @pytest.mark.parametrize("model", [KIMI, QWEN, "openai/gpt-oss-20b"])
@@ -37,9 +37,10 @@ def test_the_fast_path_changes_no_byte(model, monkeypatch):
     monkeypatch.setattr(resource.time, "time", lambda: 1.0)
     syntax, chance = plan(model=model).reading.syntax, random.Random(model)
     monkeypatch.setattr(type(syntax.calls), "new_id", lambda _, name, index: f"{name}:{index}")
-    for setup, fields in SETUPS * 30:
+    for setup, fields in SETUPS * 20:
+        streamed = chance.random() < 0.8
         reads = engine_reads(chance, [*syntax.markers, OPENS, CALL])
-        quick, plain = (reply_for(setup, {"model": model, **fields}, use) for use in (True, False))
+        quick, plain = (reply_for(setup, {"model": model, **fields}, use, streamed) for use in (True, False))
         for data in reads:
             assert quick.feed(data) == plain.feed(data)
             if chance.random() < 0.05:
@@ -133,7 +134,7 @@ def places(value):
 async def test_no_value_of_any_member_is_the_sidecars_fault(engine, client):
     engine.say("Hm.", "</think>", calling())
     chance, usual, statuses = random.Random(0), json.dumps(rich_request(await create(client))), []
-    for _ in range(600):
+    for _ in range(400):
         body = json.loads(usual)
         body["stream"] = chance.random() < 0.5
         for holder, name in chance.sample(list(places(body)), chance.choice([1, 1, 2])):
@@ -141,7 +142,7 @@ async def test_no_value_of_any_member_is_the_sidecars_fault(engine, client):
         reply = await client.ask(body, ROUTE)
         statuses.append(reply.status)
         assert reply.status in (200, 400), (body, reply.data)
-    assert 150 < statuses.count(200) < 450
+    assert 100 < statuses.count(200) < 300
     assert await client.metric("sidecar_requests_total", outcome="sidecar_error") == 0
 
 

@@ -8,7 +8,7 @@ from openai import APIError, AsyncOpenAI
 
 from sidecar.server import relay
 from tests.request.planning import KIMI, OPENS
-from tests.response.wire import DONE, chunk, usage_chunk, whole
+from tests.response.wire import DONE, chunk, whole
 from tests.responses.support import (
     ROUTE,
     WEATHER,
@@ -121,7 +121,8 @@ async def test_a_call_that_is_cut_while_it_streams_is_incomplete(engine, rules):
 
 async def test_usage_has_the_first_prompt_and_all_that_was_generated(engine, client):
     first = {"prompt_tokens": 10, "completion_tokens": 4, "prompt_tokens_details": {"cached_tokens": 8}}
-    second = {"prompt_tokens": 14, "completion_tokens": 6, "completion_tokens_details": {"reasoning_tokens": 1}}
+    first["completion_tokens_details"] = {"reasoning_tokens": 1}
+    second = {"prompt_tokens": 14, "completion_tokens": 6}
     replies = (whole("Hm.</think>No.", usage=first), whole(calling(), usage=second))
     engine.script(*(Json(json.loads(reply)) for reply in replies))
     assert (await create(client, tools=[WEATHER], tool_choice="required"))["usage"] == {
@@ -131,11 +132,6 @@ async def test_usage_has_the_first_prompt_and_all_that_was_generated(engine, cli
         "output_tokens_details": {"reasoning_tokens": 1},
         "total_tokens": 20,
     }
-
-
-async def test_reasoning_tokens_that_the_engine_did_not_count_are_its_share_of_the_text(engine, client):
-    engine.raw(chunk({"content": "abc</think>d"}, "stop"), usage_chunk({"completion_tokens": 8}), DONE)
-    assert (await create(client, stream=True))["usage"]["output_tokens_details"] == {"reasoning_tokens": 6}
 
 
 @both_ways

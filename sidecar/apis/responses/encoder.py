@@ -66,6 +66,7 @@ class ResponseEncoder(PartEncoder):
         self._wants_logprobs = draft.translation.wishes.logprobs and not self._hides_reasoning
         self._output: list[Json] = []
         self._item: OutputItem | None = None
+        self._writer: TextWriter | None = None
         self._unplaced_logprobs: list[Json] = []
 
     def encode(self, item: Item) -> bytes:
@@ -77,6 +78,7 @@ class ResponseEncoder(PartEncoder):
         return b""
 
     def begin_part(self, part: Part) -> bytes:
+        self._writer = None
         if part.kind is not PartKind.REASONING or not self._hides_reasoning:
             self._item = item_for(part, self._draft.resource["id"], len(self._output), self._draft.translation)
         return b""
@@ -95,6 +97,24 @@ class ResponseEncoder(PartEncoder):
     def end_reply(self) -> bytes:
         return jsonio.dumps(self._conclude())
 
+    def text_writer(self, index: int, kind: TextKind, envelope: Envelope) -> TextWriter | None:
+        part = self.open_part
+        if index != 0 or part is None or part.kind is not _PART_KINDS[kind] or self._wants_logprobs:
+            return None
+        if self._writer is None:
+            self._writer = self._new_writer(part)
+        return self._writer
+
+    def _new_writer(self, part: Part) -> TextWriter:
+        """A whole reply may be fetched as a stream."""
+        pieces = part.pieces
+
+        def keep(text: str) -> bytes:
+            pieces.append(text)
+            return b""
+
+        return keep
+
     def _place_logprobs(self, part: Part, text: str) -> list[Json]:
         """Give a message the tokens that have come since its last text. Before its first, some were not its own."""
         if not self._unplaced_logprobs or not isinstance(self._item, Message):
@@ -111,7 +131,7 @@ class ResponseEncoder(PartEncoder):
     def _conclude(self) -> Json:
         final = {**self._draft.resource, "output": self._output}
         if self.usage:
-            final["usage"] = usage_object(self.usage, self._reasoning_share())
+            final["usage"] = usage_object(self.usage)
         if self.failure:
             error = error_object(self.failure)
             final |= {"status": "failed", "error": {"code": error["code"], "message": error["message"]}}
@@ -122,11 +142,6 @@ class ResponseEncoder(PartEncoder):
         self._draft.final = final
         return final
 
-    def _reasoning_share(self) -> float:
-        sizes = [(part.kind, len(part.name) + sum(map(len, part.pieces))) for part in self.parts]
-        reasoned = sum(size for kind, size in sizes if kind is PartKind.REASONING)
-        return reasoned / sum(size for _, size in sizes) if reasoned else 0.0
-
 
 class ResponseStreamEncoder(ResponseEncoder):
     """Events are numbered in the order in which they are returned. `_delta` is the template for `_item`'s pieces."""
@@ -136,14 +151,13 @@ class ResponseStreamEncoder(ResponseEncoder):
     def __init__(self, draft: Draft, reading: Reading) -> None:
         super().__init__(draft, reading)
         self._delta: list[bytes] | None = None
-        self._writer: TextWriter | None = None
 
     def begin_reply(self) -> bytes:
         return self._draft.announce()
 
     def begin_part(self, part: Part) -> bytes:
         super().begin_part(part)
-        item, self._delta, self._writer = self._item, None, None
+        item, self._delta = self._item, None
         if item is None:
             return b""
         if delta := item.delta():
@@ -182,13 +196,16 @@ class ResponseStreamEncoder(ResponseEncoder):
     def heartbeat(self) -> bytes:
         return self._draft.heartbeat()
 
-    def text_writer(self, index: int, kind: TextKind, envelope: Envelope) -> TextWriter | None:
-        part = self.open_part
-        if index != 0 or part is None or part.kind is not _PART_KINDS[kind] or self._wants_logprobs:
-            return None
-        if self._writer is None:
-            self._writer = _text_writer(part, self._delta, self._draft.sequence)
-        return self._writer
+    def _new_writer(self, part: Part) -> TextWriter:
+        if self._delta is None:
+            return super()._new_writer(part)
+        (head, middle, tail), pieces, sequence = self._delta, part.pieces, self._draft.sequence
+
+        def write(text: str) -> bytes:
+            pieces.append(text)
+            return b"".join((head, _json(next(sequence)), middle, _json(text), tail))
+
+        return write
 
     def _about(self, item: OutputItem, events: list[Event]) -> bytes:
         place = {"item_id": item.id, "output_index": item.position}
@@ -205,24 +222,6 @@ def _template(item: OutputItem, delta: Event) -> list[bytes]:
     kind, members = delta
     members = {"item_id": item.id, "output_index": item.position, **members, "delta": Raw(HOLE)}
     return _event(f"response.{kind}", Raw(HOLE), members).split(HOLE)
-
-
-def _text_writer(part: Part, template: list[bytes] | None, sequence: Iterator[int]) -> TextWriter:
-    pieces = part.pieces
-
-    def hide(text: str) -> bytes:
-        pieces.append(text)
-        return b""
-
-    if template is None:
-        return hide
-    head, middle, tail = template
-
-    def write(text: str) -> bytes:
-        pieces.append(text)
-        return b"".join((head, _json(next(sequence)), middle, _json(text), tail))
-
-    return write
 
 
 def _on_one_line(response: Json) -> Raw:

@@ -1,7 +1,6 @@
 """The response object: what it echoes of the request, and its usage."""
 
 import time
-from typing import Any
 
 from msgspec import Raw
 
@@ -10,6 +9,7 @@ from sidecar.apis.responses.ids import new_response_id
 from sidecar.body import Body
 from sidecar.jsonio import Json, as_object
 from sidecar.response.events import Usage
+from sidecar.response.tally import counts_in
 
 # The API requires every one of these, so where the request is silent its own defaults stand in.
 _ECHOED: Json = {
@@ -58,16 +58,11 @@ def new_resource(body: Body, *, stored: bool) -> Json:
     }
 
 
-def usage_object(usage: Usage, reasoning_share: float) -> Json:
-    """`reasoning_share` is the part of the generated text that was reasoning.
-
-    Input is the first generation's, since agents compact their history by it.
-    """
-    prompt, generated = _count(usage.first.get("prompt_tokens")), _count(usage.total.get("completion_tokens"))
-    cached = _count(as_object(usage.first.get("prompt_tokens_details")).get("cached_tokens"))
-    reasoned = _count(as_object(usage.total.get("completion_tokens_details")).get("reasoning_tokens"))
-    # SGLang also has the count at the top. Neither engine has one without a reasoning parser of its own.
-    reasoned = reasoned or _count(usage.total.get("reasoning_tokens")) or round(generated * reasoning_share)
+def usage_object(usage: Usage) -> Json:
+    """Input is the first generation's, since agents compact their history by it."""
+    prompt, total = counts_in(usage.first).prompt or 0, counts_in(usage.total)
+    generated, reasoned = total.completion or 0, total.reasoning or 0
+    cached = as_object(usage.first.get("prompt_tokens_details")).get("cached_tokens") or 0
     return {
         "input_tokens": prompt,
         "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
@@ -85,7 +80,3 @@ def _echoed_tools(tools: Raw | None) -> Raw | list[Json]:
         if tool.get("type") == _FUNCTION:
             tool.update({name: None for name in _REQUIRED_OF_A_FUNCTION if name not in tool})
     return Raw(jsonio.dumps(echoed))
-
-
-def _count(value: Any) -> int:
-    return value if isinstance(value, int) else 0
