@@ -83,7 +83,9 @@ class CallReader:
         mends = self._out.mends and not layout.unmarked
         if mends:
             self._tape.skip(len(layout.opening.opener))
-            yield from self._skip_surplus((layout.opening.opener,))
+            # Only one more, since what fails before a head is read again from the next opener.
+            if (yield from self._accept(Template((layout.opening.opener,)))):
+                self._out.noted.add(Mend.MARKUP)
             yield from self._accept_some(layout.opening.tokens[1:])
         elif not (yield from self._accept(layout.opening)):
             raise Mismatch

@@ -122,8 +122,8 @@ def _calls_for_every_reader(name: str, table: Table, framing: Framing) -> CallFo
     for engine in ENGINES:
         if engine in readers:
             read_by[engine] = _calls(name, readers.table_over(engine, table, inherit), framing)
-    slips = tuple(layout for slip in table.tables_over("slips", table, _slip_over) for layout in _slips(slip))
-    return replace(calls, read_by=read_by, slips=slips)
+    slips = (_slips(slip, _choices(table)) for slip in table.tables_over("slips", table, _slip_over))
+    return replace(calls, read_by=read_by, slips=tuple(itertools.chain(*slips)))
 
 
 def _slip_over(calls: dict[str, Any], slip: dict[str, Any]) -> dict[str, Any]:
@@ -133,15 +133,19 @@ def _slip_over(calls: dict[str, Any], slip: dict[str, Any]) -> dict[str, Any]:
     return {key: calls[key] for key in ("call", "variants", "separator") if key in calls} | slip
 
 
-def _slips(table: Table) -> list[Layout]:
+def _slips(table: Table, options: dict[str, tuple[str, ...]]) -> list[Layout]:
     pair = _pair(table, nested=False) if "pair" in table else None
     sections = table.markers("section") or ("{calls}",)
-    return [replace(_layout(table, {}, False, section), is_slip=True, pair=pair) for section in sections]
+    return [replace(_layout(table, options, False, section), is_slip=True, pair=pair) for section in sections]
+
+
+def _choices(table: Table) -> dict[str, tuple[str, ...]]:
+    choices = table.table("choices")
+    return {key: choices.texts(key) for key in choices.names()}
 
 
 def _calls(name: str, table: Table, framing: Framing) -> CallFormat:
-    choices = table.table("choices")
-    options = {key: choices.texts(key) for key in choices.names()}
+    options = _choices(table)
     layouts = (_layout(table, options, True), *(_layout(other, options, None) for other in table.tables("also")))
     codecs = {form.codec for layout in layouts for form in layout.forms}
     tag, escapes = table.table("tag"), table.table("escapes")

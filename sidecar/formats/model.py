@@ -1,4 +1,4 @@
-"""The description of a model family's wire format. docs/formats.md explains each key of the files behind it.
+"""The description of a model family's wire format. docs/every-key.format.toml explains the files behind it.
 
 Descriptions are immutable and compare by identity, so they are cheap cache keys.
 """

@@ -8,6 +8,7 @@ from sidecar.errors import ConfigError
 from sidecar.formats import Start, calls_tag
 from tests.formats.grammar import accepts
 from tests.formats.support import CATALOG, WEATHER, parse_any_split, syntax_of
+from tests.support.serving import ROOT
 
 OSLO = ("get_weather", {"city": "Oslo"})
 CALLS = "version = 1\n[calls]\n"
@@ -96,3 +97,10 @@ def test_a_file_with_a_built_in_name_replaces_it_under_every_spelling():
 def test_a_mistake_is_reported_with_its_place(text, complaint):
     with pytest.raises(ConfigError, match=rf"^rules/acme\.format\.toml:.*{re.escape(complaint)}"):
         loaded(text)
+
+
+def test_the_reference_file_loads_with_every_key_in_force():
+    text = (ROOT / "docs" / "every-key.format.toml").read_text("utf-8")
+    uncommented = re.sub(r"^# (?=[\w.]+ = )", "", text, flags=re.MULTILINE)
+    for each in (text, uncommented):
+        assert loaded(each).formats["acme"].calls.slips
