@@ -17,7 +17,10 @@ _read_string = msgspec.json.Decoder(str).decode
 
 
 class FastPath:
-    """`_room` counts the plain texts that may yet go to `_write_plain`, with no effect but on the transcript."""
+    """`_room` counts the plain texts that may yet go to `_write_plain`, with no effect but on the transcript.
+
+    `_write_plain` stands for the encoder, for texts of `_written_kind`, until the encoder itself is called again.
+    """
 
     def __init__(self, before: bytes, after: bytes, like: Delta, assembler: Assembler, encoder: Encoder) -> None:
         """`before` and `after` lie around the string in the event that `like` was decoded from."""
@@ -32,6 +35,7 @@ class FastPath:
         self._transcript = self._choice.generating.transcript
         self._transcribe = self._transcript.plain.append
         self._write_plain: TextWriter = str.encode
+        self._written_kind: TextKind | None = None
         self._room = 0
         self._catch_up()
 
@@ -57,19 +61,28 @@ class FastPath:
             update = self._assembler.take_delta(Delta(like.index, like.envelope, content=text))
         else:
             update = self._assembler.take_delta(Delta(like.index, like.envelope, reasoning=text))
-        written = self._encoder.encode(update)
+        events = update.events
+        if self._written_kind and not events and self._choice.generating.finish is None:
+            written = b""
+        elif self._written_kind and len(events) == 1 and isinstance(events[0], self._written_kind):
+            written = self._write_plain(events[0].text)
+        else:
+            written, self._written_kind = self._encoder.encode(update), None
         self._catch_up()
         return written
 
     def _catch_up(self) -> None:
         """The assembler has taken something, so plain text may now belong elsewhere."""
-        choice = self._choice
-        kind = None if choice.generating.finish else choice.plain_text_kind(self._sent_as)
-        write = self._encoder.text_writer(choice.index, kind, self._like.envelope) if kind else None
-        if kind is None or write is None:
-            self._room = 0
+        choice, self._room = self._choice, 0
+        kind = choice.plain_text_kind(self._sent_as)
+        if kind is None:
             return
-        self._write_plain, self._transcript.plain_kind = write, kind
+        if kind is not self._written_kind:
+            write = self._encoder.text_writer(choice.index, kind, self._like.envelope)
+            if write is None:
+                return
+            self._write_plain, self._written_kind = write, kind
+        self._transcript.plain_kind = kind
         self._room = choice.watch.chunks_to_skip(self._transcript)
 
 

@@ -4,6 +4,7 @@ Descriptions are immutable and compare by identity, so they are cheap cache keys
 """
 
 import hashlib
+import json
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from typing import Any
 
 from sidecar.formats.template import Field, Template
 from sidecar.formats.text_grammars import TextGrammar
+from sidecar.schema.view import Schema
 
 
 class Start(Enum):
@@ -49,6 +51,15 @@ class Tool:
     enforcement: Enforcement = Enforcement.STRICT
     text_grammar: TextGrammar | None = None
     """For the text of its only argument, which is a string."""
+
+    def schema(self) -> Schema:
+        """The view remembers its answers, and a tool outlives a request, so one is shared where that is safe."""
+        return self._shared_schema or Schema(self.parameters)
+
+    @cached_property
+    def _shared_schema(self) -> Schema | None:
+        """Through references, a view would grow with every new path that a model writes."""
+        return None if '"$ref"' in json.dumps(self.parameters) else Schema(self.parameters)
 
 
 @dataclass(frozen=True)

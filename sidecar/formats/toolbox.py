@@ -32,7 +32,7 @@ class Toolbox:
     def schema(self, name: str | None) -> Schema:
         if name not in self._schemas:
             tool = self.offered.get(name or "")
-            self._schemas[name] = Schema(tool.parameters if tool else None)
+            self._schemas[name] = tool.schema() if tool else Schema(None)
         return self._schemas[name]
 
     def name_meant(self, written: str) -> str | None:

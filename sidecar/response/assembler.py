@@ -47,6 +47,7 @@ class Assembler:
         """By their index in the second generation."""
         self._usage_envelope: Envelope | None = None
         self._settled = False
+        self._final_usage: Json | None = None
 
     @property
     def is_waiting(self) -> bool:
@@ -84,6 +85,8 @@ class Assembler:
 
     def usage(self) -> Json | None:
         """Summed over the generations."""
+        if self._final_usage is not None:
+            return self._final_usage
         first = self._first_tally.usage()
         summed: Json | None = first if self.tally is self._first_tally else added(first, self.tally.usage())
         return summed
@@ -161,8 +164,10 @@ class Assembler:
             return []
         self._settled = True
         items: list[Item] = []
-        if not self.failed and (total := self.usage()) is not None:
-            items.append(Usage(total, self._first_tally.usage() or total, self._usage_envelope))
+        total = self._final_usage = self.usage()
+        if total is not None and not self.failed:
+            first = total if self.tally is self._first_tally else self._first_tally.usage()
+            items.append(Usage(total, first or total, self._usage_envelope))
         if self.said_done:
             items.append(Done())
         return items
@@ -184,7 +189,7 @@ class Assembler:
         return [*finished, *self._end_choices(), failure]
 
     def _take_usage(self, usage: Usage) -> list[Item]:
-        self.tally.reported = usage.total
+        self.tally.report(usage.total)
         if usage.envelope:
             self._usage_envelope = usage.envelope
             return []
@@ -201,7 +206,7 @@ class Assembler:
         return counted if len(self._choices) == 1 else min(counted, by_bytes)
 
     def _tokens_after_reasoning(self) -> int:
-        _, generated, reasoned = counts_in(self._first_tally.reported)
+        _, generated, reasoned = self._first_tally.reported_counts
         if len(self._choices) == 1 and generated and reasoned:
             return generated - reasoned
         return 0

@@ -97,7 +97,7 @@ class Choice:
 
         Plain text has nothing that could begin a marker, and does not end in whitespace.
         """
-        if self._trimmers or self.reading.call_array:
+        if self.finish or self._trimmers or self.reading.call_array:
             return None
         if sent_as is Reasoning:
             return Reasoning if self._engine_found_reasoning else None

@@ -44,6 +44,7 @@ class ClientChoice:
         self._armed = retry.causes if retry else _NO_CAUSES
         rewrites_calls = Cause.BAD_CALL in self._armed
         self.first = Choice(reading, max_held, passes_calls=passes_calls, marks_bad_calls=rewrites_calls)
+        self.generating = self.first
         self.watch = ReasoningWatch(retry)
         self._max_held = max_held
         self._passes_calls = passes_calls
@@ -55,10 +56,6 @@ class ClientChoice:
         if rewrites_calls or reading.check_arguments:
             self._calls = HeldCalls(reading, max_held, holds=rewrites_calls)
         self._calls_were_mended = False
-
-    @property
-    def generating(self) -> Choice:
-        return self.second or self.first
 
     @property
     def has_recovered(self) -> bool:
@@ -78,7 +75,7 @@ class ClientChoice:
         kind = self.generating.plain_text_kind(sent_as)
         if self.second is not None:
             return kind if kind is Content and self._passes_second_content and self.second_has_spoken else None
-        if self._calls is not None and self._calls.is_holding:
+        if kind and self._calls is not None and self._calls.is_holding:
             return None
         return kind
 
@@ -105,7 +102,7 @@ class ClientChoice:
             self._calls = HeldCalls(reading, self._max_held, holds=False)
         if self._cause is not Cause.STOP:  # whose first calls are never sent
             reading = replace(reading, first_index=reading.first_index + self.first.calls)
-        self.second = Choice(reading, self._max_held, passes_calls=self._passes_calls)
+        self.second = self.generating = Choice(reading, self._max_held, passes_calls=self._passes_calls)
 
     def close(self) -> list[ChoiceEvent]:
         """The last events."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sidecar import jsonio
-from sidecar.formats import BadCall, Call, Content
+from sidecar.formats import BadCall, Call, Content, Reasoning
 from sidecar.request import Reading
 from sidecar.request.stops import call_closers
 from sidecar.response.events import ChoiceEvent
@@ -52,6 +52,8 @@ class HeldCalls:
         return tuple(dict.fromkeys(gap.name for gap in self._gaps()))
 
     def sift(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
+        if not self._held and len(events) == 1 and isinstance(events[0], Reasoning | Content):
+            return events
         sifted: list[ChoiceEvent] = []
         for event in events:
             item = self._judged(event)

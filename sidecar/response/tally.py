@@ -26,12 +26,16 @@ class TokenCounts(NamedTuple):
     reasoning: int | None
 
 
+_NO_COUNTS = TokenCounts(None, None, None)
+
+
 @dataclass(slots=True)
 class Tally:
     """An engine counts reasoning only with a parser of its own, and reports nothing of a generation that is closed."""
 
     choices: list[Choice] = field(default_factory=list)
     reported: Json | None = None
+    reported_counts: TokenCounts = _NO_COUNTS
     counted: dict[Uncounted, int | None] = field(default_factory=dict)
     """None: the engine was asked, and gave no answer."""
 
@@ -43,22 +47,25 @@ class Tally:
     def reasoning_text(self) -> str:
         return "".join([choice.transcript.reasoning.text() for choice in self.choices])
 
+    def report(self, usage: Json) -> None:
+        self.reported, self.reported_counts = usage, counts_in(usage)
+
     def uncounted(self) -> list[Uncounted]:
-        wanted = []
-        has_counts = self.reported is not None or self.was_abandoned
-        if has_counts and self._has_reasoning and self._known_reasoning() is None:
-            wanted.append(Uncounted.REASONING)
-        if self.was_abandoned:
-            wanted.append(Uncounted.PROMPT)
+        if self.reported is not None:
+            is_missing = Uncounted.REASONING not in self.counted and self._known_reasoning() is None
+            return [Uncounted.REASONING] if is_missing else []
+        if not self.was_abandoned:
+            return []
+        wanted = [Uncounted.REASONING, Uncounted.PROMPT] if self._has_reasoning else [Uncounted.PROMPT]
         return [each for each in wanted if each not in self.counted]
 
     def usage(self) -> Json | None:
         """In chat's words."""
-        if self.was_abandoned:
-            return self._made_up()
-        if self.reported is None or not self._has_reasoning:
-            return self.reported
+        if self.reported is None:
+            return self._made_up() if self.was_abandoned else None
         known = self._known_reasoning()
+        if known == 0:
+            return self.reported
         return _with_reasoning(self.reported, self._measured_reasoning() if known is None else known)
 
     @property
@@ -67,15 +74,16 @@ class Tally:
 
     def _known_reasoning(self) -> int | None:
         """The reasoning tokens, where they follow from the engine's own counts."""
-        completion, engines = counts_in(self.reported)[1:]
+        _, completion, engines = self.reported_counts
+        # Another family's parser never sees the reasoning end, and counts the answer too.
+        if engines and completion and engines < completion:
+            return engines
+        if not self._has_reasoning:
+            return 0
         if completion is None:
             return None
-        only_reasoned = all(choice.in_reasoning for choice in self.choices)
-        # Another family's parser never sees the reasoning end, and counts the answer too.
-        if engines and (engines < completion or only_reasoned):
-            return engines
-        if only_reasoned:
-            return completion
+        if all(choice.in_reasoning for choice in self.choices):
+            return engines or completion
         transcripts = [choice.transcript for choice in self.choices]
         unsent = completion - sum(transcript.chunks for transcript in transcripts)
         has_token_a_chunk = 0 <= unsent <= len(transcripts)  # but for the end of text
@@ -84,7 +92,7 @@ class Tally:
         return None
 
     def _measured_reasoning(self) -> int:
-        completion = counts_in(self.reported).completion
+        completion = self.reported_counts.completion
         counted = self.counted.get(Uncounted.REASONING)
         if counted is None:
             return _estimate(self.choices, completion)
@@ -102,9 +110,11 @@ class Tally:
 
 
 def counts_in(usage: Json | None) -> TokenCounts:
-    usage = usage or {}
+    if not usage:
+        return _NO_COUNTS
     reasoning = as_object(usage.get(_DETAILS)).get(_REASONING, usage.get(_REASONING))
-    return TokenCounts(_count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens")), _count(reasoning))
+    figures = (usage.get("prompt_tokens"), usage.get("completion_tokens"), reasoning)
+    return TokenCounts(*[figure if type(figure) is int and figure >= 0 else None for figure in figures])
 
 
 def added(first: Any, second: Any) -> Any:
@@ -114,10 +124,6 @@ def added(first: Any, second: Any) -> Any:
     if type(first) is int and type(second) is int:
         return first + second
     return first if second is None else second
-
-
-def _count(value: Any) -> int | None:
-    return value if type(value) is int and value >= 0 else None
 
 
 def _with_reasoning(usage: Json, tokens: int) -> Json:

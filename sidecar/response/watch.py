@@ -4,7 +4,7 @@ from sidecar.request.plan import Cause, Retry
 from sidecar.response.loops import WINDOW, repeated_unit
 from sidecar.response.transcript import Transcript
 
-CHUNKS_BETWEEN_LOOKS = 32
+CHUNKS_BETWEEN_LOOKS = 64
 _LEAST_NEW_TEXT = 256
 
 
