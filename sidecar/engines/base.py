@@ -123,6 +123,8 @@ class Engine:
     """Which histories and efforts its template takes."""
     takes_mode_word: bool = field(default=True, kw_only=True)
     """False if the template refuses our words for `thinking_mode`, as DeepSeek V4.1's does, which has its own."""
+    fingerprint: str | None = field(default=None, kw_only=True)
+    """The `system_fingerprint` of its replies."""
     learned: Learned | None = field(default=None, kw_only=True)
     """What the first model's template shows of its format; None until it has been asked."""
 

@@ -79,6 +79,8 @@ class Assembler:
         for client_choice in self._choices.values():
             for choice in filter(None, (client_choice.first, client_choice.second)):
                 notes |= choice.notes()
+            if client_choice.ends_empty:
+                notes.add("empty_answer")
         if None in (*self._first_tally.counted.values(), *self.tally.counted.values()):
             notes.add("tokens_estimated")
         return notes
@@ -119,14 +121,11 @@ class Assembler:
         choice = client_choice.generating
         if choice.finish is None:
             return Update(client_choice.index, events, envelope)
-        member = self.reading.style.stop_member
-        if member and choice.finish.stop_string in self.reading.answer_stops:
-            with_stop = {**envelope.choice, member: choice.finish.stop_string}
-            envelope = Envelope(envelope.reply, with_stop, envelope.message)
+        if choice.finish.stop_string in self.reading.answer_stops:
+            envelope = self._stopped_at(choice.finish.stop_string, envelope)
         if delta.finish is None and choice.was_abandoned and self.is_complete:
             self.abandons = True
-            shared = {name: envelope.reply[name] for name in _OF_THE_WHOLE_REPLY if name in envelope.reply}
-            self._usage_envelope = Envelope({**shared, "choices": [], "usage": {}})
+            self._usage_envelope = self._last_chunk_like(envelope)
         return Update(client_choice.index, events, envelope)
 
     def choice_for(self, index: int) -> ClientChoice:
@@ -177,6 +176,21 @@ class Assembler:
         for choice in self._choices.values():
             faults |= choice.faults(self._tokens_after_reasoning())
         return faults
+
+    def _stopped_at(self, stop: str | None, envelope: Envelope) -> Envelope:
+        """As the engine would have sent it, had it found the stop string itself."""
+        style = self.reading.style
+        if style.stop_member is None:
+            return envelope
+        choice = {**dict.fromkeys(style.nulls_at_finish), **envelope.choice, style.stop_member: stop}
+        return Envelope(envelope.reply, choice, envelope.message)
+
+    def _last_chunk_like(self, envelope: Envelope) -> Envelope:
+        """For the usage of a generation that is closed before the engine sends one."""
+        chunk = {name: envelope.reply[name] for name in _OF_THE_WHOLE_REPLY if name in envelope.reply}
+        if fingerprint := self.reading.style.fingerprint:
+            chunk["system_fingerprint"] = fingerprint
+        return Envelope({**chunk, "choices": [], "usage": {}})
 
     def _end_choices(self) -> list[Item]:
         """Release what the unfinished choices hold, because nothing more will come for them."""

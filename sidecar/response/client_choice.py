@@ -62,6 +62,14 @@ class ClientChoice:
         return self.second_has_spoken or self._calls_were_mended
 
     @property
+    def ends_empty(self) -> bool:
+        """Whether the model reasoned and stopped, and the client gets nothing but that."""
+        first = self.first
+        if first.has_content or first.has_calls or self.has_recovered or first.reading.needs_call:
+            return False
+        return first.finish is not None and first.finish.reason == "stop" and first.transcript.reasoning.length > 0
+
+    @property
     def finish(self) -> Finish | None:
         """The one that the client gets."""
         if self._calls_were_mended:

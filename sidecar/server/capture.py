@@ -38,7 +38,7 @@ MAX_HELD_BYTES = 128 * MB
 MAX_WAITING = 8
 
 _NOT_BAD = ("ok", "client_closed")
-_BAD_NOTES = frozenset({"retry_failed", "parser_fault"})  # whose outcome may still be `ok`
+_BAD_NOTES = frozenset({"retry_failed", "parser_fault", "empty_answer"})  # whose outcome may still be `ok`
 _NOT_ABOUT_THE_REQUEST = (401, 403, 429)  # and anyone can cause these, which would push the real captures out
 _FILE_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-\w+-[0-9a-f]{8}\.(json|part)")
 

@@ -44,6 +44,7 @@ async def probe(client: Client) -> VLLM:
         context_length=client.context_length,
         parses_reasoning=_parses_reasoning(first, chunks, counts_reasoning),
         parses_tools=parses_tools,
+        fingerprint=as_text(first.json.get("system_fingerprint")) or None,
         basic_tags_only=not releases.vllm_takes_full_tags(version),
         forces_usage=any(chunk.get("usage") for chunk in chunks),
         first_token_in=_field_with_text(first.message),

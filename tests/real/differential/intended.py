@@ -29,12 +29,19 @@ def _only_the_sidecar_delivers_the_wish(difference):
     return difference.through.said() == wish and difference.bare.said() != wish
 
 
-def _asks_for_no_effort(difference):
-    return difference.case.body.get("reasoning_effort") == "none" and _prompt_growth(difference) == 1
+def _switches_thinking_off(difference):
+    body = difference.case.body
+    is_off = body.get("reasoning_effort") == "none" or body.get("thinking") in (False, {"type": "disabled"})
+    return is_off and _prompt_growth(difference) == 1
+
+
+def _was_stopped_in_its_reasoning(difference):
+    was_empty = not difference.bare.said().content and bool(difference.bare.said().reasoning)
+    return bool(difference.case.body.get("stop")) and was_empty and bool(difference.through.said().content)
 
 
 def _has_a_strict_tool(difference):
-    is_strict = any(tool["function"].get("strict") for tool in difference.case.body.get("tools", ()))
+    is_strict = any(tool.get("function", {}).get("strict") for tool in difference.case.body.get("tools", ()))
     return is_strict and -6 < _prompt_growth(difference) < 0
 
 
@@ -93,9 +100,15 @@ INTENDED = (
         _only_the_sidecar_delivers_the_wish,
     ),
     Intended(
-        "The effort `none` closes the reasoning block in the prompt. Bare vLLM tells only its parser.",
+        "Thinking off closes the reasoning block in the prompt. Bare vLLM ignores `thinking`, and passes the effort "
+        "`none` only to its parser.",
         _PROMPT,
-        _asks_for_no_effort,
+        _switches_thinking_off,
+    ),
+    Intended(
+        "A stop string ends only the answer, so a reply that the bare engine ends in its reasoning goes on.",
+        r"\.(matched_stop|stop_reason)$",
+        _was_stopped_in_its_reasoning,
     ),
     Intended(
         "On vLLM the word `strict` is taken out of a tool, and so out of the prompt. The sidecar's tag enforces the "
