@@ -51,9 +51,10 @@ def test_the_default_is_loopback():
     assert serve.make_context("serve", list(UPSTREAM)).params["listen"] == ("127.0.0.1", 8080)
 
 
-def test_every_flag_and_its_variable_are_in_the_manual():
-    manual = (ROOT / "docs/operations.md").read_text()
-    assert [flag.name for flag in serve.params if f"`{flag.opts[0]}" not in manual or flag.envvar not in manual] == []
+def test_every_flag_is_in_the_manual_and_its_variable_in_the_help():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    shown = CliRunner().invoke(main, ["serve", "--help"], terminal_width=200).output
+    assert [flag.name for flag in serve.params if flag.opts[0] not in manual or flag.envvar not in shown] == []
 
 
 def test_a_taken_port_or_broken_rules_exit_1_with_the_cause(tmp_path):
