@@ -87,7 +87,7 @@ WIRING_CHOICES: Mapping[str, Choice] = {
     "mend_calls": Choice(("on", "off")),
     "fit_history": Choice(("on", "off")),
     "translate_apis": Choice(("on", "off")),
-    "reasoning_summary": Choice(("asked", "always")),
+    "reasoning_events": Choice(("openai", "summary", "open_responses")),
     "learn_format": Choice(("on", "off")),
     "on_unknown_model": Choice(("serve", "refuse")),
 }

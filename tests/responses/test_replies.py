@@ -14,7 +14,6 @@ from tests.responses.support import (
     WEATHER,
     calling,
     create,
-    events_in,
     refused,
     request,
     response_in,
@@ -22,7 +21,7 @@ from tests.responses.support import (
     user,
 )
 from tests.support.engine import DIE, Json, Raw, Say
-from tests.support.serving import CHAT, sidecar_for
+from tests.support.serving import CHAT, events, sidecar_for
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "stream"])
 OVERFLOW = {"message": "The input (9000 tokens) is longer than the model's context length (4096 tokens).", "code": 400}
@@ -88,12 +87,16 @@ async def test_a_summary_and_sealed_reasoning_come_when_asked_for(engine, client
     assert engine.requests[-1].json["messages"][1]["reasoning_content"] == "Hm 思考."
 
 
-async def test_a_rule_makes_every_stream_a_summary(engine, rules):
+@pytest.mark.parametrize(
+    ("word", "name"),
+    [("openai", "reasoning_text"), ("summary", "reasoning_summary_text"), ("open_responses", "reasoning")],
+)
+async def test_a_rule_names_the_reasonings_events(engine, rules, word, name):
     engine.say("Hm.", "</think>", "Hi")
-    async with sidecar_for(engine.url, rules=rules("reasoning_summary always")) as client:
-        types = {event["type"] for event in events_in((await client.ask(request(stream=True), ROUTE)).data)}
-    assert "response.reasoning_summary_text.delta" in types
-    assert "response.reasoning_text.delta" not in types
+    async with sidecar_for(engine.url, rules=rules(f"reasoning_events {word}")) as client:
+        sent = events((await client.ask(request(stream=True), ROUTE)).data)
+    deltas = [(event["type"], event["delta"]) for event in sent if "delta" in event]
+    assert deltas == [(f"response.{name}.delta", "Hm."), ("response.output_text.delta", "Hi")]
 
 
 @both_ways

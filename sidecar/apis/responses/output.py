@@ -6,7 +6,7 @@ from typing import ClassVar
 from sidecar import jsonio
 from sidecar.apis.parts import Part, PartKind
 from sidecar.apis.responses.ids import output_item_id
-from sidecar.apis.responses.request import Translation
+from sidecar.apis.responses.request import ReasoningEvents, Translation
 from sidecar.apis.responses.sealed import seal
 from sidecar.apis.responses.tools import CUSTOM_INPUT, ToolKind, ToolName
 from sidecar.jsonio import Json
@@ -71,6 +71,7 @@ class Message(OutputItem):
 
 class Reasoning(OutputItem):
     id_prefix = "rs"
+    event_name: ClassVar[str] = "reasoning_text"
 
     def __init__(self, response_id: str, position: int, part: Part, *, sealed: bool) -> None:
         super().__init__(response_id, position, part)
@@ -89,13 +90,19 @@ class Reasoning(OutputItem):
         return [("content_part.added", {"content_index": 0, "part": {"type": "reasoning_text", "text": ""}})]
 
     def delta(self) -> Event:
-        return "reasoning_text.delta", {"content_index": 0}
+        return f"{self.event_name}.delta", {"content_index": 0}
 
     def closing(self, text: str) -> list[Event]:
         return [
-            ("reasoning_text.done", {"content_index": 0, "text": text}),
+            (f"{self.event_name}.done", {"content_index": 0, "text": text}),
             ("content_part.done", {"content_index": 0, "part": {"type": "reasoning_text", "text": text}}),
         ]
+
+
+class OpenResponsesReasoning(Reasoning):
+    """That specification has its own name for the same events."""
+
+    event_name = "reasoning"
 
 
 class SummarisedReasoning(Reasoning):
@@ -176,6 +183,11 @@ class SearchCall(_Call):
         return self._item(status, execution="client", arguments=jsonio.object_in(text) or {})
 
 
+_REASONINGS: dict[ReasoningEvents, type[Reasoning]] = {
+    ReasoningEvents.OPENAI: Reasoning,
+    ReasoningEvents.SUMMARY: SummarisedReasoning,
+    ReasoningEvents.OPEN_RESPONSES: OpenResponsesReasoning,
+}
 _CALLS: dict[ToolKind, type[FunctionCall | CustomCall | SearchCall]] = {
     ToolKind.FUNCTION: FunctionCall,
     ToolKind.CUSTOM: CustomCall,
@@ -188,7 +200,7 @@ def item_for(part: Part, response_id: str, position: int, translation: Translati
         return Message(response_id, position, part)
     if part.kind is PartKind.REASONING:
         wishes = translation.wishes
-        shown_as = SummarisedReasoning if wishes.summary else Reasoning
+        shown_as = _REASONINGS[wishes.reasoning_events]
         return shown_as(response_id, position, part, sealed=wishes.sealed_reasoning)
     kind, tool = translation.toolbox.called(part.name)
     return _CALLS[kind](response_id, position, part, tool)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum
 
 from msgspec import Raw
 
@@ -33,11 +34,19 @@ _REASONING_MEMBERS = ("effort", "summary", "generate_summary", "context")
 _UNFINISHED = ("in_progress", "incomplete")
 
 
+class ReasoningEvents(Enum):
+    """The values of the rule `reasoning_events`."""
+
+    OPENAI = "openai"
+    SUMMARY = "summary"
+    OPEN_RESPONSES = "open_responses"
+
+
 @dataclass(frozen=True, slots=True)
 class Wishes:
     """What the request wants of its reply, beyond what the chat says."""
 
-    summary: bool
+    reasoning_events: ReasoningEvents
     sealed_reasoning: bool
     logprobs: bool
 
@@ -84,8 +93,11 @@ class ResponsesRequest:
         """The resolved request, for an engine that cannot read the sidecar's store."""
         return jsonio.dumps({**self._without(("previous_response_id", "input")), "input": self.items})
 
-    def translate(self, *, always_summary: bool = False) -> Translation:
-        """Raises EngineOnlyError for a request that has to go to the engine's own route."""
+    def translate(self, unasked: ReasoningEvents = ReasoningEvents.OPENAI) -> Translation:
+        """Raises EngineOnlyError for a request that has to go to the engine's own route.
+
+        `unasked` is how reasoning is streamed if the request asks for no summary.
+        """
         body = self.body
         if body.get("background", bool) or any(body.get(name) for name in _ENGINES_OWN):
             raise EngineOnlyError
@@ -96,7 +108,7 @@ class ResponsesRequest:
         toolbox = Toolbox()
         toolbox.declare(body.raw("tools") or NULL, "tools")
         history = self._history(toolbox)
-        wishes = _wishes(body, always_summary)
+        wishes = _wishes(body, unasked)
         chat: Json = self._without(_NOT_PASSED)
         chat["messages"] = history.messages()
         _write_tools(chat, body, toolbox)
@@ -153,12 +165,12 @@ def _input_items(body: Body) -> list[Raw]:
     return read(ARRAY, given, "input")
 
 
-def _wishes(body: Body, always_summary: bool) -> Wishes:
+def _wishes(body: Body, unasked: ReasoningEvents) -> Wishes:
     include = body.get("include", list) or []
     reasoning = body.get("reasoning", dict) or {}
     asks_for_summary = (reasoning.get("summary") or reasoning.get("generate_summary")) not in (None, "none")
     return Wishes(
-        summary=asks_for_summary or always_summary,
+        reasoning_events=ReasoningEvents.SUMMARY if asks_for_summary else unasked,
         sealed_reasoning="reasoning.encrypted_content" in include,
         logprobs="message.output_text.logprobs" in include,
     )
