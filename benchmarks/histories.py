@@ -85,7 +85,9 @@ def is_whole(prompt, chat):
 
 
 def last_prompt(engine):
-    return prompt_of(engine, engine.bodies["/chat/completions"][-1])
+    """Of the last first generation. The stand-in never closes its reasoning, so a second one may have continued it."""
+    chats = reversed(engine.bodies["/chat/completions"])
+    return prompt_of(engine, next(chat for chat in chats if not chat.get("continue_final_message")))
 
 
 async def cached_share(engine, client, name):

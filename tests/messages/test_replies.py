@@ -150,6 +150,13 @@ async def test_the_sidecars_own_refusals_are_in_anthropics_shape(client, data):
     assert (reply.status, body["type"], body["error"]["type"]) == (400, "error", "invalid_request_error")
 
 
+async def test_a_prefill_servers_handover_reaches_the_router(engine, client):
+    choice = {"index": 0, "message": {"content": "H"}, "finish_reason": "length"}
+    engine.script(Json({"choices": [choice], "kv_transfer_params": {"remote_port": 1}, "ec_transfer_params": None}))
+    reply = json.loads((await client.ask(request(kv_transfer_params={"do_remote_decode": True}), ROUTE)).data)
+    assert (reply["kv_transfer_params"], "ec_transfer_params" in reply) == ({"remote_port": 1}, False)
+
+
 async def test_the_engine_judges_the_key():
     async with ScriptedEngine(api_key="right") as engine, sidecar_for(engine.url, wait=False) as client:
         wrong, right = [await client.ask(request(), ROUTE, headers={"x-api-key": key}) for key in ("wrong", "right")]
@@ -185,7 +192,7 @@ async def test_tokens_are_counted_on_the_chat_that_would_be_sent(engine, rules):
         body = {"model": "claude", "system": "Be brief.", "messages": [user(text("Hi"))], "tools": [WEATHER]}
         reply = await client.ask(body, ROUTE + "/count_tokens?beta=true")
     asked = next(seen for seen in engine.seen if seen.path == "/tokenize").json
-    assert (json.loads(reply.data), engine.requests) == ({"input_tokens": 3}, [])
+    assert (json.loads(reply.data)["input_tokens"], engine.requests) == (3, [])
     assert (asked["model"], len(asked["messages"]), len(asked["tools"])) == (KIMI, 2, 1)
 
 

@@ -28,4 +28,4 @@ def count_reply(tokenized: bytes) -> bytes:
         count = jsonio.members(tokenized)["count"]
     except (ValueError, KeyError):
         raise EngineError(f"the engine's {TOKENIZE} gave no count") from None
-    return jsonio.dumps({"input_tokens": count})
+    return jsonio.dumps({"input_tokens": count, "context_management": {"original_input_tokens": count}})

@@ -9,6 +9,7 @@ from msgspec.json import Encoder as JsonEncoder
 from sidecar import jsonio
 from sidecar.apis.base import TextWriter
 from sidecar.apis.messages.errors import error_body
+from sidecar.apis.messages.strings import ABSENT
 from sidecar.apis.parts import Part, PartEncoder, PartKind
 from sidecar.errors import EngineError
 from sidecar.formats import Call, CallStart, Content, Reasoning
@@ -30,6 +31,8 @@ _DELTAS = {
 }
 _DELTA_OPENS = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{"type":%b:'
 _DELTA_CLOSES = b"}}\n\n"
+_HANDOVER = ("kv_transfer_params", "ec_transfer_params")
+"""What a prefill server's reply tells the router, also on vLLM 0.35's own route."""
 _NO_ARGUMENTS = "{}"
 _encode_text = JsonEncoder().encode
 
@@ -105,6 +108,16 @@ class _MessageParts(PartEncoder):
 
 
 class MessageEncoder(_MessageParts):
+    def __init__(self, model: str, reading: Reading, used_ids: frozenset[str]) -> None:
+        super().__init__(model, reading, used_ids)
+        self._handover: Json = {}
+
+    def encode(self, item: Item) -> bytes:
+        if isinstance(item, Update) and item.envelope is not None:
+            reply = item.envelope.reply
+            self._handover |= {name: reply[name] for name in _HANDOVER if reply.get(name) not in (None, ABSENT)}
+        return super().encode(item)
+
     def begin_reply(self) -> bytes:
         return b""
 
@@ -121,7 +134,7 @@ class MessageEncoder(_MessageParts):
         if self.failure is not None:
             raise EngineError(self.failure.message)  # a message has no way to say that it broke off
         content = [_block(part, part.text, SIGNATURE) for part in self.parts]
-        return jsonio.dumps(self._message(content, self._stop()))
+        return jsonio.dumps(self._message(content, self._stop()) | self._handover)
 
 
 class MessageStreamEncoder(_MessageParts):
