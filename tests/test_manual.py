@@ -27,7 +27,7 @@ FILES = {
     "pairs.json": json.dumps([{"chosen": TURN, "rejected": TURN}]),
 }
 # What each prints when it has done its work. `doctor` also exits 1, since the engine has no parsers.
-SIGNS = {"doctor": "Kimi", "explain": "thinking", "learn": "[reasoning]", "repair": "1", "serve": "listening on"}
+SIGNS = {"doctor": "engine", "explain": "thinking", "learn": "[reasoning]", "repair": "1", "serve": "listening on"}
 
 
 def commands(program):

@@ -248,7 +248,7 @@ class Exchange:
     def _after_break(self, error: str) -> bytes:
         if self._recovery is not None and self._reading_into is None:
             return self._give_up()
-        if self.client_head is None:
+        if self.client_head is None and self._reply is None:
             raise EngineError(error)
         reply = self._reply or self._open_reply(streamed=True)
         return reply.fail(Refusal(502, error))

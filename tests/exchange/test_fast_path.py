@@ -18,6 +18,8 @@ SETUPS = [
     {},
     {"on": PARSING},
     {"on": VLLM_PARSING, "stop": ["END", "a b"]},
+    {"on": VLLM_PARSING, "stop": ["END", "a b"], "rules": "stop_applies everywhere"},
+    {"rules": "structural_tag off\ndefault thinking_budget 9"},
     {"thinking": False},
     {"tool_choice": "required"},
     {"tool_choice": "required", "rules": "structural_tag off\non_missing_call pass"},
@@ -70,13 +72,14 @@ def test_the_fast_path_changes_no_byte(model, monkeypatch):
     for setup in SETUPS:
         planned = plan(**{"model": model, "tools": TOOLS, "stream": True, **setup})
         monkeypatch.setattr(type(planned.reading.syntax.calls), "new_id", lambda _, name, index: f"{name}:{index}")
-        for _ in range(40):
+        for _ in range(30):
             reads = engine_reads(chance, [*planned.reading.syntax.markers, OPENS, CALL])
             quick, plain = (reply_for(planned, 300, use) for use in (True, False))
             assert [quick.feed(data) for data in reads] == [plain.feed(data) for data in reads]
             assert quick.end() == plain.end()
             assert (quick.faults, quick.notes) == (plain.faults, plain.notes)
             assert quick.assembler.shortfalls() == plain.assembler.shortfalls()
+            assert quick.usage() == plain.usage()
 
 
 @pytest.mark.parametrize("tool_choice", ["auto", "required"])

@@ -157,6 +157,13 @@ def test_a_watched_whole_reply_has_its_errors_as_a_status():
     assert ([body["stream"] for body in bodies(exchange)], exchange.client_head) == ([True, False], (503, False))
 
 
+def test_a_watched_whole_reply_stands_if_the_connection_breaks_during_its_second_generation():
+    exchange = begin(planned(whole, "on_loop answer"))
+    answer(exchange, stream("Hm."))
+    answer(exchange, chunk({"role": "assistant"}), error="gone")
+    assert (read(exchange.close()), exchange.client_head) == (("Hm.", "", [], "stop"), (200, False))
+
+
 def test_behind_sglangs_gate_a_tag_holds_the_budget():
     made = plan("default thinking_budget 3", PARSING)
     sent = json.loads(made.body)
