@@ -12,7 +12,6 @@ from sidecar.formats.mends.spellings import misspelt_openers, surplus_closers
 from sidecar.formats.model import CallForm, CallFormat, Codec, Layout
 from sidecar.formats.objects import ObjectReader
 from sidecar.formats.tape import Mismatch, Reading, Tape, Write
-from sidecar.formats.template import Template
 from sidecar.formats.toolbox import Toolbox
 
 _MAX_ASIDE = 64  # of stray text between the calls of a section
@@ -71,7 +70,7 @@ class CallReader:
         if opener == layout.opening.opener:
             yield from self._opening(layout)
             may_be_empty = not layout.unmarked and not self._out.noted
-            if may_be_empty and (yield from self._accept(layout.closing)):
+            if may_be_empty and (yield from self._accept(layout.closing.tokens)):
                 self._deliver()
                 return
         if not (yield from self._next_call(layout)):
@@ -84,17 +83,17 @@ class CallReader:
         if mends:
             self._tape.skip(len(layout.opening.opener))
             # Only one more, since what fails before a head is read again from the next opener.
-            if (yield from self._accept(Template((layout.opening.opener,)))):
+            if (yield from self._accept((layout.opening.opener,))):
                 self._out.noted.add(Mend.MARKUP)
             yield from self._accept_some(layout.opening.tokens[1:])
-        elif not (yield from self._accept(layout.opening)):
+        elif not (yield from self._accept(layout.opening.tokens)):
             raise Mismatch
 
     def _later_calls(self, layout: Layout) -> Reading[None]:
         tape = self._tape
         while not (yield from self._closed(layout)):
             end = tape.position
-            yield from self._accept(layout.separator)
+            yield from self._accept(layout.separator.tokens)
             if (yield from self._next_call(layout)):
                 continue
             tape.seek(end)
@@ -108,7 +107,7 @@ class CallReader:
             elif (stray := (yield from self._stray_text(layout.closing.opener))) is not None:
                 if any(opener in stray for opener in layout.call_openers):
                     raise Mismatch
-                yield from self._accept(layout.closing)
+                yield from self._accept(layout.closing.tokens)
                 self._deliver(stray)
             return
 
@@ -144,7 +143,7 @@ class CallReader:
 
     def _closed(self, layout: Layout) -> Reading[bool]:
         tape, closing = self._tape, layout.closing
-        closed = yield from self._accept(closing)
+        closed = yield from self._accept(closing.tokens)
         if not closed and self._out.mends and not layout.unmarked and not (tape.cut and tape.starved):
             surplus = (closer for closer in surplus_closers(self._calls) if closer not in closing.tokens)
             yield from self._skip_surplus(tuple(surplus))
@@ -216,12 +215,12 @@ class CallReader:
                 self._out.noted.add(Mend.MARKUP)
             return
 
-    def _accept(self, template: Template) -> Reading[bool]:
-        if not template.tokens:
+    def _accept(self, tokens: tuple[str, ...]) -> Reading[bool]:
+        if not tokens:
             return False
         start = self._tape.position
         try:
-            for token in template.tokens:
+            for token in tokens:
                 yield from self._tape.expect(token)
         except Mismatch:
             self._tape.seek(start)
@@ -232,7 +231,7 @@ class CallReader:
         """Read those of the tokens that are there. False if none is."""
         found = 0
         for token in tokens:
-            if (yield from self._accept(Template((token,)))):
+            if (yield from self._accept((token,))):
                 found += 1
         if found < len(tokens) and (found or not self._past_head):
             self._out.noted.add(Mend.MARKUP)

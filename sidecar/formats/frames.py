@@ -35,13 +35,14 @@ class Frames:
             return False
         if not (yield from self._any_header(reasoning.slips)):
             return False
-        start, tape.limit = tape.position, self._max_held
+        start, starved, tape.limit = tape.position, tape.starved, self._max_held
         try:
             self._has_closer_ahead = bool((yield from tape.copy_until(markers_of(*reasoning.closers), len)))
             tape.check_limit()
         except Overflow:
             self._has_closer_ahead = False
         tape.limit = None
+        tape.starved = starved  # a block that never closes is not a marker that was cut off
         if not self._has_closer_ahead:
             tape.seek(tape.anchor)
             return False

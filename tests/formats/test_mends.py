@@ -263,6 +263,10 @@ def test_stray_markers_around_the_reasoning(name, start, text, reasoning, conten
     assert reply.mended == (set() if content == text else {"markup"})
 
 
+def test_a_block_with_a_misspelt_opener_that_was_cut_off_is_not_lost():
+    assert parse_any_split("gemma4", "<|channel>Hm, so", cut=True).content == "<|channel>Hm, so"
+
+
 def test_json_that_the_client_asked_for_stays_the_answer():
     assert parse("hermes", OBJECT, tools=TOOLS, json_answer=True).content == OBJECT
 
