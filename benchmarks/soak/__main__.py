@@ -9,6 +9,7 @@ level off only once the store is full, so a short run needs a small store: --sec
 
 import argparse
 import asyncio
+import socket
 import sys
 import time
 from itertools import cycle
@@ -121,7 +122,7 @@ def problems_with_growth(soak: Soak, idle_before: int, idle_after: int) -> list[
 
 def problems_in_sidecar(sidecar: Server) -> list[str]:
     print("Reloads:", sidecar.counts("sidecar_rule_reloads_total", "result"))
-    print("Notes on chat:", sidecar.counts("sidecar_notes_total", "note"))
+    print("Notes:", sidecar.counts("sidecar_notes_total", "note"))
     print(f"The sidecar's CPU: {sidecar.cpu():.0f} s")
     with sidecar.log.open() as log:
         return [f"logged {line.strip()}" for line in log if " ERROR " in line][:5]
@@ -129,11 +130,16 @@ def problems_in_sidecar(sidecar: Server) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--streams", type=int, default=200)
+    parser.add_argument("--streams", type=int, default=150)
     parser.add_argument("--seconds", type=float, default=1800)
-    parser.add_argument("--store-mb", type=int, default=32)
+    parser.add_argument("--store-mb", type=int, default=8)
     parser.add_argument("--port", type=int, default=32700, help="the engine's; the sidecar takes the next")
     options = parser.parse_args()
+    for port in (options.port, options.port + 1):
+        try:
+            socket.create_server(("127.0.0.1", port)).close()  # or another program would get the load
+        except OSError as error:
+            sys.exit(f"port {port}: {error.strerror}; choose others with --port")
     print(f"{options.streams} clients for {options.seconds:g} s ...", file=sys.stderr)
     with SoakServers() as servers:
         soak = Soak(servers, options)

@@ -76,7 +76,9 @@ class Clients:
             self.right_by_plot[plot.value] += 1
             conversation.remember(heard)
         elif result in (WRONG, UNEXPLAINED) and self.results[result] <= _FAULTS_SHOWN:
-            print(f"{result}: {api}, {scene}, {answer.status}\n{heard}\n{answer.body[-300:]}\n", file=sys.stderr)
+            print(
+                f"{result}: {api}, {scene}, {answer.status}\n{heard!s:.2000}\n{answer.body[-300:]}\n", file=sys.stderr
+            )
         if answer.status != 200:
             await asyncio.sleep(chance.uniform(0.2, 1))
         return result

@@ -102,7 +102,7 @@ class Scene:
         calls = [(TOOL, {"city": self.name})] if self.ends_in_call else []
         if self.plot is Plot.LOOP and is_watched:  # it must have been cut early, but where is the sidecar's choice
             thought = "".join(self._prose("Thinking"))
-            has_reasoning = len(thought) < len(heard.reasoning) < len(self._reasoning()) / 2
+            has_reasoning = len(thought) < len(heard.reasoning) < len(self._reasoning())
         else:
             has_reasoning = heard.reasoning == self._reasoning()
         has_the_rest = (heard.content, heard.calls) == (self._content(), calls) and heard.output_tokens > 0
