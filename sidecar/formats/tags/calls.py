@@ -76,7 +76,7 @@ def _after_answer(syntax: Syntax, calls: CallFormat, answer: AnswerBlock, runs: 
     text = None if required else any_text(_never_in_text(syntax))
     block = sequence(_opener(answer), text, *answer.closers[:1], answer.joiner)
     if answer.always:
-        blocks = [block, runs]
+        blocks: list[Node | None] = [block, runs]
     else:  # calls are blocks like any other, so they have a closer too
         blocks = [runs, _maybe(calls.tag.closer) or _closer(answer)]
         if not required:
