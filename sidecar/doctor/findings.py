@@ -8,6 +8,7 @@ from sidecar.doctor.checks import Misplaced, Status
 from sidecar.doctor.evidence import Cure, Evidence
 from sidecar.formats import ReasoningFormat
 from sidecar.formats.model import Part
+from sidecar.learn.result import is_derived
 from sidecar.request import unmet_rules
 from sidecar.request.profile import misreads
 
@@ -64,7 +65,8 @@ def _format(evidence: Evidence) -> Iterator[Finding]:
         text = f"The model's prompts and output show {' and '.join(shown)}, but the sidecar uses {', '.join(in_use)}."
         yield Finding(FindingCode.WRONG_FORMAT, text, *evidence.both_cures())
     elif shown:
-        text = f"No rule gives {profile.model!r} a format. Its prompts and output show {' and '.join(shown)}."
+        text = f"{profile.model!r} needs a rule. Its prompts and output show "
+        text += f"{' and '.join(shown)}."
         yield Finding(FindingCode.UNKNOWN_MODEL, text, *evidence.both_cures())
 
 
@@ -76,6 +78,7 @@ def _reasoning_parser(evidence: Evidence) -> Iterator[Finding]:
     split_fails = evidence.rows["reasoning split"].bare.status is Status.FAIL
     if engine.parses_reasoning is False or (engine.parses_reasoning is None and split_fails):
         text = "The engine runs with no reasoning parser, so it leaves the thinking in `content`."
+        text += _if_derived(reasoning)
         yield Finding(FindingCode.MISSING_REASONING_PARSER, text, *cure)
         return
     effect = _effect_of_wrong_parser(evidence, reasoning)
@@ -120,7 +123,7 @@ def _tool_parser(evidence: Evidence) -> Iterator[Finding]:
             effect = "refuses requests with tools"
         else:
             effect = "leaves tool calls in `content`"
-        text = f"The engine runs with no tool parser, so it {effect}."
+        text = f"The engine runs with no tool parser, so it {effect}.{_if_derived(calls)}"
         yield Finding(FindingCode.MISSING_TOOL_PARSER, text, *evidence.tool_cure())
         return
     name = (engine.tool_parser or "").lower()
@@ -128,6 +131,12 @@ def _tool_parser(evidence: Evidence) -> Iterator[Finding]:
     if misses_all or (is_another_familys and not with_calls):
         text = f"The engine's tool parser{_named(engine.tool_parser)} is not the one for {calls.name}"
         yield Finding(FindingCode.WRONG_TOOL_PARSER, f"{text}: it misses the model's calls.", *evidence.tool_cure())
+
+
+def _if_derived(part: Part) -> str:
+    if is_derived(part):
+        return " Send requests through `sidecar serve`, which has learned this model's format."
+    return ""
 
 
 def _named(parser: str | None) -> str:

@@ -90,4 +90,6 @@ def _raw_parsed(subject: Subject, trip: Trip) -> Output | None:
     start, inside = reading.start, trip.plan.decisions.get("starts_in_reasoning")
     if inside and inside.value and reading.engine_parses_reasoning:
         start = Start.INSIDE
-    return parsed(trip.raw, syntax, start, reading.tools, trip.engines)
+    return parsed(
+        trip.raw, syntax, start, reading.tools, trip.engines, mends=reading.mends, json_answer=reading.json_answer
+    )

@@ -81,9 +81,18 @@ def read_reply(status: int, body: bytes) -> Output:
     return output
 
 
-def parsed(text: str, syntax: Syntax, start: Start, tools: Sequence[Tool] | None, like: Output) -> Output:
+def parsed(
+    text: str,
+    syntax: Syntax,
+    start: Start,
+    tools: Sequence[Tool] | None,
+    like: Output,
+    *,
+    mends: bool = True,
+    json_answer: bool = False,
+) -> Output:
     """What the sidecar's parser makes of a raw generation. `like` says how that ended."""
-    parser = Parser(syntax, start, tools)
+    parser = Parser(syntax, start, tools, mends=mends, json_answer=json_answer)
     events = parser.feed(text) + parser.finish(like.cut)
     calls = [WrittenCall(event.name, event.arguments) for event in events if isinstance(event, Call)]
     finish = like.finish

@@ -219,6 +219,8 @@ class _Learner:
             block = Block(reasoning.opener, reasoning.closer)
             facts = thinking_facts(self._renderings, block, reasoning if is_shipped else None)
             keys["reasoning"] = keys.get("reasoning", {}) | facts
+        if reasoning and is_shipped:
+            keys["reasoning"]["names"] = {engine: names for engine, names in reasoning.names.items() if names}
         sample = self._outputs[CALL if fit.syntax.calls else ANSWER].text
         with_sample = keys | {"sample": sample.replace(THOUGHT, "Need data.").replace(TEXT, "Here it is.")}
         loaded = self._load(with_sample)
@@ -226,18 +228,18 @@ class _Learner:
             keys = with_sample
         else:
             loaded = self._load(keys)
-        assert loaded is not None
+        if loaded is None:
+            return Learned("what the template shows makes no valid format file")
         learned_reasoning = loaded.reasoning
-        if learned_reasoning and reasoning and is_shipped:  # so that engines' parsers and quirks are known for it
-            identity = {"name": reasoning.name, "names": reasoning.names, "aliases": reasoning.aliases}
-            learned_reasoning = replace(learned_reasoning, **identity)  # type: ignore[arg-type]
+        if learned_reasoning and reasoning and is_shipped:  # an engine's quirks go by this name
+            learned_reasoning = replace(learned_reasoning, name=reasoning.name, slips=reasoning.slips)
 
         summary = self._summary(fit, is_shipped, why_no_calls)
         return Learned(
             summary=summary,
             reasoning=learned_reasoning,
             calls=fit.syntax.calls if fit.shipped else loaded.calls,
-            text=format_file(keys, self._remarks(summary)),
+            text=format_file(keys, self._remarks(fit, summary)),
             shows_reasoning=self._frame.block is not None or fit.syntax.answer is not None,
             tag_accepts=fit.tag_accepts,
             contradicted=frozenset(beaten | set(self._other_reasonings())),
@@ -267,8 +269,15 @@ class _Learner:
             found.append("no structural tag, since it would refuse what the template writes")
         return "; ".join(found)
 
-    def _remarks(self, summary: str) -> list[str]:
-        remarks = [f"Learned from the engine's chat template: {summary}."]
+    def _remarks(self, fit: _Fit, summary: str) -> list[str]:
+        halves = {"reasoning_parser": fit.syntax.reasoning, "tool_parser": fit.syntax.calls}
+        rules = [f"`{setting} NAME`" for setting, half in halves.items() if half]
+        if not fit.tag_accepts:
+            rules.append("`structural_tag off`")
+        remarks = [
+            f"Learned from the engine's chat template: {summary}.",
+            f"To keep it, save it as NAME{FORMAT_SUFFIX} in the folder of rules, and write there: {', '.join(rules)}.",
+        ]
         if self._stops:
             remarks.append(f"A turn ends with {' or '.join(map(repr, self._stops))}, where the engine should stop.")
         return remarks

@@ -19,6 +19,7 @@ _COMMENTS = {
     "reasoning.starts_after_tool": "The same after a tool's result; closed means that no reasoning comes.",
     "reasoning.efforts": "The efforts that the template takes.",
     "reasoning.prompt_switch": "Words in a message that the template obeys.",
+    "reasoning.names": "The engines' own parsers that read it.",
     "answer.opener": "The markers around the answer.",
     "answer.joiner": "Between two blocks.",
     "answer.end": "After the last block.",

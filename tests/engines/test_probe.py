@@ -105,6 +105,18 @@ async def test_a_vllm_that_never_checks_for_its_tool_parser_is_not_said_to_have_
     assert (found.parses_reasoning, found.parses_tools) == (True, None)
 
 
+async def test_a_vllm_whose_template_refuses_our_thinking_mode_is_probed_without_it():
+    def refusal(asked):
+        return "thinking_mode" in asked.get("chat_template_kwargs", {}) and "Invalid thinking_mode `enabled`"
+
+    async with ScriptedEngine() as engine:
+        as_vllm(engine, reasoning=True, tools=True, refusal=refusal)
+        found = await probe_url(engine.url)
+    assert found.thinking_kwargs("off") == {"thinking": False, "enable_thinking": False}
+    assert (found.gate, found.takes_tags) == (True, True)
+    assert not any(request.json.get("reasoning_effort") == "high" for request in engine.requests)
+
+
 @pytest.mark.parametrize("version", ["0.17.1", "0.27.1", "0.1.dev1+g1234", "dev", None])
 @pytest.mark.parametrize("reasoning", [False, True])
 async def test_an_old_or_unknown_vllm_is_sent_no_tag_and_its_usage_is_not_trusted(version, reasoning):

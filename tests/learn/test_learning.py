@@ -1,6 +1,8 @@
 """What is concluded from a template's renderings."""
 
 import json
+import random
+import re
 
 import pytest
 
@@ -165,3 +167,12 @@ def test_a_templates_text_stays_text_in_the_file():
     learned = learned_from(t.template(t.TEXT + t.each_call(f"<f\x1b'\"\\>{t.OBJECT}</f>")))
     assert learned.calls.openers == ("<f\x1b'\"\\>",)
     assert all(line.isprintable() for line in learned.text.split("\n"))
+
+
+def test_no_template_makes_learning_raise():
+    chance = random.Random(0)
+    scraps = ("", " ", "\n", "<", ">", "[", "]", "}", '"', "<|stop|>", "</muse>", "{name}", "find_route", "Lisbon")
+    for source in chance.choices(list(t.DERIVED.values()), k=40):
+        texts = [found.span() for found in re.finditer(r"(?<=[}%]\})[^{]+(?=\{[{%])", source)]
+        start, end = chance.choice(texts)
+        assert learned_from(source[:start] + "".join(chance.choices(scraps, k=2)) + " " + source[end:]).summary
