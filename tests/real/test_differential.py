@@ -10,7 +10,7 @@ import pytest
 
 from tests.real.differential import cases
 from tests.real.differential.compare import differences
-from tests.real.differential.intended import INTENDED
+from tests.real.differential.intended import INTENDED, TRANSLATED
 from tests.real.differential.replies import observe
 from tests.real.setups import FOUR
 from tests.support.serving import Client
@@ -69,3 +69,7 @@ async def test_other_routes(setup, serve):
     replies = await compare(setup, serve, asked, "translate_apis off")
     refused = {case.path for case, reply in zip(asked, replies, strict=True) if reply.failed}
     assert refused <= {"/v1/embeddings", "/v1/nothing", "/version", "/model_info"}
+
+
+async def test_translated_routes(setup, serve):
+    await compare(setup, serve, [case for case in cases.other_routes(setup) if case.path.startswith(TRANSLATED)])

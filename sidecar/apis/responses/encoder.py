@@ -89,6 +89,8 @@ class ResponseEncoder(PartEncoder):
 
     def end_part(self, part: Part) -> bytes:
         item, self._item = self._item, None
+        if isinstance(item, Message):
+            item.ends_reply = self.finish is not None and self.finish.reason != "tool_calls"
         if item is not None:
             is_cut = self.failure is not None or self._why_incomplete() is not None
             self._output.append(item.ended(part.text, "incomplete" if is_cut else "completed"))

@@ -46,12 +46,14 @@ class Message(OutputItem):
     def __init__(self, response_id: str, position: int, part: Part) -> None:
         super().__init__(response_id, position, part)
         self.logprobs: list[Json] = []
+        self.ends_reply = False
 
     def begun(self) -> Json:
         return {"id": self.id, "type": "message", "status": "in_progress", "role": "assistant", "content": []}
 
     def ended(self, text: str, status: str) -> Json:
-        return {**self.begun(), "status": status, "content": [self._content(text)]}
+        phase = "final_answer" if self.ends_reply else "commentary"
+        return {**self.begun(), "status": status, "content": [self._content(text)], "phase": phase}
 
     def opening(self) -> list[Event]:
         return [("content_part.added", {"content_index": 0, "part": self._content("")})]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tests.real.differential.compare import ABSENT, Difference
 
+TRANSLATED = ("/v1/responses", "/v1/messages")
 _PROMPT = r"^usage\.(prompt|total)_tokens$|prompt_token_ids"
 
 
@@ -83,6 +84,18 @@ def _streams_with_stop_strings(difference):
     )
 
 
+def _is_translated(difference):
+    return difference.case.path.startswith(TRANSLATED)
+
+
+def _was_null_in_a_translated_reply(difference):
+    return _is_translated(difference) and difference.was is None
+
+
+def _has_tools_in_chats_shape(difference):
+    return _is_translated(difference) and bool(difference.case.body.get("tools")) and difference.now < difference.was
+
+
 def _is_the_sidecars_own_refusal(difference):
     return difference.through.members.get("error.type") == "invalid_request_error"
 
@@ -140,6 +153,28 @@ INTENDED = (
         "All reasoning tokens are counted. Bare vLLM misses some while it holds text back for a stop string.",
         r"\.reasoning_tokens$",
         _streams_with_stop_strings,
+    ),
+    Intended(
+        "Responses and Messages are written by the sidecar, to their specifications. A member that the engine's own "
+        "route sends as null may be left out, or have its default.",
+        "",
+        _was_null_in_a_translated_reply,
+    ),
+    Intended(
+        "A response echoes a member that its request left out as the specification's default, as an engine may not. "
+        "A message's `phase` is known only once it is done.",
+        r"(^|\.)(tool_choice|service_tier|tools\.\d+\.strict)$|output_item\.added\.item\.phase$",
+        _is_translated,
+    ),
+    Intended(
+        "vLLM's counts for the tools that it hosts are left out. A request that uses such a tool is not translated.",
+        r"_per_turn$|tool_output_tokens$",
+        _is_translated,
+    ),
+    Intended(
+        "Tools are rendered as the chat route renders them, which on SGLang takes fewer tokens than on Responses.",
+        r"usage\.total_tokens$",
+        _has_tools_in_chats_shape,
     ),
     Intended(
         "A request that the sidecar itself finds malformed gets the engine's status, with an error in OpenAI's shape.",
