@@ -2,7 +2,7 @@
 PYTHON ?= python3
 export PYTHON
 
-.PHONY: demo test test-engines lint bench soak fleet ownership conformance scaling templates clean
+.PHONY: demo test test-engines lint bench soak fleet fuzz ownership conformance scaling templates clean
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/sidecar demo
@@ -30,7 +30,7 @@ bench: .venv-bench/installed
 soak fleet: .venv-bench/installed
 	PATH="$(CURDIR)/.venv-bench/bin:$$PATH" python -m benchmarks.$@
 
-ownership conformance scaling templates: .venv/installed
+fuzz ownership conformance scaling templates: .venv/installed
 	.venv/bin/python -m benchmarks.$@
 
 clean:
