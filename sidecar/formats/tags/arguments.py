@@ -1,12 +1,12 @@
-"""The grammar of one call's arguments, from its tool's schema."""
+"""The grammar of a call's arguments, from its tool's schema."""
 
 from sidecar.formats.model import CallFormat, Codec, Enforcement, Tool
 from sidecar.formats.tags.ebnf import Rules
 from sidecar.formats.tags.nodes import Node, json_schema, one_of
-from sidecar.formats.tags.notations import BareKeys, Elements, Keywords, Notation, Pairs, Python
+from sidecar.formats.tags.notations import BareKeys, Elements, JsonText, Keywords, Notation, Pairs, Python
+from sidecar.formats.tags.shared import fragment
 from sidecar.formats.tags.texts import string_rule
 from sidecar.formats.tags.values import ArgumentsGrammar
-from sidecar.formats.text_grammars import TextGrammar
 from sidecar.jsonio import Json
 from sidecar.schema.relax import relax
 from sidecar.schema.view import Schema
@@ -16,44 +16,61 @@ _ANY_OBJECT: Json = {"type": "object", "additionalProperties": True}
 _JSON_CODECS = (Codec.JSON, Codec.OBJECT)
 
 
-def arguments_tag(calls: CallFormat, codec: Codec | None, tool: Tool) -> Node:
-    if not tool.parameters:
+class ArgumentsWriter:
+    """Writes the arguments of any number of tools in one codec. The grammars that are our own share `rules`."""
+
+    def __init__(self, calls: CallFormat, codec: Codec | None) -> None:
+        self.rules = Rules(calls.tag.plain_integers)
+        self._calls = calls
+        self._codec = codec
+        self._notations = _notations(self.rules, calls, codec)
+        self._any_order = ArgumentsGrammar(self.rules, *self._notations, all_required=False)
+        self._all_required = ArgumentsGrammar(self.rules, *self._notations, all_required=True)
+
+    def node(self, tool: Tool) -> Node:
+        """A fragment, or nodes for xgrammar's own converter."""
+        calls, codec = self._calls, self._codec
+        if not tool.parameters:
+            if codec in _JSON_CODECS:
+                return json_schema(_ANY_OBJECT)
+            return fragment(self._any_order.write(_ANY_OBJECT))
+        if tool.text_grammar:
+            string = string_rule(self.rules, tool.text_grammar, calls, codec)
+            grammar = ArgumentsGrammar(self.rules, *self._notations, all_required=True, string=string)
+            return fragment(grammar.write(tool.parameters))
+        if tool.enforcement is Enforcement.ALL_REQUIRED:
+            return fragment(self._all_required.write(tool.parameters))
+        if tool.enforcement is not Enforcement.STRICT:
+            return fragment(self._any_order.write(tool.parameters))
+
+        schema = relax(tool.parameters, strict=True, is_object=True).schema
         if codec in _JSON_CODECS:
-            return json_schema(_ANY_OBJECT)
-        return _own_grammar(calls, codec, _ANY_OBJECT, all_required=False)
-    if tool.text_grammar:
-        return _own_grammar(calls, codec, tool.parameters, all_required=True, text=tool.text_grammar)
-    if tool.enforcement is not Enforcement.STRICT:
-        return _own_grammar(calls, codec, tool.parameters, tool.enforcement is Enforcement.ALL_REQUIRED)
-
-    schema = relax(tool.parameters, strict=True, is_object=True).schema
-    if codec in _JSON_CODECS:
-        return one_of(*map(json_schema, _key_orders(calls, schema)))
-    # xgrammar 0.2.9 has no style for Python, and refuses nested elements whose keys or types a schema leaves open.
-    if calls.tag.style is None or codec in (Codec.PYTHON, Codec.ELEMENTS):
-        return _own_grammar(calls, codec, schema, all_required=True)
-    return _in_style(calls, schema)
+            return one_of(*map(json_schema, _key_orders(calls, schema)))
+        # xgrammar 0.2.9 has no style for Python, and refuses nested elements whose keys or types a schema leaves open.
+        if calls.tag.style is None or codec in (Codec.PYTHON, Codec.ELEMENTS):
+            return fragment(self._all_required.write(schema))
+        return _in_style(calls, schema)
 
 
-def _own_grammar(
-    calls: CallFormat, codec: Codec | None, schema: Json, all_required: bool, text: TextGrammar | None = None
-) -> Node:
-    rules = Rules(calls.tag.plain_integers)
-    outer = scalars = inner = Notation(rules)
+def _notations(rules: Rules, calls: CallFormat, codec: Codec | None) -> tuple[Notation, Notation, Notation]:
+    """Those of the arguments, of their strings and constants, and of what they nest."""
     if codec is Codec.PYTHON:
-        outer = Keywords(rules)
-        scalars = inner = Python(rules, calls.tag.json_constants, calls.tag.multiline_strings)
-    elif codec is Codec.LITERAL:
-        outer = scalars = inner = BareKeys(rules, calls.quote)
-    elif codec is Codec.PAIRS and calls.pair:
-        outer = scalars = Pairs(rules, calls, calls.pair)
+        habits = (calls.tag.json_constants, calls.tag.multiline_strings)
+        python = Python(rules, *habits)
+        return Keywords(rules, *habits), python, python
+    if codec is Codec.PAIRS and calls.pair:
+        pairs = Pairs(rules, calls, calls.pair)
         if calls.tag.python_values:
-            inner = Python(rules, json_constants=True)
+            return pairs, pairs, Python(rules, json_constants=True)
+        return pairs, pairs, JsonText(rules)
+    only: Notation
+    if codec is Codec.LITERAL:
+        only = BareKeys(rules, calls.quote)
     elif codec is Codec.ELEMENTS and calls.pair:
-        outer = scalars = inner = Elements(rules, calls, calls.pair)
-    string = string_rule(rules, text, calls, codec) if text else None
-    grammar = ArgumentsGrammar(rules, outer, scalars, inner, all_required, string)
-    return {"type": "grammar", "grammar": grammar.render(schema)}
+        only = Elements(rules, calls, calls.pair)
+    else:
+        only = JsonText(rules)
+    return only, only, only
 
 
 def _in_style(calls: CallFormat, schema: Json) -> Node:

@@ -6,8 +6,9 @@ from os.path import commonprefix
 from sidecar.formats.codecs.json_text import quoted
 from sidecar.formats.model import AnswerBlock, CallForm, CallFormat, Codec, Layout, Tool
 from sidecar.formats.syntax import Syntax
-from sidecar.formats.tags.arguments import arguments_tag
+from sidecar.formats.tags.arguments import ArgumentsWriter
 from sidecar.formats.tags.nodes import GAP, INDENTATION, Node, any_text, const, one_of, optional, regex, sequence, tag
+from sidecar.formats.tags.shared import as_one_tag
 from sidecar.formats.template import SPACE, Template
 
 _INDEX = regex("[0-9]{1,6}")
@@ -160,14 +161,28 @@ def _then_gap(call: Node) -> Node:
 
 
 def _each(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool]) -> list[Node]:
-    """One `tag` a tool. Forms that differ only in their heads share it, so that its schema is compiled once."""
+    """The `tag`s for one call. Forms that differ only in their heads share them, so that a schema is compiled once."""
     groups: dict[tuple[Codec | None, Template], list[CallForm]] = {}
     for form in (form for layout in layouts for form in layout.forms if form.in_tag):
         groups.setdefault((form.codec, form.tail), []).append(form)
-    return [_call(calls, forms, tool) for tool in tools for forms in groups.values()]
+    return [entry for forms in groups.values() for entry in _in_forms(calls, forms, tools)]
 
 
-def _call(calls: CallFormat, forms: list[CallForm], tool: Tool) -> Node:
+def _in_forms(calls: CallFormat, forms: list[CallForm], tools: Sequence[Tool]) -> list[Node]:
+    """One `tag` for all the tools whose grammar is our own, and one for each that is left to xgrammar's converter."""
+    writer = ArgumentsWriter(calls, forms[0].codec)
+    own: list[Node] = []
+    tags: list[Node] = []
+    for tool in tools:
+        arguments = writer.node(tool)
+        place = own if arguments["type"] == "fragment" else tags
+        place.append(_call(calls, forms, tool, arguments))
+    if own:
+        tags.append(as_one_tag(writer.rules, own))
+    return tags
+
+
+def _call(calls: CallFormat, forms: list[CallForm], tool: Tool, written: Node) -> Node:
     codec = forms[0].codec
     heads = [_written(form.head, calls, tool.name) for form in forms]
     tail = _written(forms[0].tail, calls)
@@ -177,7 +192,7 @@ def _call(calls: CallFormat, forms: list[CallForm], tool: Tool) -> Node:
                 head[-1] = head[-1].rstrip()
         if isinstance(tail[0], str):
             tail[0] = tail[0].lstrip()
-    arguments: list[Node | str] = [arguments_tag(calls, codec, tool)]
+    arguments: list[Node | str] = [written]
     if codec is Codec.OBJECT:
         arguments = _object(calls, tool.name, arguments[0])
     return tag(*_either(heads), *arguments, *tail)

@@ -12,7 +12,6 @@ _BASICS = {
     "zeros": '("." "0"+)?',
     "integer": '"-"? whole zeros ([eE] "+"? [0-9] [0-9]?)?',
     "number": '"-"? whole ("." [0-9]+)? ([eE] [+-]? [0-9]+)?',
-    "escape": r'["\\/bfnrt] | "u" [0-9a-fA-F] [0-9a-fA-F] [0-9a-fA-F] [0-9a-fA-F]',
 }
 
 
@@ -31,6 +30,11 @@ class Rules:
             self._names[body] = self.reserve()
             self.define(self._names[body], body)
         return self._names[body]
+
+    def named(self, alternatives: Iterable[str]) -> str:
+        """The name of a rule for any one of them."""
+        body = either(alternatives)
+        return body if body.isidentifier() else self.add(body)
 
     def reserve(self) -> str:
         """A name for a rule that has to be referred to before it is defined."""

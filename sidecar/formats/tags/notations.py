@@ -1,17 +1,20 @@
 """How each codec spells values, as EBNF. Which values a schema allows is decided in `values.py`."""
 
 import json
+from abc import ABC, abstractmethod
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from sidecar.formats.codecs.json_text import quoted
 from sidecar.formats.model import CallFormat, PairForm
 from sidecar.formats.tags.ebnf import EMPTY, Rules, any_character_but, any_literal, either, literal
+from sidecar.formats.tags.nodes import MAX_WHITESPACE
 from sidecar.formats.template import SPACE, Template
 
 _NOT_IN_A_BARE_KEY = ":=,(){}[]<\n"  # as the parser reads one
-# What can follow a string. With it xgrammar settles ahead of time most tokens that reach past the closing quote.
+# What can follow a Python string. With it xgrammar settles ahead of time most tokens that reach past the quote.
 _AFTER_STRING = r"(=[ \n\r\t]* [,:}\])])"
+_JSON_CHARACTERS = (r'[^"\\\x00-\x1f]', r'"\\" ["\\/bfnrt]', r'"\\u"' + " [0-9a-fA-F]" * 4)
 
 
 class Value(NamedTuple):
@@ -19,19 +22,26 @@ class Value(NamedTuple):
     grammar: str
 
 
-class Notation:
-    """JSON. The other notations say where they differ from it."""
+class Member(NamedTuple):
+    """The grammar of an object's member where it is the last one, and with its separator where more follow."""
 
+    last: str
+    then_more: str
+
+
+class Notation(ABC):
+    """What most notations share with JSON. Each says where it differs."""
+
+    space = "ws"
     separator = 'ws "," ws'
     colon = 'ws ":" ws'
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
 
+    @abstractmethod
     def string(self) -> str:
-        rest = rf'"\"" | [^"\\\x00-\x1f] json_rest | "\\" escape json_rest {_AFTER_STRING}'
-        self._rules.define("json_rest", rest)
-        return self._rules.add(r'"\"" json_rest')
+        """The name of the rule for any string."""
 
     def constant(self, value: Any) -> str:
         """A string, a number, a boolean or null."""
@@ -42,6 +52,13 @@ class Notation:
         """One member of an object. A `key` of None is any key."""
         return f"{self._key(key)} {self._rules.add(self.colon)} {either(value.grammar for value in values)}"
 
+    def placed_member(self, key: str | None, values: list[Value]) -> Member:
+        """The same, for each of the places where it can stand."""
+        member = self._rules.add(self.member(key, values))
+        if not self.separator:
+            return Member(member, member)
+        return Member(member, f"{member} {self._rules.add(self.separator)}")
+
     def item(self, values: list[Value]) -> str:
         return either(value.grammar for value in values)
 
@@ -49,8 +66,8 @@ class Notation:
         """An object or an array around its entries, which are None if it never has any."""
         opener, closer = map(literal, "{}" if type_name == "object" else "[]")
         if entries is None:
-            return f"{opener} ws {closer}"
-        return f"{opener} ws ({entries} ws){'?' if may_be_empty else ''} {closer}"
+            return f"{opener} {self.space} {closer}"
+        return f"{opener} {self.space} ({entries} {self.space}){'?' if may_be_empty else ''} {closer}"
 
     def _key(self, key: str | None) -> str:
         return self.string() if key is None else self.constant(key)
@@ -62,6 +79,55 @@ class Notation:
         elif type(value) is float and value.is_integer():
             spellings.append(str(int(value)))
         return spellings
+
+
+class JsonText(Notation):
+    """JSON, cut into rules so that a mask costs little.
+
+    xgrammar settles a token at compile time if it ends within its rule, or fails the rule's lookahead. Any other is
+    tried against the whole grammar for every mask. So a string's rule takes in the punctuation after it, as tokens do,
+    and each lookahead is as narrow as its place allows.
+
+    A rule with a lookahead is only ever the last item of another. Otherwise, if it were used just once, xgrammar would
+    take the lookahead for exactly what follows, and let tokens through that the grammar then refuses.
+    """
+
+    space = "json_ws"
+    separator = 'json_ws "," json_ws'
+    colon = 'json_ws ":" json_ws'
+
+    def __init__(self, rules: Rules) -> None:
+        super().__init__(rules)
+        rules.define("json_token", r'["{}\[\],:0-9\-] | "true" | "false" | "null"')
+        # Written out, since the rules that xgrammar makes of a repetition have no lookahead.
+        steps = [f"ws{count}" for count in range(MAX_WHITESPACE)]
+        rules.define(self.space, steps[0])
+        for step, rest in pairwise((*steps, "")):
+            rules.define(step, rf"{EMPTY} | [ \n\t] {rest} (=json_token)")
+
+    def string(self) -> str:
+        return self._string("json_rest", then="", lookahead=r"[ \n\t]* [,}\]]")
+
+    def placed_member(self, key: str | None, values: list[Value]) -> Member:
+        head = self._rules.add(f"{self._key(key)} {self._rules.add(self.colon)}")
+        any_string = self.string()
+        followed = []
+        if any(value.grammar == any_string for value in values):
+            followed.append(self._string("json_then_more", then=self.separator, lookahead=r'"\""'))
+        if others := [value.grammar for value in values if value.grammar != any_string]:
+            followed.append(self._rules.add(f"{self._rules.named(others)} {self._rules.add(self.separator)}"))
+        last = self._rules.named(value.grammar for value in values)
+        return Member(f"{head} {last}", f"{head} {self._rules.named(followed)}")
+
+    def _key(self, key: str | None) -> str:
+        if key is None:
+            return self._string("json_key", then="", lookahead=r'[ \n\t]* ":"')
+        return self.constant(key)
+
+    def _string(self, name: str, then: str, lookahead: str) -> str:
+        goes_on = " | ".join(f"{character} {name}" for character in _JSON_CHARACTERS)
+        self._rules.define(name, rf'"\"" {then} | {goes_on} (={lookahead})')
+        return self._rules.add(rf'"\"" {name}')
 
 
 class Python(Notation):
@@ -87,7 +153,7 @@ class Python(Notation):
         return [repr(value), *super()._spellings(value)]
 
 
-class Keywords(Notation):
+class Keywords(Python):
     """The arguments of a Python call, whose values are in the notation `Python`.
 
     SGLang 1.0.1 drops a call with whitespace before its first keyword.
@@ -187,7 +253,8 @@ class Pairs(Notation):
                 pieces.append(label)
             elif key is None:
                 ends_key = following.strip()[:1] if isinstance(following, str) else ""
-                pieces.append(self._rules.add(any_character_but(ends_key + "<\n") + "+"))
+                character = any_character_but(ends_key + "<\n")
+                pieces.append(self._rules.add(f"{character} {character}*"))
             else:
                 pieces.append(literal(self._calls.escape(key)))
         return " ".join(pieces)

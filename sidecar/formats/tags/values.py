@@ -4,11 +4,13 @@ xgrammar's own converter fixes the order of keys, or else forgets which are requ
 string and any spelling of a number. It holds keys, types, constants, the range of an integer and the length of a list.
 """
 
+import re
 from collections import deque
+from itertools import filterfalse
 from typing import Any
 
 from sidecar.formats.tags.ebnf import EMPTY, Rules, either, integers
-from sidecar.formats.tags.notations import Notation, Value
+from sidecar.formats.tags.notations import Member, Notation, Value
 from sidecar.jsonio import Json
 from sidecar.schema.relax import takes_undeclared_keys
 from sidecar.schema.types import JSON_TYPES, type_of
@@ -18,6 +20,7 @@ MAX_TRACKED_KEYS = 5
 """The grammar remembers which keys have come, with a rule for each subset. So it can do that for only a few."""
 
 _MAX_COUNTED_ITEMS = 128
+_USUAL_KEY = re.compile(r"[\w.-]+")  # which every notation can write as an undeclared key
 _ANY_VALUE: Json = {"type": sorted(JSON_TYPES - {"integer"}), "items": {}, "additionalProperties": True}
 
 
@@ -57,8 +60,12 @@ class ArgumentsGrammar:
         self._containers: dict[tuple[int, str], tuple[Json, str]] = {}
         self._undefined: deque[tuple[str, str, Json]] = deque()
 
-    def render(self, schema: Json) -> str:
+    def write(self, schema: Json) -> str:
+        """Adds the rules for one schema, and returns the grammar that refers to them."""
         self._root = schema
+        # What a node allows depends on the root of its references. Only the rules for any value serve every schema.
+        self._values = {key: entry for key, entry in self._values.items() if entry[0] is _ANY_VALUE}
+        self._containers = {key: entry for key, entry in self._containers.items() if entry[0] is _ANY_VALUE}
         root = either(self._object(node, self._outer, self._scalars) for node in self._root_objects())
         while self._undefined:
             name, type_name, node = self._undefined.popleft()
@@ -66,7 +73,7 @@ class ArgumentsGrammar:
                 self._rules.define(name, self._object(node, self._inner, self._inner))
             else:
                 self._rules.define(name, self._array(node))
-        return self._rules.render(root)
+        return root
 
     def _root_objects(self) -> list[Json]:
         objects, seen = [], set()
@@ -94,13 +101,9 @@ class ArgumentsGrammar:
             by_type: dict[str, list[str]] = {}
             for value in self._alternatives(node, notation):
                 by_type.setdefault(value.type, []).append(value.grammar)
-            values = [Value(name, self._named(grammars)) for name, grammars in by_type.items()]
+            values = [Value(name, self._rules.named(grammars)) for name, grammars in by_type.items()]
             self._values[identity] = (node, values)
         return self._values[identity][1]
-
-    def _named(self, grammars: list[str]) -> str:
-        grammar = either(grammars)
-        return grammar if grammar.isidentifier() else self._rules.add(grammar)
 
     def _alternatives(self, node: Json, notation: Notation) -> list[Value]:
         if "$ref" in node:
@@ -158,17 +161,22 @@ class ArgumentsGrammar:
         return notation.enclose("array", f"{leading[0]} {rest}", may_be_empty=least == 0)
 
     def _object(self, node: Json, notation: Notation, scalars: Notation) -> str:
-        def member(key: str | None, schema: Json | bool) -> str:
-            return self._rules.add(notation.member(key, self._allowed(schema, scalars)))
+        def member(key: str | None, schema: Json | bool) -> Member:
+            return notation.placed_member(key, self._allowed(schema, scalars))
 
-        members = {key: member(key, schema) for key, schema in node.get("properties", {}).items()}
+        required = node.get("required", [])
+        declared = node.get("properties", {})
         undeclared = [member(None, schema) for schema in node.get("patternProperties", {}).values()]
         if takes_undeclared_keys(node):
             undeclared.append(member(None, node["additionalProperties"]))
+            if node["additionalProperties"] in (True, {}) and self._string is None:
+                # An optional key can pass for an undeclared one, so rules of its own would only cost time.
+                needs_rules = set(required).union(filterfalse(_USUAL_KEY.fullmatch, declared))
+                declared = {key: schema for key, schema in declared.items() if key in needs_rules}
+        members = {key: member(key, schema) for key, schema in declared.items()}
         if not members and not undeclared:
             return notation.enclose("object", None, may_be_empty=True)
 
-        required = node.get("required", [])
         needed = {members[key] for key in required}
         in_order = self._all_required and len(required) > MAX_TRACKED_KEYS
         if in_order:
@@ -178,7 +186,7 @@ class ArgumentsGrammar:
         else:
             tracked = required[:MAX_TRACKED_KEYS]
         once = [members.pop(key) for key in tracked]
-        order = _Order(self._rules, notation.separator, [*members.values(), *undeclared])
+        order = _Order(self._rules, [*members.values(), *undeclared])
         entries = order.fixed(once) if in_order else order.free(tuple(once), needed)
         return notation.enclose("object", entries, may_be_empty=not required)
 
@@ -186,37 +194,38 @@ class ArgumentsGrammar:
 class _Order:
     """One or more members of an object. Some come at most once, and `repeatable` ones may stand anywhere among them."""
 
-    def __init__(self, rules: Rules, separator: str, repeatable: list[str]) -> None:
+    def __init__(self, rules: Rules, repeatable: list[Member]) -> None:
         self._rules = rules
-        self._separator = separator and rules.add(separator)
-        self._repeatable = [rules.add(either(repeatable))] if repeatable else []
-        self._rests: dict[tuple[str, ...], str] = {}
+        self._other: Member | None = None
+        if repeatable:
+            lasts, then_mores = zip(*repeatable, strict=True)
+            self._other = Member(rules.named(lasts), rules.named(then_mores))
+        self._rests: dict[tuple[Member, ...], str] = {}
 
-    def fixed(self, members: list[str]) -> str:
-        if not self._repeatable:
-            return f" {self._separator} ".join(members)
-        [other] = self._repeatable
-        leading = self._rules.add(f"({other} {self._separator})*")
-        listed = f" {self._separator} {leading} ".join(members)
-        return f"{leading} {listed} ({self._separator} {other})*"
+    def fixed(self, members: list[Member]) -> str:
+        *leading, final = members
+        others, end = "", final.last
+        if self._other:
+            others = self._rules.add(f"{self._other.then_more}*")
+            end = either((end, f"{final.then_more} {others} {self._other.last}"))
+        return " ".join([*(f"{others} {member.then_more}" for member in leading), others, end])
 
-    def free(self, unused: tuple[str, ...], needed: set[str]) -> str:
+    def free(self, unused: tuple[Member, ...], needed: set[Member]) -> str:
         """One more member, and whatever may follow it in any order. The object cannot end before those `needed`."""
-        alternatives = [f"{other} {self._rest(unused, needed)}" for other in self._repeatable]
-        for member in unused:
-            others = tuple(other for other in unused if other != member)
-            alternatives.append(f"{member} {self._rest(others, needed)}")
-        return either(alternatives)
-
-    def _rest(self, unused: tuple[str, ...], needed: set[str]) -> str:
-        if not unused and not self._repeatable:
-            return EMPTY
-        if unused not in self._rests:
-            name = self._rests[unused] = self._rules.reserve()
-            more = f"{self._separator} {self.free(unused, needed)}"
-            may_end = needed.isdisjoint(unused)
-            self._rules.define(name, f"{EMPTY} | {more}" if may_end else more)
-        return self._rests[unused]
+        if unused in self._rests:
+            return self._rests[unused]
+        name = self._rests[unused] = self._rules.reserve()
+        steps = [(member, tuple(other for other in unused if other != member)) for member in unused]
+        if self._other:
+            steps.append((self._other, unused))
+        alternatives = []
+        for member, left in steps:
+            if needed.isdisjoint(left):
+                alternatives.append(member.last)
+            if left or self._other:
+                alternatives.append(f"{member.then_more} {self.free(left, needed)}")
+        self._rules.define(name, " | ".join(alternatives))
+        return name
 
 
 def _schema_of(constant: list[Any] | Json) -> Json:

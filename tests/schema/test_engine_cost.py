@@ -1,0 +1,110 @@
+"""What keeps a tag cheap for the engine must not change what it allows. `benchmarks/grammar_cost.py` has the times."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import xgrammar
+
+from benchmarks.agent_tools import CALLS, TOOLS
+from sidecar.formats import Enforcement, Tool, calls_tag
+from sidecar.request.toolset import ToolSet
+from tests.formats.grammar import accepts
+from tests.formats.support import syntax_of
+from tests.formats.wire import WRITERS
+from tests.schema.support import INTEGER, NOTATIONS, STRING, an_object, holding, tag_for
+from tests.support.serving import ROOT
+
+PRINT_TAGS = """
+import json
+from benchmarks.agent_tools import TOOLS, record, strict, tool
+from sidecar.engines import assumed_engine
+from sidecar.loader import load
+from sidecar.request import CHAT, plan_request
+
+unions = tool("unions", "", "a b", a={"type": ["null", "string", "integer", "array"]}, b={}, c={"enum": [1, "x", None]},
+              d={"allOf": [record("p q r", p={}, q={}, r={}), record("s t", s={"type": "number"}, t={})]})
+tools = [unions, *TOOLS[:8]]
+allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": tools[:5]}}
+messages = [{"role": "user", "content": "Hi"}]
+rules, engine = load(None), assumed_engine("vllm")
+for model in ("Kimi-K2.6", "Qwen3-8B", "Qwen3.5-27B", "DeepSeek-V3.2", "gemma-4-31B-it", "MiniMax-M3", "gpt-oss-20b"):
+    for offered, choice in ((tools, "required"), (tools, allowed), (strict(tools), "auto")):
+        body = {"model": model, "messages": messages, "tools": offered, "tool_choice": choice}
+        print(plan_request(CHAT, json.dumps(body).encode(), rules, engine).body.decode())
+"""
+
+
+def test_equal_requests_give_byte_equal_tags_in_every_process():
+    """An engine's grammar cache is keyed on the text, which any worker or replica may have written."""
+
+    def bodies(seed):
+        variables = os.environ | {"PYTHONHASHSEED": seed}
+        return subprocess.check_output([sys.executable, "-c", PRINT_TAGS], cwd=ROOT, env=variables).splitlines()
+
+    first = bodies("1")
+    assert [json.loads(body)["response_format"]["type"] for body in first] == ["structural_tag"] * 21
+    assert bodies("2") == first
+
+
+def tag_of_many(name, tools):
+    return calls_tag(syntax_of(name), tools, required=True, parallel=True)
+
+
+@pytest.mark.parametrize("name", NOTATIONS)
+def test_many_tools_share_one_grammar(name):
+    offered = ToolSet(json.dumps(TOOLS).encode())
+    tag = tag_of_many(name, offered.for_grammar(offered.names, False, undeclared_keys=True))
+    assert json.dumps(tag).count('"type": "grammar"') <= len(syntax_of(name).calls.layouts)
+    assert accepts(tag, WRITERS[name](CALLS))
+    assert not accepts(tag, WRITERS[name]([("write_file", {"path": "/a"})]))
+
+
+@pytest.mark.parametrize("name", NOTATIONS)
+def test_each_tool_keeps_its_own_schema_and_references(name):
+    shared = holding({"$ref": "#/$defs/V"}) | {"additionalProperties": False}
+    tools = [
+        Tool("get", shared | {"$defs": {"V": INTEGER}}),
+        Tool("get_all", shared | {"$defs": {"V": {"enum": ["all"]}}}),
+        Tool("get_one", shared | {"$defs": {"V": {"enum": ["one"]}}}, Enforcement.STRICT),
+    ]
+    tag, values = tag_of_many(name, tools), {"get": 1, "get_all": "all", "get_one": "one"}
+    for tool, value in itertools.product(values, values.values()):
+        assert accepts(tag, WRITERS[name]([(tool, {"v": value})])) == (value == values[tool]), (tool, value)
+
+
+PUNCTUATION = ["".join(token) for size in (2, 3) for token in itertools.product('", :\n{}[]\\1nt', repeat=size)]
+TOKENS = [*map(chr, range(128)), *PUNCTUATION, " true", " null", '": "', '", "', '",\n  "', '"}]}', "\\u00e9"]
+NESTED = an_object(["a", "b"], a=STRING, b={"type": "array", "items": an_object(["c"], c=STRING, d=INTEGER)}, e=STRING)
+FILLED = {"a": "é\n", "b": [{"d": 1, "c": ""}, {"c": "t"}], "e": "n"}
+
+
+@pytest.mark.parametrize("indent", [None, 1])
+@pytest.mark.parametrize(
+    ("schema", "arguments", "undeclared_keys"),
+    [(NESTED, FILLED, False), (NESTED, FILLED | {"t": [True, "", {}]}, True), (an_object(), {}, False)],
+)
+def test_a_mask_allows_just_the_tokens_that_the_grammar_takes(schema, arguments, undeclared_keys, indent):
+    """Lookaheads settle tokens that span several rules, so a wrong one shows only with such tokens."""
+    tag = {"type": "structural_tag", "format": tag_for("kimi_k2", schema, undeclared_keys=undeclared_keys)}
+    tokenizer = xgrammar.TokenizerInfo([*TOKENS, "<stop>"], stop_token_ids=[len(TOKENS)])
+    matcher = xgrammar.GrammarMatcher(xgrammar.GrammarCompiler(tokenizer, max_threads=1).compile_structural_tag(tag))
+    mask = xgrammar.allocate_token_bitmask(1, tokenizer.vocab_size)
+
+    def is_taken(token):
+        taken = matcher.accept_string(token)
+        if taken:
+            matcher.rollback(1)
+        return taken
+
+    assert matcher.accept_string(WRITERS["kimi_k2"]([("f", {})]).partition("{")[0])
+    text = json.dumps(arguments, indent=indent)
+    for place, character in enumerate(text):
+        matcher.fill_next_token_bitmask(mask)
+        words = mask[0].tolist()
+        allowed = [token for number, token in enumerate(TOKENS) if words[number // 32] >> number % 32 & 1]
+        assert allowed == list(filter(is_taken, TOKENS)), text[:place]
+        assert matcher.accept_string(character)
