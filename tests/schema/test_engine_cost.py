@@ -11,6 +11,7 @@ import xgrammar
 
 from benchmarks.agent_tools import CALLS, TOOLS
 from sidecar.formats import Enforcement, Tool, calls_tag
+from sidecar.formats.tags.reasoning import after_gate
 from sidecar.request.toolset import ToolSet
 from tests.formats.grammar import accepts
 from tests.formats.support import syntax_of
@@ -74,6 +75,13 @@ def test_each_tool_keeps_its_own_schema_and_references(name):
     tag, values = tag_of_many(name, tools), {"get": 1, "get_all": "all", "get_one": "one"}
     for tool, value in itertools.product(values, values.values()):
         assert accepts(tag, WRITERS[name]([(tool, {"v": value})])) == (value == values[tool]), (tool, value)
+
+
+def test_free_text_has_no_gap_before_it_and_still_takes_whitespace():
+    syntax = syntax_of("kimi_k2")
+    text_or_calls = calls_tag(syntax, [Tool("f", holding(STRING))], required=False, parallel=True)
+    assert after_gate(syntax, text_or_calls) == text_or_calls
+    assert accepts(text_or_calls, "\n\n" + WRITERS["kimi_k2"]([("f", {"v": "x"})]))
 
 
 PUNCTUATION = ["".join(token) for size in (2, 3) for token in itertools.product('", :\n{}[]\\1nt', repeat=size)]

@@ -12,7 +12,7 @@ def after_gate(syntax: Syntax, rest: Node, *, exact_answer: bool = False) -> Nod
     The parser keeps all whitespace of an `exact_answer`, so the tag must add none.
     """
     has_gap = _after_gap(rest) is not rest
-    if exact_answer or syntax.answer or has_gap:
+    if exact_answer or syntax.answer or has_gap or _opens_with_text(rest):
         return rest
     return sequence(GAP, rest)
 
@@ -49,7 +49,7 @@ def with_reasoning(
     section = sequence(lead, {"type": "tag", "begin": opener, "content": text, "end": reasoning.closer})
     if not may_skip:
         closed = sequence(section, following)
-    elif exact_answer:
+    elif exact_answer or _opens_with_text(rest):
         closed = sequence(_skippable(reasoning, section), rest)
     else:  # whitespace belongs to the section, so that an answer without one is exactly the rest
         closed = sequence(_skippable(reasoning, sequence(section, gap)), rest)
@@ -69,6 +69,15 @@ def _after_gap(node: Node) -> Node:
     if node.get("type") == "sequence" and node["elements"][:1] == [GAP]:
         return sequence(*node["elements"][1:])
     return node
+
+
+def _opens_with_text(node: Node) -> bool:
+    """Free text needs no gap before it. With one, xgrammar would try half the vocabulary for that mask: 10 ms."""
+    if node.get("type") == "sequence" and node["elements"]:
+        return _opens_with_text(node["elements"][0])
+    if node.get("type") == "triggered_tags":
+        return not node.get("at_least_one")
+    return node.get("type") == "any_text" and node.keys() <= {"type", "excludes"}
 
 
 def _opening_with_call(node: Node, openers: tuple[str, ...]) -> Node | None:
