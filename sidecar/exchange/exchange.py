@@ -9,7 +9,7 @@ from sidecar.engines.errors import Refusal, read_refusal
 from sidecar.errors import EngineError, RequestError
 from sidecar.exchange.arrival import Arrival
 from sidecar.exchange.attempt import Attempt, Head, Purpose
-from sidecar.exchange.counting import counting_attempt, read_count
+from sidecar.exchange.counting import Count, next_count
 from sidecar.exchange.generation import Generation, Refused
 from sidecar.exchange.parsed import ParsedBody, ParsedReply, ParsedStream
 from sidecar.exchange.passed import PassedBody, PassedStream
@@ -20,11 +20,10 @@ from sidecar.formats import Start, Syntax
 from sidecar.request import Amendments, Plan, Reading, plan_attempt
 from sidecar.request.plan import Cause, Streaming
 from sidecar.response.outcomes import Fault, outcome_of
-from sidecar.response.tally import TokenCounts, Uncounted, counts_in
+from sidecar.response.tally import TokenCounts, counts_in
 
 DEFAULT_MAX_HELD = 16 * 2**20
 
-_NO_SUCH_ROUTE = (404, 405)
 _FIRST = Amendments()
 _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "abort")
 _AS_THE_ENGINE_PARSED_IT = Reading(Syntax(None, None), Start.AFTER)
@@ -57,7 +56,7 @@ class Exchange:
         self._asked_length = plan.retry.max_tokens if plan.retry else None
         folds = recovers and _is_fetched_as_stream(plan, api)
         self._first = self._generation = Generation(plan, _FIRST, Purpose.ANSWER, self._memory, folds=folds)
-        self._counting: Uncounted | None = None
+        self._count: Count | None = None
         self.attempts = 0
         """The requests for a generation that have been made, whether or not the engine took them."""
         self._recovery: Recovery | None = None
@@ -143,8 +142,9 @@ class Exchange:
     def end_attempt(self, error: str | None = None) -> bytes:
         """`error` says how the connection broke. Raises EngineError for that, if the client has been sent nothing."""
         arrival = self._arrival
-        if arrival.purpose is Purpose.COUNT:
-            return self._after_count(error)
+        if arrival.purpose is Purpose.COUNT and self._count:
+            self._count.answered(arrival.status, arrival.take_bytes())
+            return self._after_generation()
         if arrival.refusal is not None:
             return self._after_refusal(arrival.refusal)
         if error is not None and not self.delivered and not self.abandon_attempt:
@@ -253,26 +253,16 @@ class Exchange:
         reply = self._reply or self._open_reply(streamed=True)
         return reply.fail(Refusal(502, error))
 
-    def _after_count(self, error: str | None) -> bytes:
-        assert isinstance(self._reply, ParsedReply) and self._counting is not None
-        status, body = self._arrival.status, self._arrival.take_bytes()
-        if status in _NO_SUCH_ROUTE:
-            self._memory.note_cannot_count(self.plan)
-        self._reply.assembler.tally.counted[self._counting] = read_count(body) if error is None else None
-        return self._after_generation()
-
     def _after_generation(self) -> bytes:
         """Count what the engine left out of its usage, then recover what the reply lacks."""
         reply = self._reply
         if not isinstance(reply, ParsedReply):
             return b""
         assembler = reply.assembler
-        while what := assembler.uncounted():
-            if self._memory.can_count(self.plan):
-                self._counting, self._next = what, counting_attempt(self._generation.plan, assembler.tally, what)
-            if self._next is not None:
-                return b""
-            assembler.tally.counted[what] = None
+        self._count = next_count(self._generation.plan, assembler, self._memory)
+        if self._count:
+            self._next = self._count.attempt
+            return b""
         if not assembler.is_waiting:
             if self._recovery is not None and not assembler.has_recovered:
                 self._notes.add("retry_failed")

@@ -8,17 +8,17 @@ from sidecar.request.chat_budget import decide_engine_budget, needs_section_for_
 from sidecar.request.chat_request import CHAT_MEMBERS, ChatRequest
 from sidecar.request.context import Context
 from sidecar.request.controls import decide_length, report_clients_prompt, select_policy
-from sidecar.request.conversation import MessageEdits
+from sidecar.request.conversation import Message, MessageEdits
 from sidecar.request.decisions import Decision
 from sidecar.request.disarming import can_name_tokens, decide_chat_spelling, decide_disarming
 from sidecar.request.grammar import Grammar, GrammarKind, Needs, decide_grammar
 from sidecar.request.opening import Opening, decide_opening, usual_start
 from sidecar.request.ownership import armed_gate
-from sidecar.request.plan import AdditionKind, Retry, Streaming, Upstream
-from sidecar.request.recoveries import FirstGeneration, decide_pickup, decide_retry, doubts_gate
+from sidecar.request.plan import AdditionKind, Retry, Upstream
+from sidecar.request.recoveries import FirstGeneration, Pickup, decide_pickup, decide_retry, doubts_gate
 from sidecar.request.sampling import Sampling, decide_sampling
 from sidecar.request.spellings import Spelling, list_spelling
-from sidecar.request.stops import Stopper, Stops, decide_stops
+from sidecar.request.stops import Stops, decide_stops
 from sidecar.request.thinking import Thinking, decide_thinking
 from sidecar.request.tools import ToolChoice
 from sidecar.request.toolset import ArgumentCheck
@@ -54,13 +54,80 @@ class ChatDecisions(Struct, frozen=True):
         return self.disarming is not None and self.opening.thinks != "off"
 
 
+class _Reasoning(Struct, frozen=True):
+    """What is settled before the grammar: whether the model reasons, for how long, and who is told what."""
+
+    thinking: Thinking
+    opening: Opening
+    spelling: Spelling
+    disarming: Spelling | None
+    sampling: Sampling
+    budget: Budget | None
+    gate: Decision
+
+    @property
+    def needs_own_prompt(self) -> bool:
+        """Whether writing `disarming` would spoil the prompt."""
+        return self.disarming is not None and (self.opening.prompt_holds_reasoning or self.opening.thinks != "off")
+
+
 def decide_chat(context: Context, request: ChatRequest) -> ChatDecisions:
-    profile, asked = context.profile, request.asked
     pickup = decide_pickup(context, request)
-    choice, conversation = pickup.choice, request.conversation
+    choice, reasoning = pickup.choice, _decide_reasoning(context, request, pickup)
+
+    avoids_tool_parser = _avoids_tool_parser(context, request, choice)
+    needs = Needs(
+        choice=choice,
+        constraint=request.constraint,
+        opening=reasoning.opening,
+        gate=reasoning.gate,
+        may_skip_reasoning=reasoning.thinking.mode == "adaptive",
+        budget=reasoning.budget,
+        engine_reads_calls=bool(context.engine.parses_tools) and not avoids_tool_parser,
+        repeats_closer=context.amendments.second_try is not None and doubts_gate(context, choice),
+    )
+    grammar = decide_grammar(context, needs)
+    check_arguments = _argument_check(context, choice, grammar)
+    unheld_budget = None if grammar.holds_budget else reasoning.budget
+
+    first = FirstGeneration(
+        opening=reasoning.opening,
+        sampling=reasoning.sampling,
+        checks_arguments=check_arguments is not None,
+        engine_reads_calls=needs.engine_reads_calls,
+        stops=decide_stops(context, request, choice, reasoning.opening, reasoning.sampling),
+        unenforced_budget=unenforced_tokens(context, unheld_budget, reasoning.sampling),
+    )
+    retry = decide_retry(context, request, first)
+
+    upstream = _decide_upstream(context, request, grammar, reasoning.needs_own_prompt, avoids_tool_parser)
+    keeps_prompt = reasoning.needs_own_prompt and upstream is not Upstream.DIRECT
+    return ChatDecisions(
+        choice=choice,
+        spelling=reasoning.spelling,
+        disarming=reasoning.disarming,
+        keeps_prompt=keeps_prompt,
+        opening=reasoning.opening,
+        sampling=reasoning.sampling,
+        length=decide_length(context, reasoning.sampling),
+        budget=reasoning.budget,
+        engine_budget=decide_engine_budget(context, unheld_budget, reasoning.sampling, retry),
+        grammar=grammar,
+        require_reasoning=_decide_require_reasoning(context, grammar),
+        upstream=upstream,
+        check_arguments=check_arguments,
+        stops=first.stops.under(retry),
+        retry=retry,
+        hides_usage=_asks_for_usage(context, request),
+        hides_engines_reasoning=needs.repeats_closer,
+        edits=_decide_edits(context, request, pickup, reasoning, keeps_prompt=keeps_prompt),
+    )
+
+
+def _decide_reasoning(context: Context, request: ChatRequest, pickup: Pickup) -> _Reasoning:
+    asked, conversation = request.asked, request.conversation
     if pickup.continuation:
         conversation = structs.replace(conversation, continuation=pickup.continuation)
-
     thinking = decide_thinking(context, asked, pickup.thinking)
     if request.brings_prompt:
         report_clients_prompt(context)
@@ -71,69 +138,13 @@ def decide_chat(context: Context, request: ChatRequest) -> ChatDecisions:
     sampling = decide_sampling(context, request.sampling, asked.arguments, policy, CHAT_MEMBERS)
     budget = decide_budget(context, asked, policy, opening.thinks)
 
-    gate = armed_gate(profile, opening.thinks, spelling.effort)
+    gate = armed_gate(context.profile, opening.thinks, spelling.effort)
     takes_over = bool(gate.value) and needs_section_for_budget(context, request, opening, sampling, budget)
     if takes_over:
         gate = Decision(False, "the gate is disarmed, so that a tag can hold the budget")
     disarming = decide_disarming(context, request, needed=opening.gate_would_wait or takes_over)
     list_spelling(context, asked, disarming or spelling)
-
-    avoids_tool_parser = _avoids_tool_parser(context, request, choice)
-    goes_round_gate = context.amendments.second_try is not None and doubts_gate(context, choice)
-    needs = Needs(
-        choice=choice,
-        constraint=request.constraint,
-        opening=opening,
-        gate=gate,
-        may_skip_reasoning=thinking.mode == "adaptive",
-        budget=budget,
-        engine_reads_calls=bool(context.engine.parses_tools) and not avoids_tool_parser,
-        repeats_closer=goes_round_gate,
-    )
-    grammar = decide_grammar(context, needs)
-
-    check_arguments = _argument_check(context, choice, grammar)
-    stops = decide_stops(context, request, choice, opening, sampling)
-    left_over = None if grammar.holds_budget else budget
-    first = FirstGeneration(
-        opening=opening,
-        sampling=sampling,
-        checks_arguments=check_arguments is not None,
-        engine_reads_calls=needs.engine_reads_calls,
-        stops_anywhere=stops.stopper is Stopper.ENGINE_FIRST,
-        unenforced_budget=unenforced_tokens(context, left_over, sampling),
-    )
-    retry = decide_retry(context, request, first)
-    if retry and retry.streaming is Streaming.ALWAYS and stops.stopper is Stopper.ENGINE_FIRST:
-        stops = Stops(stops.strings, Stopper.SIDECAR)  # as for any stream
-
-    needs_own_prompt = disarming is not None and (opening.prompt_holds_reasoning or takes_over)
-    upstream = _decide_upstream(context, request, grammar, needs_own_prompt, avoids_tool_parser)
-    keeps_prompt = needs_own_prompt and upstream is not Upstream.DIRECT
-    # With thinking switched off in the prompt, the template closes the block itself.
-    shows_reasoning = opening.prompt_holds_reasoning and (disarming is None or keeps_prompt)
-    continued = conversation.continuation
-    inlines = shows_reasoning and continued is not None and continued.has_reasoning_field
-    return ChatDecisions(
-        choice=choice,
-        spelling=spelling,
-        disarming=disarming,
-        keeps_prompt=keeps_prompt,
-        opening=opening,
-        sampling=sampling,
-        length=decide_length(context, sampling),
-        budget=budget,
-        engine_budget=decide_engine_budget(context, left_over, sampling, retry),
-        grammar=grammar,
-        require_reasoning=_decide_require_reasoning(context, grammar),
-        upstream=upstream,
-        check_arguments=check_arguments,
-        stops=stops,
-        retry=retry,
-        hides_usage=_asks_for_usage(context, request),
-        hides_engines_reasoning=goes_round_gate,
-        edits=_decide_edits(context, request, thinking, resumes=pickup.continuation is not None, inlines=inlines),
-    )
+    return _Reasoning(thinking, opening, spelling, disarming, sampling, budget, gate)
 
 
 def _asks_for_usage(context: Context, request: ChatRequest) -> bool:
@@ -197,20 +208,36 @@ def _argument_check(context: Context, choice: ToolChoice, grammar: Grammar) -> A
 
 
 def _decide_edits(
-    context: Context, request: ChatRequest, thinking: Thinking, *, resumes: bool, inlines: bool
+    context: Context, request: ChatRequest, pickup: Pickup, reasoning: _Reasoning, *, keeps_prompt: bool
 ) -> MessageEdits | None:
-    profile, engine, second_try = context.profile, context.engine, context.amendments.second_try
-    in_prompt, reasoning = request.conversation.prompt_modes, profile.syntax.reasoning
-    contradicts_prompt = bool(in_prompt) and in_prompt[0] != thinking.mode
-    turn = None
-    if resumes and second_try:
-        turn = {"content": second_try.content}
-        if second_try.reasoning or not second_try.content:
-            turn[engine.history_reasoning or "reasoning_content"] = second_try.reasoning
+    in_prompt = request.conversation.prompt_modes
+    contradicts_prompt = bool(in_prompt) and in_prompt[0] != reasoning.thinking.mode
+    turn = _turn_to_resume(context) if pickup.continuation else None
+
+    continued = pickup.continuation or request.conversation.continuation
+    # With thinking switched off in the prompt, the template closes the block itself.
+    shows_reasoning = reasoning.opening.prompt_holds_reasoning and (reasoning.disarming is None or keeps_prompt)
     opener = None
-    drops_reasoning_field = engine.appends_continuation and not profile.quirks.renders_continued_reasoning
-    if inlines and reasoning and drops_reasoning_field:
-        opener = "" if usual_start(profile, "on") is Start.INSIDE else reasoning.opener
+    if shows_reasoning and continued is not None and continued.has_reasoning_field:
+        opener = _opener_to_inline_after(context)
+
     if not contradicts_prompt and turn is None and opener is None:
         return None
     return MessageEdits(contradicts_prompt, turn, opener)
+
+
+def _turn_to_resume(context: Context) -> Message:
+    second_try = context.amendments.second_try
+    assert second_try is not None
+    turn = {"content": second_try.content}
+    if second_try.reasoning or not second_try.content:
+        turn[context.engine.history_reasoning or "reasoning_content"] = second_try.reasoning
+    return turn
+
+
+def _opener_to_inline_after(context: Context) -> str | None:
+    """None if the engine keeps a continued message's reasoning field, so that it need not go into the text."""
+    profile, reasoning = context.profile, context.profile.syntax.reasoning
+    if reasoning is None or not context.engine.appends_continuation or profile.quirks.renders_continued_reasoning:
+        return None
+    return "" if usual_start(profile, "on") is Start.INSIDE else reasoning.opener

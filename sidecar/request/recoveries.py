@@ -10,6 +10,7 @@ from sidecar.request.opening import Opening
 from sidecar.request.plan import AdditionKind, Cause, Retry, Streaming
 from sidecar.request.profile import misreads
 from sidecar.request.sampling import Sampling
+from sidecar.request.stops import Stopper, Stops
 from sidecar.request.thinking import can_write_switch
 from sidecar.request.tools import ToolChoice
 
@@ -32,9 +33,13 @@ class FirstGeneration(Struct, frozen=True):
     sampling: Sampling
     checks_arguments: bool
     engine_reads_calls: bool
-    stops_anywhere: bool
-    """The engine has been sent stop strings that are meant for the answer alone."""
+    stops: Stops
     unenforced_budget: int | None
+
+    @property
+    def stops_anywhere(self) -> bool:
+        """The engine is sent stop strings that are meant for the answer alone."""
+        return self.stops.stopper is Stopper.ENGINE_FIRST
 
     @property
     def has_one_choice(self) -> bool:

@@ -9,7 +9,7 @@ from sidecar.formats import Syntax
 from sidecar.request.chat_request import ChatRequest
 from sidecar.request.context import Context
 from sidecar.request.opening import Opening
-from sidecar.request.plan import Cause
+from sidecar.request.plan import Cause, Retry, Streaming
 from sidecar.request.sampling import Sampling
 from sidecar.request.tools import ToolChoice
 
@@ -27,6 +27,12 @@ class Stopper(Enum):
 class Stops(Struct, frozen=True):
     strings: tuple[str, ...]
     stopper: Stopper
+
+    def under(self, retry: Retry | None) -> "Stops":
+        """A whole reply that is fetched as a stream has its stop strings found like a stream's."""
+        if retry and retry.streaming is Streaming.ALWAYS and self.stopper is Stopper.ENGINE_FIRST:
+            return Stops(self.strings, Stopper.SIDECAR)
+        return self
 
 
 def decide_stops(
