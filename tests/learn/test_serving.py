@@ -53,7 +53,7 @@ def last_chat(engine):
     return engine.bodies["/chat/completions"][-1]
 
 
-@pytest.mark.parametrize("brackets", ["<>", "⟦⟧"])
+@pytest.mark.parametrize("brackets", ["<>", "⟦⟧", ("@@|", "|@@")])
 @pytest.mark.parametrize("name", ["prod-model", QWEN])
 async def test_a_template_with_every_marker_renamed_round_trips(name, brackets):
     model = Model(t.HERMES, [t.END], renaming=Renaming(t.HERMES, brackets))
