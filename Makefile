@@ -2,7 +2,8 @@
 PYTHON ?= python3
 export PYTHON
 
-.PHONY: demo test test-engines lint bench soak fleet fuzz ownership conformance scaling templates clean
+.PHONY: demo test test-engines test-sglang test-vllm engines lint clean
+.PHONY: accuracy bench conformance fleet fuzz histories ownership scaling soak templates
 
 demo: .venv-demo/installed
 	@.venv-demo/bin/sidecar demo
@@ -10,13 +11,18 @@ demo: .venv-demo/installed
 test: .venv/installed
 	.venv/bin/pytest -q
 
+# With `make -j2`, the two engines are tested side by side.
+test-engines: test-vllm test-sglang
+
+test-sglang test-vllm: .venv/clients engines
+	.venv/bin/pytest -q tests/real --engine $(@:test-%=%)
+
 # Installs the official SGLang and vLLM on first use: see docs/testing.md.
-test-engines: .venv/clients
+engines:
 	bash tests/real/engines/engine install sglang
 	bash tests/real/engines/engine install vllm
 	bash tests/real/engines/engine install sglang-0.5.9
 	bash tests/real/engines/engine install vllm-0.17.1
-	.venv/bin/pytest -q tests/real
 
 lint: .venv/installed
 	.venv/bin/ruff check .
@@ -24,13 +30,15 @@ lint: .venv/installed
 	.venv/bin/mypy --strict sidecar
 	.venv/bin/lint-imports --no-cache
 
-bench: .venv-bench/installed
+bench: .venv-bench/installed .venv/installed
 	PATH="$(CURDIR)/.venv-bench/bin:$$PATH" python -m benchmarks.proxies
+	.venv/bin/python -m benchmarks.engine_cost
+	.venv/bin/python -m benchmarks.grammar_cost
 
 soak fleet: .venv-bench/installed
 	PATH="$(CURDIR)/.venv-bench/bin:$$PATH" python -m benchmarks.$@
 
-fuzz ownership conformance scaling templates: .venv/installed
+accuracy conformance fuzz histories ownership scaling templates: .venv/installed
 	.venv/bin/python -m benchmarks.$@
 
 clean:

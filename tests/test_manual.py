@@ -84,7 +84,7 @@ async def test_a_sidecar_command(arguments, tmp_path):
 
 
 def test_every_make_target_that_is_named_exists():
-    targets = re.search(r"^\.PHONY:(.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)[1].split()
+    targets = " ".join(re.findall(r"^\.PHONY:(.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)).split()
     named = {name for page in PAGES for name in re.findall(r"(?:`|^)make ([\w-]+)", page.read_text(), re.MULTILINE)}
     assert named <= set(targets)
 

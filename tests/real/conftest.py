@@ -9,6 +9,10 @@ from tests.real.setups import FOUR
 from tests.support.serving import sidecar_for
 
 
+def pytest_addoption(parser):
+    parser.addoption("--engine", choices=["sglang", "vllm"], help="run only on the set-ups of this engine")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "on(*setups): the real servers that a test runs on")
 
@@ -21,7 +25,9 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if engine := config.getoption("engine"):
+        items[:] = [item for item in items if item.callspec.params["setup"].kind == engine]
     items.sort(key=lambda item: item.callspec.params["setup"].port)
 
 
