@@ -28,7 +28,7 @@ FLAGS = "--max-model-len 8192 --dtype float32"
 PARSER_FLAGS = f"{FLAGS} --tool-call-parser granite4 --enable-auto-tool-choice"
 VARIABLES = (("KV_BYTES", str(2**30)),)
 MAX_TOKENS = 256
-CASES_AT_ONCE = 24
+CASES_AT_ONCE = 64  # on a CPU a step costs about the same for any batch, so the engines are kept full
 PATIENCE = 1800  # seconds for a reply: the model runs on one core
 
 BARE = "vLLM's parser"
@@ -66,17 +66,13 @@ class Trial:
                 click.echo(f"{case.id}: the verdicts differ, so it is asked again alone", err=True)
                 for column in self._callers:  # so that each finds the prompt cached
                     await self._ask(column, case, max_tokens=1)
-                rows[number] = await self._in_turn(case)
+                rows[number] = _logged(case, {column: await self._ask(column, case) for column in self._callers})
         return rows
 
     async def _in_batch(self, case: Case) -> Results:
         async with self._places:
-            return await self._in_turn(case)
-
-    async def _in_turn(self, case: Case) -> Results:
-        row = {column: await self._ask(column, case) for column in self._callers}
-        click.echo(json.dumps({case.id: {column: asdict(result) for column, result in row.items()}}), err=True)
-        return row
+            results = await asyncio.gather(*(self._ask(column, case) for column in self._callers))
+        return _logged(case, dict(zip(self._callers, results, strict=True)))
 
     async def _ask(self, column: str, case: Case, max_tokens: int = MAX_TOKENS) -> Result:
         fields = {"messages": case.messages, "tools": case.tools, "max_tokens": max_tokens}
@@ -88,6 +84,11 @@ class Trial:
             return Result([], f"error: {error}", valid=False, right=False)
         calls = [(name, arguments) for _, name, arguments in reply.parts.values()]
         return Result(calls, reply.content, is_valid(case, calls), self._bfcl.is_right(case, calls))
+
+
+def _logged(case: Case, row: Results) -> Results:
+    click.echo(json.dumps({case.id: {column: asdict(result) for column, result in row.items()}}), err=True)
+    return row
 
 
 async def measure(with_parser: Setup, without: Setup, bfcl: Bfcl, cases: list[Case]) -> list[Results]:
@@ -130,9 +131,9 @@ def print_table(judged: list[tuple[Case, Results]]) -> None:
 
 
 @click.command(help=__doc__)
-@click.option("--each", type=click.IntRange(1, 200), default=20, show_default=True, help="Cases of each category.")
+@click.option("--each", type=click.IntRange(1, 200), default=10, show_default=True, help="Cases of each category.")
 @click.option("--seed", default=0, show_default=True)
-@click.option("--port", default=31120, show_default=True, help="The first engine's. The second takes the next.")
+@click.option("--port", default=31130, show_default=True, help="The first engine's. The second takes the next.")
 def main(each: int, seed: int, port: int) -> None:
     with_parser = Setup("granite-parser", "vllm", port, PARSER_FLAGS, MODEL, MODEL, variables=VARIABLES)
     without = Setup("granite", "vllm", port + 1, FLAGS, MODEL, MODEL, variables=VARIABLES)
