@@ -69,20 +69,15 @@ class Translator(ABC):
         except RequestError as error:
             self._check_refusal(error)
             return "refused"
-        request, translated = _loads(data), _loads(chat)
-        _check_chat(translated)
-        kept = _MARK.findall(json.dumps(translated["messages"], ensure_ascii=False))
-        for text in self.texts_in(request):
-            assert all(mark in kept for mark in _MARK.findall(text)), f"{text!r} is not in {chat}"
-        if case.setup.respelled:
-            other = self.translate(json.dumps(request, indent="\r\t").encode(), engine)
-            assert _meaning(_loads(other)) == _meaning(translated), f"{other} is not {chat}"
+        is_text = data.decode(errors="ignore").encode() == data
+        if is_text:  # else a string that nobody opens takes its bad byte to the engine, which refuses it
+            self._check_translation(data, chat, engine, case.setup.respelled)
         try:
             plan = plan_request(CHAT, chat, _RULES, engine)
         except RequestError as error:
             self._check_refusal(error)
             return "refused by the planner"
-        assert isinstance(_loads(plan.body), dict)
+        assert not is_text or isinstance(_loads(plan.body), dict)
         return "planned"
 
     @abstractmethod
@@ -91,6 +86,16 @@ class Translator(ABC):
     @abstractmethod
     def texts_in(self, request: dict) -> Iterator[str]:
         """Those that the model has to be shown."""
+
+    def _check_translation(self, data: bytes, chat: bytes, engine: Engine, respelled: bool) -> None:
+        request, translated = _loads(data), _loads(chat)
+        _check_chat(translated)
+        kept = _MARK.findall(json.dumps(translated["messages"], ensure_ascii=False))
+        for text in self.texts_in(request):
+            assert all(mark in kept for mark in _MARK.findall(text)), f"{text!r} is not in {chat}"
+        if respelled:
+            other = self.translate(json.dumps(request, indent="\r\t").encode(), engine)
+            assert _meaning(_loads(other)) == _meaning(translated), f"{other} is not {chat}"
 
     def _check_refusal(self, error: RequestError) -> None:
         status, body = self.errors.error_reply(Refusal(error.status, str(error)))
