@@ -91,7 +91,10 @@ def _document_body(source: Source, member: str) -> list[Piece]:
 
 
 def _search_result(block: Block, member: str) -> list[Piece]:
-    source = jsonio.loads(block.source)
+    try:
+        source = jsonio.loads(block.source)
+    except ValueError as error:
+        raise refused(f"{member}.source", str(error)[:200]) from None
     heading = _labelled(Title=block.title, Source=as_text(source) or as_text(as_object(source).get("url")))
     if block.content == ABSENT:
         return heading

@@ -60,6 +60,8 @@ def to_chat(body: Body, profile: Profile) -> Translation:
         return Translation(body.encode(), frozenset(call_ids), frozenset(notes))
     except RecursionError:
         raise RequestError(_TOO_DEEP) from None
+    except UnicodeDecodeError:  # a value's bytes are first checked when it is opened
+        raise RequestError("the request is not valid UTF-8") from None
 
 
 def _translate(body: Body, profile: Profile, notes: set[str]) -> set[str]:

@@ -98,6 +98,12 @@ class ResponsesRequest:
 
         `unasked` is how reasoning is streamed if the request asks for no summary.
         """
+        try:
+            return self._translate(unasked)
+        except UnicodeDecodeError:  # a value's bytes are first checked when it is opened
+            raise RequestError("the request is not valid UTF-8") from None
+
+    def _translate(self, unasked: ReasoningEvents) -> Translation:
         body = self.body
         if body.get("background", bool) or any(body.get(name) for name in _ENGINES_OWN):
             raise EngineOnlyError
