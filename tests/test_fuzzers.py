@@ -4,6 +4,9 @@ import pytest
 
 from benchmarks.fuzz import campaign
 from benchmarks.fuzz.__main__ import TARGETS
+from benchmarks.fuzz.translators import Setup
+
+_IN_A_TURN = '{"messages":[{"role":"assistant","content":[%s]}]}'
 
 
 @pytest.mark.parametrize("name", TARGETS)
@@ -33,3 +36,18 @@ def test_findings_of_one_place_are_one_small_input():
     (finding,) = report.findings.values()
     assert finding.case.text == "ab"
     assert finding.count == 50 - report.outcomes["fine"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("responses", '{"input":[{"role":"user","content":[{"type":"input_file","\udc80":1}]}]}'),
+        ("responses", '{"input":[{"role":"user","content":[{"type":"input_image","\udc80":1}]}]}'),
+        ("messages", _IN_A_TURN % '{"type":"tool_use","name":"f","input":{"a":"\udc80"}}'),
+        ("messages", _IN_A_TURN % '{"type":"search_result","source":"\udc80"}'),
+        ("messages", _IN_A_TURN % f'{{"type":"search_result","source":{"9" * 5000}}}'),
+    ],
+    ids=["file", "image", "call", "source", "long number"],
+)
+def test_a_value_that_cannot_be_read_is_refused(name, text):
+    assert TARGETS[name]().check(campaign.Case(Setup(engine=0, respelled=False), text)) == "refused"
