@@ -69,8 +69,8 @@ class ToolSet:
         """The tools as `calls_tag` takes them. `enforce_all` holds even a tool with `strict: false` to its schema.
 
         `exact` is for a second try: no required key can then be left out, though their order may be fixed.
-        `undeclared_keys` lets a tool that is not strict take keys that its schema neither lists nor forbids. An
-        optional key can then pass for one, with any value, which is left to the check.
+        `undeclared_keys` lets a tool that is not strict take keys that its schema neither lists nor forbids. A
+        declared key can then pass for one, with any value, which is left to the check.
         """
         tools = []
         for name in self._in_offered_order(names):
@@ -151,7 +151,7 @@ class ToolSet:
 
     def _check_for(self, name: str, given: Json, relaxed: Relaxed) -> Check | None:
         if not self._is_strict(name):
-            is_held = not forgets_required_keys(relaxed.schema) and not _has_optional_keys(relaxed.schema)
+            is_held = not forgets_required_keys(relaxed.schema) and not _has_open_keys(relaxed.schema)
             return None if is_held else Check(given, only_structure=True)
         check = Check(given)
         if not relaxed.unenforced:
@@ -164,8 +164,10 @@ class ToolSet:
         return check
 
 
-def _has_optional_keys(plain: Json) -> bool:
-    return any(node.get("properties", {}).keys() - node.get("required", ()) for node in all_nodes(plain))
+def _has_open_keys(plain: Json) -> bool:
+    """Whether a declared key could come as an undeclared one, with any value."""
+    nodes = all_nodes(with_undeclared_keys(plain))
+    return any(node.get("properties") and takes_undeclared_keys(node) for node in nodes)
 
 
 def _every_format_holds(given: Json, plain: Json) -> bool:

@@ -12,7 +12,7 @@ from tests.support.serving import ROOT, command, eventually
 PAGE = (ROOT / "docs" / "adding-a-format.md").read_text("utf-8")
 BLOCKS = dict(re.findall(r"```(\w+)\n(.*?)\n```", PAGE, re.DOTALL))
 MODEL, OUTPUT = "acme/owl-7b", BLOCKS["text"]
-FUNCTION = {"name": "get_weather", "parameters": schema_for({"city": "", "days": 0}) | {"required": ["days"]}}
+FUNCTION = {"name": "get_weather", "parameters": schema_for({"city": "", "days": 0}) | {"additionalProperties": False}}
 REQUEST = request_for(MODEL, [{"type": "function", "function": FUNCTION}], thinking=None, after_tool=False)
 
 

@@ -105,7 +105,16 @@ def test_required_keys_hold_in_any_order(name):
     for size in range(5):
         for keys in itertools.permutations("abcd", size):
             assert takes(name, schema, dict.fromkeys(keys, 1)) == (set(keys) >= set("abc")), keys
-    assert broken(schema, {}, strict=None) is None
+    assert broken(schema | {"additionalProperties": False}, {}, strict=None) is None
+
+
+@every_notation
+def test_a_wrong_value_among_undeclared_keys_can_be_ended_and_is_left_to_the_check(name):
+    """A grammar that took the value but not the object's end would make a model write on until `max_tokens`."""
+    schema, wrong = holding({"enum": ["good", "bad"]}), {"v": "so-so"}
+    assert takes(name, schema, wrong, undeclared_keys=True)
+    assert broken(schema, wrong, strict=None) == "enum"
+    assert not takes(name, schema, wrong, exact=True)
 
 
 @every_notation

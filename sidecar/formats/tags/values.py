@@ -6,7 +6,6 @@ string and any spelling of a number. It holds keys, types, constants, the range 
 
 import re
 from collections import deque
-from itertools import filterfalse
 from typing import Any
 
 from sidecar.formats.tags.ebnf import EMPTY, Rules, either, integers
@@ -169,10 +168,8 @@ class ArgumentsGrammar:
         undeclared = [member(None, schema) for schema in node.get("patternProperties", {}).values()]
         if takes_undeclared_keys(node):
             undeclared.append(member(None, node["additionalProperties"]))
-            if node["additionalProperties"] in (True, {}) and self._string is None:
-                # An optional key can pass for an undeclared one, so rules of its own would only cost time.
-                needs_rules = set(required).union(filterfalse(_USUAL_KEY.fullmatch, declared))
-                declared = {key: schema for key, schema in declared.items() if key in needs_rules}
+            if node["additionalProperties"] in (True, {}) and not self._all_required:
+                declared = _beside_any_member(declared, required)
         members = {key: member(key, schema) for key, schema in declared.items()}
         if not members and not undeclared:
             return notation.enclose("object", None, may_be_empty=True)
@@ -226,6 +223,16 @@ class _Order:
                 alternatives.append(f"{member.then_more} {self.free(left, needed)}")
         self._rules.define(name, " | ".join(alternatives))
         return name
+
+
+def _beside_any_member(declared: Json, required: list[str]) -> Json:
+    """What is left to hold of an object's declared keys where any key may have any value.
+
+    A declared key can pass for an undeclared one, so its value is the check's to hold. An optional key then needs no
+    rules. A required one counts whatever its value: else a model that wrote a wrong one could never end the object.
+    """
+    left = {key: schema for key, schema in declared.items() if not _USUAL_KEY.fullmatch(key)}
+    return left | dict.fromkeys(required, True)
 
 
 def _schema_of(constant: list[Any] | Json) -> Json:
