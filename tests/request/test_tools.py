@@ -76,7 +76,7 @@ def test_allowed_tools_narrow_the_grammar_and_leave_the_prompt(mode):
 )
 def test_what_brings_a_tag_under_auto(rules, fields):
     under_auto = tag(rules, tool_choice="auto", **fields)
-    wrong = OPENS + kimi_call(arguments='{"town": "Oslo"}') + CLOSES
+    wrong = OPENS + kimi_call(arguments='{"city": 1}') + CLOSES
     assert [accepts(under_auto, text) for text in ("Hi", "Hi" + CALL, wrong)] == [True, True, False]
 
 

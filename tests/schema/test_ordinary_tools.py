@@ -64,6 +64,20 @@ def test_generated_arguments_are_accepted_in_every_format_and_parse_back_equal(s
     holds()
 
 
+@pytest.mark.parametrize("name", ["kimi_k2", "hermes"])
+@pytest.mark.parametrize("long_key", ["b", "b" * 70], ids=["few keys", "many"])
+def test_generated_arguments_with_any_other_keys_are_accepted_in_json(name, long_key):
+    schema = an_object(["a"], a=INTEGER, ab=holding(STRING), **{long_key: STRING})
+    tag = tag_for(name, schema, undeclared_keys=True)
+
+    @settings(derandomize=True, deadline=None, max_examples=30, database=None, suppress_health_check=list(HealthCheck))
+    @given(from_schema(schema, allow_x00=False))
+    def holds(arguments):
+        assert accepts(tag, WRITERS[name]([("f", arguments)]))
+
+    holds()
+
+
 @every_notation
 @pytest.mark.parametrize(
     ("schema", "arguments"),
@@ -109,9 +123,21 @@ def test_required_keys_hold_in_any_order(name):
 
 
 @every_notation
+def test_a_few_declared_keys_keep_their_types_among_undeclared_ones(name):
+    schema = an_object(["day"], day=INTEGER, days=INTEGER, unit={"enum": ["C", "F"]})
+    tag = tag_for(name, schema, undeclared_keys=True)
+
+    def taken(**arguments):
+        return accepts(tag, WRITERS[name]([("f", {"day": 1, **arguments})]))
+
+    assert all(taken(**{key: "x"}) for key in ("d", "da", "dayz", "days2", "units", "zone", "é", "daé"))
+    assert [taken(days=2, unit="C"), taken(day="x"), taken(days="x"), taken(unit="K")] == [True, False, False, False]
+
+
+@every_notation
 def test_a_wrong_value_among_undeclared_keys_can_be_ended_and_is_left_to_the_check(name):
     """A grammar that took the value but not the object's end would make a model write on until `max_tokens`."""
-    schema, wrong = holding({"enum": ["good", "bad"]}), {"v": "so-so"}
+    schema, wrong = an_object(["v"], v={"enum": ["good", "bad"]}, **{"long" * 16: STRING}), {"v": "so-so"}
     assert takes(name, schema, wrong, undeclared_keys=True)
     assert broken(schema, wrong, strict=None) == "enum"
     assert not takes(name, schema, wrong, exact=True)

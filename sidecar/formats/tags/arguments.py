@@ -1,12 +1,14 @@
 """The grammar of a call's arguments, from its tool's schema."""
 
+from collections.abc import Sequence
+
 from sidecar.formats.model import CallFormat, Codec, Enforcement, Tool
 from sidecar.formats.tags.ebnf import Rules
 from sidecar.formats.tags.nodes import Node, json_schema, one_of
 from sidecar.formats.tags.notations import BareKeys, Elements, JsonText, Keywords, Notation, Pairs, Python
 from sidecar.formats.tags.shared import fragment
 from sidecar.formats.tags.texts import string_rule
-from sidecar.formats.tags.values import ArgumentsGrammar
+from sidecar.formats.tags.values import ArgumentsGrammar, has_few_keys
 from sidecar.jsonio import Json
 from sidecar.schema.relax import relax
 from sidecar.schema.view import Schema
@@ -19,12 +21,13 @@ _JSON_CODECS = (Codec.JSON, Codec.OBJECT)
 class ArgumentsWriter:
     """Writes the arguments of any number of tools in one codec. The grammars that are our own share `rules`."""
 
-    def __init__(self, calls: CallFormat, codec: Codec | None) -> None:
+    def __init__(self, calls: CallFormat, codec: Codec | None, tools: Sequence[Tool]) -> None:
         self.rules = Rules(calls.tag.plain_integers)
         self._calls = calls
         self._codec = codec
         self._notations = _notations(self.rules, calls, codec)
-        self._any_order = ArgumentsGrammar(self.rules, *self._notations, all_required=False)
+        few_keys = has_few_keys(tool.parameters or {} for tool in tools if tool.enforcement is Enforcement.ANY_ORDER)
+        self._any_order = ArgumentsGrammar(self.rules, *self._notations, all_required=False, few_keys=few_keys)
         self._all_required = ArgumentsGrammar(self.rules, *self._notations, all_required=True)
 
     def node(self, tool: Tool) -> Node:

@@ -170,7 +170,7 @@ def _each(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool]) -> li
 
 def _in_forms(calls: CallFormat, forms: list[CallForm], tools: Sequence[Tool]) -> list[Node]:
     """One `tag` for all the tools whose grammar is our own, and one for each that is left to xgrammar's converter."""
-    writer = ArgumentsWriter(calls, forms[0].codec)
+    writer = ArgumentsWriter(calls, forms[0].codec, tools)
     own: list[Node] = []
     tags: list[Node] = []
     for tool in tools:

@@ -1,6 +1,6 @@
 """Pieces of xgrammar's EBNF. Text only ever enters it through `literal`, where nothing in it is syntax."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 
 from sidecar.formats.codecs.json_text import quoted
 from sidecar.formats.tags.nodes import MAX_WHITESPACE
@@ -50,6 +50,18 @@ class Rules:
         listed = ", ".join(map(literal, dict.fromkeys(markers)))
         self.define("text", f"TagDispatch(excludes=({listed},), loop_after_dispatch=false)")
         return "text"
+
+    def other_than(self, words: Collection[str], departure: Callable[[str], str], end: str, begun: str = "") -> str:
+        """Any text that is not empty and none of the words, as a tree of their letters.
+
+        `departure` gives the grammar of the text's rest, when its next character is none of those given.
+        """
+        letters = sorted({word[len(begun)] for word in words if word.startswith(begun) and word != begun})
+        alternatives = [f"{literal(each)} {self.other_than(words, departure, end, begun + each)}" for each in letters]
+        alternatives.append(departure("".join(letters)))
+        if begun and begun not in words:
+            alternatives.append(end)
+        return self.add(" | ".join(alternatives))
 
     def render(self, root: str) -> str:
         return "".join(f"{name} ::= {body}\n" for name, body in {"root": root, **self._bodies}.items())

@@ -15,11 +15,21 @@ _NOT_IN_A_BARE_KEY = ":=,(){}[]<\n"  # as the parser reads one
 # What can follow a Python string. With it xgrammar settles ahead of time most tokens that reach past the quote.
 _AFTER_STRING = r"(=[ \n\r\t]* [,:}\])])"
 _JSON_CHARACTERS = (r'[^"\\\x00-\x1f]', r'"\\" ["\\/bfnrt]', r'"\\u"' + " [0-9a-fA-F]" * 4)
+_NOT_PLAIN_IN_JSON = '"\\' + "".join(map(chr, range(0x20)))
 
 
 class Value(NamedTuple):
     type: str
     grammar: str
+
+
+class OtherKey(NamedTuple):
+    """Any key but these."""
+
+    names: tuple[str, ...] = ()
+
+
+Key = str | OtherKey
 
 
 class Member(NamedTuple):
@@ -35,6 +45,8 @@ class Notation(ABC):
     space = "ws"
     separator = 'ws "," ws'
     colon = 'ws ":" ws'
+    excludes_keys = True
+    """Whether it can keep an OtherKey from being one of its names."""
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
@@ -48,11 +60,11 @@ class Notation(ABC):
         spelled = any_literal(self._spellings(value))
         return f"{spelled} zeros" if type(value) is int else spelled
 
-    def member(self, key: str | None, values: list[Value]) -> str:
-        """One member of an object. A `key` of None is any key."""
+    def member(self, key: Key, values: list[Value]) -> str:
+        """One member of an object."""
         return f"{self._key(key)} {self._rules.add(self.colon)} {either(value.grammar for value in values)}"
 
-    def placed_member(self, key: str | None, values: list[Value]) -> Member:
+    def placed_member(self, key: Key, values: list[Value]) -> Member:
         """The same, for each of the places where it can stand."""
         member = self._rules.add(self.member(key, values))
         if not self.separator:
@@ -69,8 +81,8 @@ class Notation(ABC):
             return f"{opener} {self.space} {closer}"
         return f"{opener} {self.space} ({entries} {self.space}){'?' if may_be_empty else ''} {closer}"
 
-    def _key(self, key: str | None) -> str:
-        return self.string() if key is None else self.constant(key)
+    def _key(self, key: Key) -> str:
+        return self.string() if isinstance(key, OtherKey) else self.constant(key)
 
     def _spellings(self, value: Any) -> list[str]:
         spellings = [json.dumps(value)]
@@ -108,7 +120,7 @@ class JsonText(Notation):
     def string(self) -> str:
         return self._string("json_rest", then="", lookahead=r"[ \n\t]* [,}\]]")
 
-    def placed_member(self, key: str | None, values: list[Value]) -> Member:
+    def placed_member(self, key: Key, values: list[Value]) -> Member:
         head = self._rules.add(f"{self._key(key)} {self._rules.add(self.colon)}")
         any_string = self.string()
         followed = []
@@ -119,10 +131,19 @@ class JsonText(Notation):
         last = self._rules.named(value.grammar for value in values)
         return Member(f"{head} {last}", f"{head} {self._rules.named(followed)}")
 
-    def _key(self, key: str | None) -> str:
-        if key is None:
-            return self._string("json_key", then="", lookahead=r'[ \n\t]* ":"')
-        return self.constant(key)
+    def _key(self, key: Key) -> str:
+        if isinstance(key, str):
+            return self.constant(key)
+        any_key = self._string("json_key", then="", lookahead=r'[ \n\t]* ":"')
+        if not key.names:
+            return any_key
+
+        def departure(letters: str) -> str:
+            plain = any_character_but(letters + _NOT_PLAIN_IN_JSON)
+            return " | ".join(f"{character} json_key" for character in (plain, *_JSON_CHARACTERS[1:]))
+
+        quote = literal('"')
+        return self._rules.add(f"{quote} {quote} | {quote} {self._rules.other_than(key.names, departure, quote)}")
 
     def _string(self, name: str, then: str, lookahead: str) -> str:
         goes_on = " | ".join(f"{character} {name}" for character in _JSON_CHARACTERS)
@@ -132,6 +153,8 @@ class JsonText(Notation):
 
 class Python(Notation):
     """Python's literals. Models also write JSON's `true`, `false` and `null` among them."""
+
+    excludes_keys = False
 
     def __init__(self, rules: Rules, json_constants: bool, multiline_strings: bool = False) -> None:
         super().__init__(rules)
@@ -159,8 +182,10 @@ class Keywords(Python):
     SGLang 1.0.1 drops a call with whitespace before its first keyword.
     """
 
-    def member(self, key: str | None, values: list[Value]) -> str:
-        name = _any_bare_key(self._rules) if key is None else literal(key)
+    excludes_keys = True
+
+    def member(self, key: Key, values: list[Value]) -> str:
+        name = _bare_key(self._rules, key) if isinstance(key, OtherKey) else literal(key)
         return f'{name} "=" {either(value.grammar for value in values)}'
 
     def enclose(self, type_name: str, entries: str | None, may_be_empty: bool) -> str:
@@ -183,9 +208,9 @@ class BareKeys(Notation):
         quote = literal(self._quote)
         return self._rules.add(f"{quote} {self._rules.text_without([self._quote])} {quote}")
 
-    def _key(self, key: str | None) -> str:
-        if key is None:
-            return either((_any_bare_key(self._rules), self.string()))
+    def _key(self, key: Key) -> str:
+        if isinstance(key, OtherKey):
+            return either((_bare_key(self._rules, key), self.string()))
         is_bare = bool(key) and set(key).isdisjoint(_NOT_IN_A_BARE_KEY)
         return literal(key) if is_bare else self.constant(key)
 
@@ -208,7 +233,7 @@ class Pairs(Notation):
     def string(self) -> str:
         return self._rules.text_without([self._pair.tail.opener])
 
-    def member(self, key: str | None, values: list[Value]) -> str:
+    def member(self, key: Key, values: list[Value]) -> str:
         by_label: dict[str, list[Value]] = {}
         for value in values:
             by_label.setdefault(self._label(value.type), []).append(value)
@@ -241,7 +266,7 @@ class Pairs(Notation):
             return any_literal(("number", "integer"))
         return literal(type_name)
 
-    def _markup(self, template: Template, key: str | None, label: str) -> str:
+    def _markup(self, template: Template, key: Key, label: str) -> str:
         """A template with any whitespace for a line break. What it has at its ends is the value's padding."""
         pieces = []
         for part, following in pairwise((*template.stripped.parts, "")):
@@ -251,10 +276,9 @@ class Pairs(Notation):
                 pieces.append("ws")
             elif part.name == "type":
                 pieces.append(label)
-            elif key is None:
+            elif isinstance(key, OtherKey):
                 ends_key = following.strip()[:1] if isinstance(following, str) else ""
-                character = any_character_but(ends_key + "<\n")
-                pieces.append(self._rules.add(f"{character} {character}*"))
+                pieces.append(_plain_key(self._rules, key, never=ends_key + "<\n"))
             else:
                 pieces.append(literal(self._calls.escape(key)))
         return " ".join(pieces)
@@ -283,6 +307,12 @@ class Elements(Pairs):
         return either(alternatives)
 
 
-def _any_bare_key(rules: Rules) -> str:
-    first = any_character_but(_NOT_IN_A_BARE_KEY + "\"' \t\r")
-    return rules.add(f"{first} {any_character_but(_NOT_IN_A_BARE_KEY)}*")
+def _bare_key(rules: Rules, key: OtherKey) -> str:
+    return _plain_key(rules, key, never=_NOT_IN_A_BARE_KEY, not_first="\"' \t\r")
+
+
+def _plain_key(rules: Rules, key: OtherKey, never: str, not_first: str = "") -> str:
+    def departure(letters: str) -> str:
+        return f"{any_character_but(letters + never + not_first)} {any_character_but(never)}*"
+
+    return rules.other_than(key.names, departure, end=EMPTY)

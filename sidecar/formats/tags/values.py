@@ -6,10 +6,11 @@ string and any spelling of a number. It holds keys, types, constants, the range 
 
 import re
 from collections import deque
+from collections.abc import Iterable
 from typing import Any
 
 from sidecar.formats.tags.ebnf import EMPTY, Rules, either, integers
-from sidecar.formats.tags.notations import Member, Notation, Value
+from sidecar.formats.tags.notations import Key, Member, Notation, OtherKey, Value
 from sidecar.jsonio import Json
 from sidecar.schema.relax import takes_undeclared_keys
 from sidecar.schema.types import JSON_TYPES, type_of
@@ -18,14 +19,25 @@ from sidecar.schema.walk import all_nodes, resolve
 MAX_TRACKED_KEYS = 5
 """The grammar remembers which keys have come, with a rule for each subset. So it can do that for only a few."""
 
+_MAX_EXCLUDED_LETTERS = 64  # each costs xgrammar a pass over the vocabulary
 _MAX_COUNTED_ITEMS = 128
-_USUAL_KEY = re.compile(r"[\w.-]+")  # which every notation can write as an undeclared key
+_USUAL_KEY = re.compile(r"[\w.-]+", re.ASCII)  # which every notation can write as an undeclared key
 _ANY_VALUE: Json = {"type": sorted(JSON_TYPES - {"integer"}), "items": {}, "additionalProperties": True}
 
 
 def forgets_required_keys(schema: Json) -> bool:
     """Whether the grammar for a plain schema, with its keys in any order, lets a required one be left out."""
     return any(len(node.get("required", ())) > MAX_TRACKED_KEYS for node in all_nodes(schema))
+
+
+def has_few_keys(schemas: Iterable[Json]) -> bool:
+    """Whether one grammar for these plain schemas can afford to tell each undeclared key from the declared ones."""
+    letters = 0
+    for node in (node for schema in schemas for node in all_nodes(schema) if takes_undeclared_keys(node)):
+        letters += sum(map(len, node.get("properties", ())))
+        if letters > _MAX_EXCLUDED_LETTERS:
+            return False
+    return True
 
 
 class ArgumentsGrammar:
@@ -46,8 +58,10 @@ class ArgumentsGrammar:
         inner: Notation,
         all_required: bool,
         string: str | None = None,
+        few_keys: bool = False,
     ) -> None:
         """`string` is the rule for every string value, in place of the notation's own."""
+        self._few_keys = few_keys
         self._rules = rules
         self._string = string
         self._outer = outer
@@ -160,15 +174,17 @@ class ArgumentsGrammar:
         return notation.enclose("array", f"{leading[0]} {rest}", may_be_empty=least == 0)
 
     def _object(self, node: Json, notation: Notation, scalars: Notation) -> str:
-        def member(key: str | None, schema: Json | bool) -> Member:
+        def member(key: Key, schema: Json | bool) -> Member:
             return notation.placed_member(key, self._allowed(schema, scalars))
 
         required = node.get("required", [])
         declared = node.get("properties", {})
-        undeclared = [member(None, schema) for schema in node.get("patternProperties", {}).values()]
+        excludes = self._few_keys and notation.excludes_keys and all(map(_USUAL_KEY.fullmatch, declared))
+        other = OtherKey(tuple(declared) if excludes and takes_undeclared_keys(node) else ())
+        undeclared = [member(other, schema) for schema in node.get("patternProperties", {}).values()]
         if takes_undeclared_keys(node):
-            undeclared.append(member(None, node["additionalProperties"]))
-            if node["additionalProperties"] in (True, {}) and not self._all_required:
+            undeclared.append(member(other, node["additionalProperties"]))
+            if node["additionalProperties"] in (True, {}) and not (self._all_required or excludes):
                 declared = _beside_any_member(declared, required)
         members = {key: member(key, schema) for key, schema in declared.items()}
         if not members and not undeclared:
