@@ -11,8 +11,9 @@ class ReplyStyle:
     """The member of a choice that names the stop string which ended it."""
     counts_markers: bool = False
     """Whether its `reasoning_tokens` include the markers around the reasoning."""
+    fingerprints_last_chunk: bool = False
+    """Whether only a stream's last chunk has `system_fingerprint`, be that the finish or the usage."""
     fingerprint: str | None = None
-    """A `system_fingerprint` that only a stream's last chunk has, be that the finish or the usage."""
     nulls_at_finish: tuple[str, ...] = ()
     """The members that only the finishing chunk's choice has, and that are null unless they were asked for."""
     tokenize_route: str | None = None
@@ -27,6 +28,7 @@ def reply_style(engine: Engine) -> ReplyStyle:
     if engine.kind == "vllm":
         return ReplyStyle(
             "stop_reason",
+            fingerprints_last_chunk=True,
             fingerprint=engine.fingerprint,
             nulls_at_finish=("weight_versions",),
             tokenize_route="/tokenize",

@@ -95,13 +95,13 @@ async def test_workers_outlive_their_temporary_folder_and_keep_their_counts(engi
     async with command(tmp_path, "--upstream", engine.url, "--workers", 2) as client:
         victim = min(await each_worker(client))
         await asyncio.gather(*(client.get("/version") for _ in range(10)))
-        await client.counted("engine_error", 10)
+        await client.counted("engine_refused", 10)
         (folder,) = tmp_path.glob("sidecar-*")
         shutil.rmtree(folder)
         replies = await asyncio.gather(*(client.ask(chat()) for _ in range(20)))
         assert {reply.status for reply in replies} == {200}
         await client.counted("ok", 20)
-        await client.counted("engine_error", 10)
+        await client.counted("engine_refused", 10)
 
         shutil.rmtree(folder)
         os.kill(victim, signal.SIGKILL)

@@ -123,7 +123,7 @@ class ChatStreamEncoder(Encoder):
             return written + choice.chunks.write_bare_finish(finish.reason) if finish.reason else written
         written = chunks.write_before_finish(deltas)
         self._last_finish = (chunks, finish.reason)
-        if self._hides_usage and self._reading.style.fingerprint:
+        if self._hides_usage and self._reading.style.fingerprints_last_chunk:
             return written
         return written + self._release_finish(None)
 
