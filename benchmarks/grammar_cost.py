@@ -1,7 +1,7 @@
 """xgrammar's CPU time for the sidecar's tags, against the engines' own: python -m benchmarks.grammar_cost
 
 Each engine's own code builds its tag for the same request, with 40 tools. For tools that are not strict, the engines'
-Kimi tags take any object or any JSON, while the sidecar's holds the required keys and their types.
+Kimi tags take any object or any JSON, while the sidecar's also holds which keys are required.
 
 - First compile: in a compiler that has seen nothing.
 - Compile: after one request with another tool, as in a running engine, which keeps the masks of rules it has seen.
