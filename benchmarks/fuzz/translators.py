@@ -115,7 +115,7 @@ class Responses(Translator):
             echo = jsonio.dumps(new_resource(request.body, stored=False))
         except RecursionError:
             raise RequestError("the request is nested too deeply") from None  # as the server does
-        assert _loads(echo)["object"] == "response"
+        assert json.loads(echo.decode(errors="replace"))["object"] == "response"  # a bad byte is echoed as it came
         return chat
 
     def texts_in(self, request: dict) -> Iterator[str]:
