@@ -5,6 +5,10 @@ import pytest
 from benchmarks.fuzz import campaign
 from benchmarks.fuzz.__main__ import TARGETS
 from benchmarks.fuzz.translators import Setup
+from sidecar.errors import RequestError
+from sidecar.request import CHAT, plan_request
+from sidecar.rules import parse_rules
+from tests.request.planning import BARE
 
 _IN_A_TURN = '{"messages":[{"role":"assistant","content":[%s]}]}'
 
@@ -51,3 +55,11 @@ def test_findings_of_one_place_are_one_small_input():
 )
 def test_a_value_that_cannot_be_read_is_refused(name, text):
     assert TARGETS[name]().check(campaign.Case(Setup(engine=0, respelled=False), text)) == "refused"
+
+
+def test_a_chat_whose_tools_are_not_utf8_is_refused():
+    tools = b'[{"type":"function","function":{"name":"f","parameters":{"\x80":1}}}]'
+    body = b'{"model":"kimi-k2.6","messages":[{"role":"user","content":"Hi"}],"tools":%b}' % tools
+
+    with pytest.raises(RequestError, match="UTF-8"):
+        plan_request(CHAT, body, parse_rules({}), BARE)

@@ -7,6 +7,7 @@ Exits 1, with a small input for each, if anything raises an error that it does n
 
 import argparse
 import gc
+import logging
 import sys
 import time
 
@@ -41,6 +42,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := [name for name in options.targets if name not in TARGETS]:
         parser.error(f"{unknown[0]} is not one of {', '.join(TARGETS)}")
+    logging.disable(logging.WARNING)
     gc.set_threshold(20_000)  # or the collector keeps walking the set of inputs seen
     findings = sum(fuzz(name, options.inputs, options.seed) for name in options.targets or TARGETS)
     sys.exit(f"FAILED: {findings} findings" if findings else print("Passed."))

@@ -143,14 +143,14 @@ class Messages(Translator):
                 yield from _texts(turn["content"])
 
 
-def _texts(content: Any) -> Iterator[str]:
+def _texts(content: Any, is_in_result: bool = False) -> Iterator[str]:
     if isinstance(content, str):
         yield content
     for part in content if isinstance(content, list) else ():
         if part.get("type") in ("text", "input_text", "output_text", "reasoning_text"):
             yield part.get("text") or ""
-        elif part.get("type") == "tool_result":
-            yield from _texts(part.get("content"))
+        elif part.get("type") == "tool_result" and not is_in_result:  # one inside another is skipped, with a note
+            yield from _texts(part.get("content"), is_in_result=True)
 
 
 def _loads(data: bytes) -> Any:

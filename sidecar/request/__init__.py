@@ -96,6 +96,8 @@ def plan_attempt(request: Request, amendments: Amendments) -> Plan:
         return _plan(request, amendments)
     except RecursionError:
         raise RequestError("the request is nested too deeply") from None
+    except UnicodeDecodeError:  # a value's bytes are first checked when it is opened
+        raise RequestError("the request is not valid UTF-8") from None
 
 
 def _plan(request: Request, amendments: Amendments) -> Plan:
