@@ -32,9 +32,12 @@ async def connection_to(client):
 
 
 async def until_closed(reader):
+    """A write that crosses the close ends in a reset, which must not take away what was read before it."""
+    received = b""
     with contextlib.suppress(ConnectionError):
-        return await asyncio.wait_for(reader.read(), PATIENCE)
-    return b""
+        while piece := await asyncio.wait_for(reader.read(65536), PATIENCE):
+            received += piece
+    return received
 
 
 @pytest.mark.parametrize(("pack", "encoding"), [(bytes, "identity"), (gzip.compress, "gzip")])
