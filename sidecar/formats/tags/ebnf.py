@@ -58,7 +58,7 @@ class Rules:
         """
         letters = sorted({word[len(begun)] for word in words if word.startswith(begun) and word != begun})
         alternatives = [f"{literal(each)} {self.other_than(words, departure, end, begun + each)}" for each in letters]
-        alternatives.append(departure("".join(letters)))
+        alternatives.append(self.add(departure("".join(letters))))  # a rule of its own, which xgrammar caches
         if begun and begun not in words:
             alternatives.append(end)
         return self.add(" | ".join(alternatives))
