@@ -32,7 +32,7 @@ def build_tag(
     """
     syntax, engine, enforce_all = profile.syntax, profile.engine, profile.tool_schema == "strict"
     toolset = choice.toolset if syntax.calls else None
-    undeclared_keys = not exact and not enforce_all
+    undeclared_keys = not (exact or enforce_all or profile.structural_tag == "always")
 
     def build() -> Raw:
         options = []

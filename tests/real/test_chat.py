@@ -99,7 +99,7 @@ async def test_each_of_several_choices_is_parsed(setup, serve, stream):
 
 
 async def test_a_call_that_is_cut_off_is_not_sent(setup, serve, stream):
-    caller = await serve()
+    caller = await serve("stop_applies everywhere")
     wish = setup.wishing("Hm.", "</think>", CALL)
     whole = await caller.ask(False, tools=TOOLS, **wish)
     cut = await caller.ask(stream, tools=TOOLS, max_tokens=whole.usage.completion_tokens - 7, **wish)

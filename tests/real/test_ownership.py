@@ -137,17 +137,16 @@ async def test_arguments_are_held_to_the_schema_under_auto(setup, serve, stream,
     assert reply.calls[0][1]["mood"] in ("good", "bad")
 
 
-async def test_a_schema_that_xgrammar_cannot_compile_is_relaxed_unless_strict(setup, serve, stream):
+async def test_a_schema_that_xgrammar_cannot_compile_is_relaxed_and_if_strict_checked(setup, serve, stream):
     properties = {"word": {"$ref": "#/$defs/Word"}, "size": {"anyOf": [{"type": "integer"}, {"type": "null"}]}}
     word = {"type": "string", "pattern": r"^(?<!x)\p{L}+$" if setup.kind == "vllm" else "^(?<!x)[a-z]+$"}
     function = {"name": "say", "parameters": {"type": "object", "properties": properties, "$defs": {"Word": word}}}
     arguments = {"word": "hi", "size": None}
     caller = await serve()
     fields = {"tool_choice": "required", **setup.wishing("Hm.", "</think>", kimi_calls(("say", arguments)))}
-    reply = await caller.ask(stream, tools=[{"type": "function", "function": function}], **fields)
-    assert reply.calls == [("say", arguments)]
-    with pytest.raises(openai.BadRequestError, match=r"'say' is strict.*pattern"):
-        await caller.ask(stream, tools=[{"type": "function", "function": {**function, "strict": True}}], **fields)
+    for strict in (None, True):
+        tool = {"type": "function", "function": {**function, "strict": strict}}
+        assert (await caller.ask(stream, tools=[tool], **fields)).calls == [("say", arguments)]
 
 
 def stops_while_thinking(setup):
@@ -243,7 +242,8 @@ async def test_tool_schema_strict_overrules_a_tool_that_opts_out(setup, serve, s
 
 
 async def test_a_model_cannot_loop_on_whitespace_in_arguments(setup, serve, stream):
-    tool = {"type": "function", "function": {"name": "mood", "parameters": SCHEMA}}
+    closed = SCHEMA | {"additionalProperties": False}  # or the toy, once off its script, makes keys up for ever
+    tool = {"type": "function", "function": {"name": "mood", "parameters": closed}}
     head, value, tail = kimi_calls(("mood", {"mood": "good"})).partition('"good"')
     wish = setup.wishing("Hm.", "</think>", head, " " * 100, value + tail)
     reply = await (await serve()).ask(stream, tools=[tool], tool_choice=tool, max_tokens=400, **wish)

@@ -21,13 +21,16 @@ async def test_an_idle_engine_is_asked_only_what_is_free(setup, monkeypatch):
         asked.append(url)
         return send(session, method, url, **options)
 
+    def others_over_three_polls():
+        paths = [url.removeprefix(setup.url) for url in asked]
+        polls = [position for position, path in enumerate(paths) if path == "/v1/models"]
+        return set(paths[polls[-4] :]) - {"/v1/models"} if len(polls) >= 4 else None
+
+    free = {SGLANG: {"/ready"}, OLD_SGLANG_PARSERS: set()}.get(setup, {"/health"})
     async with sidecar_for(setup.url) as client:
         monkeypatch.setattr(aiohttp.ClientSession, "request", recording)
-        await eventually(lambda: asked.count(f"{setup.url}/v1/models") >= 4)
-        paths = {url.removeprefix(setup.url) for url in asked} - {"/v1/models"}
+        await eventually(lambda: others_over_three_polls() == free)  # learning the format may come first
         assert await client.is_ready()
-    free = {SGLANG: {"/ready"}, OLD_SGLANG_PARSERS: set()}.get(setup, {"/health"})
-    assert paths == free
 
 
 @pytest.mark.on(PAUSABLE)
