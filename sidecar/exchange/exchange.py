@@ -80,6 +80,11 @@ class Exchange:
         return self._reading_into.stopped
 
     @property
+    def reader(self) -> ClientReply | None:
+        """Once the engine has accepted the attempt, its `feed` and `stopped` stand for `feed` and `abandon_attempt`."""
+        return self._reading_into
+
+    @property
     def delivered(self) -> bool:
         return self._reply is not None and self._reply.delivered
 

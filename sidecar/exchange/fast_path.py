@@ -37,6 +37,7 @@ class FastPath:
         self._write_plain: TextWriter = str.encode
         self._written_kind: TextKind | None = None
         self._room = 0
+        self._holds_whitespace = False
         self._catch_up()
 
     def rewrite(self, event: bytes) -> bytes | None:
@@ -49,11 +50,20 @@ class FastPath:
             return None
         if not text:
             return None
-        if self._room and text[-1] not in WHITESPACE and not self._wakes_parser(text):
-            self._room -= 1
-            self._transcribe(text)
-            return self._write_plain(text)
-        return self._parse(text)
+        if not self._room or self._wakes_parser(text):
+            return self._parse(text)
+        self._room -= 1
+        if self._holds_whitespace or text[-1] in WHITESPACE:
+            return self._trim(text)
+        self._transcribe(text)
+        return self._write_plain(text)
+
+    def _trim(self, text: str) -> bytes:
+        """Whitespace may turn out to frame a marker, so the parser decides how much of it can go out."""
+        if self._sent_as is Content:
+            text, self._holds_whitespace = self._choice.generating.trim(text)
+        self._transcribe(text)
+        return self._write_plain(text) if text else b""
 
     def _parse(self, text: str) -> bytes:
         like = self._like
@@ -73,7 +83,7 @@ class FastPath:
 
     def _catch_up(self) -> None:
         """The assembler has taken something, so plain text may now belong elsewhere."""
-        choice, self._room = self._choice, 0
+        choice, self._room, self._holds_whitespace = self._choice, 0, False
         kind = choice.plain_text_kind(self._sent_as)
         if kind is None:
             return

@@ -108,6 +108,14 @@ class Choice:
             return None
         return kind
 
+    def trim(self, text: str) -> tuple[str, bool]:
+        """For a content that is plain but for its whitespace: what goes out now, and whether any is held back."""
+        assert self._text is not None
+        events = self._text.feed(text)
+        ready = events[0].text if events and isinstance(events[0], Reasoning | Content) else ""
+        self.transcript.bytes_received += len(text.encode(errors="replace")) - len(ready.encode(errors="replace"))
+        return ready, self._text.parser.plain_text_kind is None
+
     def take(self, delta: Delta) -> list[ChoiceEvent]:
         """The events of one delta, without the Finish, which is left in `finish`."""
         reasoning, content, finish = delta.reasoning, delta.content, delta.finish

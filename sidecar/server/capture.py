@@ -69,6 +69,10 @@ class RecordedExchange(Exchange):
         self.recordings[-1].status = status
         super().engine_head(status, streamed)
 
+    @property
+    def reader(self) -> None:
+        """Every read has to pass through `feed`."""
+
     def feed(self, data: bytes) -> bytes:
         recording, captures = self.recordings[-1], self._captures
         if not recording.is_cut:

@@ -7,6 +7,7 @@ from time import perf_counter
 from aiohttp import HttpVersion11, web
 
 from sidecar.exchange import Exchange
+from sidecar.exchange.reply import ClientReply
 from sidecar.server.connection import Reply
 from sidecar.server.record import Record
 
@@ -100,7 +101,6 @@ class Relay:
         self._on_read(data)
 
     def _on_read(self, data: bytes) -> None:
-        """Runs for every token, when each call that it makes is felt."""
         exchange, reply = self._exchange, self._reply
         assert reply is not None
         if exchange is not None:
@@ -108,8 +108,7 @@ class Relay:
             try:
                 data = exchange.feed(data)
             except Exception as fault:
-                self._fault = fault
-                reply.close()
+                self._fail(fault)
                 return
             self._record.overhead += perf_counter() - began
             if exchange.abandon_attempt:
@@ -118,9 +117,38 @@ class Relay:
             if data:
                 self._last_write = began
         self.write(data)
-        must_start = self.response is None and self._head_is_due
-        if must_start or self._transport.get_write_buffer_size() > MAX_UNSENT:
+        if self._head_is_due or self._transport.get_write_buffer_size() > MAX_UNSENT:
             reply.pause()
+        if exchange is not None and exchange.reader is not None and self.response is not None and self._chunked:
+            reply.divert(self._token_reader(exchange.reader, reply))
+
+    def _token_reader(self, reader: ClientReply, reply: Reply) -> Callable[[bytes], None]:
+        """`_on_read` for a stream that is under way. It runs for every token, when each call that it makes is felt."""
+        feed, record, transport = reader.feed, self._record, self._transport
+
+        def on_token(data: bytes) -> None:
+            began = perf_counter()
+            try:
+                data = feed(data)
+            except Exception as fault:
+                self._fail(fault)
+                return
+            record.overhead += perf_counter() - began
+            if reader.stopped:
+                reply.close()
+            self._holding = not data
+            if data and not transport.is_closing():
+                self._last_write = began
+                transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+                if transport.get_write_buffer_size() > MAX_UNSENT:
+                    reply.pause()
+
+        return on_token
+
+    def _fail(self, fault: Exception) -> None:
+        assert self._reply is not None
+        self._fault = fault
+        self._reply.close()
 
     def _set_timer(self, seconds: float) -> None:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._on_timer)

@@ -3,7 +3,6 @@
 import json
 import re
 
-import openai
 import pytest
 import xgrammar
 
