@@ -4,12 +4,16 @@ Most of those strings cannot be markup either. They go into the encoder's templa
 A property test holds the result equal, byte for byte, to decoding every chunk.
 """
 
+import re
+from collections.abc import Callable
+
 import msgspec
 
 from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
 from sidecar.formats import Content, Reasoning
 from sidecar.formats.tape import WHITESPACE
+from sidecar.request import Reading
 from sidecar.response.assembler import Assembler
 from sidecar.response.events import Decoded, Delta, TextKind
 
@@ -30,7 +34,7 @@ class FastPath:
         self._sent_as: TextKind = Content if like.content else Reasoning
         self._assembler = assembler
         self._encoder = encoder
-        self._wakes_parser = assembler.reading.syntax.wakes
+        self._wakes_parser = _waking(assembler.reading)
         self._choice = assembler.choice_for(like.index)
         self._transcript = self._choice.generating.transcript
         self._transcribe = self._transcript.plain.append
@@ -94,6 +98,14 @@ class FastPath:
             self._write_plain, self._written_kind = write, kind
         self._transcript.plain_kind = kind
         self._room = choice.watch.chunks_to_skip(self._transcript)
+
+
+def _waking(reading: Reading) -> Callable[[str], object]:
+    """Finds a character that could begin a marker or a stop string."""
+    if not reading.answer_stops:
+        return reading.syntax.wakes
+    characters = reading.syntax.wake_chars + "".join({stop[0] for stop in reading.answer_stops})
+    return re.compile(f"[{re.escape(characters)}]").search
 
 
 def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Encoder) -> FastPath | None:

@@ -95,7 +95,7 @@ class Choice:
     def plain_text_kind(self, sent_as: TextKind) -> TextKind | None:
         """What plain text would now come out as, with no other effect; None if the choice has to see it.
 
-        Plain text has nothing that could begin a marker, and does not end in whitespace.
+        Plain text has nothing that could begin a marker or one of `answer_stops`, and does not end in whitespace.
         """
         if self.finish or self._trimmers or self.reading.call_array:
             return None
@@ -104,7 +104,7 @@ class Choice:
         if self._text is None or self._text.failed:
             return None
         kind = self._text.parser.plain_text_kind
-        if kind is Content and (not self.has_content or self._stop_finder):
+        if kind is Content and (not self.has_content or (self._stop_finder and self._stop_finder.is_holding)):
             return None
         return kind
 

@@ -50,6 +50,10 @@ class StopFinder(StopTrimmer):
         self.found: str | None = None
         self._keeps_stop = keeps_stop
 
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
     def feed(self, text: str) -> str:
         joined = self._held + text
         # The engine would have stopped at the one that ends first.

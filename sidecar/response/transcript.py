@@ -7,7 +7,7 @@ _PIECES_IN_A_BLOCK = 256  # a token's own string takes fifteen times the memory 
 
 
 class TextLog:
-    """Keeps about the first `most` characters that it is given."""
+    """Keeps the first `most` characters that it is given."""
 
     __slots__ = ("_blocks", "_most", "_pieces", "length")
 
@@ -18,7 +18,8 @@ class TextLog:
         self._pieces: list[str] = []
 
     def add(self, text: str) -> None:
-        if self.length >= self._most:
+        text = text[: self._most - self.length]
+        if not text:
             return
         self.length += len(text)
         self._pieces.append(text)

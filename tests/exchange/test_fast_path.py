@@ -20,6 +20,7 @@ SETUPS = [
     {"on": VLLM_PARSING, "stop": ["END", "a b"]},
     {"on": VLLM_PARSING, "stop": ["END", "a b"], "rules": "stop_applies everywhere"},
     {"rules": "structural_tag off\ndefault thinking_budget 9"},
+    {"thinking": False, "stop": ["\n\n", " b🙂", "y"]},
     {"thinking": False},
     {"tool_choice": "required"},
     {"tool_choice": "required", "rules": "structural_tag off\non_missing_call pass"},
@@ -82,11 +83,11 @@ def test_the_fast_path_changes_no_byte(model, monkeypatch):
             assert quick.usage() == plain.usage()
 
 
-@pytest.mark.parametrize("tool_choice", ["auto", "required"])
-def test_plain_text_does_not_wake_the_parser_even_with_a_second_try_armed(monkeypatch, tool_choice):
+@pytest.mark.parametrize("fields", [{}, {"tool_choice": "required"}, {"stop": "END"}])
+def test_plain_text_does_not_wake_the_parser_even_with_a_second_try_armed(monkeypatch, fields):
     fed, feed = [], Parser.feed
     monkeypatch.setattr(Parser, "feed", lambda parser, text: fed.append(text) or feed(parser, text))
-    planned = plan(tools=TOOLS, tool_choice=tool_choice, stream=True)
+    planned = plan(tools=TOOLS, stream=True, **fields)
     reply = reply_for(planned, 10**6, True)
     texts = ["So", " 思考", " on", "</think>", "It", " is", " <", " 3", " km"]
     data = b"".join(reply.feed(chunk({"content": text})) for text in texts)
