@@ -168,10 +168,10 @@ def _check_chat(chat: dict) -> None:
 
 
 def _meaning(chat: dict) -> str:
-    """A call's arguments keep the client's spacing."""
+    """A call's arguments keep the client's spacing and escapes."""
     for message in chat["messages"]:
         for call in jsonio.as_objects(message.get("tool_calls")):
             function = jsonio.as_object(call.get("function"))
             if isinstance(arguments := function.get("arguments"), str):
-                function["arguments"] = re.sub(r"\s", "", arguments)
+                function["arguments"] = jsonio.object_in(arguments) or re.sub(r"\s", "", arguments)
     return json.dumps(chat)
