@@ -15,6 +15,7 @@ from benchmarks.templates.renaming import Renaming
 from benchmarks.templates.round_trip import ask, learned, wrong_parts
 from sidecar.cli import main
 from sidecar.server import learning
+from tests.formats.grammar import accepts
 from tests.learn import templates as t
 from tests.support.serving import command, eventually, sidecar_for
 
@@ -65,7 +66,7 @@ async def test_an_unknown_model_is_read_from_its_first_request_and_nothing_is_ge
     async with serving() as (engine, client):
         assert "/chat/completions" not in engine.bodies
         assert await ask(client, saying(CALL[0], tool_choice="required")) == CALL[1]
-        assert "<act name='book_trip'>" in json.dumps(last_chat(engine)["response_format"])
+        assert accepts(last_chat(engine)["response_format"]["format"], CALL[0])
         assert await ask(client, saying("Hi.", thinking=False)) == ("", "Hi.", [])
         assert engine.prompt_of(last_chat(engine)).endswith("<muse></muse>")
 
