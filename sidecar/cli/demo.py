@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 import click
-from rich.console import Console
 
 from sidecar.demo.engine import replay_engine
 from sidecar.demo.recording import recording
@@ -24,27 +23,27 @@ from sidecar.server import Settings, Sidecar, running
 @click.option("--rules", type=click.Path(path_type=Path), metavar="PATH", help="Rules, reloaded when they change.")
 def demo(serve: bool, rules: Path | None) -> None:
     """Show what the sidecar mends, before a built-in engine that replays recorded SGLang output."""
-    asyncio.run(_demo(serve, rules, Console(highlight=False, markup=False, soft_wrap=True)))
+    asyncio.run(_demo(serve, rules))
 
 
-async def _demo(serve: bool, rules: Path | None, console: Console) -> None:
+async def _demo(serve: bool, rules: Path | None) -> None:
     async with AsyncExitStack() as stack:
         engine = await stack.enter_async_context(replay_engine())
         sidecar = await _start_sidecar(stack, engine, rules, Settings.port if serve else 0)
         session = await stack.enter_async_context(new_session())
-        console.print(f"The engine here runs no model. It replays output recorded from {recording()['source']}.")
-        console.print("The sidecar is the real one" + ("." if rules else ", with no rule file."))
-        await play(Client(session, engine), Client(session, sidecar.url), console)
+        click.echo(f"The engine here runs no model. It replays output recorded from {recording()['source']}.")
+        click.echo("The sidecar is the real one" + ("." if rules else ", with no rule file."))
+        await play(Client(session, engine), Client(session, sidecar.url))
         if not serve:
-            console.print("\nTo try it with curl: sidecar demo --serve\nOn your engine: sidecar doctor --upstream URL")
+            click.echo("\nTo try it with curl: sidecar demo --serve\nOn your engine: sidecar doctor --upstream URL")
             return
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         body = shlex.quote(json.dumps(SCENES[0].request()))
         for title, url in (("The engine", engine), ("The sidecar", sidecar.url)):
-            console.print(f"\n{title} is at {url}\n  curl {url}{CHAT} -H content-type:application/json -d {body}")
-        console.print("\nPress Ctrl-C to stop.")
+            click.echo(f"\n{title} is at {url}\n  curl {url}{CHAT} -H content-type:application/json -d {body}")
+        click.echo("\nPress Ctrl-C to stop.")
         await stop.wait()
 
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import sys
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -11,8 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from tqdm import tqdm
 
 from sidecar.captured import Captured, read_request_or_capture
 from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url, rules_option
@@ -28,8 +28,8 @@ from sidecar.rules import RuleSet
 from sidecar.rules.source import printable
 
 PROGRESS_SECONDS = 5.0
+_REDRAW_SECONDS = 0.2
 _PATH = click.Path(path_type=Path)
-_WIDTH_OF_A_FILE = 120
 
 
 @dataclass(frozen=True)
@@ -64,17 +64,16 @@ def doctor(request: Path | None, report: Path | None, rules: Path | None, as_jso
     if captured and captured.route != CHAT:
         cure = "read its `attempts`, or give it to `sidecar explain`"
         raise SidecarError(printable(f"{request}: doctor replays chats, and this was sent to {captured.route}; {cure}"))
-    console = Console(highlight=False, width=None if sys.stdout.isatty() else _WIDTH_OF_A_FILE)
     if captured and not as_json:
-        print_capture(captured, rule_set, console)  # first, since it needs no engine
+        print_capture(captured, rule_set)  # first, since it needs no engine
     result = asyncio.run(_run(rule_set, body, captured, _Flags(**flags)))
     if isinstance(result, Replay):
-        _show_replay(result, console, as_json)
+        _show_replay(result, as_json)
         if report:
             _save(result, report)
         found_a_fault = result.verdict.at_fault is not None
     else:
-        _show_examination(result, console, as_json)
+        _show_examination(result, as_json)
         found_a_fault = bool(result.findings)
     if found_a_fault:
         sys.exit(1)
@@ -92,18 +91,18 @@ async def _run(rules: RuleSet, request: bytes | None, captured: Captured | None,
         return await examine(subject, flags.max_tokens, lambda done, total: tell(f"{done} of {total} replies"))
 
 
-def _show_replay(result: Replay, console: Console, as_json: bool) -> None:
+def _show_replay(result: Replay, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(result.report(api_key()), indent=2))
     else:
-        print_replay(result, console)
+        print_replay(result)
 
 
-def _show_examination(result: Examination, console: Console, as_json: bool) -> None:
+def _show_examination(result: Examination, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(examination_json(result), indent=2))
     else:
-        print_examination(result, console)
+        print_examination(result)
 
 
 def _check_model(subject: Subject) -> None:
@@ -116,21 +115,28 @@ def _check_model(subject: Subject) -> None:
 
 @asynccontextmanager
 async def _progress() -> AsyncIterator[Callable[[str], None]]:
-    """A spinner on a terminal; elsewhere a line now and then."""
-    console = Console(stderr=True, highlight=False)
-    columns = SpinnerColumn(), TextColumn("{task.description}"), TimeElapsedColumn()
+    """One line that changes on a terminal; elsewhere a line now and then."""
+    doing, began = "probing the engine", time.monotonic()
 
-    async def write_lines() -> None:
-        while not console.is_terminal:
-            await asyncio.sleep(PROGRESS_SECONDS)
-            console.print(f"{progress.tasks[0].description} ({progress.tasks[0].elapsed:.0f} s)")
+    def tell(text: str) -> None:
+        nonlocal doing
+        doing = text
 
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task, writer = progress.add_task("probing the engine"), asyncio.create_task(write_lines())
-        try:
-            yield lambda text: progress.update(task, description=text)
-        finally:
-            writer.cancel()
+    async def show() -> None:
+        with tqdm(bar_format="{desc}", leave=False, disable=None) as line:
+            while True:
+                await asyncio.sleep(PROGRESS_SECONDS if line.disable else _REDRAW_SECONDS)
+                text = f"{doing} ({time.monotonic() - began:.0f} s)"
+                if line.disable:
+                    click.echo(text, err=True)
+                else:
+                    line.set_description_str(text)
+
+    showing = asyncio.create_task(show())
+    try:
+        yield tell
+    finally:
+        showing.cancel()
 
 
 def _save(result: Replay, path: Path) -> None:

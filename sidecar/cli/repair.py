@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import click
-from rich.console import Console
-from rich.progress import BarColumn, DownloadColumn, Progress, TimeRemainingColumn
+from tqdm import tqdm
 
 from sidecar import loader
 from sidecar.engines.base import REASONING_FIELDS
@@ -98,23 +97,24 @@ def _read_tools(path: Path) -> list[Tool]:
 
 
 def _run(source: Path, output: Path, mender: Mender) -> Counts:
-    console = Console(stderr=True)
     size = source.stat().st_size if os.path.isfile(source) else None
-    with Progress(BarColumn(), DownloadColumn(), TimeRemainingColumn(), console=console) as bar:
-        task = bar.add_task("", total=size)
+    with tqdm(total=size, unit="B", unit_scale=True, disable=None) as bar:
 
         def report(number: int, message: str) -> None:
-            console.out(printable(f"{source}: line {number}: {message}"), highlight=False)
+            bar.write(printable(f"{source}: line {number}: {message}"), file=sys.stderr)
+
+        def advance(position: int) -> None:
+            bar.update(position - bar.n)
 
         def check(counts: Counts) -> None:
             _refuse_fruitless(counts, source, output, mender.paths)
 
         try:
-            counts = repair_file(source, output, mender, report, lambda done: bar.update(task, completed=done), check)
+            counts = repair_file(source, output, mender, report, advance, check)
         except SidecarError:
-            bar.update(task, visible=False)
+            bar.leave = False
             raise
-        bar.update(task, completed=size)
+        advance(size or bar.n)
     return counts
 
 

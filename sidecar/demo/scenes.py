@@ -3,8 +3,7 @@
 import json
 from typing import NamedTuple
 
-from rich.console import Console
-from rich.text import Text
+import click
 
 from sidecar.demo.recording import GREETING, TOOLS, WEATHER, recording
 from sidecar.doctor.replies import Output, read_reply
@@ -30,16 +29,16 @@ SCENES = (
 )
 
 
-async def play(engine: Client, sidecar: Client, console: Console) -> None:
+async def play(engine: Client, sidecar: Client) -> None:
     for number, scene in enumerate(SCENES, 1):
         asked = [_in_short(name, value) for name, value in scene.fields.items()]
-        console.print(Text(f"\n{number}. {scene.title}", style="bold"))
-        console.print(Text(f"   {', '.join([json.dumps(scene.question), *asked])}", style="dim"))
-        for title, style, client in (("Without the sidecar", "red", engine), ("With the sidecar", "green", sidecar)):
+        click.secho(f"\n{number}. {scene.title}", bold=True)
+        click.secho(f"   {', '.join([json.dumps(scene.question), *asked])}", dim=True)
+        for title, colour, client in (("Without the sidecar", "red", engine), ("With the sidecar", "green", sidecar)):
             answer = await client.post(CHAT, {**scene.request(), "stream": True})
-            console.print(Text(f"   {title}", style=style))
+            click.secho(f"   {title}", fg=colour)
             for name, value in _parts(read_reply(answer.status, answer.body)):
-                console.print(Text(f"     {name:<11}{value}"))
+                click.echo(f"     {name:<11}{value}")
 
 
 def _in_short(name: str, value: object) -> str:

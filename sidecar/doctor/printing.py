@@ -1,11 +1,11 @@
 """An examination or a replay as text for a terminal, or as JSON. Whatever an engine wrote is shown, never obeyed."""
 
+import shutil
+import textwrap
 from dataclasses import asdict
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import click
+from tabulate import tabulate
 
 from sidecar.doctor.checks import CheckResult, Status
 from sidecar.doctor.examination import Examination
@@ -17,7 +17,10 @@ from sidecar.jsonio import Json
 from sidecar.request.profile import describe_learning
 from sidecar.rules.source import printable
 
-_STYLES = {Status.PASS: "green", Status.FAIL: "bold red", Status.NOT_RUN: "yellow"}
+_COLOURS = {Status.PASS: "green", Status.FAIL: "red", Status.NOT_RUN: "yellow"}
+_SIZE_OF_A_FILE = (120, 24)
+_FIRST_COLUMN = 22
+_NARROWEST_COLUMN = 16
 _LONGEST_CELL = 120
 _ABOUT_PARSERS = (
     FindingCode.MISSING_REASONING_PARSER,
@@ -55,25 +58,23 @@ def examination_json(examination: Examination) -> Json:
     }
 
 
-def print_examination(examination: Examination, console: Console) -> None:
+def print_examination(examination: Examination) -> None:
     profile = examination.profile
     parsers = [
         f"{name} {profile[name]} ({profile.decisions[name].why})" for name in ("reasoning_parser", "tool_parser")
     ]
-    facts = _facts(
+    _print_facts(
         Engine=examination.engine.describe(),
         Model=profile.model,
         Format=", ".join(parsers),
         Learned=describe_learning(profile),
     )
-    _print_table(facts, console)
-    table = Table("Check", "Bare engine", "Through the rules", box=box.SIMPLE_HEAD, pad_edge=False)
-    for row in examination.rows:
-        table.add_row(row.check, _result(row.bare), _result(row.through))
-    _print_table(table, console)
+    width = _column_width(2)
+    rows = [[row.check, _result(row.bare, width), _result(row.through, width)] for row in examination.rows]
+    _print_table(["Check", "Bare engine", "Through the rules"], rows)
     for number, finding in enumerate(examination.findings, 1):
-        _print_finding(number, finding, console)
-    console.print(_plain(_conclusion(examination)))
+        _print_finding(number, finding)
+    click.echo(_conclusion(examination))
 
 
 def _conclusion(examination: Examination) -> str:
@@ -88,36 +89,33 @@ def _conclusion(examination: Examination) -> str:
     return conclusion
 
 
-def _print_finding(number: int, finding: Finding, console: Console) -> None:
-    console.print(Text(f"{number}. {printable(finding.text)}", style="bold"), soft_wrap=True)
+def _print_finding(number: int, finding: Finding) -> None:
+    click.secho(f"{number}. {printable(finding.text)}", bold=True)
     cures = (("As a rule, with no restart:", finding.rules), ("As the engine's flags:", finding.flags))
     for title, cure in cures:
         if cure:
-            console.print(f"   {title}")
-            for line in cure.split("\n"):
-                console.print(_plain(" " * 7 + line), soft_wrap=True)  # unbroken, to be pasted
+            click.echo(f"   {title}")
+            click.echo(textwrap.indent(_lines(cure), " " * 7))  # unbroken, to be pasted
     if finding.code is FindingCode.UNMET_RULE and not (finding.rules or finding.flags):
-        console.print("   No other rule and no flag gives that effect; remove the line.")
-    console.print()
+        click.echo("   No other rule and no flag gives that effect; remove the line.")
+    click.echo()
 
 
-def print_replay(replay: Replay, console: Console) -> None:
+def print_replay(replay: Replay) -> None:
     trip = replay.trip
-    _print_table(_facts(Engine=replay.subject.engine.describe(), Model=replay.subject.profile.model), console)
+    _print_facts(Engine=replay.subject.engine.describe(), Model=replay.subject.profile.model)
     if trip.raw is not None:
-        console.print("\n[bold]Raw generation")
-        console.print(_lines(trip.raw), soft_wrap=True)
+        click.secho("\nRaw generation", bold=True)
+        click.echo(_lines(trip.raw))
     if trip.plan and not trip.engines.error:
         readings = {"Raw text, parsed": replay.truth, "Engine's reply": trip.engines, "Sidecar's reply": trip.reply}
         columns = {title: _cells(reply) for title, reply in readings.items() if reply}
-        table = Table("", box=box.SIMPLE_HEAD, pad_edge=False)
-        for title in columns:
-            table.add_column(title, overflow="fold", ratio=1)
-        for part in ("reasoning", "content", "calls", "finish"):
-            table.add_row(part, *(_lines(cells[part]) for cells in columns.values()))
-        _print_table(table, console)
-    console.print(Text(f"At fault: {_CULPRITS[replay.verdict.at_fault]}.", style="bold"))
-    console.print(_plain(replay.verdict.text), soft_wrap=True)
+        width = _column_width(len(columns))
+        parts = ("reasoning", "content", "calls", "finish")
+        rows = [[part, *(_wrapped(cells[part], width) for cells in columns.values())] for part in parts]
+        _print_table(["", *columns], rows)
+    click.secho(f"At fault: {_CULPRITS[replay.verdict.at_fault]}.", bold=True)
+    click.echo(printable(replay.verdict.text))
 
 
 def _cells(reply: Output) -> dict[str, str]:
@@ -132,33 +130,33 @@ def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_CELL else f"{text[:half]} ... {text[-half:]}"
 
 
-def _print_table(table: Table, console: Console) -> None:
-    """Without the blanks that pad each line, so that the text can be pasted."""
-    for segments in console.render_lines(table, pad=False):
-        line = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
-        line.rstrip()
-        console.print(line, soft_wrap=True)
+def _print_table(headers: list[str], rows: list[list[str]]) -> None:
+    click.echo(f"\n{tabulate(rows, headers, disable_numparse=True)}\n")
 
 
-def _facts(**facts: str) -> Table:
-    grid = Table.grid(padding=(0, 2))
+def _print_facts(**facts: str) -> None:
+    width = max(map(len, facts))
     for name, value in facts.items():
-        grid.add_row(Text(name, style="bold"), _plain(value))
-    return grid
+        click.echo(f"{click.style(name.ljust(width), bold=True)}  {printable(value)}")
 
 
-def _result(result: CheckResult) -> Text:
-    cell, detail = Text.assemble((result.status.value, _STYLES[result.status])), result.detail
+def _column_width(columns: int) -> int:
+    """For each of the columns after the first."""
+    room = shutil.get_terminal_size(_SIZE_OF_A_FILE).columns - _FIRST_COLUMN
+    return max(room // columns - 2, _NARROWEST_COLUMN)
+
+
+def _result(result: CheckResult, width: int) -> str:
+    status, detail = result.status.value, result.detail
     if len(detail) > _LONGEST_CELL:
         detail = detail[:_LONGEST_CELL] + "..."
-    if detail:
-        cell.append(f": {printable(detail)}")
-    return cell
+    cell = textwrap.fill(f"{status}: {printable(detail)}", width) if detail else status
+    return click.style(status, fg=_COLOURS[result.status]) + cell.removeprefix(status)
 
 
-def _plain(text: str) -> Text:
-    return Text(printable(text))
+def _wrapped(text: str, width: int) -> str:
+    return "\n".join(textwrap.fill(printable(line), width) for line in text.split("\n"))
 
 
-def _lines(text: str) -> Text:
-    return Text("\n".join(map(printable, text.split("\n"))))
+def _lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))

@@ -1,7 +1,6 @@
 """Prints what a captured file says happened."""
 
-from rich.console import Console
-from rich.text import Text
+import click
 
 from sidecar.captured import Captured
 from sidecar.doctor.replaying import captured_replies
@@ -14,17 +13,17 @@ _DECISIONS = ("thinking", "max_tokens", "thinking_budget")
 _SHOWN_AT_EACH_END = 300
 
 
-def print_capture(captured: Captured, rules: RuleSet, console: Console) -> None:
-    _heading(f"Captured at {captured.time}", console)
+def print_capture(captured: Captured, rules: RuleSet) -> None:
+    _heading(f"Captured at {captured.time}")
     facts = {name: captured.log[name] for name in _FROM_THE_LOG if name in captured.log}
     facts |= {name: captured.decisions[name] for name in _DECISIONS if name in captured.decisions}
-    _rows(facts, console)
+    _rows(facts)
     for reply in captured_replies(captured):
-        _heading("The engine's reply then", console)
-        _rows(_parts(reply), console)
-    _heading("Replayed now, which samples anew", console)
+        _heading("The engine's reply then")
+        _rows(_parts(reply))
+    _heading("Replayed now, which samples anew")
     if captured.log.get("rules") != rules.digest:
-        _rows({"note": "the server had other rules; give --rules the same ones to repeat its decisions"}, console)
+        _rows({"note": "the server had other rules; give --rules the same ones to repeat its decisions"})
 
 
 def _parts(reply: Output) -> dict[str, object]:
@@ -33,13 +32,13 @@ def _parts(reply: Output) -> dict[str, object]:
     return {name: text for name, text in parts.items() if text} or {"content": "(empty)"}
 
 
-def _heading(text: str, console: Console) -> None:
-    console.print(Text(f"\n{printable(text)}", style="bold"))
+def _heading(text: str) -> None:
+    click.secho(f"\n{printable(text)}", bold=True)
 
 
-def _rows(rows: dict[str, object], console: Console) -> None:
+def _rows(rows: dict[str, object]) -> None:
     for name, value in rows.items():
         text = str(value)
         if len(text) > 2 * _SHOWN_AT_EACH_END:
             text = f"{text[:_SHOWN_AT_EACH_END]} ... {text[-_SHOWN_AT_EACH_END:]}"
-        console.print(Text(f"  {name:<19}{printable(text)}"), soft_wrap=True)
+        click.echo(f"  {name:<19}{printable(text)}")
