@@ -114,7 +114,8 @@ def _run(source: Path, output: Path, mender: Mender) -> Counts:
         except SidecarError:
             bar.leave = False
             raise
-        advance(size or bar.n)
+        if size is not None:
+            advance(size)
     return counts
 
 

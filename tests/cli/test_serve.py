@@ -89,7 +89,7 @@ async def test_serving_imports_nothing_heavy(engine, tmp_path):
     async with command(tmp_path, "--upstream", engine.url, PYTHONPROFILEIMPORTTIME="1") as client:
         await client.ask(chat(tools=TOOLS, tool_choice="required"))
     imported = {line.rpartition("|")[2].strip() for line in client.log().splitlines()}
-    assert "uvloop" in imported and not imported & {"torch", "transformers", "xgrammar", "rich"}
+    assert "uvloop" in imported and not imported & {"torch", "transformers", "xgrammar", "tabulate", "tqdm"}
 
 
 async def test_sighup_reloads(engine, tmp_path):
