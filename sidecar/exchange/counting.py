@@ -12,7 +12,7 @@ _PROMPT_MEMBERS = (
     *("model", "messages", "tools", "chat_template_kwargs"),
     *("continue_final_message", "add_generation_prompt"),
 )
-_NO_SUCH_ROUTE = (404, 405)
+_CANNOT_COUNT = (404, 405, 500)  # the last is SGLang 0.5.9's, for a tokenizer that states no longest length
 
 
 class Count:
@@ -25,7 +25,7 @@ class Count:
         self._memory = memory
 
     def answered(self, status: int, reply: bytes) -> None:
-        if status in _NO_SUCH_ROUTE:
+        if status in _CANNOT_COUNT:
             self._memory.note_cannot_count(self.attempt.plan)
         self._tally.counted[self._what] = _count_in(reply)
 

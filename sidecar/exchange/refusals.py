@@ -59,7 +59,7 @@ class RefusedAdditions:
         return frozenset(addition.kind for addition in plan.additions if _key(plan, addition) in self._refused)
 
     def can_count(self, plan: Plan) -> bool:
-        """False for a while after the engine has shown that it has no tokenize route."""
+        """False for a while after the engine has shown that it has no working tokenize route."""
         return not self._ever_refused or _counting_key(plan) not in self._refused
 
     def note_cannot_count(self, plan: Plan) -> None:

@@ -214,7 +214,8 @@ class Connection(asyncio.Protocol):
         self._headers = []
         # httptools cannot be told that a reply to HEAD has no body, so its connection is not used again.
         self._complete = self._bodiless
-        self._reusable = self._parser.should_keep_alive() and not self._bodiless
+        # After the 500 of an exception, uvicorn closes the connection without saying that it will.
+        self._reusable = self._parser.should_keep_alive() and not self._bodiless and status != 500
         self._reply.wake()
 
     def on_message_complete(self) -> None:

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 
 from sidecar.server import pool
-from tests.support.engine import DIE, Say, ScriptedEngine
+from tests.support.engine import DIE, Json, Say, ScriptedEngine
 from tests.support.serving import chat, eventually, sidecar_for
 
 
@@ -104,3 +104,9 @@ async def test_https_works_and_the_certificate_is_checked(tmp_path, monkeypatch)
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
         async with sidecar_for(engine.url, wait=False) as client:
             assert [(await client.ask(chat(stream=stream))).status for stream in (True, False)] == [200, 200]
+
+
+async def test_a_connection_that_carried_a_500_is_not_used_again(engine, client):
+    engine.script(Json({"message": "a bug"}, 500), Say("</think>Hi"))
+    assert [(await client.ask(chat())).status for _ in range(2)] == [500, 200]
+    assert engine.requests[0].connection != engine.requests[1].connection
