@@ -6,4 +6,5 @@ export TORCHDYNAMO_DISABLE=1 VLLM_CACHE_ROOT=$PWD/cache PYTHONPATH=$PWD/plug:$PW
 export VLLM_ENABLE_V1_MULTIPROCESSING=0 VLLM_CPU_KVCACHE_SPACE=1
 exec ../vllm/venv/bin/python -m vllm.entrypoints.openai.api_server --model "models/$model" \
     --host 127.0.0.1 --port "$port" --enforce-eager --max-model-len 2048 --max-num-batched-tokens 65536 --max-num-seqs 32 \
-    --dtype float32 --block-size 32 --distributed-executor-backend uni --worker-cls hfworker.Worker "$@"
+    --dtype float32 --block-size 32 --distributed-executor-backend uni --worker-cls hfworker.Worker \
+    --middleware unmerged.Patch "$@"
