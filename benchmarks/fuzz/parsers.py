@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from benchmarks.fuzz.campaign import Case
 from benchmarks.fuzz.mutation import spoiled_text
-from sidecar.formats import Start, Tool
-from tests.formats.invariants import SENTINEL, TOOLS, fragments
+from sidecar.formats import Mend, Start, Tool
+from tests.formats.invariants import SENTINEL, TOOLS, check_regular, fragments
 from tests.formats.support import CATALOG, parse, syntax_of
 from tests.formats.wire import WRITERS
 
@@ -74,11 +74,13 @@ class Parsers:
         (name, start, length, cut, incremental), text = case
         tools = self._materials[name].tools
         whole = parse(name, text, start, tools, cut)
+        check_regular(name, text, start, tools)
         pieces = [text[at : at + length] for at in range(0, len(text), length)]
         split = parse(name, pieces, start, tools, cut, incremental=incremental)
         if not incremental:
             assert split == whole, f"split: {split}, whole: {whole}"
-        elif not (cut or whole.malformed or split.malformed):  # a call that has begun to stream cannot be taken back
+        elif not (cut or whole.malformed or split.malformed or Mend.REPEAT in whole.mended):
+            # Otherwise the whole reading takes back a call or a key, which a stream has sent by then.
             assert (split.reasoning, split.content, split.calls) == (whole.reasoning, whole.content, whole.calls), (
                 f"streamed: {split}, whole: {whole}"
             )

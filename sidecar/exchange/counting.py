@@ -4,6 +4,7 @@ from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.exchange.attempt import Attempt, Purpose
 from sidecar.exchange.refusals import RefusedAdditions
+from sidecar.exchange.regular_body import RegularBody
 from sidecar.request import Plan
 from sidecar.response.assembler import Assembler
 from sidecar.response.tally import Tally, Uncounted
@@ -30,14 +31,14 @@ class Count:
         self._tally.counted[self._what] = _count_in(reply)
 
 
-def next_count(plan: Plan, assembler: Assembler, memory: RefusedAdditions) -> Count | None:
+def next_count(plan: Plan, reply: Assembler | RegularBody, memory: RefusedAdditions) -> Count | None:
     """For the generation that has just ended, whose plan this is. What the engine cannot count is estimated."""
-    route = plan.reading.style.tokenize_route if plan.reading else None
-    while what := assembler.uncounted():
+    while what := reply.uncounted():
+        route = plan.reading.style.tokenize_route if plan.reading else None
         if route is not None and memory.can_count(plan):
-            attempt = Attempt(route, _question(plan, assembler.tally, what), Purpose.COUNT, plan)
-            return Count(attempt, assembler.tally, what, memory)
-        assembler.tally.counted[what] = None
+            attempt = Attempt(route, _question(plan, reply.tally, what), Purpose.COUNT, plan)
+            return Count(attempt, reply.tally, what, memory)
+        reply.tally.counted[what] = None
     return None
 
 

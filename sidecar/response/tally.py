@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from sidecar.formats import Start
 from sidecar.jsonio import Json, as_object
-from sidecar.response.choice import Choice
+from sidecar.request import Reading
+from sidecar.response.events import Finish
+from sidecar.response.transcript import Transcript
 
 _DETAILS = "completion_tokens_details"
 _REASONING = "reasoning_tokens"
@@ -18,6 +20,18 @@ class Uncounted(Enum):
 
     REASONING = auto()
     PROMPT = auto()
+
+
+class Generated(Protocol):
+    """What is read of a choice."""
+
+    reading: Reading
+    transcript: Transcript
+    finish: Finish | None
+    was_abandoned: bool
+
+    @property
+    def in_reasoning(self) -> bool: ...
 
 
 class TokenCounts(NamedTuple):
@@ -33,7 +47,7 @@ _NO_COUNTS = TokenCounts(None, None, None)
 class Tally:
     """An engine counts reasoning only with a parser of its own, and reports nothing of a generation that is closed."""
 
-    choices: list[Choice] = field(default_factory=list)
+    choices: list[Generated] = field(default_factory=list)
     reported: Json | None = None
     reported_counts: TokenCounts = _NO_COUNTS
     counted: dict[Uncounted, int | None] = field(default_factory=dict)
@@ -136,7 +150,7 @@ def _with_reasoning(usage: Json, tokens: int) -> Json:
     return usage
 
 
-def _marker_tokens(choice: Choice) -> int:
+def _marker_tokens(choice: Generated) -> int:
     """What the engine's own parser would count besides the text. The line breaks at a block's edges were trimmed."""
     if choice.in_reasoning or not choice.transcript.reasoning.length:
         return 0
@@ -147,7 +161,7 @@ def _marker_tokens(choice: Choice) -> int:
     return line_break + (2 if opens_own_block else 1)
 
 
-def _estimate(choices: Sequence[Choice], completion: int | None) -> int:
+def _estimate(choices: Sequence[Generated], completion: int | None) -> int:
     """The reasoning's share of the chunks, or of the text where that came in one piece."""
     transcripts = [choice.transcript for choice in choices]
     chunks = sum(transcript.chunks for transcript in transcripts)

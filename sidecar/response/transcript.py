@@ -58,6 +58,14 @@ class Transcript:
         self.plain: list[str] = []
         self.plain_kind: TextKind = Content
 
+    @classmethod
+    def of_whole(cls, text: str, events: list[ChoiceEvent]) -> "Transcript":
+        """Enough to count a reply that came in one piece."""
+        transcript = cls(len(text))
+        transcript.add_chunk(text, in_reasoning=False)
+        transcript.add_event(events[0])  # only the first can be reasoning
+        return transcript
+
     def catch_up(self) -> None:
         if not self.plain:
             return

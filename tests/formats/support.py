@@ -1,7 +1,7 @@
 """Drives a parser, and sums up its events so that how the text was split cannot matter."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 from sidecar.engines import assumed_engine
@@ -75,22 +75,24 @@ def parse(syntax, pieces, start=Start.AFTER, tools=(WEATHER,), cut=False, **opti
     events = [event for piece in ([pieces] if isinstance(pieces, str) else pieces) for event in parser.feed(piece)]
     events += parser.finish(cut)
     assert parser.held() == ""
+    reply = reply_of(events)
+    assert parser.calls == len(reply.written)
+    return replace(
+        reply, cut_off=parser.cut_off, malformed=parser.malformed, overflowed=parser.overflowed, mended=parser.mended
+    )
 
+
+def reply_of(events):
     written = []
     for event in events:
         if isinstance(event, Call | CallStart):
             written.append((event.name, [getattr(event, "arguments", "")]))
         elif isinstance(event, CallArguments):
             written[-1][1].append(event.text)
-    assert parser.calls == len(written)
     return Reply(
         reasoning="".join(event.text for event in events if isinstance(event, Reasoning)),
         content="".join(event.text for event in events if isinstance(event, Content)),
         written=[(name, "".join(parts)) for name, parts in written],
-        cut_off=parser.cut_off,
-        malformed=parser.malformed,
-        overflowed=parser.overflowed,
-        mended=parser.mended,
     )
 
 

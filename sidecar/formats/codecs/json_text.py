@@ -42,17 +42,25 @@ def decoded(text: str) -> Any:
         raise Mismatch from None
 
 
-def _arrived(tape: Tape) -> tuple[str, Any] | None:
-    """Read a short object or string in one step, if all of it is here. Most are, in a reply that is not streamed."""
-    text = tape.unread(_SHORT)
+def end_of_value(text: str, start: int) -> int | None:
+    """None unless a whole value of strict JSON begins there, and is plainly within MAX_DEPTH."""
     try:
-        value, end = _DECODER.raw_decode(text)
+        _, end = _DECODER.raw_decode(text, start)
     except (ValueError, RecursionError):
         return None
-    if end > 2 * MAX_DEPTH and text.count("[", 0, end) + text.count("{", 0, end) > MAX_DEPTH:
+    if end - start > 2 * MAX_DEPTH and text.count("[", start, end) + text.count("{", start, end) > MAX_DEPTH:
+        return None
+    return end
+
+
+def _arrived(tape: Tape) -> str | None:
+    """Read a short object or string in one step, if all of it is here. Most are, in a reply that is not streamed."""
+    text = tape.unread(_SHORT)
+    end = end_of_value(text, 0)
+    if end is None:
         return None
     tape.skip(end)
-    return text[:end], value
+    return text[:end]
 
 
 def read_arguments(tape: Tape, write: Write, noted: set[str] | None = None) -> Reading[None]:
@@ -62,7 +70,7 @@ def read_arguments(tape: Tape, write: Write, noted: set[str] | None = None) -> R
     """
     if (yield from tape.peek()) == "{":
         if whole := _arrived(tape):
-            write(whole[0])
+            write(whole)
         else:
             yield from _copy_container(tape, write, is_loose=noted is not None)
         return
@@ -79,7 +87,7 @@ def read_arguments(tape: Tape, write: Write, noted: set[str] | None = None) -> R
 def read_value(tape: Tape) -> Reading[Any]:
     first = yield from tape.peek()
     if first == '"' and (whole := _arrived(tape)):
-        return whole[1]
+        return decoded(whole)
     text = StringIO(newline="")
     if first == '"':
         yield from _copy_string(tape, text.write, first)
