@@ -16,6 +16,7 @@ from sidecar.request.chat import decide_chat
 from sidecar.request.chat_request import CHAT, read_chat
 from sidecar.request.context import Context
 from sidecar.request.conversation import Conversation, ConversationFacts, MessageEdits
+from sidecar.request.decisions import requested
 from sidecar.request.history import fit_history
 from sidecar.request.plan import AdditionKind, Amendments, Plan, Request
 from sidecar.request.prelude import token_prelude
@@ -59,13 +60,15 @@ class CachedPlan:
         decoded = read_bytes * _DECODED_TOOLS if plan.reading.tools else read_bytes
         self.size = max(_LEAST_PLAN, decoded + 2 * len(plan.body) + len(rendering or b""))
 
-    def fill(self, request: Request, passed: dict[str, Raw], first_index: int) -> Plan:
-        body, reading, prelude = _joined(passed, self._body), self._reading, None
+    def fill(self, request: Request, passed: dict[str, Raw], first_index: int, seed: int | None) -> Plan:
+        body, reading, shared, prelude = _joined(passed, self._body), self._reading, self._shared, None
         if first_index != reading.first_index:
             reading = replace(reading, first_index=first_index)
+        if seed is not None:
+            shared = {**shared, "decisions": {**shared["decisions"], "seed": requested(seed, "seed")}}
         if self._rendering is not None:
-            prelude = token_prelude(_joined(passed, self._rendering), body, self._shared["upstream"])
-        return Plan(body=body, reading=reading, prelude=prelude, request=request, **self._shared)
+            prelude = token_prelude(_joined(passed, self._rendering), body, shared["upstream"])
+        return Plan(body=body, reading=reading, prelude=prelude, request=request, **shared)
 
 
 plans: FIFOCache[ChatArguments, CachedPlan] = FIFOCache(MAX_BYTES, getsizeof=attrgetter("size"))
@@ -74,7 +77,8 @@ plans: FIFOCache[ChatArguments, CachedPlan] = FIFOCache(MAX_BYTES, getsizeof=att
 def plan_chat(request: Request, body: Body, profile: Profile, amendments: Amendments) -> Plan:
     conversation = Conversation(body.raw("messages"), profile.syntax)
     first_index = fit_history(conversation, profile, body)
-    passed, members = body.split(_PASSED)
+    seed = _free_seed(body, profile)
+    passed, members = body.split(_PASSED if seed is None else (*_PASSED, "seed"))
     facts = conversation.facts(continued=bool(body.get("continue_final_message", bool)))
 
     arguments = ChatArguments(profile, request.default_thinking, amendments, facts, members)
@@ -86,7 +90,15 @@ def plan_chat(request: Request, body: Body, profile: Profile, amendments: Amendm
         conversation.apply(cached.edits)
     if conversation.changed:
         passed["messages"] = Raw(jsonio.dumps(conversation.messages))
-    return cached.fill(request, passed, first_index)
+    return cached.fill(request, passed, first_index, seed)
+
+
+def _free_seed(body: Body, profile: Profile) -> int | None:
+    """A seed that no rule speaks of decides nothing, and an evaluation sends another with each request."""
+    if "seed" not in body or "seed" in profile.scope.settings:
+        return None
+    seed = body.get("seed")
+    return seed if type(seed) is int else None
 
 
 def _cached_plan(arguments: ChatArguments) -> CachedPlan:

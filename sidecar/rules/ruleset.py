@@ -101,6 +101,8 @@ class Scope:
         ]
         self.identity = tuple(id(rule) for rule, _ in self._rules)
         """Equal for the scopes of one RuleSet that hold the same rules."""
+        self.settings = frozenset(rule.setting for rule, _ in self._rules)
+        """Those that any rule speaks of, in any situation."""
         edits = [rule for rule, _ in self._rules if rule.edits_request]
         self.edits_request = bool(edits)
         self.edits_by_situation = any(rule.when is not None for rule in edits)

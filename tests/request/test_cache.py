@@ -93,9 +93,21 @@ def test_what_is_kept_is_bounded_and_holds_no_message():
     send(vendor="u" * cache.MAX_BYTES)
     assert not cache.plans
     for user in range(3):
-        send(user=str(user))
+        send(user=str(user), seed=user)
     assert len(cache.plans) == 1
-    for seed in range(200):
-        send(seed=seed, vendor="u" * 20_000)
+    for length in range(1, 200):
+        send(max_tokens=length, vendor="u" * 20_000)
     assert 1 < len(cache.plans) < 100
     assert sum(len(arguments.members) for arguments in cache.plans) < cache.MAX_BYTES
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [("", [1, 2]), ("default seed 9", [1, 2]), ("force seed 9", [9, 9]), ("when thinking on { force seed 9 }", [9, 9])],
+)
+def test_each_request_keeps_its_seed_unless_a_rule_takes_it(rules, expected):
+    loaded = parse_rules({"a.rules": rules})
+    requests = [{"model": KIMI, "messages": [MESSAGES[3]], "seed": seed} for seed in (1, 2)]
+    plans = [plan_request(CHAT, json.dumps(request).encode(), loaded, BARE) for request in requests]
+    assert [json.loads(plan.body)["seed"] for plan in plans] == expected
+    assert [plan.decisions["seed"].value for plan in plans] == expected
