@@ -11,11 +11,12 @@ import msgspec
 
 from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
-from sidecar.formats import Content, Reasoning
+from sidecar.formats import Content, Reasoning, Syntax
 from sidecar.formats.tape import WHITESPACE
-from sidecar.request import Reading
 from sidecar.response.assembler import Assembler
 from sidecar.response.events import Decoded, Delta, TextKind
+
+_CHUNKS_OF_ANSWER = 256  # nothing watches an answer, but the transcript has to join its pieces now and then
 
 _read_string = msgspec.json.Decoder(str).decode
 
@@ -34,14 +35,15 @@ class FastPath:
         self._sent_as: TextKind = Content if like.content else Reasoning
         self._assembler = assembler
         self._encoder = encoder
-        self._wakes_parser = _waking(assembler.reading)
+        self._stop_characters = {stop[0] for stop in assembler.reading.answer_stops}
+        self._needs_a_look = _finder(assembler.reading.syntax, self._stop_characters)
         self._choice = assembler.choice_for(like.index)
         self._transcript = self._choice.generating.transcript
         self._transcribe = self._transcript.plain.append
         self._write_plain: TextWriter = str.encode
         self._written_kind: TextKind | None = None
         self._room = 0
-        self._holds_whitespace = False
+        self._is_holding = False
         self._catch_up()
 
     def rewrite(self, event: bytes) -> bytes | None:
@@ -54,18 +56,24 @@ class FastPath:
             return None
         if not text:
             return None
-        if not self._room or self._wakes_parser(text):
+        if not self._room:
             return self._parse(text)
+        if self._is_holding or text[-1] in WHITESPACE or self._needs_a_look(text):
+            return self._look_at(text)
         self._room -= 1
-        if self._holds_whitespace or text[-1] in WHITESPACE:
-            return self._trim(text)
         self._transcribe(text)
         return self._write_plain(text)
 
-    def _trim(self, text: str) -> bytes:
-        """Whitespace may turn out to frame a marker, so the parser decides how much of it can go out."""
+    def _look_at(self, text: str) -> bytes:
+        """The end of this text may begin a marker, or frame one, so the parser decides how much of it can go out."""
+        if not self._stop_characters.isdisjoint(text):
+            return self._parse(text)
         if self._sent_as is Content:
-            text, self._holds_whitespace = self._choice.generating.trim(text)
+            passed = self._choice.generating.pass_text(text)
+            if passed is None:
+                return self._parse(text)
+            text, self._is_holding = passed
+        self._room -= 1
         self._transcribe(text)
         return self._write_plain(text) if text else b""
 
@@ -87,7 +95,7 @@ class FastPath:
 
     def _catch_up(self) -> None:
         """The assembler has taken something, so plain text may now belong elsewhere."""
-        choice, self._room, self._holds_whitespace = self._choice, 0, False
+        choice, self._room, self._is_holding = self._choice, 0, False
         kind = choice.plain_text_kind(self._sent_as)
         if kind is None:
             return
@@ -97,15 +105,14 @@ class FastPath:
                 return
             self._write_plain, self._written_kind = write, kind
         self._transcript.plain_kind = kind
-        self._room = choice.watch.chunks_to_skip(self._transcript)
+        self._room = choice.watch.chunks_to_skip(self._transcript) if kind is Reasoning else _CHUNKS_OF_ANSWER
 
 
-def _waking(reading: Reading) -> Callable[[str], object]:
+def _finder(syntax: Syntax, stop_characters: set[str]) -> Callable[[str], object]:
     """Finds a character that could begin a marker or a stop string."""
-    if not reading.answer_stops:
-        return reading.syntax.wakes
-    characters = reading.syntax.wake_chars + "".join({stop[0] for stop in reading.answer_stops})
-    return re.compile(f"[{re.escape(characters)}]").search
+    if not stop_characters:
+        return syntax.wakes
+    return re.compile(f"[{re.escape(syntax.wake_chars + ''.join(stop_characters))}]").search
 
 
 def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Encoder) -> FastPath | None:

@@ -82,6 +82,7 @@ class Parser:
             self._out = CallWriter(syntax.calls, self._events.append, first_index, incremental, toolbox, mends)
             self._out.mended = self.mended
             self._runs = CallRuns(self._tape, syntax, toolbox, self._out, self._content, self._on_bad_call, max_held)
+        self._open_text: tuple[WhitespaceTrimmer, Markers] | None = None  # while the machine waits in `_text`
         self._may_open = start is Start.BEFORE
         self._last = _Last.OTHER
         self._machine = self._run(start)
@@ -126,6 +127,21 @@ class Parser:
         self._tape.append(text)
         return self._resume()
 
+    def pass_text(self, text: str) -> str | None:
+        """A quicker `feed` for the middle of a text: what goes out now. None, with nothing taken, at any markup."""
+        if self._open_text is None:
+            return None
+        (trimmer, stops), tape = self._open_text, self._tape
+        if not tape.exhausted or self._syntax.wakes(text):
+            if stops.whole(tape.unread() + text):
+                return None
+            tape.append(text)
+            text, _ = tape.take_until(stops)
+            tape.commit()
+        ready = trimmer.take(text)
+        self.plain_text_kind = trimmer.kind if trimmer.flowing and tape.exhausted else None
+        return ready
+
     def finish(self, cut: bool) -> list[Event]:
         """The text has ended. `cut` says that the engine reported `length`, or broke off."""
         self._tape.ended, self._tape.cut = True, cut
@@ -137,7 +153,7 @@ class Parser:
         return trimmer.waiting + self._tape.since(self._tape.anchor) + self._tape.unread()
 
     def _resume(self) -> list[Event]:
-        self.plain_text_kind = None
+        self.plain_text_kind = self._open_text = None
         next(self._machine, None)
         events = merged(self._events) if len(self._events) > 1 else self._events.copy()
         self._events.clear()
@@ -250,6 +266,7 @@ class Parser:
                 return None
             if trimmer.flowing and tape.exhausted:
                 self.plain_text_kind = trimmer.kind
+            self._open_text = trimmer, stops
             yield
 
     def _drop_cut_marker(self, trimmer: WhitespaceTrimmer) -> None:

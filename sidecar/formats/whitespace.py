@@ -37,8 +37,11 @@ class WhitespaceTrimmer:
         return self._begun and not self.waiting and not self._after_marker
 
     def write(self, text: str) -> None:
-        if not text:
-            return
+        if text and (ready := self.take(text)):
+            self._emit(self.kind(ready))
+
+    def take(self, text: str) -> str:
+        """As `write`, but what can go out is returned."""
         text = self.waiting + text
         if self._after_marker and not self._begun and not self._exact:
             text = _without_frame(text)
@@ -46,7 +49,7 @@ class WhitespaceTrimmer:
         self.waiting = text[end:]
         if end:
             self._begun, self._after_marker = True, False
-            self._emit(self.kind(text[:end]))
+        return text[:end]
 
     def mark(self) -> None:
         """A marker did its job here."""

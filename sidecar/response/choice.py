@@ -108,13 +108,15 @@ class Choice:
             return None
         return kind
 
-    def trim(self, text: str) -> tuple[str, bool]:
-        """For a content that is plain but for its whitespace: what goes out now, and whether any is held back."""
+    def pass_text(self, text: str) -> tuple[str, bool] | None:
+        """For a content in the middle of a text: what goes out now, and whether any is held. None at any markup."""
         assert self._text is not None
-        events = self._text.feed(text)
-        ready = events[0].text if events and isinstance(events[0], Reasoning | Content) else ""
+        parser = self._text.parser
+        ready = parser.pass_text(text)
+        if ready is None:
+            return None
         self.transcript.bytes_received += len(text.encode(errors="replace")) - len(ready.encode(errors="replace"))
-        return ready, self._text.parser.plain_text_kind is None
+        return ready, parser.plain_text_kind is None
 
     def take(self, delta: Delta) -> list[ChoiceEvent]:
         """The events of one delta, without the Finish, which is left in `finish`."""

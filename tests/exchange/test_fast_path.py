@@ -92,4 +92,4 @@ def test_plain_text_does_not_wake_the_parser_even_with_a_second_try_armed(monkey
     texts = ["So", " 思考", " on", "</think>", "It", " is", " <", " 3", " km"]
     data = b"".join(reply.feed(chunk({"content": text})) for text in texts)
     assert read(data)[:2] == ("So 思考 on", "It is < 3 km")
-    assert fed == ["So", "</think>", "It", " <", " 3"]
+    assert fed == ["So", "</think>", "It"]
