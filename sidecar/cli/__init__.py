@@ -1,5 +1,6 @@
 """The `sidecar` command. Each subcommand is a module here, imported only when used, so that `serve` stays light."""
 
+import gc
 import io
 import sys
 from importlib import import_module
@@ -19,7 +20,11 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        gc.disable()  # an import makes many objects and next to no garbage
+        try:
+            command: click.Command = getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+        finally:
+            gc.enable()
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -84,4 +84,4 @@ class Template:
 
     def render(self, **values: str) -> str:
         """The text with its fields filled in. A field with no value is left empty."""
-        return "".join(part if isinstance(part, str) else values.get(part.name, "") for part in self.parts)
+        return "".join([part if isinstance(part, str) else values.get(part.name, "") for part in self.parts])

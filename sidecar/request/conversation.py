@@ -3,7 +3,8 @@
 import re
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import DecodeError, Raw, Struct
+from msgspec.json import Decoder
 
 from sidecar import jsonio
 from sidecar.engines.base import REASONING_FIELDS
@@ -16,7 +17,7 @@ Message = dict[str, Any]
 """Values are `Raw` until one is replaced."""
 
 _DECLARING_ROLES = ("root", "system", "developer")  # whose tools SGLang 1.0.1 offers
-_ROLES = {b'"%b"' % role.encode(): role for role in ("system", "developer", "user", "assistant", "tool")}
+_STRINGS = Decoder(list[str])
 
 
 class Continuation(Struct, frozen=True):
@@ -69,7 +70,7 @@ class Conversation:
             self.messages: list[Message] = [] if raw is None else jsonio.objects(raw)
         except ValueError:
             raise RequestError("messages must be an array of objects", "messages") from None
-        self.roles = [role_of(message) for message in self.messages]
+        self.roles = _roles_of(self.messages)
         self.changed = False
         self.notes: tuple[str, ...] = ()
         self._syntax = syntax
@@ -81,7 +82,7 @@ class Conversation:
             self.notes += (note,)
 
     def replace(self, messages: list[Message], note: str) -> None:
-        self.messages, self.roles = messages, [role_of(message) for message in messages]
+        self.messages, self.roles = messages, _roles_of(messages)
         self.note(note)
 
     def facts(self, *, continued: bool) -> ConversationFacts:
@@ -180,11 +181,12 @@ def read(message: Message, name: str) -> Any:
         raise RequestError(f"the {name} of a message is not valid JSON: {error}", "messages") from None
 
 
-def role_of(message: Message) -> str:
-    role = message.get("role")
-    if isinstance(role, Raw) and (usual := _ROLES.get(bytes(role))):
-        return usual
-    return as_text(read(message, "role"))
+def _roles_of(messages: list[Message]) -> list[str]:
+    """Read together, which is several times quicker than one by one."""
+    try:
+        return _STRINGS.decode(jsonio.dumps([message.get("role") for message in messages]))
+    except (DecodeError, UnicodeError):
+        return [as_text(read(message, "role")) for message in messages]
 
 
 def has_calls(message: Message) -> bool:

@@ -127,8 +127,11 @@ def counts_in(usage: Json | None) -> TokenCounts:
     if not usage:
         return _NO_COUNTS
     reasoning = as_object(usage.get(_DETAILS)).get(_REASONING, usage.get(_REASONING))
-    figures = (usage.get("prompt_tokens"), usage.get("completion_tokens"), reasoning)
-    return TokenCounts(*[figure if type(figure) is int and figure >= 0 else None for figure in figures])
+    return TokenCounts(_count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens")), _count(reasoning))
+
+
+def _count(figure: Any) -> int | None:
+    return figure if type(figure) is int and figure >= 0 else None
 
 
 def added(first: Any, second: Any) -> Any:

@@ -32,6 +32,7 @@ class Reply:
         """Names are in lower case."""
         self.fields: dict[bytes, bytes] = {}
         """The same, by name."""
+        self.is_event_stream = False
         self.ended = False
         self.error: str | None = None
         self.unanswered = False
@@ -45,9 +46,10 @@ class Reply:
         self._waiter: asyncio.Future[None] | None = None
         self.sink: Callable[[bytes], None] = self._hold
 
-    @property
-    def is_event_stream(self) -> bool:
-        return self.fields.get(b"content-type", b"").lower().startswith(b"text/event-stream")
+    def take_head(self, status: int, headers: list[Header]) -> None:
+        self.status, self.headers, self.fields = status, headers, dict(headers)
+        self.is_event_stream = self.fields.get(b"content-type", b"").lower().startswith(b"text/event-stream")
+        self.wake()
 
     @property
     def is_compressed(self) -> bool:
@@ -210,13 +212,12 @@ class Connection(asyncio.Protocol):
         status = self._parser.get_status_code()
         if status < 200:
             return
-        self._reply.status, self._reply.headers, self._reply.fields = status, self._headers, dict(self._headers)
+        self._reply.take_head(status, self._headers)
         self._headers = []
         # httptools cannot be told that a reply to HEAD has no body, so its connection is not used again.
         self._complete = self._bodiless
         # After the 500 of an exception, uvicorn closes the connection without saying that it will.
         self._reusable = self._parser.should_keep_alive() and not self._bodiless and status != 500
-        self._reply.wake()
 
     def on_message_complete(self) -> None:
         self._complete = self._reply is not None and self._reply.status != 0

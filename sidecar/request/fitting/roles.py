@@ -1,7 +1,7 @@
 """Fits the instructions: `developer` messages, several system messages, and those that come late."""
 
 from sidecar.engines.histories import Shape
-from sidecar.request.conversation import Conversation, Message, has_calls, role_of
+from sidecar.request.conversation import Conversation, Message, has_calls, read
 from sidecar.request.fitting.texts import content_of, joined, merged
 
 _INSTRUCTING = ("system", "developer")
@@ -65,7 +65,7 @@ def _count_leading(roles: list[str]) -> int:
 
 def _attach(fitted: list[Message], notes: list[str | list[object]]) -> None:
     last = fitted[-1]
-    if role_of(last) in ("user", "tool"):
+    if read(last, "role") in ("user", "tool"):
         fitted[-1] = {**last, "content": joined(content_of(last), *notes)}
     else:
         fitted.append({"role": "user", "content": joined(*notes)})
