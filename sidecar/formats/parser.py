@@ -38,6 +38,7 @@ class Parser:
     `continues` says that the output carries on a text in the prompt, so whitespace at its very start is kept.
     `exact_answer` says that a grammar dictates the answer, so all of the answer's whitespace is kept.
     `json_answer` says that the client asked for JSON, so an answer that looks like a call is not mended into one.
+    `drops_closers` says that the reasoning was closed for the model, which may not notice and close it again.
     `mends` says that slips are mended; `mended` then gathers the kinds of those in the events so far.
     `marks_bad_calls` puts a `BadCall` among the events, before the content that a malformed call becomes.
 
@@ -58,6 +59,7 @@ class Parser:
         mends: bool = True,
         marks_bad_calls: bool = False,
         json_answer: bool = False,
+        drops_closers: bool = False,
     ) -> None:
         self.mended: set[str] = set()
         self.bad_call: BadCall | None = None  # the first thing that opened as a call and came back as text
@@ -70,6 +72,7 @@ class Parser:
         self._mends = mends and not exact_answer
         self._marks_bad_calls = marks_bad_calls
         self._answer_may_be_call = self._mends and not (continues or json_answer)
+        self._late_closers = syntax.reasoning.closers if drops_closers and syntax.reasoning else ()
         self._events: list[Event] = []
         self._tape = Tape()
         self._thoughts = WhitespaceTrimmer(Reasoning, self._events.append)
@@ -216,15 +219,17 @@ class Parser:
     def _answer(self) -> Reading[bool]:
         """Read content up to the next markup. False if the reply ends first."""
         tape, answer = self._tape, self._syntax.answer
-        while marker := (
-            yield from self._text(self._content, self._syntax.text_stops(self._parses_calls, self._mends))
-        ):
+        while marker := (yield from self._text(self._content, self._answer_stops())):
             if answer and marker in answer.enders:
                 if (yield from self._ends_block(marker)):
                     self._content.end_block()
                     tape.skip(len(marker))
                     self._mark()
                     return True
+            elif marker in self._late_closers:
+                tape.skip(len(marker))
+                self._mark()
+                return True
             elif (yield from self._frames.idle_marker(after_text=True)):
                 self._mark()
                 return True
@@ -236,6 +241,9 @@ class Parser:
             tape.skip(1)
             self._content.write(tape.release())
         return False
+
+    def _answer_stops(self) -> Markers:
+        return self._syntax.text_stops(self._parses_calls, self._mends, self._late_closers)
 
     def _ends_block(self, marker: str) -> Reading[bool]:
         """Where blocks have no closer, their joiner is plain text, which counts only if another block follows it."""

@@ -31,7 +31,7 @@ class Syntax:
         self.call_openers = calls.openers if calls else ()
         # What interrupts the reasoning, by whether calls are parsed.
         self.reasoning_stops = {False: Markers(closers), True: Markers((*closers, *self.call_openers))}
-        self._text_stops: dict[tuple[bool, bool], Markers] = {}
+        self._text_stops: dict[tuple[bool, bool, tuple[str, ...]], Markers] = {}
 
         starts = []
         if reasoning:
@@ -56,11 +56,12 @@ class Syntax:
         """At a boundary."""
         return character in self.boundary_chars or (self._any_word_may_open and bool(character))
 
-    def text_stops(self, parses_calls: bool, mends: bool) -> Markers:
+    def text_stops(self, parses_calls: bool, mends: bool, others: tuple[str, ...] = ()) -> Markers:
         """What interrupts the answer."""
-        if (parses_calls, mends) not in self._text_stops:
-            self._text_stops[parses_calls, mends] = Markers(self._interruptions(parses_calls, mends))
-        return self._text_stops[parses_calls, mends]
+        key = (parses_calls, mends, others)
+        if key not in self._text_stops:
+            self._text_stops[key] = Markers((*self._interruptions(parses_calls, mends), *others))
+        return self._text_stops[key]
 
     def _interruptions(self, parses_calls: bool, mends: bool) -> list[str]:
         markers = [idle.opener for idle in (*self.wrappers, *(self.strays if mends else ())) if not idle.fields]

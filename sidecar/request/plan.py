@@ -59,6 +59,8 @@ class Reading:
     hides_usage: bool = False
     """The stream's usage was asked for by the sidecar, not by the client."""
     style: ReplyStyle = UNKNOWN_STYLE
+    resumes: bool = False
+    """It is a second generation, whose reasoning the sidecar has closed."""
 
 
 class Upstream(Enum):

@@ -6,7 +6,7 @@ from sidecar.request.chat import ChatDecisions
 from sidecar.request.chat_request import ChatRequest
 from sidecar.request.context import Context
 from sidecar.request.grammar import GrammarKind
-from sidecar.request.plan import AdditionKind, Reading, Upstream
+from sidecar.request.plan import AdditionKind, Cause, Reading, Upstream
 from sidecar.request.profile import misreads
 from sidecar.request.stops import Stopper
 
@@ -40,8 +40,8 @@ def decide_reading(
     held_from_first_token = grammar.present and grammar.owner.value == "nobody"
     if held_from_first_token or (start is Start.INSIDE and engine_splits):
         start = Start.AFTER
-    if second_try and not second_try.content and start is Start.AFTER and _may_mark_reasoning(decided):
-        start = Start.BEFORE
+    if second_try and not second_try.content and start is Start.AFTER:
+        start = Start.BEFORE  # a template that leaves out earlier reasoning makes the model think again
     tools = None
     if choice.toolset and profile.syntax.calls:
         tools = choice.toolset.tools
@@ -71,12 +71,8 @@ def decide_reading(
         keeps_stop=request.keeps_stop,
         hides_usage=decided.hides_usage,
         style=reply_style(engine),
+        resumes=second_try is not None and second_try.cause is not Cause.STOP,
     )
-
-
-def _may_mark_reasoning(decided: ChatDecisions) -> bool:
-    """Of a second generation. A template that leaves out earlier reasoning makes the model think again."""
-    return decided.hides_engines_reasoning or not decided.grammar.present
 
 
 def _prefers_own_parser(context: Context, decided: ChatDecisions) -> bool:

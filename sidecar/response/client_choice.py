@@ -196,7 +196,8 @@ class ClientChoice:
                 if isinstance(event, Call):
                     self._calls.fill(event)
             return []
-        if not self._passes_second_content:
+        is_blank = not self.generating.has_content
+        if is_blank or not self._passes_second_content:
             events = [event for event in events if not isinstance(event, Content)]
         without_reasoning: list[ChoiceEvent] = [event for event in events if not isinstance(event, Reasoning)]
         if without_reasoning:

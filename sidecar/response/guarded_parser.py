@@ -25,6 +25,7 @@ class GuardedParser:
             exact_answer=reading.exact_answer,
             mends=reading.mends,
             json_answer=reading.json_answer,
+            drops_closers=reading.resumes and not reading.json_answer,
             marks_bad_calls=marks_bad_calls,
         )
 

@@ -68,6 +68,17 @@ def test_an_empty_answer_is_asked_for(shape, first):
     assert "retried_empty_answer" in exchange.notes
 
 
+@shapes
+@pytest.mark.parametrize("tools", [None, TOOLS])
+@pytest.mark.parametrize(
+    ("second", "expected"),
+    [("</think>\n\nHello", "Hello"), ("<think>More.</think>Hello", "Hello"), ("So.</think>\n\nHello", "So.\n\nHello")],
+)
+def test_a_second_generation_puts_no_reasoning_marker_in_the_answer(shape, tools, second, expected):
+    _, data = converse(planned(shape, tools=tools), shape("Hm."), shape(second))
+    assert read(data)[:2] == ("Hm.", expected)
+
+
 def test_behind_sglangs_gate_the_prompt_is_rendered_with_the_reasoning_closed():
     tokens = b'{"tokens": [1, 2]}'
     exchange, data = converse(plan(on=PARSING), whole({"reasoning_content": "Hm."}), tokens, whole("Hello"))
@@ -78,7 +89,7 @@ def test_behind_sglangs_gate_the_prompt_is_rendered_with_the_reasoning_closed():
 
 
 @shapes
-@pytest.mark.parametrize("second", ["", "<think>More.", BUSY])
+@pytest.mark.parametrize("second", ["", "\n\n", "</think>", "<think>More.", BUSY])
 def test_if_no_answer_comes_the_reply_is_what_it_was(shape, second):
     exchange, data = converse(planned(shape), shape("Hm."), second if second is BUSY else shape(second))
     assert (read(data), exchange.notes >= {"retry_failed", "empty_answer"}) == (("Hm.", "", [], "stop"), True)

@@ -77,7 +77,7 @@ def test_a_second_try_keeps_the_way_round_the_parser_and_drops_the_request_id():
 def test_a_model_with_no_switch_goes_on_after_its_reasoning(on, turn):
     second, body = again(plan(on=on, model="moonshotai/Kimi-K2-Thinking", **REQUIRED), second_try=SECOND)
     assert (body["messages"][-1], body["continue_final_message"]) == ({"role": "assistant", **turn}, True)
-    assert (second.reading.start, accepts(second.tag, "Hm.</think>" + CALL)) == (Start.AFTER, False)
+    assert (second.reading.start, accepts(second.tag, "Hm.</think>" + CALL)) == (Start.BEFORE, False)
 
 
 def test_a_call_that_breaks_its_schema_is_asked_for_again_under_the_exact_grammar():
