@@ -132,6 +132,8 @@ class CallReader:
             raise Mismatch
         yield from self._tail(layout, form)
         tape.check_limit()
+        if self._out.streaming:  # the client has it, so whatever fails later in this run has to be reported
+            heads.certain = True
         self._out.complete()
         if not _is_one_expression(layout):
             self._deliver(stray)

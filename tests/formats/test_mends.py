@@ -324,3 +324,8 @@ def test_a_call_from_the_engines_parser(arguments, result, kinds):
 def test_a_type_that_some_branch_allows_stays(schema):
     for arguments in ('{"v": "3"}', '{"v": ""}', '{"v": "null"}'):
         assert mend_call("f", arguments, [Tool("f", schema)]).arguments == arguments
+
+
+def test_a_list_that_never_closes_is_reported_once_a_mended_call_of_it_has_been_streamed():
+    assert parse("pythonic", "[getweather()", incremental=True).malformed
+    assert not parse("pythonic", "[getweather()").malformed
