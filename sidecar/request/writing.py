@@ -142,6 +142,8 @@ def _write_parsing(
         return ()
 
     engine, written = context.engine, dict(context.profile.syntax.request_fields)
+    if _would_only_show_end_tokens(context, decided, is_raw):
+        written.pop("skip_special_tokens", None)
     stops = engine.prepare_parsing(body, written)
     if stops:
         written["include_stop_str_in_output"] = True
@@ -159,6 +161,14 @@ def _write_parsing(
     if written:
         context.add(AdditionKind.PARSING, written)
     return stops
+
+
+def _would_only_show_end_tokens(context: Context, decided: ChatDecisions, is_raw: bool) -> bool:
+    """Under `ignore_eos` a model writes its end token again and again, so special tokens are kept only for a marker."""
+    engine_splits = context.engine.parses_reasoning and not is_raw
+    reads_reasoning = context.profile.syntax.reasoning is not None and not engine_splits
+    reads_markers = reads_reasoning or decided.choice.toolset is not None or context.profile.syntax.answer is not None
+    return bool(decided.sampling.values.get("ignore_eos")) and not reads_markers
 
 
 def _rendering(body: Body, context: Context, clients_format: Raw | None) -> bytes:

@@ -11,6 +11,7 @@ import pytest
 from tests.real.differential import cases
 from tests.real.differential.compare import differences
 from tests.real.differential.intended import INTENDED, TRANSLATED
+from tests.real.differential.members import engines_members
 from tests.real.differential.replies import observe
 from tests.real.setups import FOUR
 from tests.support.serving import Client
@@ -54,6 +55,10 @@ async def test_mixed_chats(setup, serve):
 
 async def test_awkward_arguments(setup, serve):
     await compare(setup, serve, cases.awkward_arguments())
+
+
+async def test_the_engines_own_members(setup, serve):
+    await compare(setup, serve, engines_members(setup.kind))
 
 
 async def test_endings(setup, serve):

@@ -118,3 +118,18 @@ def test_an_engine_that_offers_its_own_tag_sees_only_the_allowed_tools_and_their
     named = {"type": "function", "function": {"name": "f"}}
     body = sent(model=model, on=on, tools=tools, tool_choice=named)
     assert (body["tools"], body["tool_choice"], "response_format" in body) == (tools, named, False)
+
+
+@pytest.mark.parametrize(
+    ("request_", "keeps"),
+    [
+        ({"on": PARSING}, True),
+        ({"on": PARSING, "ignore_eos": True}, False),
+        ({"on": VLLM_PARSING, "ignore_eos": True}, False),
+        ({"on": PARSING, "ignore_eos": True, "tools": TOOLS}, True),
+        ({"on": PARSING, "ignore_eos": True, "separate_reasoning": False}, True),
+        ({"on": BARE, "ignore_eos": True}, True),
+    ],
+)
+def test_under_ignore_eos_special_tokens_are_kept_only_to_read_a_marker(request_, keeps):
+    assert (sent(**request_).get("skip_special_tokens") is False) == keeps

@@ -222,6 +222,13 @@ def test_hidden_reasoning_cannot_be_read_from_the_tokens(streamed):
     assert (read(data)[1], b"secret" in data, b"987" in data) == ("Yes", False, False)
 
 
+def test_hidden_reasoning_leaves_the_engines_member_null():
+    reply = whole({"reasoning": "secret", "content": "Yes"})
+    _, data = rewrite(plan(on=VLLM_PARSING, include_reasoning=False), reply)
+    message = json.loads(data)["choices"][0]["message"]
+    assert (message["reasoning"], message["content"], "reasoning_content" in message) == (None, "Yes", False)
+
+
 def test_usage_that_the_operator_forced_on_is_kept_in_a_forced_call():
     planned = plan(on=VLLM_PARSING, tools=TOOLS, tool_choice="required", max_tokens=50, stream=True)
     first = chunk({"content": CALL}, "stop", usage={"completion_tokens": 3})

@@ -59,7 +59,10 @@ class ChatEncoder(Encoder):
             message.finish_reason = last.reason
 
     def _choice(self, message: _Message) -> Json:
-        folded = _folded(message.choice["message"], message.deltas)
+        given = message.choice["message"]
+        folded = _folded(given, message.deltas)
+        if self._reading.reasoning_field == "hidden":  # vLLM keeps the member, as null
+            folded.update({name: None for name in REASONING_FIELDS if name in given})
         if folded["content"] is None and self._reading.needs_call and self._reading.engine_parses_calls:
             folded["content"] = ""  # as both engines' parsers answer a forced choice, which they are not sent
         return {**as_shown(message.choice, self._reading), "message": folded, "finish_reason": message.finish_reason}

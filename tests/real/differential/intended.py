@@ -84,6 +84,22 @@ def _streams_with_stop_strings(difference):
     )
 
 
+def _opens_the_inline_reasoning(difference):
+    return difference.case.body.get("separate_reasoning") is False and difference.now == f"<think>{difference.was}"
+
+
+def _hides_reasoning(difference):
+    return difference.case.body.get("include_reasoning") is False
+
+
+def _thinks_unseen_before_a_forced_call(difference):
+    return _hides_reasoning(difference) and difference.case.body.get("tool_choice") == "required"
+
+
+def _streams_without_reasoning(difference):
+    return _hides_reasoning(difference) and difference.case.body["stream"] and difference.was is None
+
+
 def _is_translated(difference):
     return difference.case.path.startswith(TRANSLATED)
 
@@ -109,7 +125,8 @@ INTENDED = (
     Intended(
         "The client gets exactly what the model wanted to say, where the bare engine ignores a thinking switch, leaks "
         "a marker, or has a grammar that refuses valid arguments. Token counts follow the text.",
-        r"^usage\.|token_ids|weight_versions|\.(logprobs|finish_reason|message\.(content|reasoning|tool_calls))",
+        r"^usage\.|token_ids|weight_versions|\.(logprobs|finish_reason|matched_stop)"
+        r"|\.message\.(content|reasoning|tool_calls)",
         _only_the_sidecar_delivers_the_wish,
     ),
     Intended(
@@ -153,6 +170,21 @@ INTENDED = (
         "All reasoning tokens are counted. Bare vLLM misses some while it holds text back for a stop string.",
         r"\.reasoning_tokens$",
         _streams_with_stop_strings,
+    ),
+    Intended(
+        "Reasoning that is left in `content` begins with its opener, also where the prompt held that.",
+        r"\.message\.content$",
+        _opens_the_inline_reasoning,
+    ),
+    Intended(
+        "Hiding the reasoning does not stop it. Bare vLLM then holds a forced call's grammar from the first token.",
+        r"^usage\.",
+        _thinks_unseen_before_a_forced_call,
+    ),
+    Intended(
+        "Hidden reasoning is not streamed. Bare vLLM sends deltas whose `reasoning` is null.",
+        r"\.message\.reasoning$",
+        _streams_without_reasoning,
     ),
     Intended(
         "Responses and Messages are written by the sidecar, to their specifications. A member that the engine's own "
