@@ -9,7 +9,7 @@ from sidecar import jsonio
 from sidecar.errors import SidecarError
 from sidecar.jsonio import Json
 from sidecar.rules import RuleSet
-from sidecar.rules.source import printable
+from sidecar.terminal import printable
 from sidecar.textfile import read_request
 
 VERSION = 1

@@ -8,7 +8,7 @@ from sidecar.errors import ConfigError, SidecarError
 from sidecar.formats import Catalog
 from sidecar.formats.catalog import FORMAT_SUFFIX
 from sidecar.rules import RuleSet, parse_rules
-from sidecar.rules.source import printable
+from sidecar.terminal import printable
 from sidecar.textfile import decode, read_bytes
 
 _RULES = ".rules"

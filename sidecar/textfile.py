@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sidecar.errors import SidecarError
-from sidecar.rules.source import Source, printable, with_line_feeds
+from sidecar.rules.source import Source, with_line_feeds
 from sidecar.rules.syntax import parse_value
 from sidecar.rules.values import json_value
+from sidecar.terminal import printable
 
 _MAX_REQUEST_BYTES = 128 * 2**20
 

@@ -6,7 +6,7 @@ import click
 
 from sidecar.loader import load
 from sidecar.rules import RuleSet
-from sidecar.rules.source import printable
+from sidecar.terminal import printable
 from sidecar.verify.tags import can_compile, compile_tags
 
 

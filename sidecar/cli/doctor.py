@@ -25,7 +25,7 @@ from sidecar.errors import SidecarError
 from sidecar.loader import load
 from sidecar.request import CHAT
 from sidecar.rules import RuleSet
-from sidecar.rules.source import printable
+from sidecar.terminal import printable
 
 PROGRESS_SECONDS = 5.0
 _REDRAW_SECONDS = 0.2

@@ -16,7 +16,8 @@ from sidecar.errors import RequestError, SidecarError
 from sidecar.loader import load
 from sidecar.request import CHAT, PLANNED_ROUTES, Plan, Request
 from sidecar.rules import RuleSet
-from sidecar.rules.source import did_you_mean, printable, quoted
+from sidecar.rules.source import did_you_mean, quoted
+from sidecar.terminal import printable
 from sidecar.verify.cases import shown
 from sidecar.verify.planning import plan_as_served
 

@@ -9,7 +9,7 @@ from sidecar.engines.client import Client, bearer, new_session
 from sidecar.engines.probe import learn_format, probe_rendering
 from sidecar.errors import SidecarError
 from sidecar.learn import Learned
-from sidecar.rules.source import printable
+from sidecar.terminal import printable
 
 
 @click.command(epilog="SIDECAR_UPSTREAM_API_KEY gives the engine's key.")

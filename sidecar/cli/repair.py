@@ -18,7 +18,7 @@ from sidecar.formats import Tool
 from sidecar.repair import Counts, Mender, Splitter, repair_file
 from sidecar.repair.files import check_output
 from sidecar.repair.rows import tools_in
-from sidecar.rules.source import printable
+from sidecar.terminal import printable
 from sidecar.textfile import read_request
 
 _PATH = click.Path(path_type=Path)

@@ -15,7 +15,7 @@ from sidecar.doctor.replies import Output
 from sidecar.doctor.verdict import Culprit
 from sidecar.jsonio import Json
 from sidecar.request.profile import describe_learning
-from sidecar.rules.source import printable
+from sidecar.terminal import printable
 
 _COLOURS = {Status.PASS: "green", Status.FAIL: "red", Status.NOT_RUN: "yellow"}
 _SIZE_OF_A_FILE = (120, 24)

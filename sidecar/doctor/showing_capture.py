@@ -6,7 +6,7 @@ from sidecar.captured import Captured
 from sidecar.doctor.replaying import captured_replies
 from sidecar.doctor.replies import Output
 from sidecar.rules import RuleSet
-from sidecar.rules.source import printable
+from sidecar.terminal import printable
 
 _FROM_THE_LOG = ("id", "caller", "model", "outcome", "cause", "finish", "completion_tokens", "reasoning_tokens")
 _DECISIONS = ("thinking", "max_tokens", "thinking_budget")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from sidecar.errors import ConfigError
+from sidecar.terminal import printable
 
 Data = dict[str, Any]
 
@@ -26,9 +27,14 @@ def parse_toml(path: str, text: str) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         place = re.search(r" \(at line (\d+), column (\d+)\)", str(error))
         line, column = place.groups() if place else (text.count("\n") + 1, 1)
-        raise ConfigError(f"{path}:{line}:{column}: not valid TOML: {str(error).split(' (at ')[0]}") from None
+        raise _error(f"{path}:{line}:{column}: not valid TOML: {str(error).split(' (at ')[0]}") from None
     except (RecursionError, ValueError):
-        raise ConfigError(f"{path}:1:1: not valid TOML: a value is too deep or too long") from None
+        raise _error(f"{path}:1:1: not valid TOML: a value is too deep or too long") from None
+
+
+def _error(message: str) -> ConfigError:
+    """A message quotes the file's name, keys and values, which may hold anything."""
+    return ConfigError(printable(message))
 
 
 class Table:
@@ -117,7 +123,7 @@ class Table:
 
     def error(self, key: str, complaint: str) -> ConfigError:
         subject = f"`{self._prefix}{key}` " if key else ""
-        return ConfigError(f"{self._path}:{self._line(key)}:1: {subject}{complaint}")
+        return _error(f"{self._path}:{self._line(key)}:1: {subject}{complaint}")
 
     def _child(self, key: str, data: dict[str, Any]) -> "Table":
         self._children.append(Table(self._path, self._text, data, f"{self._prefix}{key}."))

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from sidecar.errors import SidecarError
-from sidecar.rules.source import printable
+from sidecar.terminal import printable
 
 MAX_LINE = 128 * 2**20
 _BUFFER = 2**20

@@ -15,7 +15,7 @@ from sidecar.errors import SidecarError
 from sidecar.repair import documents, files
 from sidecar.repair.documents import Kind
 from sidecar.repair.rows import Findings, Mender
-from sidecar.rules.source import printable
+from sidecar.terminal import printable
 
 
 def _as_spelled(number: str) -> msgspec.Raw:

@@ -12,7 +12,8 @@ from sidecar.errors import SidecarError
 from sidecar.formats import Call, Content, Parser, Reasoning, Start, Syntax, Tool
 from sidecar.request import parsers_for
 from sidecar.rules import RuleSet
-from sidecar.rules.source import did_you_mean, printable, quoted
+from sidecar.rules.source import did_you_mean, quoted
+from sidecar.terminal import printable
 
 _QUOTES = ("``", '""', "''", "“”", "‘’", "()", "**")
 _SENTENCE_GOES_ON = re.compile(r"[.,;:!?)]+(\s|$)| [a-z(]")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from sidecar.errors import ConfigError
+from sidecar.terminal import printable
 
 _SHOWN_AROUND_CARET = 100
 _LONGEST_QUOTE = 60
@@ -19,13 +20,6 @@ _BEFORE_A_KEY = re.compile(r"""(?<![\w."'-])key\b(?!\s*:)|["'](?:authorization|x
 _ENDS_WITH_KEY = re.compile(r"\bkey\s*\Z", re.IGNORECASE)
 _MAY_BE_A_KEY = re.compile(r"""[^\s"'“”‘’,{}]{4,}""")
 _NOT_KEYS = ("header", "user", "caller", "sha256:...")
-
-
-def printable(text: str) -> str:
-    """`text` on one line, with whatever a terminal would obey or hide written as an escape."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def with_line_feeds(text: str) -> str:

@@ -21,11 +21,11 @@ from sidecar.errors import SidecarError
 from sidecar.exchange import Attempt, Exchange
 from sidecar.jsonio import Json
 from sidecar.redaction import blotted, could_be_key, without_keys
-from sidecar.rules.source import printable
 from sidecar.server.logs import fields_of, log_fault
 from sidecar.server.metrics import release
 from sidecar.server.record import Record
 from sidecar.server.settings import MB
+from sidecar.terminal import printable
 
 log = logging.getLogger(__name__)
 

@@ -15,9 +15,9 @@ from urllib.parse import quote
 
 from sidecar import jsonio
 from sidecar.request.decisions import RequestSource
-from sidecar.rules.source import printable
 from sidecar.server import causes, routes
 from sidecar.server.record import Record
+from sidecar.terminal import printable
 
 MAX_WAITING_LINES = 20_000
 GATHER_SECONDS = 0.05

@@ -17,7 +17,7 @@ from pathlib import Path
 from sidecar import loader
 from sidecar.errors import ConfigError
 from sidecar.rules import RuleSet
-from sidecar.rules.source import printable
+from sidecar.terminal import printable
 
 log = logging.getLogger(__name__)
 

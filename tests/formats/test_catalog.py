@@ -104,3 +104,17 @@ def test_the_reference_file_loads_with_every_key_in_force():
     uncommented = re.sub(r"^# (?=[\w.]+ = )", "", text, flags=re.MULTILINE)
     for each in (text, uncommented):
         assert loaded(each).formats["acme"].calls.slips
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ('version = 1\nextends = "mistral"\n[reasoning]\nnative_thinking = "\\u001b[2J"', "acme"),
+        ('version = 1\nextends = "mistral"\n"\\u001b[2J" = 1', "acme"),
+        ("version = 1\n[calls", "\x1b[2J"),
+    ],
+)
+def test_a_message_shows_control_characters_as_escapes(text, name):
+    with pytest.raises(ConfigError, match=re.escape(r"\x1b[2J")) as raised:
+        loaded(text, name)
+    assert str(raised.value).isprintable()
