@@ -267,6 +267,14 @@ def test_a_whole_reply_that_stopped_in_its_reasoning_is_asked_for_again(second, 
     assert ("stop" in bodies(exchange)[1], read(data)) == (False, expected)
 
 
+def test_an_empty_content_is_still_text_after_a_second_generation_with_no_answer():
+    first = whole({"reasoning_content": "Hm.", "content": ""}, row={"matched_stop": "Hi"})
+    exchange, data = converse(
+        planned(whole, on=PARSING, stop="Hi"), first, whole({"reasoning_content": "Hm.", "content": "Hi"})
+    )
+    assert (exchange.attempts, json.loads(data)["choices"][0]["message"]["content"]) == (2, "")
+
+
 def test_a_whole_reply_that_is_fetched_as_a_stream_has_its_stop_strings_found_like_one():
     exchange, data = converse(
         planned(whole, "on_loop answer", stop="END"), stream("An END.</think>", "Hi END", " more")

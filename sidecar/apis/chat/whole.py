@@ -95,6 +95,8 @@ def _whole_call(delta: Json, engines_calls: list[Json]) -> Json:
 def _joined(first: Json, second: Json) -> Json:
     """One choice object for two generations, with the tokens of both."""
     choice = {**second, **{name: first[name] for name in _OF_THE_FIRST_GENERATION if name in first}}
+    if first["message"].get("content") == "":  # if no answer comes, it must not turn to null
+        choice["message"] = {**second["message"], "content": ""}
     for name in TOKEN_LISTS:
         before, after = _opened(first, name), _opened(second, name)
         if isinstance(before, list) and isinstance(after, list):
