@@ -19,12 +19,10 @@ REASONING_SWITCHES = ("enabled", "enable")
 REASONING_EFFORTS = ("effort", "reasoning_effort")
 
 # `between_tools` is a type of /v1/messages, which vLLM 0.35 reads as off.
-_TYPES: dict[str, Mode] = {"enabled": "on", "disabled": "off", "between_tools": "off", "adaptive": "adaptive"}
 _WORDS: dict[str, Mode] = {
-    **_TYPES,
-    **dict.fromkeys(("true", "on", "thinking", "yes", "y", "1"), "on"),
-    **dict.fromkeys(("false", "off", "chat", "no", "n", "0"), "off"),
-    "auto": "adaptive",
+    **dict.fromkeys(("enabled", "true", "on", "thinking", "yes", "y", "1"), "on"),
+    **dict.fromkeys(("disabled", "between_tools", "false", "off", "chat", "no", "n", "0"), "off"),
+    **dict.fromkeys(("adaptive", "auto"), "adaptive"),
 }
 
 
@@ -60,11 +58,7 @@ def read_asked(body: Body, profile: Profile, *, strict: bool) -> Asked:
         asked.template_modes += asked.modes[earlier:]
     _add_mode(asked, body.get("enable_thinking"), "enable_thinking", strict)
     asked.root_effort = add_effort(asked, body.get("reasoning_effort"), "reasoning_effort")
-    if reasoning := body.get("reasoning", dict):
-        for key in REASONING_SWITCHES:
-            _add_mode(asked, reasoning.get(key), f"reasoning.{key}", strict)
-        for key in REASONING_EFFORTS:
-            add_effort(asked, reasoning.get(key), f"reasoning.{key}")
+    _read_reasoning(body.get("reasoning"), asked, strict)
     for holder, members in holders.items():
         for key in effort_arguments(profile):
             effort = add_effort(asked, _in_usual_words(members.get(key), profile), f"{holder}.{key}")
@@ -104,36 +98,48 @@ def add_effort(asked: Asked, value: Any, name: str) -> Effort | None:
 
 
 def _read_thinking(thinking: Any, asked: Asked) -> None:
-    if thinking is None or isinstance(thinking, bool):
-        _add_mode(asked, thinking, "thinking", True)
+    if not isinstance(thinking, dict):
+        _add_mode(asked, thinking, "thinking", strict=True)
         return
-    if not isinstance(thinking, dict) or all(thinking.get(member) is None for member in THINKING_MEMBERS):
-        raise RequestError("thinking must be true, false, or an object with type, effort or budget_tokens", "thinking")
-    kind = checked(thinking.get("type"), str, "thinking.type")
-    if kind is not None and kind not in _TYPES:
-        raise RequestError("thinking.type must be enabled, disabled or adaptive", "thinking.type")
     effort = add_effort(asked, thinking.get("effort"), "thinking.effort")
-    if kind is None:
+    kind = thinking.get("type")
+    if kind is None:  # as SGLang 1.0.1 reads it
         kind = "disabled" if effort == "none" else "enabled"
-    asked.modes.append(requested(_TYPES[kind], "thinking"))
+    mode = _mode(kind)
+    if mode is None:
+        raise RequestError("thinking.type must be enabled, disabled or adaptive", "thinking.type")
+    asked.modes.append(requested(mode, "thinking"))
+    if (tokens := checked(thinking.get("budget_tokens"), int, "thinking.budget_tokens")) is not None:
+        asked.budgets.append(_budget(tokens, "thinking.budget_tokens"))
 
-    tokens = checked(thinking.get("budget_tokens"), int, "thinking.budget_tokens")
-    if tokens is None:
-        return
-    if tokens < 0:
-        raise RequestError("thinking.budget_tokens must be 0 or more", "thinking.budget_tokens")
-    asked.budgets.append(requested(tokens, "thinking.budget_tokens"))
+
+def _read_reasoning(reasoning: Any, asked: Asked, strict: bool) -> None:
+    if isinstance(reasoning, dict):
+        for key in REASONING_SWITCHES:
+            _add_mode(asked, reasoning.get(key), f"reasoning.{key}", strict)
+        for key in REASONING_EFFORTS:
+            add_effort(asked, reasoning.get(key), f"reasoning.{key}")
+    elif reasoning in EFFORTS:
+        add_effort(asked, reasoning, "reasoning")
+    else:
+        _add_mode(asked, reasoning, "reasoning", strict=True)
 
 
 def _add_mode(asked: Asked, value: Any, name: str, strict: bool) -> None:
     if value is None:
         return
-    if value in (True, False):
-        asked.modes.append(requested("on" if value else "off", name))
-    elif isinstance(value, str) and value.lower() in _WORDS:
-        asked.modes.append(requested(_WORDS[value.lower()], name))
+    # Clients also put the object that `thinking` takes where a switch belongs.
+    mode = _mode(value.get("type") if isinstance(value, dict) else value)
+    if mode is not None:
+        asked.modes.append(requested(mode, name))
     elif strict:
         raise RequestError(f"{name} must be true, false, enabled, disabled or adaptive", name)
+
+
+def _mode(value: Any) -> Mode | None:
+    if value in (True, False):
+        return "on" if value else "off"
+    return _WORDS.get(value.lower()) if isinstance(value, str) else None
 
 
 def _effort(value: Any, name: str) -> Effort | None:

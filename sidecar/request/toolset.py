@@ -123,8 +123,10 @@ class ToolSet:
         function = checked(entry.get("function"), dict, f"{name}.function")
         if entry.get("type", "function") != "function":
             return None  # the engine's to judge
-        if not function or not checked(function.get("name"), str, f"{name}.function.name"):
+        if not function or checked(function.get("name"), str, f"{name}.function.name") is None:
             raise RequestError(f"{name}.function.name is missing", f"{name}.function.name")
+        if not function["name"]:
+            return None  # both engines take it, though it cannot be called
         self._strict[function["name"]] = checked(function.get("strict"), bool, f"{name}.function.strict")
         return Tool(function["name"], checked(function.get("parameters"), dict, f"{name}.function.parameters"))
 

@@ -11,7 +11,7 @@ import pytest
 from tests.real.differential import cases
 from tests.real.differential.compare import differences
 from tests.real.differential.intended import INTENDED, TRANSLATED
-from tests.real.differential.members import engines_members
+from tests.real.differential.members import engines_members, loose_spellings
 from tests.real.differential.replies import observe
 from tests.real.setups import FOUR
 from tests.support.serving import Client
@@ -59,6 +59,10 @@ async def test_awkward_arguments(setup, serve):
 
 async def test_the_engines_own_members(setup, serve):
     await compare(setup, serve, engines_members(setup.kind))
+
+
+async def test_loose_spellings(setup, serve):
+    await compare(setup, serve, loose_spellings())
 
 
 async def test_endings(setup, serve):

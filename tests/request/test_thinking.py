@@ -83,12 +83,40 @@ def test_other_template_arguments_survive():
 
 
 @pytest.mark.parametrize(
+    ("fields", "mode"),
+    [
+        ({"thinking": "disabled"}, "off"),
+        ({"thinking": 1}, "on"),
+        ({"thinking": {}}, "on"),
+        ({"thinking": {"clear_thinking": False}}, "on"),
+        ({"thinking": {"type": "auto"}}, "adaptive"),
+        ({"thinking": {"type": "Disabled"}}, "off"),
+        ({KWARGS: {"thinking": {"type": "disabled"}}}, "off"),
+        ({"reasoning": False}, "off"),
+        ({"reasoning": "off"}, "off"),
+        ({"reasoning": "none"}, "off"),
+        ({"reasoning": "high"}, "on"),
+    ],
+)
+def test_a_loose_spelling_with_one_meaning_is_read(fields, mode):
+    assert decided("thinking", flag="off" if mode == "on" else "on", **fields) == mode
+    assert sent("force thinking off", **fields)[KWARGS] == OFF
+
+
+def test_a_negative_budget_asks_for_no_limit():
+    asked = {"on": VLLM_PARSING, "thinking": {"type": "enabled", "budget_tokens": -1}}
+    assert "thinking_token_budget" not in sent(**asked)
+    assert sent("limit thinking_budget 50", **asked)["thinking_token_budget"] == 50
+
+
+@pytest.mark.parametrize(
     ("fields", "name"),
     [
         ({"thinking": "lots"}, "thinking"),
-        ({"thinking": {}}, "thinking"),
+        ({"thinking": []}, "thinking"),
         ({"thinking": {"type": "maybe"}}, "thinking.type"),
-        ({"thinking": {"budget_tokens": -1}}, "thinking.budget_tokens"),
+        ({"thinking": {"budget_tokens": "lots"}}, "thinking.budget_tokens"),
+        ({"reasoning": "lots"}, "reasoning"),
         ({KWARGS: []}, KWARGS),
         ({KWARGS: {"thinking": "maybe"}}, f"{KWARGS}.thinking"),
         ({"reasoning_effort": []}, "reasoning_effort"),
@@ -178,7 +206,7 @@ def test_vllm_gets_only_the_efforts_that_it_takes(asked, taken):
 
 
 def test_the_engine_judges_an_unknown_models_fields():
-    fields = {"model": "acme/x", "thinking": "yes", "reasoning": "high", "temperature": "0.5"}
+    fields = {"model": "acme/x", "thinking": "lots", "reasoning": "some", "temperature": "0.5"}
     assert sent(**fields).items() >= fields.items()
     with pytest.raises(RequestError, match="thinking"):
         plan(flag="off", **fields)

@@ -25,6 +25,11 @@ def _is_served_only_through(difference):
     return difference.bare.failed and not difference.through.failed
 
 
+def _has_an_unreadable_switch(difference):
+    param = str(difference.through.members.get("error.param"))
+    return difference.through.status == 400 and re.search("thinking|^reasoning", param) is not None
+
+
 def _only_the_sidecar_delivers_the_wish(difference):
     wish = difference.case.wish
     return difference.through.said() == wish and difference.bare.said() != wish
@@ -121,6 +126,12 @@ INTENDED = (
         "A request that the bare engine refuses is served, where its meaning is clear.",
         "^status$",
         _is_served_only_through,
+    ),
+    Intended(
+        "A thinking switch with no readable meaning is a 400 that names it. The engines ignore it, or take any text "
+        "for on, and no rule could hold against that.",
+        "^status$",
+        _has_an_unreadable_switch,
     ),
     Intended(
         "The client gets exactly what the model wanted to say, where the bare engine ignores a thinking switch, leaks "

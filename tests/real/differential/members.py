@@ -1,4 +1,4 @@
-"""One request for each member that an engine adds to OpenAI's chat."""
+"""One request for each member that an engine adds to OpenAI's chat, and for each loose spelling that it takes."""
 
 import json
 
@@ -52,9 +52,23 @@ _OWN = {
         {"stream_interval": 4},
     ],
 }
+_LOOSE = [
+    {"max_tokens": "80", "temperature": "0", "n": 1.0, "parallel_tool_calls": "false"},
+    {"stop": [], "tools": [], "tool_choice": "none", "response_format": None, "chat_template_kwargs": None},
+    {"tools": [WEATHER, {"type": "function", "function": {"name": ""}}]},
+    {"thinking": "enabled"},
+    {"thinking": {}},
+    {"thinking": {"type": "enabled", "budget_tokens": -1}},
+    {"chat_template_kwargs": {"thinking": {"type": "enabled"}}},
+    {"reasoning": True},
+    {"reasoning": "high"},
+    {"thinking": "lots"},
+]
+_BODY = {"messages": [{"role": "user", "content": "Go on."}], "max_tokens": 100, "temperature": 0}
+_GREETING = Wish("Let me see.", "Hi there!")
 _CALL = Wish("Let me see.", calls=(("get_weather", ARGUMENTS),))
 _USES = {
-    "plain": ({}, Wish("Let me see.", "Hi there!")),
+    "plain": ({}, _GREETING),
     "auto": ({"tools": [WEATHER]}, _CALL),
     "required": ({"tools": [WEATHER], "tool_choice": "required"}, _CALL),
 }
@@ -65,7 +79,10 @@ def engines_members(kind):
     for members in (*_OF_BOTH, *_OWN[kind]):
         for stream in (False, True):
             for use, (fields, wish) in _USES.items():
-                body = {"messages": [{"role": "user", "content": "Go on."}], "max_tokens": 100, "temperature": 0}
-                body |= {**fields, **members, "stream": stream}
+                body = {**_BODY, **fields, **members, "stream": stream}
                 cases.append(Case(f"{use}, stream {stream}, {json.dumps(members)}", body, wish))
     return cases
+
+
+def loose_spellings():
+    return [Case(json.dumps(members), _BODY | members, _GREETING) for members in _LOOSE]
