@@ -115,7 +115,7 @@ def as_regular(items: list[Decoded], reading: Reading) -> Regular | None:
 
 
 def _needs_watching(reading: Reading) -> bool:
-    has_stops = bool(reading.stops or reading.answer_stops)
+    has_stops = bool(reading.stops or reading.answer_stops or reading.drops_end_token)
     return has_stops or reading.call_array or reading.continues or reading.exact_answer or reading.incremental
 
 

@@ -36,6 +36,7 @@ class ChatRequest(Struct, frozen=True):
     wants_token_details: bool
     """Logprobs, token ids or the like, which spell out the whole generation."""
     keeps_stop: bool
+    wants_special_tokens: bool
     hides_reasoning: bool
     wants_inline_reasoning: bool
     brings_prompt: bool
@@ -64,6 +65,7 @@ def read_chat(body: Body, profile: Profile, conversation: ConversationFacts) -> 
         wants_usage=bool(as_object(body.get("stream_options")).get("include_usage")),
         wants_token_details=_asks_for_any(body, _TOKEN_DETAILS),
         keeps_stop=_asks_for_any(body, ("include_stop_str_in_output", "no_stop_trim")),
+        wants_special_tokens=body.get("skip_special_tokens") is False,
         hides_reasoning=body.get("include_reasoning", bool) is False,
         wants_inline_reasoning=engine.gives_raw_text and body.get("separate_reasoning", bool) is False,
         brings_prompt=engine.brings_prompt(body),

@@ -61,6 +61,8 @@ class Reading:
     style: ReplyStyle = UNKNOWN_STYLE
     resumes: bool = False
     """It is a second generation, whose reasoning the sidecar has closed."""
+    drops_end_token: bool = False
+    """The text ends in the model's end token, which the client would not have seen on the bare engine."""
 
 
 class Upstream(Enum):

@@ -12,6 +12,7 @@ from sidecar.request.context import Context
 from sidecar.request.controls import write_length
 from sidecar.request.grammar import GrammarKind
 from sidecar.request.plan import AdditionKind, SecondTry, Upstream
+from sidecar.request.reading import would_only_show_end_tokens
 from sidecar.request.sampling import write_sampling
 from sidecar.request.spellings import write_spelling
 from sidecar.request.stops import Stopper
@@ -142,7 +143,7 @@ def _write_parsing(
         return ()
 
     engine, written = context.engine, dict(context.profile.syntax.request_fields)
-    if _would_only_show_end_tokens(context, decided, is_raw):
+    if would_only_show_end_tokens(context, request, decided, is_raw):
         written.pop("skip_special_tokens", None)
     stops = engine.prepare_parsing(body, written)
     if stops:
@@ -161,14 +162,6 @@ def _write_parsing(
     if written:
         context.add(AdditionKind.PARSING, written)
     return stops
-
-
-def _would_only_show_end_tokens(context: Context, decided: ChatDecisions, is_raw: bool) -> bool:
-    """Under `ignore_eos` a model writes its end token again and again, so special tokens are kept only for a marker."""
-    engine_splits = context.engine.parses_reasoning and not is_raw
-    reads_reasoning = context.profile.syntax.reasoning is not None and not engine_splits
-    reads_markers = reads_reasoning or decided.choice.toolset is not None or context.profile.syntax.answer is not None
-    return bool(decided.sampling.values.get("ignore_eos")) and not reads_markers
 
 
 def _rendering(body: Body, context: Context, clients_format: Raw | None) -> bytes:

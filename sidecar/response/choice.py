@@ -8,7 +8,7 @@ from sidecar.response.engine_calls import EngineCalls
 from sidecar.response.events import CallPieces, ChoiceEvent, Delta, Finish, TextKind
 from sidecar.response.guarded_parser import GuardedParser
 from sidecar.response.outcomes import Fault
-from sidecar.response.stops import StopFinder, StopTrimmer, without_end_token
+from sidecar.response.stops import EndTokenTrimmer, StopFinder, StopTrimmer, without_end_token
 from sidecar.response.transcript import Transcript
 
 ABORTS = ("abort", "server_interrupted")  # the second is SGLang 1.0.1's word for Kimi K3
@@ -42,6 +42,7 @@ class Choice:
         self._trimmers: dict[TextKind, StopTrimmer] = {}
         if reading.stops:
             self._trimmers = {Reasoning: StopTrimmer(reading.stops), Content: StopTrimmer(reading.stops)}
+        self._end_token = EndTokenTrimmer() if reading.drops_end_token else None
         self._stop_finder: StopFinder | None = None
         if reading.answer_stops:
             self._stop_finder = StopFinder(reading.answer_stops, keeps_stop=reading.keeps_stop)
@@ -97,7 +98,7 @@ class Choice:
 
         Plain text has nothing that could begin a marker or one of `answer_stops`, and does not end in whitespace.
         """
-        if self.finish or self._trimmers or self.reading.call_array:
+        if self.finish or self._trimmers or self._end_token or self.reading.call_array:
             return None
         if sent_as is Reasoning:
             return Reasoning if self._engine_found_reasoning else None
@@ -130,6 +131,8 @@ class Choice:
         events: list[ChoiceEvent] = []
         if reasoning:
             events += self._take_reasoning(self._trimmed(Reasoning, reasoning))
+        if content and self._end_token:
+            content = self._end_token.feed(content)
         if content:
             events += self._take_content(self._trimmed(Content, content))
         if delta.call_pieces:
@@ -180,6 +183,8 @@ class Choice:
 
     def _release(self, finish: Finish, *, cut: bool) -> list[ChoiceEvent]:
         events: list[ChoiceEvent] = []
+        if cut and self._end_token and (held := self._end_token.rest()):
+            events += self._take_content(held)
         if self._trimmers:
             events += self._take_reasoning(self._trimmers[Reasoning].rest())
             events += self._take_content(self._trimmers[Content].rest())

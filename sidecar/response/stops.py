@@ -4,7 +4,7 @@ import re
 from bisect import bisect_left
 
 # The engine then leaves the end-of-text token in too, unless its parser drops it.
-_END_TOKEN = re.compile(r"(?:<[|｜][^<>\s]+[|｜]>|</s>)\Z")
+_END_TOKEN = re.compile(r"(?:<[|｜][^<>\s]+[|｜]>|</s>|<eos>|<end_of_turn>|<turn\|>|<seed:eos>|\[e~\[)\Z")
 
 
 class StopTrimmer:
@@ -63,6 +63,24 @@ class StopFinder(StopTrimmer):
         end, start = min(ends)
         self.found, self._held = joined[start:end], ""
         return joined[: end if self._keeps_stop else start]
+
+
+class EndTokenTrimmer:
+    """Holds what looks like an end token until the next delta, since SGLang finishes in a chunk of its own."""
+
+    def __init__(self) -> None:
+        self._held = ""
+
+    def feed(self, text: str) -> str:
+        text = self._held + text
+        kept = without_end_token(text)
+        self._held = text[len(kept) :]
+        return kept
+
+    def rest(self) -> str:
+        """What is held was text after all."""
+        held, self._held = self._held, ""
+        return held
 
 
 def without_end_token(text: str) -> str:

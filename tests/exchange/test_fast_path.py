@@ -25,6 +25,7 @@ SETUPS = [
     {"tool_choice": "required"},
     {"tool_choice": "required", "rules": "structural_tag off\non_missing_call pass"},
     {"include_reasoning": False},
+    {"no_stop_trim": True},
     {"rules": "reasoning_field inline"},
     {"rules": "reasoning_field inline", "thinking": False},
     {"rules": "reasoning_field reasoning\ntool_stream incremental"},

@@ -41,6 +41,12 @@ async def test_plain_chat(setup, serve, stream):
     assert "<" not in reply.content
 
 
+async def test_keeping_a_stop_string_does_not_show_the_end_token(setup, serve, stream):
+    keeps = {"stop": ["ZZZ"], "no_stop_trim": True, "include_stop_str_in_output": True}
+    reply = await (await serve()).ask(stream, **keeps, **setup.wishing("Hm.", "</think>", "Hi"))
+    assert (reply.reasoning, reply.content, reply.finish) == ("Hm.", "Hi", "stop")
+
+
 async def test_auto(setup, serve, stream):
     wish = setup.naturally("The user wants the weather.", "</think>", CALL)
     reply = await (await serve()).ask(stream, WEATHER, tools=TOOLS, **wish)

@@ -129,7 +129,9 @@ def test_an_engine_that_offers_its_own_tag_sees_only_the_allowed_tools_and_their
         ({"on": PARSING, "ignore_eos": True, "tools": TOOLS}, True),
         ({"on": PARSING, "ignore_eos": True, "separate_reasoning": False}, True),
         ({"on": BARE, "ignore_eos": True}, True),
+        ({"on": PARSING, "no_stop_trim": True}, False),
+        ({"on": BARE, "no_stop_trim": True}, True),
     ],
 )
-def test_under_ignore_eos_special_tokens_are_kept_only_to_read_a_marker(request_, keeps):
+def test_where_the_end_token_would_show_special_tokens_are_kept_only_to_read_a_marker(request_, keeps):
     assert (sent(**request_).get("skip_special_tokens") is False) == keeps

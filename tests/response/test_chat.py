@@ -222,6 +222,24 @@ def test_hidden_reasoning_cannot_be_read_from_the_tokens(streamed):
     assert (read(data)[1], b"secret" in data, b"987" in data) == ("Yes", False, False)
 
 
+@pytest.mark.parametrize(
+    ("pieces", "finish", "fields", "expected"),
+    [
+        (["Hi", "<|im_end|>"], "stop", {}, ("Hi", [])),
+        (["Hi", "<|box|>", " there", "<end_of_turn>"], "stop", {}, ("Hi<|box|> there", [])),
+        ([CALL, "<|im_end|>"], "stop", {"tools": TOOLS}, ("", [OSLO])),
+        (["Hi", "<|box|>"], "length", {}, ("Hi<|box|>", [])),
+        (["Hi", "<|im_end|>"], "stop", {"skip_special_tokens": False}, ("Hi<|im_end|>", [])),
+    ],
+)
+@pytest.mark.parametrize("flag", ["no_stop_trim", "include_stop_str_in_output"])
+def test_keeping_a_stop_string_does_not_show_the_end_token(flag, pieces, finish, fields, expected):
+    pieces, request = ["Hm.", "</think>", *pieces], {flag: True, **fields}
+    streamed = rewrite(plan(stream=True, **request), stream(*pieces, finish=finish))[1]
+    unstreamed = rewrite(plan(**request), whole("".join(pieces), finish=finish))[1]
+    assert read(streamed)[1:3] == read(unstreamed)[1:3] == expected
+
+
 def test_hidden_reasoning_leaves_the_engines_member_null():
     reply = whole({"reasoning": "secret", "content": "Yes"})
     _, data = rewrite(plan(on=VLLM_PARSING, include_reasoning=False), reply)
