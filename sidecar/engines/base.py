@@ -151,6 +151,15 @@ class Engine:
         return self.parses_tools is not False and self.takes_tags
 
     @property
+    def stream_options_imply_usage(self) -> bool:
+        """Whether `include_usage` may be on by default, once a request has `stream_options` at all."""
+        return False
+
+    def parser_loses_call(self, format_name: str, tool_name: str) -> bool:
+        """Whether its tool parser drops a call in the model's own syntax, which its own way of forcing one keeps."""
+        return False
+
+    @property
     def takes_token_ids(self) -> bool:
         """Whether it turns a chat into token ids, and takes those in place of the chat's own prompt."""
         return False

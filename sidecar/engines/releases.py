@@ -86,6 +86,11 @@ def vllm_counts_reasoning(version: str | None) -> bool:
     return _release(version) >= (0, 28, 0)
 
 
+def vllm_usage_is_opt_in(version: str | None) -> bool:
+    """Whether `include_usage` is off unless it is sent. In 0.17.1 any `stream_options` turns it on."""
+    return _release(version) >= (0, 35, 0)
+
+
 def vllm_takes_budget(version: str | None) -> bool:
     """Whether it reads `thinking_token_budget`. Older releases ignore the field in silence."""
     return _release(version) >= (0, 20, 2)

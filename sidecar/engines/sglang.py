@@ -1,5 +1,6 @@
 """SGLang, as 1.0.1 behaves. `releases` has what differs in older ones."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
@@ -27,6 +28,7 @@ _QUIRKS = {
     "minimax_m3": Quirks(efforts=("low", "medium", "high", "xhigh", "max")),
     "mistral": Quirks(gate_needs_effort=True),
 }
+_NAME_THAT_OLD_KIMI_READS = re.compile(r"[\w.]+")  # in 0.5.9, which so loses `get-time`
 _NOT_ON_RESPONSES = ("min_tokens", "seed", "n", "stop_token_ids", "logit_bias", "ignore_eos")
 _NOT_ON_MESSAGES = (
     *_NOT_ON_RESPONSES,
@@ -89,6 +91,10 @@ class SGLang(Engine):
         # That route ignores template arguments. With no reasoning parser it also ignores `disabled`,
         # and answers every other type with a 400.
         return self.parses_reasoning is not False
+
+    def parser_loses_call(self, format_name: str, tool_name: str) -> bool:
+        has_old_parser = before_one(self.version) and format_name == "kimi_k2"
+        return has_old_parser and not _NAME_THAT_OLD_KIMI_READS.fullmatch(tool_name)
 
     def prepare_parsing(self, body: Body, fields: Mapping[str, object]) -> tuple[str, ...]:
         for name, value in fields.items():

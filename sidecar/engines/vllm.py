@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from sidecar.body import Body
 from sidecar.engines.base import Engine, Quirks, stop_strings
-from sidecar.engines.releases import vllm_efforts, vllm_shares_one_backend, vllm_takes_budget
+from sidecar.engines.releases import vllm_efforts, vllm_shares_one_backend, vllm_takes_budget, vllm_usage_is_opt_in
 from sidecar.jsonio import Json, as_object
 
 _QUIRKS = {
@@ -51,6 +51,10 @@ class VLLM(Engine):
     @property
     def has_budget(self) -> bool:
         return bool(self.parses_reasoning) and vllm_takes_budget(self.version)
+
+    @property
+    def stream_options_imply_usage(self) -> bool:
+        return not vllm_usage_is_opt_in(self.version)
 
     @property
     def forces_calls(self) -> bool:

@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from sidecar.body import Body
+from sidecar.engines import Engine
 from sidecar.errors import RequestError
-from sidecar.jsonio import as_object
 from sidecar.request.asked import Asked, read_asked
 from sidecar.request.constraints import Constraint, read_constraint
 from sidecar.request.context import can_be_resent
@@ -62,7 +62,7 @@ def read_chat(body: Body, profile: Profile, conversation: ConversationFacts) -> 
         names_choice=body.get("tool_choice") is not None,
         constraint=constraint,
         stream=bool(body.get("stream", bool)),
-        wants_usage=bool(as_object(body.get("stream_options")).get("include_usage")),
+        wants_usage=_wants_usage(body, engine),
         wants_token_details=_asks_for_any(body, _TOKEN_DETAILS),
         keeps_stop=_asks_for_any(body, ("include_stop_str_in_output", "no_stop_trim")),
         wants_special_tokens=body.get("skip_special_tokens") is False,
@@ -71,6 +71,11 @@ def read_chat(body: Body, profile: Profile, conversation: ConversationFacts) -> 
         brings_prompt=engine.brings_prompt(body),
         can_be_resent=can_be_resent(body),
     )
+
+
+def _wants_usage(body: Body, engine: Engine) -> bool:
+    options = body.get("stream_options")
+    return isinstance(options, dict) and bool(options.get("include_usage", engine.stream_options_imply_usage))
 
 
 def _asks_for_any(body: Body, names: tuple[str, ...]) -> bool:

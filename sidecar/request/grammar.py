@@ -98,12 +98,21 @@ def _obstacle_to_tags(context: Context, needs: Needs) -> str | None:
         return f"{engine.name} takes no structural tags"
     if not profile.takes_tags:
         return f"{engine.name} writes its own for this format"
+    if _would_lose_forced_call(profile, needs):
+        return f"{engine.name}'s tool parser cannot read one of the tools' names"
     if needs.answer and not needs.answer.fits_in_tag:
         return f"no tag can hold this {needs.answer.field}"
     may_enforce_rule = needs.budget is not None and needs.budget.binding and _tag_counts_tokens(profile)
     if context.withholds(AdditionKind.TAG) and not (may_enforce_rule and not needs.gate.value):
         return f"{engine.name} refused the sidecar's tag"
     return None
+
+
+def _would_lose_forced_call(profile: Profile, needs: Needs) -> bool:
+    calls = profile.syntax.calls
+    if calls is None or not needs.choice.forced or not needs.engine_reads_calls:
+        return False
+    return any(profile.engine.parser_loses_call(calls.name, name) for name in needs.choice.names)
 
 
 def _tag_counts_tokens(profile: Profile) -> bool:

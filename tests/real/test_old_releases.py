@@ -5,6 +5,7 @@ import itertools
 import json
 import subprocess
 
+import aiohttp
 import jsonschema
 import pytest
 
@@ -26,6 +27,7 @@ from tests.real.setups import (
     kimi_calls,
 )
 from tests.real.test_doctor import doctor
+from tests.support.serving import Client, events
 
 WITH_PARSERS = (OLD_SGLANG_PARSERS, OLD_VLLM_PARSERS, OLD_VLLM_PINNED)
 ALL = (OLD_SGLANG, OLD_VLLM, *WITH_PARSERS)
@@ -107,6 +109,23 @@ async def test_forced_calls(setup, serve, stream, choice):
         reply = await caller.ask(stream, tools=tools, tool_choice=choice, **wishing_a_forced_call(setup, choice))
         assert (reply.content, reply.calls) == ("", [("get_weather", ARGUMENTS)])
         assert reply.reasoning == ("" if setup is OLD_VLLM else "Hm.")
+
+
+@pytest.mark.on(OLD_SGLANG_PARSERS)
+async def test_a_forced_call_to_a_name_that_the_engines_parser_cannot_read(setup, serve, stream):
+    tools = [{"type": "function", "function": {**TOOLS[0]["function"], "name": "get-weather"}}]
+    wish = setup.wishing("Hm.", "</think>", json.dumps([{"name": "get-weather", "parameters": ARGUMENTS}]))
+    reply = await (await serve("on_missing_call pass")).ask(stream, tools=tools, tool_choice="required", **wish)
+    assert (reply.reasoning, reply.calls) == ("Hm.", [("get-weather", ARGUMENTS)])
+
+
+@pytest.mark.on(OLD_VLLM_PARSERS)
+async def test_usage_that_empty_stream_options_bring_is_kept(setup, serve):
+    asked = {"model": setup.model, "messages": [{"role": "user", "content": "Hi"}], "stream": True}
+    async with aiohttp.ClientSession() as session:
+        for url in (setup.url, (await serve()).url):
+            response = await Client(url, session).ask({**asked, "max_tokens": 40, "stream_options": {}})
+            assert events(response.data)[-1]["usage"]["completion_tokens"] > 0, url
 
 
 @pytest.mark.on(OLD_SGLANG, OLD_SGLANG_PARSERS, OLD_VLLM_PINNED)

@@ -153,7 +153,7 @@ class ChatStreamEncoder(Encoder):
             chunk["usage"] = None
         delta = envelope.message
         if self._in_second_generation:
-            delta = {key: value for key, value in delta.items() if key != "role"}
+            delta = {key: value for key, value in delta.items() if key != "role" or value is None}
         return ChunkWriter(chunk, {**as_shown(envelope.choice, self._reading), "index": index}, delta)
 
     def _chunk(self, envelope: Envelope) -> Json:
