@@ -13,6 +13,7 @@ from sidecar.request.constraints import Constraint, whole_tag
 from sidecar.request.ownership import Section
 from sidecar.request.profile import Profile
 from sidecar.request.tools import ToolChoice
+from sidecar.schema.any_backend import for_any_backend
 
 _NO_TAG = Raw(b"null")  # what a ToolSet keeps for a tag that the engine cannot compile
 
@@ -69,7 +70,7 @@ def call_array(tools: list[Tool], *, parallel: bool) -> Json:
     definitions, calls = {}, []
     for index, tool in enumerate(tools):
         reference = f"#/$defs/tool{index}"
-        definitions[f"tool{index}"] = _rebased(tool.parameters or {"type": "object"}, reference)
+        definitions[f"tool{index}"] = _rebased(for_any_backend(tool.parameters or {"type": "object"}), reference)
         properties = {"name": {"enum": [tool.name]}, "parameters": {"$ref": reference}}
         calls.append(
             {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

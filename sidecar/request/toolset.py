@@ -17,6 +17,7 @@ from sidecar.formats import Enforcement, Tool
 from sidecar.formats.tags.values import forgets_required_keys
 from sidecar.formats.text_grammars import TextGrammar, grammars_of
 from sidecar.jsonio import Json
+from sidecar.schema.any_backend import has_escaped_key
 from sidecar.schema.check import Check, UncheckableError
 from sidecar.schema.drafts import in_current_draft
 from sidecar.schema.relax import Relaxed, relax, takes_undeclared_keys, with_undeclared_keys
@@ -153,8 +154,9 @@ class ToolSet:
 
     def _check_for(self, name: str, given: Json, relaxed: Relaxed) -> Check | None:
         if not self._is_strict(name):
-            is_held = not forgets_required_keys(relaxed.schema) and not _has_open_keys(relaxed.schema)
-            return None if is_held else Check(given, only_structure=True)
+            plain = relaxed.schema
+            is_loose = forgets_required_keys(plain) or _has_open_keys(plain) or has_escaped_key(plain)
+            return Check(given, only_structure=True) if is_loose else None
         check = Check(given)
         if not relaxed.unenforced:
             return None if _every_format_holds(given, relaxed.schema) else check
@@ -174,6 +176,8 @@ def _has_open_keys(plain: Json) -> bool:
 
 def _every_format_holds(given: Json, plain: Json) -> bool:
     if any("oneOf" in node for node in all_nodes(given)):  # a grammar reads it as `anyOf`
+        return False
+    if has_escaped_key(plain):
         return False
     for node in all_nodes(plain):
         # A declared key could come as an undeclared one, with any value.

@@ -3,13 +3,16 @@
 import asyncio
 import itertools
 import json
+import random
 import subprocess
+from contextlib import suppress
 
 import aiohttp
 import jsonschema
 import pytest
 
 from sidecar.engines.probe import probe_url
+from sidecar.errors import RequestError
 from sidecar.formats import Start, after_gate, calls_tag, with_reasoning
 from sidecar.formats.tags.basic import basic_tag
 from tests.formats.support import CATALOG, WEATHER, syntax_of
@@ -27,6 +30,8 @@ from tests.real.setups import (
     kimi_calls,
 )
 from tests.real.test_doctor import doctor
+from tests.request.planning import engine, sent, tool
+from tests.schema.test_any_schema import any_schema
 from tests.support.serving import Client, events
 
 WITH_PARSERS = (OLD_SGLANG_PARSERS, OLD_VLLM_PARSERS, OLD_VLLM_PINNED)
@@ -171,5 +176,36 @@ def test_its_xgrammar_compiles_every_basic_tag_of_every_format(setup):
         [HOME / "sglang" / "venv" / "bin" / "python", "-c", _COMPILE_EACH],
         input="\n".join(basic).encode(),
         env={"PYTHONPATH": str(HOME / "sglang-0.5.9" / "site")},
+        check=True,
+    )
+
+
+_VALIDATE_EACH = """
+import sys
+from vllm.sampling_params import SamplingParams, StructuredOutputsParams
+from vllm.v1.structured_output.backend_guidance import validate_guidance_grammar
+from vllm.v1.structured_output.backend_xgrammar import validate_xgrammar_grammar
+for line in sys.stdin:
+    for validate in (validate_xgrammar_grammar, validate_guidance_grammar):
+        validate(SamplingParams(structured_outputs=StructuredOutputsParams(json=line)))
+"""
+
+
+@pytest.mark.on(OLD_VLLM)
+def test_both_of_its_backends_take_every_call_array(setup):
+    """Whichever the first request chose compiles all later schemas, and one that it refuses ends the server."""
+    chance, unpinned, schemas = random.Random(1), engine("vllm", version=setup.release, takes_tags=False), []
+    values = [{"type": "string", "format": "uri"}, {"type": "integer", "minimum": 10**18}]
+    values += [any_schema(chance, 2) for _ in range(300)]
+    for value, strict in itertools.product(values, ({}, {"strict": True})):
+        parameters = {"type": "object", "properties": {"a": value}}
+        with suppress(RequestError):
+            body = sent(on=unpinned, tools=[tool(parameters=parameters, **strict)], tool_choice="required")
+            schemas.append(json.dumps(body["response_format"]["json_schema"]["schema"]))
+    assert len(schemas) > 300
+    subprocess.run(
+        [HOME / "vllm" / "venv" / "bin" / "python", "-c", _VALIDATE_EACH],
+        input="\n".join(schemas).encode(),
+        env={"PYTHONPATH": str(HOME / "vllm-0.17.1" / "site")},
         check=True,
     )

@@ -134,6 +134,25 @@ def test_with_no_tag_and_no_help_from_the_engine_a_schema_forces_the_call(rules,
     assert ([accepts(schema, text) for text in (*texts, "[]")], made.reading.call_array) == ([True, False, False], True)
 
 
+@pytest.mark.parametrize(
+    ("value", "wrong", "keyword"),
+    [
+        ({"type": "string", "format": "uri"}, "not a URI", "format"),
+        ({"type": "integer", "minimum": 10**18}, 1, "minimum"),
+        ({"type": "object", "minProperties": 1}, {}, "minProperties"),
+        ({"type": "object", "properties": {'"': {"type": "null"}}, "additionalProperties": False}, {'"': 1}, "type"),
+    ],
+)
+def test_what_a_backend_may_refuse_in_that_schema_is_left_to_the_check(value, wrong, keyword):
+    parameters = {"type": "object", "properties": {"a": value}, "required": ["a"], "additionalProperties": False}
+    made = plan(
+        "structural_tag off", VLLM_BARE, tools=[tool(parameters=parameters, strict=True)], tool_choice="required"
+    )
+    schema = {"type": "json_schema", "json_schema": json.loads(made.body)["response_format"]["json_schema"]["schema"]}
+    assert accepts(schema, json.dumps([{"name": "get_weather", "parameters": {"a": wrong}}]))
+    assert made.reading.check_arguments("get_weather", json.dumps({"a": wrong})) == keyword
+
+
 def test_sglang_gets_a_schema_in_the_draft_that_it_checks_against():
     old = holding({"type": "array", "items": [{"type": "string", "pattern": r"\p{L}"}, {"exclusiveMinimum": False}]})
     new = holding({"type": "array", "items": False, "prefixItems": [{"type": "string"}, {}]})
