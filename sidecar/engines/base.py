@@ -151,6 +151,11 @@ class Engine:
         return self.parses_tools is not False and self.takes_tags
 
     @property
+    def is_upset_by_a_grammar(self) -> bool:
+        """Whether one request's grammar can change how later ones are enforced, or make the server exit."""
+        return False
+
+    @property
     def stream_options_imply_usage(self) -> bool:
         """Whether `include_usage` may be on by default, once a request has `stream_options` at all."""
         return False

@@ -53,6 +53,10 @@ class VLLM(Engine):
         return bool(self.parses_reasoning) and vllm_takes_budget(self.version)
 
     @property
+    def is_upset_by_a_grammar(self) -> bool:
+        return vllm_shares_one_backend(self.version) and not self.takes_tags
+
+    @property
     def stream_options_imply_usage(self) -> bool:
         return not vllm_usage_is_opt_in(self.version)
 

@@ -105,7 +105,8 @@ def _for_calls(context: Context, request: ChatRequest, first: FirstGeneration) -
             causes.add(Cause.MISSING_CALL)
     writes_calls = choice.toolset is not None and profile.syntax.calls is not None
     can_force_call = first.checks_arguments or (writes_calls and not request.brings_prompt)
-    if can_force_call and profile.on_bad_call == "retry":
+    may_bring_grammar = choice.forced or not context.engine.is_upset_by_a_grammar
+    if can_force_call and may_bring_grammar and profile.on_bad_call == "retry":
         causes.add(Cause.BAD_CALL)
     return causes
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sidecar.exchange import Purpose
-from sidecar.request.plan import Streaming
+from sidecar.request.plan import Cause, Streaming
 from tests.request.planning import (
     BARE,
     CALL,
@@ -286,6 +286,13 @@ def test_a_whole_reply_that_is_fetched_as_a_stream_has_its_stop_strings_found_li
 @pytest.mark.parametrize("fields", [{"rules": "stop_applies everywhere"}, {"thinking": False}, {"min_tokens": 5}])
 def test_stop_strings_that_stay_with_the_engine(fields):
     assert json.loads(planned(stream, stop=["END"], **fields).body)["stop"] == ["END"]
+
+
+@pytest.mark.parametrize("has", ["", "reasoning tools"])
+@pytest.mark.parametrize("is_pinned", [False, True])
+def test_a_bad_call_brings_no_grammar_to_an_old_vllm_whose_backend_is_not_pinned(has, is_pinned):
+    old = engine("vllm", has, version="0.17.1", takes_tags=is_pinned)
+    assert (Cause.BAD_CALL in planned(whole, on=old, tools=TOOLS).retry.causes) == is_pinned
 
 
 def test_behind_a_gate_that_never_opens_a_required_call_is_asked_for_round_it():
