@@ -60,7 +60,10 @@ def observe(response):
 
 def _member_names(chunk):
     choice = chunk["choices"][0]
-    in_delta = (f"choice.delta.{name}" for name in choice.get("delta", ()))
+    delta = choice.get("delta", {})
+    if choice.get("finish_reason"):  # a busy vLLM joins the last text to the finish, so no client can count on it there
+        delta = {name: value for name, value in delta.items() if not (name in _TEXT_IN_PIECES and value)}
+    in_delta = (f"choice.delta.{name}" for name in delta)
     return frozenset((*chunk, *(f"choice.{name}" for name in choice), *in_delta))
 
 
