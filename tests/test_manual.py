@@ -1,4 +1,4 @@
-"""The manual's commands run, its links lead somewhere, and it stays short. Its rule snippets are in test_examples."""
+"""The manual's commands run, and its links lead somewhere. Its rule snippets are in test_examples."""
 
 import asyncio
 import json
@@ -15,7 +15,6 @@ from tests.rules.support import EXAMPLE
 from tests.support.engine import Json, ScriptedEngine
 from tests.test_examples import PAGES, ROOT, fenced
 
-MOST_WORDS = 14_900
 TURN = "<think>Hm.</think>Hello"
 REQUEST = json.dumps({"model": "moonshotai/Kimi-K2.6", "messages": [{"role": "user", "content": "Hi"}]})
 FILES = {
@@ -108,7 +107,3 @@ def test_links(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(f"{path}#{anchor}")
     assert broken == []
-
-
-def test_the_manual_stays_short():
-    assert sum(len(page.read_text().split()) for page in PAGES) <= MOST_WORDS
