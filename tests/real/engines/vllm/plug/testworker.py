@@ -71,7 +71,8 @@ def _fast_linear(x, w, bias=None):
     return torch.cat([_linear(xf, part.float()) for part in w.split(512)], -1).to(x.dtype)
 
 
-torch.nn.functional.linear = _fast_linear
+if not torch.cpu._is_avx512_bf16_supported():  # there, PyTorch's own is faster
+    torch.nn.functional.linear = _fast_linear
 
 
 class Worker(CPUWorker):
