@@ -2,7 +2,7 @@
 PYTHON ?= python3
 export PYTHON
 
-.PHONY: demo test test-engines test-sglang test-vllm engines lint clean
+.PHONY: demo test test-engines test-model test-sglang test-vllm engines lint clean
 .PHONY: accuracy bench conformance fleet fuzz histories ownership scaling soak templates
 
 demo: .venv-demo/installed
@@ -16,6 +16,10 @@ test-engines: test-vllm test-sglang
 
 test-sglang test-vllm: .venv/clients engines
 	.venv/bin/pytest -q tests/real --engine $(@:test-%=%)
+
+# A real model on a CPU. It needs 10 GB of memory and a download of 6 GB, so CI leaves it out.
+test-model: .venv/installed
+	.venv/bin/python -m tests.model
 
 # Installs the official SGLang and vLLM on first use: see docs/testing.md.
 engines:

@@ -1,0 +1,156 @@
+"""The kinds of request that the model is given, six of each, and what a user would call a right reply.
+
+Nothing is scripted. To make a recovery run, a kind biases one token, and the model does the rest.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tests.model.asking import Reply, Request, ask_chat, ask_messages, ask_responses
+
+BUDGET = 24
+END_OF_TURN, ARGUMENTS = "128012", "16774"  # in SmolLM3's vocabulary
+_MARKUP = re.compile(r"</?think>|</?tool_call>|<\|")
+
+FACTS = (
+    ("What is the capital of Australia?", "Canberra"),
+    ("Which planet is closest to the sun?", "Mercury"),
+    ("Who wrote Hamlet?", "Shakespeare"),
+    ("What is 12 times 12?", "144"),
+    ("Which gas do plants take in?", "carbon dioxide"),
+    ("What is the largest ocean?", "Pacific"),
+)
+CITIES = ("Paris", "Oslo", "Lima", "Cairo", "Tokyo", "Rome")
+_CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+WEATHER = {"name": "get_weather", "description": "The weather in a city.", "parameters": _CITY}
+TIME = {"name": "get_time", "description": "The time in a city.", "parameters": _CITY}
+STRICT_WEATHER = WEATHER | {"strict": True, "parameters": _CITY | {"additionalProperties": False}}
+ANSWER = {
+    "type": "object",
+    "properties": {"answer": {"type": "string"}},
+    "required": ["answer"],
+    "additionalProperties": False,
+}
+
+
+class Case(NamedTuple):
+    request: Request
+    is_right: Callable[[Reply], bool]
+
+
+@dataclass(frozen=True)
+class Kind:
+    title: str
+    case: Callable[[int], Case]
+    """One of the six."""
+    apis: tuple = (ask_chat, ask_responses, ask_messages)
+    """Those that can put the request."""
+    rules: str = ""
+
+
+def user(text):
+    return {"role": "user", "content": text}
+
+
+def says(word):
+    def is_right(reply):
+        is_clean = not reply.calls and not _MARKUP.search(reply.text)
+        return reply.has_ended and is_clean and word.lower() in reply.text.lower()
+
+    return is_right
+
+
+def says_in_json(word):
+    return lambda reply: says(word)(reply) and json.loads(reply.text).keys() == {"answer"}
+
+
+def calls_for(*cities):
+    def is_right(reply):
+        is_clean = reply.has_ended and not _MARKUP.search(reply.text)
+        return is_clean and reply.calls == [("get_weather", {"city": city}) for city in cities]
+
+    return is_right
+
+
+def fact(**fields):
+    def case(number):
+        question, answer = FACTS[number]
+        judge = says_in_json if "schema" in fields else says
+        return Case(Request([user(f"{question} Answer in one short sentence.")], 72, **fields), judge(answer))
+
+    return case
+
+
+def call(question="What is the weather in {}?", tools=(WEATHER,), **fields):
+    def case(number):
+        city = CITIES[number]
+        return Case(Request([user(question.format(city))], 72, tools=tools, **fields), calls_for(city))
+
+    return case
+
+
+def two_calls(number):
+    cities = CITIES[number], CITIES[number - 1]
+    question = user("What is the weather in {} and in {}?".format(*cities))
+    return Case(Request([question], 72, tools=(WEATHER,), tool_choice="required"), calls_for(*cities))
+
+
+def after_result(**fields):
+    def case(number):
+        city, degrees = CITIES[number], str(11 + 3 * number)
+        function = {"name": "get_weather", "arguments": json.dumps({"city": city})}
+        messages = [
+            user(f"What is the weather in {city}?"),
+            {"role": "assistant", "tool_calls": [{"id": "call_1", "type": "function", "function": function}]},
+            {"role": "tool", "tool_call_id": "call_1", "content": f"Sunny, {degrees} degrees."},
+        ]
+        return Case(Request(messages, 72, tools=(WEATHER,), **fields), says(degrees))
+
+    return case
+
+
+def late_instructions(number):
+    city = CITIES[number]
+    messages = [
+        user("Hello."),
+        {"role": "assistant", "content": "Hello!"},
+        {"role": ("developer", "system")[number % 2], "content": f"The user lives in {city}."},
+        user("Where do I live? Answer in one short sentence."),
+    ]
+    return Case(Request(messages, 32), says(city))
+
+
+def prefill(number):
+    question, answer = FACTS[number]
+    messages = [user(f"{question} Answer in one short sentence."), {"role": "assistant", "content": "The answer is"}]
+    return Case(Request(messages, 32), says(answer))
+
+
+_STOPS_EARLY = {"logit_bias": {END_OF_TURN: 100}, "min_tokens": BUDGET // 2}
+_GREETING = "Hi, I live in {}."
+_CHAT, _NOT_RESPONSES = (ask_chat,), (ask_chat, ask_messages)
+
+KINDS = (
+    Kind("An answer", fact()),
+    Kind("An answer after a budget", fact(budget=BUDGET)),
+    Kind("The same, with no tag", fact(budget=BUDGET), rules="structural_tag off"),
+    Kind("The same, with a message", fact(budget=BUDGET), rules='default thinking_budget_message "I must answer now."'),
+    Kind("The same, with two choices", fact(budget=BUDGET, members={"n": 2}), _CHAT),
+    Kind("A schema after a budget", fact(budget=BUDGET, schema=ANSWER)),
+    Kind("A stop string in the reasoning", fact(budget=BUDGET, stop=["Okay"]), _NOT_RESPONSES),
+    Kind("A prefill", prefill, _NOT_RESPONSES),
+    Kind("Instructions in mid-conversation", late_instructions),
+    Kind("A call", call()),
+    Kind("A named, strict call", call(_GREETING, (TIME, STRICT_WEATHER), tool_choice="get_weather")),
+    Kind("Two required calls", two_calls),
+    Kind("A call after a budget", call(budget=BUDGET)),
+    Kind("A required call after a budget", call(_GREETING, budget=BUDGET, tool_choice="required")),
+    Kind("An answer after a result", after_result()),
+    Kind("The same, after a budget", after_result(budget=BUDGET)),
+    Kind("A stop before the required call", call(budget=BUDGET, tool_choice="required", members=_STOPS_EARLY), _CHAT),
+    Kind("A stop before the answer", fact(budget=BUDGET, schema=ANSWER, members=_STOPS_EARLY), _CHAT),
+    Kind("A broken call", call(members={"logit_bias": {ARGUMENTS: -100}}), _CHAT),
+)
