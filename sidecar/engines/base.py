@@ -7,6 +7,7 @@ from typing import ClassVar
 from msgspec import Raw
 
 from sidecar.body import Body
+from sidecar.engines.blocks import Block
 from sidecar.engines.histories import Histories
 from sidecar.jsonio import Json
 from sidecar.learn.result import Learned
@@ -121,6 +122,8 @@ class Engine:
     """Whether it has the quirk of that name for every format."""
     histories: Histories = field(default=Histories(), kw_only=True)
     """Which histories and efforts its template takes."""
+    blocks: Mapping[str, Block] = field(default_factory=dict)
+    """How its template writes a reasoning block, by the block's closer."""
     takes_mode_word: bool = field(default=True, kw_only=True)
     """False if the template refuses our words for `thinking_mode`, as DeepSeek V4.1's does, which has its own."""
     fingerprint: str | None = field(default=None, kw_only=True)

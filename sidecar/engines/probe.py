@@ -6,6 +6,7 @@ from functools import partial
 
 from sidecar.engines import KINDS
 from sidecar.engines.base import Engine
+from sidecar.engines.blocks import probe_blocks
 from sidecar.engines.client import Client, bearer, new_session, thinking_fields
 from sidecar.engines.histories import probe_histories
 from sidecar.engines.probes import sglang, vllm
@@ -34,7 +35,12 @@ async def probe_facts(client: Client, kind: str = "auto") -> Engine:
         kind = await _identify(client)
     if module := _MODULES.get(kind):
         engine: Engine = await module.probe(client)
-        return replace(engine, histories=await probe_histories(partial(_render_sample, client, engine)))
+        render_sample = partial(_render_sample, client, engine)
+        tokenize = partial(module.tokenize_text, client.unwatched())
+        blocks = await probe_blocks(
+            render_sample, tokenize, engine.thinking_kwargs("on"), engine.prompts.get("off", "")
+        )
+        return replace(engine, histories=await probe_histories(render_sample), blocks=blocks)
     return Engine(roots=client.roots, context_length=client.context_length)
 
 

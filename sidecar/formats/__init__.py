@@ -4,12 +4,12 @@ from sidecar.formats.catalog import Catalog
 from sidecar.formats.events import BadCall, Call, CallArguments, CallStart, Content, Event, Reasoning
 from sidecar.formats.mends.arguments import MendedCall, mend_call
 from sidecar.formats.mends.kinds import Mend
-from sidecar.formats.model import CallFormat, Enforcement, Format, PromptSwitch, ReasoningFormat, Start, Tool
+from sidecar.formats.model import CallFormat, Enforcement, Format, Padding, PromptSwitch, ReasoningFormat, Start, Tool
 from sidecar.formats.parser import Parser
 from sidecar.formats.syntax import Syntax
 from sidecar.formats.tags.calls import answer_tag, calls_tag
 from sidecar.formats.tags.classify import without_reasoning
-from sidecar.formats.tags.reasoning import after_gate, with_reasoning
+from sidecar.formats.tags.reasoning import Cap, after_gate, with_reasoning
 from sidecar.formats.toolbox import Toolbox
 
 __all__ = [
@@ -18,6 +18,7 @@ __all__ = [
     "CallArguments",
     "CallFormat",
     "CallStart",
+    "Cap",
     "Catalog",
     "Content",
     "Enforcement",
@@ -25,6 +26,7 @@ __all__ = [
     "Format",
     "Mend",
     "MendedCall",
+    "Padding",
     "Parser",
     "PromptSwitch",
     "Reasoning",

@@ -12,6 +12,7 @@ from sidecar.formats.model import (
     Format,
     Framing,
     Layout,
+    Padding,
     PairForm,
     PromptSwitch,
     ReasoningFormat,
@@ -110,9 +111,18 @@ def _reasoning(name: str, table: Table, framing: Framing) -> ReasoningFormat:
         prompt_switch=PromptSwitch(*map(switch.marker, ("role", "on", "off"))) if switch else None,
         effort_kwarg=table.get("effort_kwarg", str, None),
         efforts=table.markers("efforts"),
+        padding=_padding(table.table("padding")),
         slips=_headers(table, "slips"),
         off_effort=table.get("off_effort", str, None),
     )
+
+
+def _padding(table: Table) -> Padding:
+    texts = {key: table.get(key, str, "") for key in ("after_opener", "before_closer", "after_closer")}
+    for key, text in texts.items():
+        if text.strip():
+            raise table.error(key, "must hold only whitespace")
+    return Padding(**texts)
 
 
 def _calls_for_every_reader(name: str, table: Table, framing: Framing) -> CallFormat:

@@ -71,6 +71,15 @@ class PromptSwitch:
     off: str
 
 
+@dataclass(frozen=True)
+class Padding:
+    """The whitespace that a model saw around its reasoning in training. It may think on past a bare closer."""
+
+    after_opener: str = ""
+    before_closer: str = ""
+    after_closer: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class AnswerBlock:
     """The markers that some families put around the answer itself. The first opener and closer are the usual ones."""
@@ -128,6 +137,7 @@ class ReasoningFormat(Part):
     prompt_switch: PromptSwitch | None
     effort_kwarg: str | None
     efforts: tuple[str, ...]
+    padding: Padding = Padding()  # where the engine's template does not show it
     slips: tuple[Template, ...] = ()  # wrong spellings of the opener
     off_effort: str | None = None  # the template's own word for the effort "none"
 

@@ -4,22 +4,28 @@ from msgspec import Struct
 
 from sidecar.body import Body
 from sidecar.engines import Engine
+from sidecar.formats import Cap
 from sidecar.request.asked import Asked
 from sidecar.request.context import Context
 from sidecar.request.decisions import Decision, strongest
 from sidecar.request.plan import AdditionKind
+from sidecar.request.profile import Profile
 from sidecar.request.sampling import settle
 from sidecar.request.shares import with_budget_in_tokens
 from sidecar.request.words import Mode
 from sidecar.rules import Policy
+from sidecar.rules.settings import BUDGET_MESSAGE
 
 SETTING = "thinking_budget"
+_LARGEST_CAP = 2**31 - 1  # that xgrammar takes
 
 
 class Budget(Struct, frozen=True):
     decision: Decision
     binding: bool
     """A `force` or a `limit` depends on it, so it is never withdrawn."""
+    message: str = ""
+    """For the end of reasoning that it cuts."""
 
     @property
     def tokens(self) -> int:
@@ -28,6 +34,13 @@ class Budget(Struct, frozen=True):
     def can_bind(self, max_tokens: int | None) -> bool:
         """Claude Code, for one, sends a budget of `max_tokens` less one, which leaves no room for an answer."""
         return max_tokens is None or self.tokens < max_tokens - 1
+
+    def suits_engine(self, profile: Profile) -> bool:
+        """An engine forces the bare closer, and a model that has never seen one in mid-line thinks on after it."""
+        return profile.engine.has_budget and not self.message and not profile.padding.before_closer
+
+    def cap(self, profile: Profile) -> Cap:
+        return Cap(min(self.tokens, _LARGEST_CAP), profile.padding, self.message, profile.block.closer_token)
 
 
 def decide_budget(context: Context, asked: Asked, policy: Policy, thinks: Mode | None) -> Budget | None:
@@ -44,17 +57,29 @@ def decide_budget(context: Context, asked: Asked, policy: Policy, thinks: Mode |
     if decision.by_request and not context.profile.wired and not binding:
         return None
     context.ledger.decisions[SETTING] = decision
-    return Budget(decision, binding)
+    return Budget(decision, binding, _decide_message(context, policy))
 
 
-def give_to_engine(context: Context, budget: Budget) -> int | None:
+def _decide_message(context: Context, policy: Policy) -> str:
+    """A paragraph of its own. A marker in it would end the reasoning before the closer that follows."""
+    decision = settle(BUDGET_MESSAGE, [], policy)
+    if decision is None:
+        return ""
+    context.ledger.decisions[BUDGET_MESSAGE] = decision
+    message: str = decision.value
+    for marker in context.profile.syntax.markers:
+        message = message.replace(marker, " ")
+    return f"\n\n{message.strip()}" if message.strip() else ""
+
+
+def give_to_engine(context: Context, budget: Budget, slack: int = 0) -> int | None:
     """The tokens to write for the engine. None if it has no budget of its own, which is then reported."""
     if not context.engine.has_budget:
         ignore_budget(context, budget, no_budget(context.engine))
         return None
     if not budget.binding:
         context.add(AdditionKind.BUDGET, {SETTING: budget.tokens}, "thinking_token_budget", "custom_params")
-    return budget.tokens
+    return budget.tokens + slack
 
 
 def ignore_budget(context: Context, budget: Budget, cause: str) -> None:

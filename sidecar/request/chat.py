@@ -4,11 +4,11 @@ from msgspec import Struct, structs
 
 from sidecar.formats import Start
 from sidecar.request.budget import Budget, decide_budget
-from sidecar.request.chat_budget import decide_engine_budget, needs_section_for_budget, unenforced_tokens
+from sidecar.request.chat_budget import decide_engine_budget, needs_section_for_budget, sidecars_cap
 from sidecar.request.chat_request import CHAT_MEMBERS, ChatRequest
 from sidecar.request.context import Context
 from sidecar.request.controls import decide_length, report_clients_prompt, select_policy
-from sidecar.request.conversation import Message, MessageEdits
+from sidecar.request.conversation import InlineBlock, Message, MessageEdits
 from sidecar.request.decisions import Decision
 from sidecar.request.disarming import can_name_tokens, decide_chat_spelling, decide_disarming
 from sidecar.request.grammar import Grammar, GrammarKind, Needs, decide_grammar
@@ -96,7 +96,7 @@ def decide_chat(context: Context, request: ChatRequest) -> ChatDecisions:
         checks_arguments=check_arguments is not None,
         engine_reads_calls=needs.engine_reads_calls,
         stops=decide_stops(context, request, choice, reasoning.opening, reasoning.sampling),
-        unenforced_budget=unenforced_tokens(context, unheld_budget, reasoning.sampling),
+        unenforced_budget=sidecars_cap(context, unheld_budget, reasoning.sampling),
     )
     retry = decide_retry(context, request, first)
 
@@ -217,13 +217,13 @@ def _decide_edits(
     continued = pickup.continuation or request.conversation.continuation
     # With thinking switched off in the prompt, the template closes the block itself.
     shows_reasoning = reasoning.opening.prompt_holds_reasoning and (reasoning.disarming is None or keeps_prompt)
-    opener = None
+    block = None
     if shows_reasoning and continued is not None and continued.has_reasoning_field:
-        opener = _opener_to_inline_after(context)
+        block = _block_to_inline(context)
 
-    if not contradicts_prompt and turn is None and opener is None:
+    if not contradicts_prompt and turn is None and block is None:
         return None
-    return MessageEdits(contradicts_prompt, turn, opener)
+    return MessageEdits(contradicts_prompt, turn, block)
 
 
 def _turn_to_resume(context: Context) -> Message:
@@ -235,9 +235,14 @@ def _turn_to_resume(context: Context) -> Message:
     return turn
 
 
-def _opener_to_inline_after(context: Context) -> str | None:
-    """None if the engine keeps a continued message's reasoning field, so that it need not go into the text."""
+def _block_to_inline(context: Context) -> InlineBlock | None:
+    """None if the engine keeps a continued message's reasoning field, or would lose it from the text too."""
     profile, reasoning = context.profile, context.profile.syntax.reasoning
-    if reasoning is None or not context.engine.appends_continuation or profile.quirks.renders_continued_reasoning:
+    if reasoning is None or profile.quirks.renders_continued_reasoning:
         return None
-    return "" if usual_start(profile, "on") is Start.INSIDE else reasoning.opener
+    if context.engine.appends_continuation:
+        opener = "" if usual_start(profile, "on") is Start.INSIDE else reasoning.opener
+        return InlineBlock(opener, profile.padding)
+    if profile.block.keeps_field or profile.block.opener_in_text is None:
+        return None
+    return InlineBlock(profile.block.opener_in_text, profile.padding)

@@ -1,5 +1,9 @@
-"""Who enforces a chat's thinking budget: the engine, else the sidecar's tag, else the sidecar's watch on the stream."""
+"""Who enforces a chat's thinking budget: the engine, else the sidecar's tag, else the sidecar's watch on the stream.
 
+An engine that would close the reasoning badly comes last.
+"""
+
+from sidecar.formats import Cap
 from sidecar.request.budget import Budget, give_to_engine
 from sidecar.request.chat_request import ChatRequest
 from sidecar.request.context import Context
@@ -9,12 +13,14 @@ from sidecar.request.plan import AdditionKind, Retry
 from sidecar.request.profile import misreads
 from sidecar.request.sampling import Sampling
 
+_SLACK = 16  # tokens by which the engine's budget lies behind the sidecar's watch, in case that is late
 
-def unenforced_tokens(context: Context, budget: Budget | None, sampling: Sampling) -> int | None:
-    """The tokens of a budget that the engine cannot enforce, if the reply may be long enough to pass it."""
-    if budget is None or context.engine.has_budget or not budget.can_bind(sampling.length):
+
+def sidecars_cap(context: Context, budget: Budget | None, sampling: Sampling) -> Cap | None:
+    """A budget that the engine cannot enforce well, if the reply may be long enough to pass it."""
+    if budget is None or budget.suits_engine(context.profile) or not budget.can_bind(sampling.length):
         return None
-    return budget.tokens
+    return budget.cap(context.profile)
 
 
 def needs_section_for_budget(
@@ -22,7 +28,7 @@ def needs_section_for_budget(
 ) -> bool:
     """Whether to disarm the gate, with the prompt sent as tokens, so that the sidecar's tag holds the reasoning."""
     profile, constraint = context.profile, request.constraint
-    if unenforced_tokens(context, budget, sampling) is None or opening.thinks != "on":
+    if sidecars_cap(context, budget, sampling) is None or opening.thinks != "on":
         return False
     has_switch = profile.switchable and profile.thinking_switch == "kwargs" and can_disarm(context)
     if misreads(context.engine, profile.syntax.reasoning):  # another family's gate may not read the switch
@@ -38,8 +44,10 @@ def decide_engine_budget(
     context: Context, budget: Budget | None, sampling: Sampling, retry: Retry | None
 ) -> int | None:
     """`budget` is one that no tag holds."""
-    if budget is None or (retry is not None and retry.budget is not None):
+    if budget is None:
         return None
+    if retry is not None and retry.budget is not None:
+        return give_to_engine(context, budget, _SLACK) if context.engine.has_budget else None
     if not context.engine.has_budget and not budget.can_bind(sampling.length):
         return None
     return give_to_engine(context, budget)

@@ -9,7 +9,7 @@ from msgspec.json import Decoder
 from sidecar import jsonio
 from sidecar.engines.base import REASONING_FIELDS
 from sidecar.errors import RequestError
-from sidecar.formats import Parser, PromptSwitch, Start, Syntax
+from sidecar.formats import Padding, Parser, PromptSwitch, Start, Syntax
 from sidecar.jsonio import as_objects, as_text
 from sidecar.request.words import Mode
 
@@ -46,14 +46,31 @@ class ConversationFacts(Struct, frozen=True):
     """What had to be fitted."""
 
 
+class InlineBlock(Struct, frozen=True):
+    """How to write reasoning into a turn's text."""
+
+    opener: str
+    """Empty if the prompt has opened the block."""
+    padding: Padding
+
+    def around(self, thought: str, closer: str) -> str:
+        padding = self.padding
+        if padding.after_opener:
+            thought = thought.lstrip("\n")
+        if padding.before_closer:
+            thought = thought.rstrip()
+        opening = self.opener + padding.after_opener if self.opener else ""
+        return opening + thought + padding.before_closer + closer + padding.after_closer
+
+
 class MessageEdits(Struct, frozen=True):
     """What the planner wants changed in the messages."""
 
     remove_prompt_switch: bool = False
     resume_after: Message | None = None
     """The members of an assistant turn to append, for the model to go on with."""
-    inline_reasoning_after: str | None = None
-    """Move the continued turn's reasoning field into its text, as a closed block after this opener."""
+    inline_reasoning: InlineBlock | None = None
+    """Move the continued turn's reasoning field into its text, as a closed block."""
 
 
 class Conversation:
@@ -106,8 +123,8 @@ class Conversation:
         if edits.resume_after is not None:
             self.messages.append({"role": "assistant", **edits.resume_after})
             self.roles.append("assistant")
-        if edits.inline_reasoning_after is not None and reasoning:
-            self._inline_reasoning(edits.inline_reasoning_after, reasoning.closer)
+        if edits.inline_reasoning is not None and reasoning:
+            self._inline_reasoning(edits.inline_reasoning, reasoning.closer)
         self.changed = True
 
     def _declared_tools(self) -> bytes | None:
@@ -161,12 +178,12 @@ class Conversation:
                 part["text"] = _without_switch(part["text"], switch)
         first["content"] = content
 
-    def _inline_reasoning(self, opener: str, closer: str) -> None:
+    def _inline_reasoning(self, block: InlineBlock, closer: str) -> None:
         last, answer = self.messages[-1], self._syntax.answer
         text = as_text(read(last, "content"))
         if text and answer:
             text = answer.joiner + answer.openers[0].render() + text
-        last["content"] = opener + _reasoning_of(last) + closer + text
+        last["content"] = block.around(_reasoning_of(last), closer) + text
         for name in REASONING_FIELDS:
             last.pop(name, None)
 

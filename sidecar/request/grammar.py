@@ -16,8 +16,6 @@ from sidecar.request.profile import Profile
 from sidecar.request.tags import build_tag, call_array, encode_tag
 from sidecar.request.tools import ToolChoice
 
-_LARGEST_BUDGET = 2**31 - 1  # that xgrammar takes
-
 
 class GrammarKind(Enum):
     NONE = auto()
@@ -102,7 +100,7 @@ def _obstacle_to_tags(context: Context, needs: Needs) -> str | None:
         return f"{engine.name}'s tool parser cannot read one of the tools' names"
     if needs.answer and not needs.answer.fits_in_tag:
         return f"no tag can hold this {needs.answer.field}"
-    may_enforce_rule = needs.budget is not None and needs.budget.binding and _tag_counts_tokens(profile)
+    may_enforce_rule = needs.budget is not None and needs.budget.binding and _tag_counts_tokens(profile, needs.budget)
     if context.withholds(AdditionKind.TAG) and not (may_enforce_rule and not needs.gate.value):
         return f"{engine.name} refused the sidecar's tag"
     return None
@@ -115,10 +113,9 @@ def _would_lose_forced_call(profile: Profile, needs: Needs) -> bool:
     return any(profile.engine.parser_loses_call(calls.name, name) for name in needs.choice.names)
 
 
-def _tag_counts_tokens(profile: Profile) -> bool:
+def _tag_counts_tokens(profile: Profile, budget: Budget) -> bool:
     """Whether a budget belongs in a reasoning section that the sidecar owns."""
-    engine = profile.engine
-    return not engine.basic_tags_only and (profile.lifts_gate or not engine.has_budget)
+    return not profile.engine.basic_tags_only and (profile.lifts_gate or not budget.suits_engine(profile))
 
 
 def _with_tags(context: Context, needs: Needs) -> Grammar | None:
@@ -126,8 +123,8 @@ def _with_tags(context: Context, needs: Needs) -> Grammar | None:
     profile, choice, constraint = context.profile, needs.choice, needs.constraint
     owner = decide_owner(profile, needs.opening.thinks, needs.gate, can_tag=True)
     budget = None
-    if needs.budget and owner.value == "sidecar" and _tag_counts_tokens(profile):
-        budget = min(needs.budget.tokens, _LARGEST_BUDGET)
+    if needs.budget and owner.value == "sidecar" and _tag_counts_tokens(profile, needs.budget):
+        budget = needs.budget.cap(profile)
     section = Section(owner.value, needs.opening.start, needs.may_skip_reasoning, budget, needs.repeats_closer)
 
     if constraint and constraint.is_tag:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from sidecar.formats import Start, Syntax, after_gate, with_reasoning, without_reasoning
+from sidecar.formats import Cap, Start, Syntax, after_gate, with_reasoning, without_reasoning
 from sidecar.formats.tags.nodes import sequence
 from sidecar.jsonio import Json
 from sidecar.request.decisions import Decision
@@ -24,7 +24,7 @@ class Section(Struct, frozen=True):
     owner: Owner
     start: Start
     optional: bool = False
-    budget: int | None = None
+    budget: Cap | None = None
     repeats_closer: bool = False
     """The prompt has closed the reasoning, but the engine's parser would drop all text up to a closer."""
 

@@ -11,7 +11,7 @@ from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.engines import Engine
 from sidecar.engines.replies import UNKNOWN_STYLE, ReplyStyle
-from sidecar.formats import Start, Syntax, Tool
+from sidecar.formats import Cap, Start, Syntax, Tool
 from sidecar.jsonio import Json
 from sidecar.request.decisions import Decision
 from sidecar.rules import RuleSet
@@ -168,8 +168,8 @@ class Retry:
 
     max_tokens: int | None
     causes: frozenset[Cause]
-    budget: int | None = None
-    """The tokens after which the sidecar itself has to end the reasoning."""
+    budget: Cap | None = None
+    """One at which the sidecar itself has to end the reasoning."""
     doubts_gate: bool = False
     """Text in place of the forced call would show that the grammar is not in force."""
     streaming: Streaming = Streaming.AS_ASKED

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 from sidecar.engines import Engine
 from sidecar.engines.base import Quirks
-from sidecar.formats import Catalog, ReasoningFormat, Syntax
+from sidecar.engines.blocks import Block
+from sidecar.formats import Catalog, Padding, ReasoningFormat, Syntax
 from sidecar.request import wiring
 from sidecar.request.decisions import Decision, Ledger, RequestSource, RuleSource, sourced
 from sidecar.request.learned import Halves, decide_learned_tag, may_learn, with_learned
@@ -76,6 +77,20 @@ class Profile:
     @cached_property
     def has_format(self) -> bool:
         return self.syntax.reasoning is not None or self.syntax.calls is not None
+
+    @cached_property
+    def block(self) -> Block:
+        """What the engine's template shows of this format's reasoning block."""
+        reasoning = self.syntax.reasoning
+        if reasoning is None or not self.engine.shares_template(self.model):
+            return Block()
+        return self.engine.blocks.get(reasoning.closer, Block())
+
+    @cached_property
+    def padding(self) -> Padding:
+        """The template's, or else the format's."""
+        reasoning = self.syntax.reasoning
+        return self.block.padding or (reasoning.padding if reasoning else Padding())
 
     @cached_property
     def switchable(self) -> bool:

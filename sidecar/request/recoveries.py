@@ -2,13 +2,14 @@
 
 from msgspec import Struct
 
+from sidecar.formats import Cap
 from sidecar.request.chat_request import ChatRequest
 from sidecar.request.context import Context
 from sidecar.request.conversation import Continuation
 from sidecar.request.decisions import Decision
 from sidecar.request.opening import Opening
 from sidecar.request.plan import AdditionKind, Cause, Retry, Streaming
-from sidecar.request.profile import misreads
+from sidecar.request.profile import Profile, misreads
 from sidecar.request.sampling import Sampling
 from sidecar.request.stops import Stopper, Stops
 from sidecar.request.thinking import can_write_switch
@@ -34,7 +35,7 @@ class FirstGeneration(Struct, frozen=True):
     checks_arguments: bool
     engine_reads_calls: bool
     stops: Stops
-    unenforced_budget: int | None
+    unenforced_budget: Cap | None
 
     @property
     def stops_anywhere(self) -> bool:
@@ -58,11 +59,17 @@ def decide_pickup(context: Context, request: ChatRequest) -> Pickup:
     if request.conversation.continuation is not None:
         return Pickup(choice, skip)
     has_no_switch = skip is None and profile.unasked != "off" and profile.syntax.reasoning is not None
-    if second_try.reasoning or has_no_switch:
+    if (second_try.reasoning and _can_show_reasoning(profile)) or has_no_switch:
         return Pickup(choice, None, Continuation(is_blank=not second_try.content, has_reasoning_field=True))
     if second_try.content:
         return Pickup(choice, skip, Continuation(is_blank=False))
     return Pickup(choice, skip)
+
+
+def _can_show_reasoning(profile: Profile) -> bool:
+    """Whether a continued turn's reasoning reaches the prompt. If not, the model would begin to think again."""
+    block = profile.block
+    return profile.engine.appends_continuation or block.keeps_field or block.opener_in_text is not None
 
 
 def doubts_gate(context: Context, choice: ToolChoice) -> bool:

@@ -15,9 +15,9 @@ from sidecar.request.decisions import Decision, claim, requested, ruled, stronge
 from sidecar.request.plan import AdditionKind
 from sidecar.request.words import KWARGS
 from sidecar.rules import Policy
-from sidecar.rules.settings import SETTINGS, SYSTEM_PROMPT
+from sidecar.rules.settings import BUDGET_MESSAGE, SETTINGS, SYSTEM_PROMPT
 
-_DECIDED_ELSEWHERE = ("thinking", "effort", "thinking_budget", SYSTEM_PROMPT)
+_DECIDED_ELSEWHERE = ("thinking", "effort", "thinking_budget", BUDGET_MESSAGE, SYSTEM_PROMPT)
 _SAMPLING = tuple(setting for setting in SETTINGS if setting not in _DECIDED_ELSEWHERE)
 _NUMBERS: Mapping[str, type] = {
     **dict.fromkeys(("max_tokens", "min_tokens", "top_k", "seed", "n"), int),

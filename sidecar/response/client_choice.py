@@ -49,6 +49,7 @@ class ClientChoice:
         self._max_held = max_held
         self._passes_calls = passes_calls
         self._doubts_gate = retry is not None and retry.doubts_gate
+        self._budget_message = retry.budget.message if retry and retry.budget else ""
         self._cause: Cause | None = None
         self._withheld: list[ChoiceEvent] = []
         """What the first generation ended with, where the second is to take its place."""
@@ -130,6 +131,8 @@ class ClientChoice:
         reasoning = self.first.transcript.reasoning.text()
         if self._cause is Cause.LOOP:
             reasoning = without_loop(reasoning)
+        elif self._cause is Cause.BUDGET:
+            reasoning += self._budget_message
         if self._cause is not Cause.BAD_CALL or self._calls is None:
             return Shortfall(self.index, self._cause, reasoning, "", (), tokens_used)
         # In a format with an answer block, a call cannot follow text whose block is still open.
@@ -170,6 +173,8 @@ class ClientChoice:
     def _interrupt(self, cause: Cause, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
         """Left to itself, the generation would have used up its tokens, so that is how it ends if no second helps."""
         events += self.first.abandon(Finish("length"))
+        if cause is Cause.BUDGET and self._budget_message:
+            events.append(Reasoning(self._budget_message))
         self._cause, self.waiting = cause, True
         self._withheld = [event for event in events if not isinstance(event, Reasoning)]
         return [event for event in events if isinstance(event, Reasoning)]

@@ -14,7 +14,7 @@ class ReasoningWatch:
     __slots__ = ("_budget", "_for_loops", "_seen")
 
     def __init__(self, retry: Retry | None) -> None:
-        self._budget = retry.budget if retry else None
+        self._budget = retry.budget.tokens if retry and retry.budget else None
         self._for_loops = retry is not None and Cause.LOOP in retry.causes
         self._seen = 0
 

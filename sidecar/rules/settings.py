@@ -27,6 +27,7 @@ from sidecar.rules.values import (
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "ultra", "max")
 KWARGS = "chat_template_kwargs."
 SYSTEM_PROMPT = "system_prompt"
+BUDGET_MESSAGE = "thinking_budget_message"
 
 # What `when` can test, in the order of `Scope.policy`'s arguments.
 CONDITIONS: Mapping[str, Choice] = {
@@ -41,6 +42,7 @@ SETTINGS: Mapping[str, Kind] = {
     "thinking": CONDITIONS["thinking"],
     "effort": CONDITIONS["effort"],
     "thinking_budget": WholeOrShare(0),
+    BUDGET_MESSAGE: Text(),
     SYSTEM_PROMPT: Text(),
     "max_tokens": Whole(1),
     "min_tokens": Whole(0),

@@ -3,7 +3,7 @@
 import pytest
 from xgrammar import get_model_structural_tag
 
-from sidecar.formats import Start, after_gate, answer_tag, calls_tag, with_reasoning, without_reasoning
+from sidecar.formats import Cap, Padding, Start, after_gate, answer_tag, calls_tag, with_reasoning, without_reasoning
 from sidecar.formats.tags.nodes import any_text, const, json_schema, one_of, regex, sequence
 from tests.formats.grammar import accepts, generates
 from tests.formats.support import WEATHER, XGRAMMAR_NAMES, syntax_of
@@ -23,7 +23,8 @@ def rests(name):
 
 
 def owned(name, rest, start, optional=False, budget=None):
-    return with_reasoning(syntax_of(name), rests(name)[rest], start, optional=optional, budget=budget)
+    cap = None if budget is None else Cap(budget, Padding())
+    return with_reasoning(syntax_of(name), rests(name)[rest], start, optional=optional, budget=cap)
 
 
 def thought(name, start, text="Hm.", closed=True):

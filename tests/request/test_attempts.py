@@ -163,7 +163,7 @@ def test_a_chat_with_an_image_does_not_go_as_token_ids():
 
 def test_a_budget_that_a_basic_tag_cannot_hold_is_watched_for():
     made = plan("force thinking_budget 7", engine(basic_tags_only=True), **REQUIRED)
-    assert (b"max_tokens" in made.body, made.retry.budget, made.unmet) == (False, 7, ())
+    assert (b"max_tokens" in made.body, made.retry.budget.tokens, made.unmet) == (False, 7, ())
 
 
 def test_deep_nesting_on_a_deeper_stack_is_a_request_error():

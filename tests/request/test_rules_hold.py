@@ -53,7 +53,7 @@ def test_sglangs_own_budget_is_limited_and_never_raised(asked, value):
 @pytest.mark.parametrize("parser", ["deepseek-r1", "gpt-oss", "nemotron_3", "gemma4", "mistral", "minimax-m3", "kimi"])
 def test_a_budget_that_sglangs_parser_cannot_count_is_left_to_the_sidecar(parser):
     made = plan("force thinking_budget 7", engine(has="reasoning", strict_thinking=True, reasoning_parser=parser))
-    assert (made.retry.budget, b"custom_params" in made.body) == (7, False)
+    assert (made.retry.budget.tokens, b"custom_params" in made.body) == (7, False)
 
 
 @pytest.mark.parametrize(

@@ -58,6 +58,10 @@ async def detokenize(client: Client, tokens: list[int]) -> str | None:
     return _text(reply.json, "text")
 
 
+async def tokenize_text(client: Client, text: str) -> list[int]:
+    return await _tokenize(client, {"model": client.model, "prompt": text, "add_special_tokens": False})
+
+
 async def _tokenize(client: Client, request: Json) -> list[int]:
     tokens = (await client.post("/v1/tokenize", request)).json.get("tokens")
     return tokens if isinstance(tokens, list) else []

@@ -63,6 +63,12 @@ async def render(client: Client, request: Json) -> str | None:
     return await detokenize(client, tokens) if tokens else None
 
 
+async def tokenize_text(client: Client, text: str) -> list[int]:
+    answer = await client.post("/tokenize", {"model": client.model, "prompt": text, "add_special_tokens": False})
+    tokens = answer.json.get("tokens")
+    return tokens if isinstance(tokens, list) else []
+
+
 async def detokenize(client: Client, tokens: list[int]) -> str | None:
     text = (await client.post("/detokenize", {"model": client.model, "tokens": tokens})).json.get("prompt")
     return text if isinstance(text, str) else None

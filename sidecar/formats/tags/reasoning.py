@@ -1,9 +1,22 @@
 """The reasoning section of a tag: written when the sidecar owns it, and left out when the engine's gate does."""
 
-from sidecar.formats.model import ReasoningFormat, Start
+from dataclasses import dataclass
+
+from sidecar.formats.model import Padding, ReasoningFormat, Start
 from sidecar.formats.syntax import Syntax
 from sidecar.formats.tags import nodes
 from sidecar.formats.tags.nodes import GAP, Node, any_text, const, one_of, sequence
+
+
+@dataclass(frozen=True)
+class Cap:
+    """A thinking budget, and what the model is made to write when it has used that up."""
+
+    tokens: int
+    padding: Padding
+    message: str = ""
+    closer_token: int | None = None
+    """Held only to the closer's text, a model in mid-sentence may spell it in pieces, which end nothing."""
 
 
 def after_gate(syntax: Syntax, rest: Node, *, exact_answer: bool = False) -> Node:
@@ -18,44 +31,65 @@ def after_gate(syntax: Syntax, rest: Node, *, exact_answer: bool = False) -> Nod
 
 
 def with_reasoning(
-    syntax: Syntax, rest: Node, start: Start, *, optional: bool, budget: int | None, exact_answer: bool = False
+    syntax: Syntax, rest: Node, start: Start, *, optional: bool, budget: Cap | None, exact_answer: bool = False
 ) -> Node:
-    """A reasoning section of at most `budget` tokens, then the rest.
+    """A reasoning section, then the rest.
 
     A call also ends the section, as it does for the parser. A model that is made to close its
-    reasoning after a call would write the call a second time.
+    reasoning after a call would write the call a second time. Only at the budget must the closer come first.
     """
     reasoning = syntax.reasoning
     if reasoning is None or start is Start.AFTER:
         return rest
-    openers = syntax.call_openers
-    text = any_text((*reasoning.closers, *openers), budget)
     gap = None if syntax.answer else GAP  # an answer block's markers follow one another directly
     if start is Start.INSIDE:
         lead, opener = None, ""
     else:
         lead, opener = gap, reasoning.opener
     may_skip = optional and start is Start.BEFORE
-    calls = None if syntax.answer else _opening_with_call(rest, openers)
+    calls = None if syntax.answer else _opening_with_call(rest, syntax.call_openers)
     following = after_gate(syntax, rest, exact_answer=exact_answer)
+    enders = (*reasoning.closers, *syntax.call_openers)
 
     only_calls_follow = calls == _after_gap(rest)
-    if only_calls_follow:
-        section = sequence(lead, opener, text, nodes.optional(reasoning.closer))
+    if only_calls_follow and budget is None:
+        section = sequence(lead, opener, any_text(enders), nodes.optional(reasoning.closer))
         if may_skip:
             section = _skippable(reasoning, section)
         return sequence(section, following)
 
-    section = sequence(lead, {"type": "tag", "begin": opener, "content": text, "end": reasoning.closer})
+    thought = _thought_within(budget, enders)
+    blocks: list[Node] = []
+    if thought:
+        blocks.append({"type": "tag", "begin": opener, "content": thought, "end": reasoning.closer})
+    if budget:
+        closing = _closing(reasoning, budget, pads_answer=not (exact_answer or syntax.answer))
+        blocks.append(sequence(opener, any_text(enders, budget.tokens), *closing))
+    section = sequence(lead, one_of(*blocks))
     if not may_skip:
         closed = sequence(section, following)
     elif exact_answer or _opens_with_text(rest):
         closed = sequence(_skippable(reasoning, section), rest)
     else:  # whitespace belongs to the section, so that an answer without one is exactly the rest
         closed = sequence(_skippable(reasoning, sequence(section, gap)), rest)
-    if calls is None:
+    if calls is None or thought is None:
         return closed
-    return one_of(closed, sequence(lead, opener, text, calls))
+    return one_of(closed, sequence(lead, opener, thought, calls))
+
+
+def _thought_within(budget: Cap | None, enders: tuple[str, ...]) -> Node | None:
+    """Reasoning that leaves some of the budget, so that the model may end it as it likes."""
+    if budget is None:
+        return any_text(enders)
+    return any_text(enders, budget.tokens - 1) if budget.tokens else None
+
+
+def _closing(reasoning: ReasoningFormat, budget: Cap, *, pads_answer: bool) -> list[Node | str]:
+    closer: Node | str = reasoning.closer
+    if budget.closer_token is not None:
+        closer = {"type": "token", "token": budget.closer_token}
+    after = budget.padding.after_closer if pads_answer else ""
+    return [budget.message, budget.padding.before_closer, closer, after]
 
 
 def _skippable(reasoning: ReasoningFormat, section: Node) -> Node:
