@@ -10,7 +10,7 @@ from sidecar.request.context import Context
 from sidecar.request.controls import decide_length, report_clients_prompt, select_policy
 from sidecar.request.conversation import InlineBlock, Message, MessageEdits
 from sidecar.request.decisions import Decision
-from sidecar.request.disarming import can_name_tokens, decide_chat_spelling, decide_disarming
+from sidecar.request.disarming import can_name_tokens, decide_chat_spelling, decide_disarming, gate_needs_telling
 from sidecar.request.grammar import Grammar, GrammarKind, Needs, decide_grammar
 from sidecar.request.opening import Opening, decide_opening, usual_start
 from sidecar.request.ownership import armed_gate
@@ -142,7 +142,7 @@ def _decide_reasoning(context: Context, request: ChatRequest, pickup: Pickup) ->
     takes_over = bool(gate.value) and needs_section_for_budget(context, request, opening, sampling, budget)
     if takes_over:
         gate = Decision(False, "the gate is disarmed, so that a tag can hold the budget")
-    disarming = decide_disarming(context, request, needed=opening.gate_would_wait or takes_over)
+    disarming = decide_disarming(context, request, needed=takes_over or gate_needs_telling(context, request, opening))
     list_spelling(context, asked, disarming or spelling)
     return _Reasoning(thinking, opening, spelling, disarming, sampling, budget, gate)
 

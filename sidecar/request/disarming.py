@@ -2,7 +2,8 @@
 
 from sidecar.request.chat_request import ChatRequest
 from sidecar.request.context import Context
-from sidecar.request.plan import AdditionKind
+from sidecar.request.opening import Opening
+from sidecar.request.plan import AdditionKind, Cause
 from sidecar.request.spellings import Spelling, decide_spelling
 from sidecar.request.thinking import Thinking, can_write_switch
 
@@ -21,6 +22,18 @@ def decide_chat_spelling(context: Context, request: ChatRequest, thinking: Think
 
 def can_disarm(context: Context) -> bool:
     return _reads_switch(context) and context.profile.native_thinking != "always" and can_write_switch(context)
+
+
+def gate_needs_telling(context: Context, request: ChatRequest, opening: Opening) -> bool:
+    """Whether the gate would wait for ever, unless it is told that thinking is off.
+
+    vLLM finds a closer in the prompt of a stream by itself. That matters where thinking off would drop the reasoning.
+    """
+    block, second_try = context.profile.block, context.amendments.second_try
+    is_inlined = opening.prompt_holds_reasoning and not block.keeps_field and block.opener_in_text is not None
+    is_streamed = request.stream or (second_try is not None and second_try.cause in (Cause.BUDGET, Cause.LOOP))
+    sees_closer = is_inlined and is_streamed and not context.engine.appends_continuation
+    return opening.gate_would_wait and not sees_closer
 
 
 def decide_disarming(context: Context, request: ChatRequest, *, needed: bool) -> Spelling | None:
