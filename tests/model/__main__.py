@@ -75,7 +75,7 @@ async def judge(engine_url, kinds, with_bare):
             sidecar = await stack.enter_async_context(
                 sidecar_for(engine_url, rules=path if rules else None, wait=False)
             )
-            while not await sidecar.is_ready():  # noqa: ASYNC110 (another process has to answer)
+            while not await sidecar.is_ready():
                 await asyncio.sleep(1)
             urls[rules] = sidecar.url
         *ours, finished = await scores(kinds, urls, shows_faults=True)
