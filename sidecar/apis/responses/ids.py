@@ -6,6 +6,7 @@ import secrets
 # The `sc` tells them from an engine's ids, which are all hex.
 _RESPONSE = re.compile(r"resp_sc[0-9a-f]{32}")
 _OUTPUT_ITEM = re.compile(r"[a-z]+_(sc[0-9a-f]{32})o([0-9]{1,9})")
+_INPUT_ITEM = re.compile(r"item_(sc[0-9a-f]{32})i([0-9]{1,9})")
 
 
 def new_response_id() -> str:
@@ -26,7 +27,16 @@ def input_item_id(response_id: str, position: int) -> str:
 
 def place_of(item_id: str) -> tuple[str, int] | None:
     """The response that gave out this item, and the item's position in its output."""
-    found = _OUTPUT_ITEM.fullmatch(item_id)
+    return _place(_OUTPUT_ITEM, item_id)
+
+
+def input_place_of(item_id: str) -> tuple[str, int] | None:
+    """The response whose `input_items` listed this item, and the item's position in its input."""
+    return _place(_INPUT_ITEM, item_id)
+
+
+def _place(pattern: re.Pattern[str], item_id: str) -> tuple[str, int] | None:
+    found = pattern.fullmatch(item_id)
     if found is None:
         return None
     return f"resp_{found[1]}", int(found[2])

@@ -14,6 +14,7 @@ from sidecar.apis.responses.wire import ARRAY, ITEM, NULL, EngineOnlyError, Item
 from sidecar.body import Body, checked
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json
+from sidecar.request.profile import Profile
 
 _ENGINES_OWN = ("previous_input_messages", "enable_response_messages")  # vLLM's, for Harmony's own messages
 _NEEDS_OPENAI = {
@@ -92,6 +93,9 @@ class ResponsesRequest:
     def self_contained(self) -> bytes:
         """The resolved request, for an engine that cannot read the sidecar's store."""
         return jsonio.dumps({**self._without(("previous_response_id", "input")), "input": self.items})
+
+    def to_chat(self, profile: Profile) -> Translation:
+        return self.translate(ReasoningEvents(profile["reasoning_events"]))
 
     def translate(self, unasked: ReasoningEvents = ReasoningEvents.OPENAI) -> Translation:
         """Raises EngineOnlyError for a request that has to go to the engine's own route.
