@@ -18,6 +18,7 @@ from sidecar.body import Body
 from sidecar.errors import RequestError
 from sidecar.request.profile import Profile
 from sidecar.server import headers, routes
+from sidecar.server.bodies import Claim
 from sidecar.server.settings import MB, Settings
 from sidecar.server.turn import Turn
 from sidecar.store import Owner, ResponseStore, StoreError, open_store
@@ -38,7 +39,7 @@ class Responses:
         if self._store and shared is None:  # else the supervisor has done it
             self._store.check()
 
-    async def answer(self, turn: Turn, body: bytes) -> web.StreamResponse:
+    async def answer(self, turn: Turn, body: bytes, claim: Claim | None = None) -> web.StreamResponse:
         """A request with any method to `ROUTE`, or to a path below it."""
         path, method = turn.record.path, turn.request.method
         response_id, _, action = path.removeprefix(f"{ROUTE}/").partition("/")
@@ -96,9 +97,10 @@ class Responses:
         if store is None:
             return await turn.translated(translation.chat)
 
-        async def save() -> None:
+        async def save(last_bytes: bytes = b"") -> bytes:
             if api.response and not await store.save(_owner(turn), api.response, request.items):
                 _note(turn, ["not_stored"])
+            return last_bytes
 
         return await turn.translated(translation.chat, save)
 

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from time import perf_counter
+from typing import Any
 
 from aiohttp import web
 
@@ -84,7 +85,7 @@ class Turn:
         return await self.forwarder.exchanged(self.target, self._exchange(await self.plan(route, body), NATIVE))
 
     async def translated(
-        self, chat: bytes, before_last_bytes: Callable[[], Awaitable[None]] | None = None
+        self, chat: bytes, before_last_bytes: Callable[..., Awaitable[Any]] | None = None
     ) -> web.StreamResponse:
         """Answer from the engine's chat route, in the client's `api`."""
         self.forwarder.sends_key_as_bearer = True
