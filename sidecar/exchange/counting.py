@@ -4,7 +4,6 @@ from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.exchange.attempt import Attempt, Purpose
 from sidecar.exchange.refusals import RefusedAdditions
-from sidecar.exchange.regular_body import RegularBody
 from sidecar.request import Plan
 from sidecar.response.assembler import Assembler
 from sidecar.response.tally import Tally, Uncounted
@@ -31,7 +30,7 @@ class Count:
         self._tally.counted[self._what] = _count_in(reply)
 
 
-def next_count(plan: Plan, reply: Assembler | RegularBody, memory: RefusedAdditions) -> Count | None:
+def next_count(plan: Plan, reply: Assembler, memory: RefusedAdditions) -> Count | None:
     """For the generation that has just ended, whose plan this is. What the engine cannot count is estimated."""
     while what := reply.uncounted():
         route = plan.reading.style.tokenize_route if plan.reading else None

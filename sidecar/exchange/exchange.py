@@ -15,13 +15,11 @@ from sidecar.exchange.parsed import ParsedBody, ParsedReply, ParsedStream
 from sidecar.exchange.passed import PassedBody, PassedStream
 from sidecar.exchange.recovery import Recovery, choose_recovery
 from sidecar.exchange.refusals import RefusedAdditions
-from sidecar.exchange.regular_body import RegularBody, as_regular
 from sidecar.exchange.reply import ClientReply
 from sidecar.formats import Start, Syntax
 from sidecar.request import Amendments, Plan, Reading, plan_attempt
 from sidecar.request.plan import Cause, Streaming
 from sidecar.response.assembler import Assembler
-from sidecar.response.decoder import decode_whole
 from sidecar.response.outcomes import Fault, outcome_of
 from sidecar.response.tally import TokenCounts, counts_in
 
@@ -210,25 +208,12 @@ class Exchange:
     def _accept(self) -> bytes:
         streamed, data = self._arrival.streamed, self._arrival.take_bytes()
         self._generation.accepted()
-        if self._recovery is None and not streamed and self.plan.reading:
-            self._open_whole_reply(data, self.plan.reading)
-            return b""
         if self._recovery is None:
             return self._open_reply(streamed).feed(data)
         reading = self._generation.plan.reading
         assert isinstance(self._reply, ParsedReply) and reading is not None
         self._reading_into = self._reply
         return self._reply.begin_second(reading, self._recovery.indexes) + self._reply.feed(data)
-
-    def _open_whole_reply(self, body: bytes, reading: Reading) -> None:
-        self.client_head = Head(200, streamed=False)
-        plan, items = self.plan, decode_whole(body)
-        if items and (regular := as_regular(items, reading)):
-            reply: ClientReply = RegularBody(self.api.encoder(plan, reading, streamed=False), reading, regular)
-        else:
-            reply = ParsedBody(self.api, plan, reading, retry=plan.retry if self._recovers else None, decoded=items)
-            reply.feed(body)
-        self._reply = self._reading_into = reply
 
     def _open_reply(self, streamed: bool) -> ClientReply:
         is_folded = streamed and self._first.folds
@@ -277,8 +262,6 @@ class Exchange:
     def _after_generation(self) -> bytes:
         """Count what the engine left out of its usage, then recover what the reply lacks."""
         reply = self._reply
-        if isinstance(reply, RegularBody):
-            self._begin_count(reply)
         if not isinstance(reply, ParsedReply) or self._begin_count(reply.assembler):
             return b""
         assembler = reply.assembler
@@ -290,7 +273,7 @@ class Exchange:
             return self._give_up()
         return self._begin_recovery(reply)
 
-    def _begin_count(self, reply: Assembler | RegularBody) -> bool:
+    def _begin_count(self, reply: Assembler) -> bool:
         """False if no figure is missing that the engine could give."""
         self._count = next_count(self._generation.plan, reply, self._memory)
         if self._count:

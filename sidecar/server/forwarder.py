@@ -61,7 +61,7 @@ class Forwarder:
         return reply.status, await self._read(reply)
 
     async def exchanged(
-        self, target: str, exchange: Exchange, before_last_bytes: Callable[[], Awaitable[None]] | None = None
+        self, target: str, exchange: Exchange, before_last_bytes: Callable[[bytes], Awaitable[bytes]] | None = None
     ) -> web.StreamResponse:
         """Make the exchange's attempts, one after another. `target` is where a generation is sent."""
         try:
@@ -71,7 +71,7 @@ class Forwarder:
                     return await self._pass_on(compressed)
             last_bytes = self._timed(exchange.close)
             if before_last_bytes:
-                await before_last_bytes()
+                last_bytes = await before_last_bytes(last_bytes)
             self._note_outcome(exchange)
             return await self._respond(exchange, last_bytes)
         except (ConnectionError, SidecarError):
@@ -145,6 +145,8 @@ class Forwarder:
 
     def _end_attempt(self, exchange: Exchange, attempt: Attempt, error: str | None) -> None:
         broke_off = error is not None and not exchange.delivered
+        if error and broke_off and self._pool.closed and exchange.client_head is None:
+            raise EngineError(error)  # the sidecar is stopping, which the client is told by a 503
         if broke_off:
             self._pool.suspect()
         written = self._timed(lambda: exchange.end_attempt(error))

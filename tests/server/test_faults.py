@@ -6,7 +6,6 @@ import aiohttp
 import openai
 import pytest
 
-from sidecar.exchange import regular_body
 from sidecar.formats import Parser
 from sidecar.response.choice import Choice
 from sidecar.server import turn
@@ -128,14 +127,8 @@ def fail(*arguments):
     raise ValueError(f"cannot handle {arguments}")
 
 
-@pytest.fixture
-def plain_path(monkeypatch):
-    """A regular whole reply would otherwise never meet the Parser or a Choice."""
-    monkeypatch.setattr(regular_body, "read_regular", lambda *_, **__: None)
-
-
 @pytest.mark.parametrize("stream", [False, True])
-async def test_a_bug_in_a_parser_lets_the_text_through_raw(engine, client, monkeypatch, plain_path, stream):
+async def test_a_bug_in_a_parser_lets_the_text_through_raw(engine, client, monkeypatch, stream):
     monkeypatch.setattr(Parser, "feed", fail)
     engine.say("</think>", "Hello")
     response = await client.ask(chat(stream=stream))
@@ -168,14 +161,7 @@ async def test_a_bug_in_rewriting_a_stream_ends_it_with_an_error_and_stops_the_e
     assert "ValueError" in caplog.text and "my secret" not in caplog.text
 
 
-async def test_a_bug_in_rewriting_a_whole_reply_lets_it_through(engine, client, monkeypatch, plain_path):
+async def test_a_bug_in_rewriting_a_whole_reply_lets_it_through(engine, client, monkeypatch):
     monkeypatch.setattr(Choice, "take", fail)
-    engine.say("Hm.</think>Hello")
-    assert (await (await client.ask(chat())).json())["choices"][0]["message"]["content"] == "Hm.</think>Hello"
-
-
-@pytest.mark.parametrize(("owner", "name"), [(regular_body, "read_regular"), (regular_body.RegularBody, "close")])
-async def test_a_bug_in_the_fast_path_of_a_whole_reply_lets_it_through(engine, client, monkeypatch, owner, name):
-    monkeypatch.setattr(owner, name, fail)
     engine.say("Hm.</think>Hello")
     assert (await (await client.ask(chat())).json())["choices"][0]["message"]["content"] == "Hm.</think>Hello"
