@@ -70,6 +70,8 @@ class EngineWatch:
 
         self._own_key = self._key = bearer(api_key)
         self._locked = False
+        self.may_want_key = api_key is not None
+        """False only while the engine has never refused a look that had no key."""
         self._key_trials: dict[str, asyncio.Task[None]] = {}
 
         self._facts = _Facts.ASSUMED
@@ -180,6 +182,7 @@ class EngineWatch:
             self._found_models(client)
 
     def _found_locked(self) -> None:
+        self.may_want_key = True
         self._key, self._locked = self._own_key, True
         self._found_up()
         if self._facts is not _Facts.PROBED:
