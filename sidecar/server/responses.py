@@ -12,7 +12,6 @@ from sidecar import jsonio
 from sidecar.apis.responses import ERRORS, ResponsesApi, ResponsesRequest, ids
 from sidecar.apis.responses.errors import NOT_STORED
 from sidecar.apis.responses.listing import list_items
-from sidecar.apis.responses.request import ReasoningEvents
 from sidecar.apis.responses.wire import EngineOnlyError
 from sidecar.body import Body
 from sidecar.errors import RequestError
@@ -87,7 +86,7 @@ class Responses:
 
         began = perf_counter()
         try:
-            translation = request.translate(ReasoningEvents(profile.decisions["reasoning_events"].value))
+            translation = request.to_chat(profile)
         except EngineOnlyError:
             return await _leave_to_engine(turn, request.self_contained() if refers_to_store else body.encode())
         store = self._store if request.wants_store else None
