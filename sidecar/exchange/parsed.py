@@ -79,15 +79,11 @@ class ParsedReply(ClientReply):
 class ParsedBody(ParsedReply):
     """The same parser as a stream's, fed once."""
 
-    def __init__(
-        self, api: Api, plan: Plan, reading: Reading, *, retry: Retry | None, decoded: list[Decoded] | None = None
-    ) -> None:
-        """`decoded` is the first body that it will be fed, if that has been decoded already."""
+    def __init__(self, api: Api, plan: Plan, reading: Reading, *, retry: Retry | None) -> None:
         encoder = api.encoder(plan, reading, streamed=False)
         super().__init__(encoder, reading, sys.maxsize, retry)  # the text is in memory already
         self._translates = api.translates
         self._parts: list[bytes] = []
-        self._decoded = decoded
         self._unreadable: bytes | None = None
 
     def feed(self, data: bytes) -> bytes:
@@ -96,7 +92,7 @@ class ParsedBody(ParsedReply):
 
     def end(self) -> bytes:
         body, self._parts = b"".join(self._parts), []
-        items, self._decoded = self._decoded or decode_whole(body), None
+        items = decode_whole(body)
         if items is not None:
             return b"".join(map(self._take, items))
         refusal = Refusal(502, "the engine's reply is not a chat completion")
