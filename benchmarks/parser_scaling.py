@@ -1,7 +1,7 @@
 """Shows that parsing time grows linearly: `python -m benchmarks.parser_scaling`.
 
-Each text is fed in 4-character chunks at 100 KB and at 1 MB: to the parser alone, and as the engine's events to the
-stream rewriter under each `tool_stream`. Linear growth is a ratio of 10.
+Each text is fed in 4-character chunks at 100 KB and at 1 MB: to the parser alone, and as the engine's events to an
+Exchange under each `tool_stream`. Linear growth is a ratio of 10.
 """
 
 import sys
@@ -11,10 +11,9 @@ from dataclasses import dataclass
 
 from sidecar.formats import Parser
 from sidecar.request import Plan
-from sidecar.response import rewriter_for
 from tests.formats.wire import WRITERS, schema_for
 from tests.request.planning import plan, tool
-from tests.response.wire import DONE, chunk
+from tests.response.wire import DONE, chunk, streaming
 
 SMALL, LARGE, CHUNK = 100_000, 1_000_000, 4
 WORST_RATIO = 20
@@ -79,14 +78,14 @@ def in_parser(load: Load, pieces: list[str]) -> float:
     return seconds
 
 
-def in_rewriter(tool_stream: str) -> Callable[[Load, list[str]], float]:
+def in_exchange(tool_stream: str) -> Callable[[Load, list[str]], float]:
     def run(load: Load, pieces: list[str]) -> float:
         events = {piece: chunk({"content": piece}) for piece in set(pieces)}
-        rewriter = rewriter_for(planned(load, tool_stream), 200, event_stream=True)
+        exchange = streaming(planned(load, tool_stream))
         began = time.process_time()
         for piece in pieces:
-            rewriter.feed(events[piece])
-        last = rewriter.feed(chunk({}, "stop") + DONE) + rewriter.end()
+            exchange.feed(events[piece])
+        last = exchange.feed(chunk({}, "stop") + DONE) + exchange.end_attempt() + exchange.close()
         seconds = time.process_time() - began
         assert load.calls == 0 or b'"finish_reason":"tool_calls"' in last
         return seconds
@@ -102,11 +101,11 @@ def best(measure: Callable[[Load, list[str]], float], load: Load, size: int, run
 
 def main() -> int:
     print("Milliseconds of CPU at 100 KB and 1 MB, and their ratio.\n")
-    print("| Text | Format | Parser | Rewriter, `whole` | Rewriter, `incremental` |\n|---|---|---|---|---|")
+    print("| Text | Format | Parser | Exchange, `whole` | Exchange, `incremental` |\n|---|---|---|---|---|")
     ratios = []
     for load in LOADS:
         cells = []
-        for measure in (in_parser, in_rewriter("whole"), in_rewriter("incremental")):
+        for measure in (in_parser, in_exchange("whole"), in_exchange("incremental")):
             small, large = best(measure, load, SMALL, runs=3), best(measure, load, LARGE, runs=2)
             ratios.append(large / small)
             cells.append(f"{small * 1000:.0f}, {large * 1000:.0f} (×{ratios[-1]:.1f})")

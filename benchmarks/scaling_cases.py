@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from benchmarks.script import MODEL, Script
 from benchmarks.servers import Server, Servers
 from sidecar.engines import assumed_engine
+from sidecar.exchange import Exchange
 from sidecar.request import CHAT, plan_request
-from sidecar.response import rewriter_for
 from sidecar.rules import parse_rules
 
 MINIMAX = "MiniMaxAI/MiniMax-M3"
@@ -79,8 +79,10 @@ def chunk(delta: dict, finish: str | None = None) -> bytes:
 
 def rewriting(body: bytes, reads: list[bytes], streamed: bool, engine=SGLANG, expected: bytes = b"") -> Callable:
     def work() -> None:
-        rewriter = rewriter_for(plan_request(CHAT, body, NO_RULES, engine), 200, streamed)
-        sent = [*map(rewriter.feed, reads), rewriter.end()]
+        exchange = Exchange(plan_request(CHAT, body, NO_RULES, engine), recovers=False)
+        exchange.next_attempt()
+        exchange.engine_head(200, streamed)
+        sent = [*map(exchange.feed, reads), exchange.end_attempt(), exchange.close()]
         if not any(expected in piece for piece in sent):
             raise AssertionError(f"the reply lacks {expected!r}")
 

@@ -1,7 +1,6 @@
 """Runs `test` blocks through the same planner that serves requests."""
 
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from sidecar import jsonio
@@ -11,11 +10,7 @@ from sidecar.rules import ParserChoice, RuleSet, Share
 from sidecar.rules.cases import Case, Expectation, RuleTest
 from sidecar.rules.settings import parser_names
 from sidecar.rules.source import did_you_mean, joined_error, one_of, quoted
-from sidecar.verify.planning import plan_case, plan_case_as_first_released
-
-log = logging.getLogger(__name__)
-
-Planner = Callable[[RuleTest, Case, RuleSet], Plan]
+from sidecar.verify.planning import plan_case
 
 
 def run_tests(rules: RuleSet) -> None:
@@ -30,18 +25,9 @@ def _failures(test: RuleTest, case: Case, rules: RuleSet) -> Iterator[str]:
         advice = did_you_mean(case.route, PLANNED_ROUTES) or f"; expected {one_of(sorted(PLANNED_ROUTES))}"
         yield case.place.report(f"no rule applies to {quoted(case.route)}{advice}")
         return
-    failures = list(_mismatches(test, case, rules, plan_case))
-    if failures and not any(_mismatches(test, case, rules, plan_case_as_first_released)):
-        # A file that loaded once must go on loading, or an upgrade would keep the sidecar from starting.
-        log.warning("%s\nThat held in release 0.1, so the rules are loaded: update the test", failures[0])
-        return
-    yield from failures
-
-
-def _mismatches(test: RuleTest, case: Case, rules: RuleSet, planner: Planner) -> Iterator[str]:
     failed = f'test "{test.name}" failed'
     try:
-        plan = planner(test, case, rules)
+        plan = plan_case(test, case, rules)
     except RequestError as error:
         yield case.place.report(f"{failed}: the request is refused with a {error.status}: {error}")
         return

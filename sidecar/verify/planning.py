@@ -9,8 +9,7 @@ from sidecar.apis.responses.wire import EngineOnlyError
 from sidecar.body import Body
 from sidecar.engines import assumed_engine
 from sidecar.errors import RequestError
-from sidecar.request import CHAT, Amendments, Decision, Plan, Request, plan_attempt
-from sidecar.request.plan import AdditionKind
+from sidecar.request import CHAT, Amendments, Plan, Request, plan_attempt
 from sidecar.request.profile import profile_for
 from sidecar.rules import RuleSet
 from sidecar.rules.cases import Case, RuleTest
@@ -33,20 +32,8 @@ def plan_as_served(request: Request) -> Plan:
 
 
 def plan_case(test: RuleTest, case: Case, rules: RuleSet) -> Plan:
-    return plan_as_served(_request_of(test, case, rules))
-
-
-def plan_case_as_first_released(test: RuleTest, case: Case, rules: RuleSet) -> Plan:
-    """That release translated no API, and ignored a budget that neither the engine nor a tag could hold."""
-    request = _request_of(test, case, rules)
-    plan = plan_attempt(request, Amendments(without=frozenset({AdditionKind.TOKEN_IDS})))
-    if plan.retry is None or plan.retry.budget is None:
-        return plan
-    return replace(plan, decisions={**plan.decisions, "thinking_budget": Decision(None, "it was ignored")})
-
-
-def _request_of(test: RuleTest, case: Case, rules: RuleSet) -> Request:
-    return Request(case.route, case.body, rules, assumed_engine(test.engine, test.engine_has), caller=case.caller)
+    engine = assumed_engine(test.engine, test.engine_has)
+    return plan_as_served(Request(case.route, case.body, rules, engine, caller=case.caller))
 
 
 def _translation(request: Request) -> tuple[bytes, Collection[str]] | None:

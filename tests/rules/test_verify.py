@@ -77,15 +77,3 @@ def test_each_send_has_its_own_expectations_and_route():
 def test_a_refused_request_and_an_unknown_route_fail():
     assert "refused with a 400" in failures('test "t" { send {"model": "qwen3", "thinking": 3} expect thinking on }')[0]
     assert "did you mean `/v1/responses`?" in failures('test "t" { send "/v1/response" {} expect thinking on }')[0]
-
-
-@pytest.mark.parametrize(
-    "test",
-    [
-        f"engine sglang has reasoning\nsend {{{KIMI}}}\nexpect thinking_budget unset\nexpect reasoning_owner engine",
-        f'engine sglang\nsend "/v1/responses" {{{KIMI}}}\nexpect thinking_budget unset',
-    ],
-)
-def test_a_test_of_what_the_first_release_did_only_warns(test, caplog):
-    assert failures(f'default thinking_budget 7\ntest "t" {{\n{test}\n}}') == []
-    assert "update the test" in caplog.text
