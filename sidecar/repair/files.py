@@ -5,7 +5,6 @@ import io
 import json
 import os
 import secrets
-import shutil
 import stat
 import zlib
 from collections.abc import Iterable, Iterator
@@ -19,6 +18,7 @@ from sidecar.terminal import printable
 MAX_LINE = 128 * 2**20
 _BUFFER = 2**20
 _OUTPUT_STREAMS = (1, 2)
+_NEW_FILE_MODE = 0o666
 _GZIP = b"\x1f\x8b"
 _NOT_JSONL = {
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
@@ -81,14 +81,24 @@ def _is_among(file: os.stat_result, others: Iterable[Path | int]) -> bool:
 
 
 @contextmanager
-def atomic_output(path: Path) -> Iterator[BinaryIO | gzip.GzipFile]:
-    """A file that replaces `path` if the block ends well, and otherwise vanishes. A `.gz` name gets gzip."""
+def atomic_output(path: Path, source: os.stat_result) -> Iterator[BinaryIO | gzip.GzipFile]:
+    """A file that replaces `path` if the block ends well, and otherwise vanishes. A `.gz` name gets gzip.
+
+    Nobody can read it who could not read `source`.
+    """
     target = Path(os.path.realpath(path))
     draft = target.parent / f".repair-{secrets.token_hex(6)}.tmp"
+    allowed = stat.S_IRWXU | stat.S_IMODE(source.st_mode)
+
+    def create(name: str, flags: int) -> int:
+        return os.open(name, flags, _NEW_FILE_MODE & allowed)
+
     try:
-        with open(draft, "xb", _BUFFER) as file:
-            if target.exists():
-                shutil.copymode(target, draft)
+        with open(draft, "xb", _BUFFER, opener=create) as file:
+            made = os.fstat(file.fileno())
+            if made.st_gid != source.st_gid:  # to the source, this file's group are among the others
+                allowed &= ~stat.S_IRWXG | (source.st_mode & stat.S_IRWXO) << 3
+            draft.chmod((_stat(target) or made).st_mode & allowed)
             if path.suffix.lower() == ".gz":
                 # No name and no time in the header, so that the same rows give the same bytes.
                 with gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0) as packed:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
@@ -128,7 +129,7 @@ def repair_file(
     with file:
         files.check_output(output, [source])
         lines = files.read_lines(file, name)
-        with files.atomic_output(output) as out:
+        with files.atomic_output(output, os.fstat(file.fileno())) as out:
             for count, (number, data, found) in enumerate(_mended(lines, mender, counts), 1):
                 out.write(data)
                 warnings.add(number, found)

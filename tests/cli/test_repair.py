@@ -220,3 +220,14 @@ def test_a_signal_leaves_the_old_output_and_no_draft(tmp_path, number):
         process.send_signal(number)
         assert process.wait(PATIENCE) == 128 + number
     assert (os.listdir(), (tmp_path / "out.jsonl").read_bytes()) == (["out.jsonl"], b"old")
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, 0o600), (0o644, 0o600), (0o700, 0o700)])
+def test_nobody_can_read_the_output_who_could_not_read_the_input(repair, tmp_path, before, after):
+    (tmp_path / "in.jsonl").touch(0o600)
+    if before:
+        (tmp_path / "out.jsonl").touch(before)
+    _, written = repair(BROKEN)
+
+    assert written == MENDED
+    assert (tmp_path / "out.jsonl").stat().st_mode & 0o777 == after
