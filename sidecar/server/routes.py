@@ -17,8 +17,15 @@ MODELS = "/v1/models"
 HEALTH = frozenset({"/health", "/health_generate", "/ready"})
 POLLED = HEALTH | {"/metrics"}
 _OPEN = POLLED | {"/generate", "/version", "/model_info", "/get_model_info", "/tokenize", "/detokenize"}
-# vLLM 0.35 generates here from a body that is not planned, so `force` and `limit` would not hold.
-_CLOSED_UNDER_V1 = frozenset({"/v1/chat/completions/batch"})
+_CLOSED_UNDER_V1 = frozenset(
+    {
+        # vLLM 0.35 generates here from a body that is not planned, so `force` and `limit` would not hold.
+        "/v1/chat/completions/batch",
+        # These change the engine for everyone: vLLM's, then those of SGLang's diffusion server.
+        *("/v1/load_lora_adapter", "/v1/unload_lora_adapter", "/v1/fault_tolerance/apply"),
+        *("/v1/set_lora", "/v1/merge_lora_weights", "/v1/unmerge_lora_weights"),
+    }
+)
 KNOWN = _OPEN | PLANNED_ROUTES | {MODELS, "/v1/embeddings", "/v1/tokenize", "/v1/detokenize"}
 
 # What some server would decode again, take for a separator, or let a route's `$` skip (a last newline).
