@@ -249,7 +249,7 @@ def _(n):
 class Running:
     """Work for a running sidecar, whose own time and memory are the ones measured: these bodies, all at once."""
 
-    def __init__(self, bodies: list[bytes], encoding: str = "identity", rules: str = "") -> None:
+    def __init__(self, bodies: list[bytes], encoding: str = "identity", rules: str = "# none") -> None:
         self._rules = rules
         self._bodies = bodies
         self._headers = {"content-type": "application/json", "content-encoding": encoding}

@@ -18,6 +18,14 @@ from sidecar.rules.source import Place, Source
 # Bytes that were not UTF-8, as `sidecar.textfile` keeps them. In a comment they do no harm.
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4})+|\\.""")
+# Backslashes that were meant as they stand, though JSON reads them as escapes.
+_UNMEANT_ESCAPE = re.compile(
+    r"""
+      (?<![\w\\]) [C-PR-Zc-pr-z]: (?:\\\\[\w.-]++)*+ (\\[nrt]) [a-z]  # C:\temp, but not a transcript's "Q:\nA:\n"
+    | (?<!\\) (?:\\\\)*+ (?: (\\[bf]) [a-z] | (\\t) [a-z]++ \{ )     # \boxed, \frac and \text{
+    """,
+    re.VERBOSE,
+)
 _RESERVED_WIRING = (
     *("reasoning_parser", "tool_parser", "reasoning_grammar", "native_thinking", "reasoning_starts"),
     *("thinking_switch", "structural_tag", "tool_schema", "reasoning_field", "tool_stream", "on_missing_call"),
@@ -159,7 +167,7 @@ class _Nodes(Transformer_NonRecursive[Token, Any]):
 
 def _unquote(token: str, place: Place) -> str:
     def at(match: re.Match[str]) -> Place:
-        return Place(place.source, place.line, place.column + 1 + match.start())
+        return Place(place.source, place.line, place.column + 1 + match.start(match.lastindex or 0))
 
     def unescape(match: re.Match[str]) -> str:
         if match[0] == "\\'":
@@ -172,4 +180,11 @@ def _unquote(token: str, place: Place) -> str:
     text = token[1:-1]
     if undecoded := _UNDECODED.search(text):
         raise at(undecoded).error("this is not UTF-8; save the file as UTF-8")
+    if unmeant := _UNMEANT_ESCAPE.search(text):
+        escape = unmeant[unmeant.lastindex or 0]
+        code = ord(json.loads(f'"{escape}"'))
+        raise at(unmeant).error(
+            f"`{escape}` is an escape, which would break this path or command; "
+            f"write `\\{escape}` for a backslash, or `\\u{code:04x}` for the control character"
+        )
     return _ESCAPE.sub(unescape, text)

@@ -15,6 +15,7 @@ SWITCHES = {"on": "on", "enabled": "on", "true": "on", "off": "off", "disabled":
 _JSON_WORDS = {"true": True, "false": False, "null": None, "none": None}
 _NUMBER = re.compile(r"[+-]?(\d++(_\d{3})*+\.?\d*+|\.\d++)(e[+-]?\d+)?", re.ASCII | re.IGNORECASE)
 _WHOLE = re.compile(r"[+-]?[\d_]{1,30}")
+_DOTTED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}\.000")
 
 
 def number_in(text: str) -> int | float | None:
@@ -70,6 +71,13 @@ def wrong_value(setting: str, wanted: str, node: nodes.Value, advice: str = "") 
     return node.place.error(f"expected {wanted} for {setting}, found {found}{advice}")
 
 
+def _refuse_dotted_thousands(node: nodes.Value) -> None:
+    text = _text_of(node)
+    if _DOTTED_THOUSANDS.fullmatch(text):
+        thousands, ones = text.replace(".", ""), text.partition(".")[0]
+        raise node.place.error(f"{quoted(text)} can be read in two ways; write {thousands} or {ones}")
+
+
 class Kind:
     """Any JSON value. A bare word is text, unless it is a number, `null`, or a way to say on or off."""
 
@@ -79,6 +87,8 @@ class Kind:
             return SWITCHES[word] == "on"  # as text, "off" would be true in a chat template
         if word is not None and word != "null" and number_in(word) is None:
             return _text_of(node)
+        if word is not None:
+            _refuse_dotted_thousands(node)
         return json_value(node)
 
 
@@ -125,6 +135,7 @@ class Whole(Kind):
     high: int = 2**31 - 1
 
     def read(self, setting: str, node: nodes.Value) -> int:
+        _refuse_dotted_thousands(node)
         number = number_in(_text_of(node))
         wanted = f"a whole number from {self.low} to {self.high}"
         if number is None or number != int(number):

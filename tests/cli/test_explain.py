@@ -64,7 +64,7 @@ async def test_a_live_engine_is_probed_and_not_sent_the_request(explain):
 
 
 def test_the_default_thinking_mode(explain):
-    result = explain(REQUIRED, "--engine", "vllm", "--default-thinking-mode", "disabled", "--json", rules="")
+    result = explain(REQUIRED, "--engine", "vllm", "--default-thinking-mode", "disabled", "--json", rules="# none")
 
     assert json.loads(result.stdout)["decisions"]["thinking"]["value"] == "off"
 

@@ -1,4 +1,5 @@
 import codecs
+import json
 
 import pytest
 
@@ -69,3 +70,64 @@ def test_a_broken_format_file_beside_the_rules_is_named(tmp_path):
     (tmp_path / "acme.format.toml").write_text("= not toml")
 
     assert "acme.format.toml" in refusal(tmp_path / "a.rules")
+
+
+@pytest.mark.parametrize("data", [b"", b" \r\n", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, b"\0" * 64])
+def test_an_empty_file_is_taken_for_a_failed_save(tmp_path, data):
+    (tmp_path / "a.rules").write_text("# none")
+    assert len(load(tmp_path).files) == 1
+
+    (tmp_path / "b.rules").write_bytes(data)
+    assert "b.rules: the file is empty" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "site.rules.txt",
+        "site.Rules.RTF",
+        "site.rule",
+        "site.rulse",
+        "site.rules ",
+        "a.format.toml.txt",
+        "a.formats.toml",
+    ],
+)
+def test_a_near_miss_of_a_suffix_is_refused(tmp_path, name):
+    (tmp_path / "routes.rules").write_text("default n 1")
+    (tmp_path / name).write_text("limit max_tokens 9")
+
+    assert f"{name}: a file of this name would not be loaded" in refusal(tmp_path)
+
+
+def test_backups_and_other_files_are_no_near_misses(tmp_path):
+    for name in ("a.rules", "a.rules.bak", "a.rules.dpkg-old", "a.rules.tmp", "rules", "notes.txt", "pyproject.toml"):
+        (tmp_path / name).write_text("default n 1")
+
+    assert load(tmp_path).files == (str(tmp_path / "a.rules"),)
+
+
+@pytest.mark.parametrize("rule", ["limit max_tokens", "default thinking_budget", "limit field.max_frames"])
+def test_a_dot_that_may_mark_thousands_is_refused(tmp_path, rule):
+    (tmp_path / "a.rules").write_text(f"{rule} 4.000")
+
+    assert "write 4000 or 4" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "column"),
+    [(r"See C:\temp\new", 28), (r"d:\\work\new", 30), (r"Use \boxed{}", 26), (r"\\\frac", 24), (r"\text{a}", 22)],
+)
+def test_a_backslash_in_a_path_or_a_formula_is_not_taken_for_an_escape(tmp_path, text, column):
+    (tmp_path / "a.rules").write_text(f'force system_prompt "{text}"')
+
+    assert f"a.rules:1:{column}: error: `\\" in refusal(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text", [r"Q:\nwhy\nA:\nso", r"Rules:\nbe brief", r"Plan C:\n\nGo", r"C:\\temp \\boxed{}", r"a\tb"]
+)
+def test_escapes_that_are_meant_still_count(text):
+    policy = rules(f'force system_prompt "{text}"').scope("m").policy()
+
+    assert policy.force["system_prompt"].value == json.loads(f'"{text}"')
