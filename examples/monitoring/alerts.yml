@@ -48,7 +48,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} ignores a broken edit. Mend the line that /_sidecar/status names."
+          summary: "{{ $labels.instance }} ignores a broken edit. Its log names the line and the cause."
 
       - alert: SidecarRulesUnmet
         expr: sidecar_rules_unmet > 0

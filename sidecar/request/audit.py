@@ -17,11 +17,14 @@ _NO_ENGINE = Engine()
 
 
 def unmet_rules(rules: RuleSet, engine: Engine) -> list[str]:
-    """Each rule that this engine cannot honour for a model or an alias that it serves, as "file:line: cause"."""
+    """Each rule that this engine cannot honour for a model or an alias that it serves, as "file:line: cause".
+
+    Clients can read these lines in the status, so they quote no string from a rule file.
+    """
     if not engine.models:
         return []
     unmet = [
-        f"{alias.origin}: alias {alias.name!r} names {alias.target!r}, but {engine.name} does not serve that model: "
+        f"{alias.origin}: this alias names a model that {engine.name} does not serve: "
         f"write {_likely_name(alias.target, engine)!r}"
         for alias in rules.aliases.values()
         if not is_served(alias.target, engine.roots)
@@ -73,9 +76,8 @@ def _letters(name: str) -> str:
 
 def _unmatched(block: Block, engine: Engine) -> str:
     first = block.patterns[0]
-    patterns = ", ".join(f'"{pattern.text}"' for pattern in block.patterns)
     cure = f'if it is meant for this engine, write `model "{_likely_name(first.text, engine)}"`'
-    return f"{first.place.origin}: model {patterns} matches nothing that {engine.name} serves: {cure}"
+    return f"{first.place.origin}: this `model` block matches nothing that {engine.name} serves: {cure}"
 
 
 def _likely_name(written: str, engine: Engine) -> str:

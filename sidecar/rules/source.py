@@ -78,7 +78,7 @@ class Place:
         """`file:line:column: kind: message`, then the line, then a caret under the column."""
         lines = ["", *self.source.text.split("\n", self.line)]
         line = lines[self.line].replace("\t", " ")
-        for secret in _plain_keys(lines[self.line - 1], line):  # a report goes to the log and to /_sidecar/status
+        for secret in _plain_keys(lines[self.line - 1], line):  # a report goes to the log
             line, message = _masked(line, secret), _masked(message, secret)
         before, after = line[: self.column - 1], line[self.column - 1 :]
         if len(before) > _SHOWN_AROUND_CARET:
@@ -114,6 +114,12 @@ def _width(text: str) -> int:
     """How many cells of a terminal the text takes."""
     visible = (char for char in text if not unicodedata.combining(char))
     return sum(2 if unicodedata.east_asian_width(char) in "WF" else 1 for char in visible)
+
+
+def places_in(reports: str, files: Iterable[str]) -> list[str]:
+    """The `file:line:column` with which each report begins, as far as it has one. No other text comes through."""
+    names = "|".join(re.escape(printable(name)) for name in files)
+    return list(dict.fromkeys(re.findall(rf"^(?:{names})(?::\d+){{0,2}}(?=: )", reports, re.MULTILINE)))
 
 
 def joined_error(reports: Sequence[str]) -> ConfigError:

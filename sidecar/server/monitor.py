@@ -14,7 +14,9 @@ from aiohttp import web
 
 from sidecar.apis.chat.errors import error_body
 from sidecar.request import unmatched_blocks, unmet_rules
+from sidecar.rules.source import places_in
 from sidecar.server import metrics, routes
+from sidecar.server.access import KeyCheck, without_names
 from sidecar.server.logs import log_fault, log_request
 from sidecar.server.record import Record
 from sidecar.server.reload import LiveRules
@@ -25,7 +27,8 @@ log = logging.getLogger(__name__)
 
 MEND_SECONDS = 0.5
 MAX_UNMET = 1000
-LONGEST_UNMET = 1000  # until the engine has listed its models, a line can quote a client's name for one
+LONGEST_UNMET = 1000
+_PUBLIC_FACTS = ("kind",)  # which the wording of its 401 shows
 
 
 class Monitor:
@@ -38,6 +41,7 @@ class Monitor:
         self._address = address
         self._rules = rules
         self._watch = watch
+        self._keys = KeyCheck(address.url)
         self._shared = shared
         self._metrics = metrics.Metrics(shared)
         self._unmet: dict[str, None] = {}
@@ -72,13 +76,19 @@ class Monitor:
             )
 
     def report_unmet(self, unmet: Iterable[str]) -> None:
+        if not self._watch.engine.models:
+            return  # a line would be about whatever name a client has sent
         for line in (line[:LONGEST_UNMET] for line in unmet):
             if line not in self._unmet and len(self._unmet) < MAX_UNMET:
                 self._unmet[line] = None
                 self._metrics.unmet.set(len(self._unmet))
                 self._warn_once(f"this engine cannot honour {line}")
 
-    def answer(self, method: str, name: str) -> web.Response:
+    async def accepts(self, authorization: str | None) -> bool | None:
+        """Whether the engine would serve a client with these credentials. None: it cannot say now."""
+        return not self._watch.may_want_key or await self._keys.accepts(authorization)
+
+    async def answer(self, method: str, name: str, authorization: str | None) -> web.Response:
         """Answer `/_sidecar/NAME`."""
         name = name.rstrip("/")
         if name not in ("health", "ready", "status", "metrics"):
@@ -88,15 +98,24 @@ class Monitor:
             response.headers["allow"] = "GET, HEAD"
             return response
         if name == "metrics":
-            self._set_gauges()
-            return web.Response(body=self._metrics.render(), headers={"content-type": metrics.CONTENT_TYPE})
+            return web.Response(body=await self._scrape(authorization), headers={"content-type": metrics.CONTENT_TYPE})
         if name == "status":
-            return _json(json.dumps(self._status(), indent=2).encode() + b"\n", 200)
+            report = self._status() if await self._may_see_models(authorization) else self._strangers_status()
+            return _json(json.dumps(report, indent=2).encode() + b"\n", 200)
         if name == "health":
             return _json(b'{"status": "ok"}\n', 200)
         state = self._state()
         status = 200 if state == "ready" else 503
         return _json(b'{"status": "%b"}\n' % state.encode(), status)
+
+    async def _may_see_models(self, authorization: str | None) -> bool:
+        return not self._rules.current.hides(routes.MODELS) and bool(await self.accepts(authorization))
+
+    async def _scrape(self, authorization: str | None) -> bytes:
+        shows_names = await self._may_see_models(authorization)
+        self._set_gauges()
+        text = self._metrics.render()
+        return text if shows_names else without_names(text)
 
     def _state(self) -> str:
         if self.draining:
@@ -110,7 +129,10 @@ class Monitor:
         return "ready"
 
     def _status(self) -> dict[str, Any]:
-        rules = self._rules.current
+        """Any client may read this, so it holds no text from a rule file."""
+        rules, facts = self._rules.current, self._watch.engine.facts()
+        if rules.hides("/version"):
+            facts["version"] = None
         return {
             "status": self._state(),
             "pid": os.getpid(),
@@ -119,13 +141,24 @@ class Monitor:
                 "hash": rules.digest,
                 "files": list(rules.files),
                 "loaded_at": datetime.fromtimestamp(self._rules.loaded_at, UTC).isoformat(timespec="milliseconds"),
-                "last_reload_error": self._rules.error,
+                "last_reload_error": self._rules.error_places,
                 "unmet": list(self._unmet),
                 "unmatched": self._unmatched,
             },
-            "engine": {"url": self._address.url, "up": self._watch.up, **self._watch.engine.facts()},
+            "engine": {"url": self._address.url, "up": self._watch.up, **facts},
             "learned": self._watch.learning,
         }
+
+    def _strangers_status(self) -> dict[str, Any]:
+        """The same members, with nothing that was learned from the engine."""
+        status, files = self._status(), self._rules.current.files
+        for name in ("unmet", "unmatched"):
+            status["rules"][name] = places_in("\n".join(status["rules"][name]), files)
+        for name in self._watch.engine.facts().keys() - _PUBLIC_FACTS:
+            status["engine"][name] = None
+        status["engine"]["models"] = []
+        status["learned"] = "shown only to a client that may list the engine's models"
+        return status
 
     def _reloaded(self, success: bool) -> None:
         if success:

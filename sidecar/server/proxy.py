@@ -11,7 +11,7 @@ from aiohttp import web
 from sidecar.apis.models import alias_card, list_models
 from sidecar.engines.errors import Refusal
 from sidecar.errors import EngineError, RequestError
-from sidecar.server import causes, messages, responses, routes
+from sidecar.server import causes, headers, messages, responses, routes
 from sidecar.server.bodies import BodyBudget, Claim, read_body
 from sidecar.server.capture import Captures
 from sidecar.server.clients import ClientConnection
@@ -62,7 +62,8 @@ class Proxy:
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         raw_path, _, query = _origin_form(request).partition("?")
         if raw_path.startswith(routes.OWN):
-            return self._monitor.answer(request.method, raw_path.removeprefix(routes.OWN))
+            name = raw_path.removeprefix(routes.OWN)
+            return await self._monitor.answer(request.method, name, headers.authorization(request))
         record = Record(request.method, request.headers.get("x-request-id"))
         record.traceparent = request.headers.get("traceparent")
         turn = Turn(self._services, request, record)
@@ -91,7 +92,7 @@ class Proxy:
         except ConnectionError:
             raise asyncio.CancelledError from None  # the client left, and aiohttp is about to cancel this handler
         except Exception as failure:
-            error = _error(turn, self._refusal_for(failure, record))
+            error = _error(turn, self._refusal_for(await self._as_told_to(request, failure), record))
             engine_failed = isinstance(failure, EngineError)
         else:
             if origin is not None:
@@ -104,6 +105,13 @@ class Proxy:
         if origin is None:
             return error
         return await self.cors.share(request, error, self._watch.up)
+
+    async def _as_told_to(self, request: web.BaseRequest, failure: Exception) -> Exception:
+        """A stranger gets the engine's 401 for every name, so that a 404 does not tell which models exist."""
+        is_about_model = isinstance(failure, RequestError) and (failure.status, failure.param) == (404, "model")
+        if is_about_model and await self._monitor.accepts(headers.authorization(request)) is False:
+            return RequestError("The engine does not accept this API key.", status=401)
+        return failure
 
     def _refusal_for(self, failure: Exception, record: Record) -> Refusal:
         if isinstance(failure, RequestError):
@@ -126,7 +134,7 @@ class Proxy:
             raise RequestError("The sidecar is shutting down. Send the request again.", status=503)
         body = await read_body(turn.request, claim)
         if path == responses.ROUTE or path.startswith(f"{responses.ROUTE}/"):
-            return await self.responses.answer(turn, body)
+            return await self.responses.answer(turn, body, claim)
         if body or method == "POST":  # any method counts, since SGLang also generates on PUT
             if path in messages.ROUTES:
                 return await messages.answer(turn, body)
@@ -162,8 +170,8 @@ def _origin_form(request: web.BaseRequest) -> str:
 
 
 def _error(turn: Turn, refusal: Refusal) -> web.Response:
-    headers = {"content-type": "application/json", "x-request-id": turn.record.identify()}
+    own = {"content-type": "application/json", "x-request-id": turn.record.identify()}
     if refusal.status == 503:
-        headers["retry-after"] = str(RETRY_AFTER_SECONDS)
+        own["retry-after"] = str(RETRY_AFTER_SECONDS)
     status, body = turn.api.error_reply(refusal)
-    return web.Response(status=status, headers=headers, body=body)
+    return web.Response(status=status, headers=own, body=body)

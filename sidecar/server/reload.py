@@ -5,7 +5,6 @@ the path and anything on a network mount, and would not say when a writer has fi
 """
 
 import asyncio
-import json
 import logging
 import os
 import time
@@ -17,7 +16,7 @@ from pathlib import Path
 from sidecar import loader
 from sidecar.errors import ConfigError
 from sidecar.rules import RuleSet
-from sidecar.terminal import printable
+from sidecar.rules.source import places_in
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +48,13 @@ class LiveRules:
         self.loaded_at: float = time.time()
         self.error: str | None = None
         self.on_reload: list[Callable[[bool], None]] = []
+
+    @property
+    def error_places(self) -> str | None:
+        """Where `error` lies, without the text that it quotes from the files."""
+        if self.error is None or isinstance(self._tried, str):
+            return self.error  # no file was read
+        return ", ".join(places_in(self.error, self._tried)) or "see the sidecar's log"
 
     def request_reload(self) -> None:
         """Load now, without waiting for the files to settle. Call it in the event loop's thread."""
@@ -95,11 +101,9 @@ class LiveRules:
                 return seen
 
     async def _reload(self, seen: _Seen) -> None:
-        self._tried = seen
         try:
             if isinstance(seen, str):
                 raise ConfigError(seen)
-            self._refuse_emptied(seen)
             rules = await asyncio.to_thread(loader.build, seen)  # in a thread, so that streams go on meanwhile
         except ConfigError as error:
             self.error = str(error)
@@ -110,16 +114,9 @@ class LiveRules:
         else:
             self.current, self._live, self.loaded_at, self.error = rules, seen, time.time(), None
             log.info("rules reloaded: %s", rules.digest)
+        self._tried = seen
         for callback in self.on_reload:
             callback(self.error is None)
-
-    def _refuse_emptied(self, seen: loader.Snapshot) -> None:
-        for name, data in seen.items():
-            if _blank(data) and not _blank(self._live.get(name, b"")):
-                raise ConfigError(
-                    f"{printable(name)}: the file is empty, as after a failed save; "
-                    "to drop its rules on purpose, leave a comment in it, such as `# none`"
-                )
 
 
 def _look(path: Path) -> _Seen:
@@ -144,7 +141,3 @@ def _part_of(part: _Seen, whole: _Seen) -> bool:
     if isinstance(part, str) or isinstance(whole, str):
         return True
     return all(whole.get(name, b"").startswith(data) for name, data in part.items())
-
-
-def _blank(data: bytes) -> bool:
-    return not data.decode(json.detect_encoding(data), "replace").strip(" \t\r\n\0")

@@ -173,7 +173,7 @@ def test_a_block_that_matches_nothing_is_listed_and_counts_as_unmet_if_it_looks_
     rules = parse_rules({"a.rules": text})
     slip, other_family = unmatched_blocks(rules, SERVED)
 
-    assert slip.startswith('a.rules:1: model "Kimi-K2.6" matches nothing') and slip.endswith(f'`model "{KIMI}"`')
+    assert slip.startswith("a.rules:1: this `model` block matches nothing") and slip.endswith(f'`model "{KIMI}"`')
     assert other_family.startswith("a.rules:2: ")
     assert unmet_rules(rules, SERVED) == [slip]
 
