@@ -12,6 +12,7 @@ from sidecar.apis.chat.functions import in_clients_form
 from sidecar.apis.chat.stream import ChatStreamEncoder
 from sidecar.apis.chat.whole import ChatEncoder
 from sidecar.engines.errors import Refusal
+from sidecar.jsonio import Json
 from sidecar.request import Plan, Reading
 from sidecar.response.sse import data_event
 
@@ -44,19 +45,33 @@ def error_event(refusal: Refusal, route: str) -> bytes:
     return data_event(error_body(refusal.message, refusal.status))
 
 
-def with_model(data: bytes, alias: str) -> bytes:
-    """A reply or an event under the alias that was asked for. Some routes' events hold the reply one level down."""
+def clients_echoes(plan: Plan) -> Json:
+    """The members that the engine's reply repeats from its request, where the client wrote something else."""
+    echoes: Json = {"model": plan.alias} if plan.alias else {}
+    if plan.route == "/v1/responses" and plan.request is not None:
+        own, sent = (jsonio.members(body).get("instructions") for body in (plan.request.body, plan.body))
+        if own != sent:  # the operator's system prompt is in them
+            echoes["instructions"] = own
+    return echoes
+
+
+def with_echoes(data: bytes, echoes: Json) -> bytes:
+    """A reply or an event with those members put back. Some routes' events hold the reply one level down."""
     try:
         members = jsonio.members(data)
     except (ValueError, RecursionError):
         return data
-    if "model" in members:
-        return jsonio.dumps({**members, "model": alias})
+    if present := {name: value for name, value in echoes.items() if name in members}:
+        return jsonio.dumps({**members, **present})
     for key in ("response", "message"):
         if key not in members:
             continue
         inner = bytes(members[key])
-        renamed = with_model(inner, alias)
-        if renamed != inner:
-            return jsonio.dumps({**members, key: Raw(renamed)})
+        restored = with_echoes(inner, echoes)
+        if restored != inner:
+            return jsonio.dumps({**members, key: Raw(restored)})
     return data
+
+
+def with_model(data: bytes, alias: str) -> bytes:
+    return with_echoes(data, {"model": alias})

@@ -4,11 +4,17 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from msgspec import Raw
+
 from sidecar.apis.base import Encoder
 from sidecar.engines.errors import Refusal
 from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
+from sidecar.jsonio import Json
 from sidecar.response.choice import ABORTS
-from sidecar.response.events import ChoiceEvent, Failure, Finish, Item, Update, Usage
+from sidecar.response.events import ChoiceEvent, Envelope, Failure, Finish, Item, Update, Usage
+
+_ENGINES_MEMBERS = ("kv_transfer_params", "ec_transfer_params", "metrics")
+_NULL = Raw(b"null")
 
 
 class PartKind(Enum):
@@ -30,6 +36,11 @@ class Part:
     def text(self) -> str:
         return "".join(self.pieces)
 
+    def keep(self, text: str) -> bytes:
+        """The `TextWriter` for a part of which nothing is sent before it ends."""
+        self.pieces.append(text)
+        return b""
+
 
 class PartEncoder(Encoder):
     """Encodes the first choice. The hooks are called in this order, and a whole reply's return nothing before the last:
@@ -45,6 +56,8 @@ class PartEncoder(Encoder):
         self.finish: Finish | None = None
         self.usage: Usage | None = None
         self.failure: Refusal | None = None
+        self.engines_members: Json = {}
+        """What the engine adds to a reply, such as what a prefill server tells its router."""
         self._begun = False
 
     @abstractmethod
@@ -65,6 +78,8 @@ class PartEncoder(Encoder):
         """The last events, or the whole reply. `failure` is set if the reply broke off."""
 
     def encode(self, item: Item) -> bytes:
+        if isinstance(item, Update | Usage) and item.envelope is not None:
+            self._keep_engines_members(item.envelope)
         if isinstance(item, Usage):
             self.usage = item
         elif isinstance(item, Failure):
@@ -75,6 +90,11 @@ class PartEncoder(Encoder):
 
     def close(self) -> bytes:
         return self._begin() + self._end_open_part() + self.end_reply()
+
+    def _keep_engines_members(self, envelope: Envelope) -> None:
+        for name in _ENGINES_MEMBERS:
+            if envelope.reply.get(name) not in (None, _NULL):
+                self.engines_members[name] = envelope.reply[name]
 
     def _begin(self) -> bytes:
         if self._begun:

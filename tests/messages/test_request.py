@@ -105,7 +105,7 @@ def test_a_result_that_cannot_be_read_does_not_end_the_session():
 
 def test_what_the_engines_own_routes_tolerate_is_served():
     nulls = dict.fromkeys(("stream", "system", "tools", "tool_choice", "thinking", "metadata", "top_k"))
-    assert chat_of(**nulls) == chat_of(user({"type": "text"}, THOUGHT, text("Hi")), system=[PICTURE]) == chat_of()
+    assert chat_of(**nulls) == chat_of(user({"type": "text"}, THOUGHT, text("Hi"))) == chat_of()
     assert "continue_final_message" not in chat_of(assistant(text("Hello")))
 
 
@@ -192,16 +192,13 @@ def test_an_unknown_model_gets_thinking_in_the_engines_own_spelling():
 @pytest.mark.parametrize(
     ("body", "member"),
     [
-        (request(user(text("a"), PDF)), "messages[0].content[1].source"),
-        (request(user({"type": "image", "source": {"type": "file"}})), "messages[0].content[0].source"),
-        (request(assistant({"type": "server_tool_use"})), "messages[0].content[0]"),
         (request(user(text(5))), "messages[0].content[0].text"),
-        (request(assistant({**use(), "input": "x"})), "messages[0].content[0].input"),
+        (request(assistant({**use(), "id": 5})), "messages[0].content[0].id"),
         (request({"role": "tool", "content": "x"}), "messages[0].role"),
         ({"model": "x"}, "messages"),
         ({"model": "x", "messages": []}, "messages"),
         (request(system=5), "system"),
-        (request(tools=[{"type": "code_execution_20250825", "name": "run"}]), "tools[0].type"),
+        (request(tools=[{"type": "web_fetch_20250910", "name": "f"}], tool_choice={"type": "any"}), "tool_choice"),
         (request(tools=[{"name": "f"}]), "tools[0].input_schema"),
         (request(tools=[WEATHER], tool_choice={"type": "tool", "name": "f"}), "tool_choice.name"),
         (request(tool_choice={"type": "any"}), "tool_choice"),

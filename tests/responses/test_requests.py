@@ -6,7 +6,7 @@ import json
 import pytest
 
 from sidecar.apis.responses import chat_body
-from sidecar.apis.responses.sealed import seal
+from sidecar.apis.sealed import seal
 from sidecar.errors import RequestError
 from tests.formats.grammar import accepts
 from tests.request.planning import CITY, plan

@@ -8,16 +8,19 @@ from sidecar.request import Plan, Reading
 
 
 class MessagesApi(Api):
-    def __init__(self, model: str | None = None, used_ids: frozenset[str] = frozenset()) -> None:
+    def __init__(
+        self, model: str | None = None, used_ids: frozenset[str] = frozenset(), *, omits_thinking: bool = False
+    ) -> None:
         """`model` is the name that was asked for, and `used_ids` are those of the calls in the history."""
         self._model = model
         self._used_ids = used_ids
+        self._omits_thinking = omits_thinking
 
     def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder:
         model = self._model or plan.model_label
         if streamed:
-            return MessageStreamEncoder(model, reading, self._used_ids)
-        return MessageEncoder(model, reading, self._used_ids)
+            return MessageStreamEncoder(model, reading, self._used_ids, self._omits_thinking)
+        return MessageEncoder(model, reading, self._used_ids, self._omits_thinking)
 
     def heartbeat(self, plan: Plan) -> bytes:
         return PING

@@ -9,8 +9,8 @@ from msgspec.json import Encoder as JsonEncoder
 from sidecar import jsonio
 from sidecar.apis.base import TextWriter
 from sidecar.apis.messages.errors import error_body
-from sidecar.apis.messages.strings import ABSENT
 from sidecar.apis.parts import Part, PartEncoder, PartKind
+from sidecar.apis.sealed import seal
 from sidecar.errors import EngineError
 from sidecar.formats import Call, CallStart, Content, Reasoning
 from sidecar.jsonio import Json, as_object
@@ -31,8 +31,6 @@ _DELTAS = {
 }
 _DELTA_OPENS = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{"type":%b:'
 _DELTA_CLOSES = b"}}\n\n"
-_HANDOVER = ("kv_transfer_params", "ec_transfer_params")
-"""What a prefill server's reply tells the router, also on vLLM 0.35's own route."""
 _NO_ARGUMENTS = "{}"
 _encode_text = JsonEncoder().encode
 
@@ -40,19 +38,32 @@ _encode_text = JsonEncoder().encode
 class _MessageParts(PartEncoder):
     """What always holds: no call has an id that the client has seen, and a whole call's arguments are an object."""
 
-    def __init__(self, model: str, reading: Reading, used_ids: frozenset[str]) -> None:
+    def __init__(self, model: str, reading: Reading, used_ids: frozenset[str], omits_thinking: bool) -> None:
         super().__init__()
         self._id = f"msg_{secrets.token_hex(12)}"
         self._model = model
         self._reading = reading
         self._used_ids = set(used_ids)
+        self._omits_thinking = omits_thinking
 
     def encode(self, item: Item) -> bytes:
         if isinstance(item, Update):
             hides_reasoning = self._reading.reasoning_field == "hidden"
             shown = [event for event in item.events if not (hides_reasoning and isinstance(event, Reasoning))]
-            item = Update(item.index, [self._for_client(event) for event in shown])
+            item = Update(item.index, [self._for_client(event) for event in shown], item.envelope)
         return super().encode(item)
+
+    def close(self) -> bytes:
+        """A message has at least one block, as on both engines' own routes, for clients that read `content[0]`."""
+        if self.parts or self.failure is not None:
+            return super().close()
+        return self._begin() + self._open(PartKind.TEXT) + super().close()
+
+    def _is_omitted(self, part: Part) -> bool:
+        return self._omits_thinking and part.kind is PartKind.REASONING
+
+    def _signature(self, part: Part) -> str:
+        return seal(part.text) if self._is_omitted(part) else SIGNATURE
 
     def _for_client(self, event: ChoiceEvent) -> ChoiceEvent:
         if isinstance(event, Call):
@@ -91,15 +102,17 @@ class _MessageParts(PartEncoder):
         return _stop_members("stop_sequence", stop_string)
 
     def _counts(self) -> Json:
-        """The input is the first generation's, since agents compact by it. `input_tokens` leaves out the cached."""
+        """The input is the first generation's, since agents compact by it. `input_tokens` leaves out the cache's."""
         first, total = (self.usage.first, self.usage.total) if self.usage else ({}, {})
         prompt = _count(first, "prompt_tokens")
-        cached = min(prompt, _count(as_object(first.get("prompt_tokens_details")), "cached_tokens"))
+        cache = as_object(first.get("prompt_tokens_details"))
+        cached = min(prompt, _count(cache, "cached_tokens"))
+        created = min(prompt - cached, _count(cache, "created_cache_tokens"))
         details = as_object(total.get("completion_tokens_details"))
         thought = _count(details, "reasoning_tokens") or _count(total, "reasoning_tokens")
         return {
-            "input_tokens": prompt - cached,
-            "cache_creation_input_tokens": 0,
+            "input_tokens": prompt - cached - created,
+            "cache_creation_input_tokens": created,
             "cache_read_input_tokens": cached,
             "output_tokens": _count(total, "completion_tokens"),
             "output_tokens_details": {"thinking_tokens": thought} if thought else None,
@@ -108,16 +121,6 @@ class _MessageParts(PartEncoder):
 
 
 class MessageEncoder(_MessageParts):
-    def __init__(self, model: str, reading: Reading, used_ids: frozenset[str]) -> None:
-        super().__init__(model, reading, used_ids)
-        self._handover: Json = {}
-
-    def encode(self, item: Item) -> bytes:
-        if isinstance(item, Update) and item.envelope is not None:
-            reply = item.envelope.reply
-            self._handover |= {name: reply[name] for name in _HANDOVER if reply.get(name) not in (None, ABSENT)}
-        return super().encode(item)
-
     def begin_reply(self) -> bytes:
         return b""
 
@@ -133,12 +136,14 @@ class MessageEncoder(_MessageParts):
     def end_reply(self) -> bytes:
         if self.failure is not None:
             raise EngineError(self.failure.message)  # a message has no way to say that it broke off
-        content = [_block(part, part.text, SIGNATURE) for part in self.parts]
-        return jsonio.dumps(self._message(content, self._stop()) | self._handover)
+        content = [
+            _block(part, "" if self._is_omitted(part) else part.text, self._signature(part)) for part in self.parts
+        ]
+        return jsonio.dumps(self._message(content, self._stop()) | self.engines_members)
 
 
 class MessageStreamEncoder(_MessageParts):
-    """No event repeats a block's text, so none is kept."""
+    """No event repeats a block's text, so none is kept, but for thinking that goes into its signature."""
 
     beats_when_idle: ClassVar[bool] = True
 
@@ -149,6 +154,8 @@ class MessageStreamEncoder(_MessageParts):
         return _event("content_block_start", index=part.position, content_block=_block(part, "", ""))
 
     def add_to_part(self, part: Part, text: str) -> bytes:
+        if self._is_omitted(part):
+            return b""
         part.pieces.clear()
         return _delta_opens(part) + jsonio.dumps(text) + _DELTA_CLOSES
 
@@ -156,7 +163,7 @@ class MessageStreamEncoder(_MessageParts):
         stop = _event("content_block_stop", index=part.position)
         if part.kind is not PartKind.REASONING:
             return stop
-        signature = {"type": "signature_delta", "signature": SIGNATURE}
+        signature = {"type": "signature_delta", "signature": self._signature(part)}
         return _event("content_block_delta", index=part.position, delta=signature) + stop
 
     def end_reply(self) -> bytes:
@@ -172,6 +179,8 @@ class MessageStreamEncoder(_MessageParts):
         part = self.open_part
         if index != 0 or part is None or part.kind is not _PART_KINDS[kind]:
             return None
+        if self._is_omitted(part):
+            return part.keep
         template = _delta_opens(part) + b"%b" + _DELTA_CLOSES
         return lambda text: template % _encode_text(text)
 

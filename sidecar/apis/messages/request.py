@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from msgspec import Raw
 
 from sidecar import jsonio
+from sidecar.apis.left_out import tell_of_missing_tools
 from sidecar.apis.messages import shapes
 from sidecar.apis.messages.shapes import OutputConfig, Turn, decoded, refused
 from sidecar.apis.messages.strings import ABSENT, is_object
 from sidecar.apis.messages.tools import Offer
 from sidecar.apis.messages.turns import Transcriber
+from sidecar.apis.translating import ONLY_CHATS, continuing
 from sidecar.body import Body
 from sidecar.engines.base import REASONING_FIELDS, thinking_kwargs
 from sidecar.errors import RequestError
@@ -27,8 +29,8 @@ _HOSTED = ("mcp_servers", "container", "thread", "resumption")
 _WITHOUT_EFFECT = (
     *("context_management", "compaction", "cache_control", "betas", "diagnostics", "fallbacks"),
     *("service_tier", "speed", "inference_geo", "billing_policy", "fallback_credit_token", "server_timeout_minutes"),
-    *("n", "stream_options"),  # chat's, which a reply in this API has no place for
 )
+_ONLY_CHATS = (*ONLY_CHATS, "stream_options", "stop", "top_logprobs", "parallel_tool_calls")
 _NULLABLE = ("stream", "temperature", "top_p", "top_k", "thinking")
 """Null stands for absent in this API, but not for all of these in SGLang's chat."""
 _TOO_DEEP = "the request is nested too deeply"
@@ -40,6 +42,7 @@ class Translation:
     call_ids: frozenset[str]
     """Those that the history holds."""
     notes: frozenset[str]
+    omits_thinking: bool
 
 
 def read_request(data: bytes) -> Body:
@@ -56,8 +59,9 @@ def to_chat(body: Body, profile: Profile) -> Translation:
         if not body.is_standard and (mended := jsonio.replace_lone_surrogates(body.encode())):
             body = Body(mended)
             notes.add("text_mended")
+        omits_thinking = as_object(body.get("thinking")).get("display") == "omitted"
         call_ids = _translate(body, profile, notes)
-        return Translation(body.encode(), frozenset(call_ids), frozenset(notes))
+        return Translation(body.encode(), frozenset(call_ids), frozenset(notes), omits_thinking)
     except RecursionError:
         raise RequestError(_TOO_DEEP) from None
     except UnicodeDecodeError:  # a value's bytes are first checked when it is opened
@@ -77,6 +81,7 @@ def _translate(body: Body, profile: Profile, notes: set[str]) -> set[str]:
     if not transcriber.messages:
         raise refused("messages", "at least one message is required")
 
+    tell_of_missing_tools(transcriber.messages, offer.unavailable)
     messages = _with_system_in_place(transcriber.messages, profile, notes)
     chat: Json = {"messages": messages, **offer.chat_members(body.raw("tool_choice"))}
     chat |= _output_members(body, turns, notes)
@@ -91,7 +96,7 @@ def _translate(body: Body, profile: Profile, notes: set[str]) -> set[str]:
     if _asks_for_context_edits(body):
         notes.add("member_ignored")
 
-    body.remove(*_TRANSLATED, *_HOSTED, *_WITHOUT_EFFECT)
+    body.remove(*_TRANSLATED, *_HOSTED, *_WITHOUT_EFFECT, *_ONLY_CHATS)
     body.remove(*(name for name in _NULLABLE if body.raw(name) is None))
     body.update(chat)
     _write_thinking(body, profile)
@@ -110,13 +115,9 @@ def _with_system_in_place(messages: list[Json], profile: Profile, notes: set[str
 
 
 def _continuing(prefill: Json, body: Body, profile: Profile) -> Json:
-    """A prefill begins the answer, but SGLang 1.0.1 pastes it after a prompt that may have opened a reasoning block."""
-    members: Json = {"continue_final_message": True, "add_generation_prompt": False}
-    if not profile.engine.appends_continuation:
-        return members
-    if profile.syntax.reasoning is not None:
-        prefill.setdefault(_reasoning_fields(profile)[0], "\n")  # finished reasoning makes the planner close the block
-    elif body.raw("thinking") is None:
+    members = continuing(prefill, _reasoning_fields(profile)[0], profile)
+    cannot_close_reasoning = profile.engine.appends_continuation and profile.syntax.reasoning is None
+    if cannot_close_reasoning and body.raw("thinking") is None:
         members["thinking"] = {"type": "disabled"}
     return members
 
@@ -160,7 +161,6 @@ def _asks_for_context_edits(body: Body) -> bool:
 
 
 def _write_thinking(body: Body, profile: Profile) -> None:
-    """`display` is left out: the text is always sent, since the client has to bring it back for the next turn."""
     given = body.raw("thinking")
     if given is None or not is_object(given):
         return  # the planner reads true and false, and refuses the rest

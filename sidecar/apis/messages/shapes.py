@@ -18,6 +18,7 @@ class Block(Struct):
     type: str = ""
     text: Raw = ABSENT
     thinking: Raw = ABSENT
+    signature: Raw = ABSENT
     source: Raw = ABSENT
     content: Raw = ABSENT
     input: Raw = ABSENT
@@ -66,6 +67,9 @@ class Tool(Struct):
     input_schema: Raw = ABSENT
     strict: bool | None = None
     defer_loading: bool | None = None
+    display_width_px: int | None = None
+    display_height_px: int | None = None
+    enable_zoom: bool | None = None
 
 
 class ToolChange(Struct):
@@ -90,7 +94,10 @@ class Thinking(Struct):
 
 
 # Not strict, since both engines take "5" for 5.
+BLOCK = Decoder(Block, strict=False)
 BLOCKS = Decoder(list[Block], strict=False)
+ARRAY = Decoder(list[Raw])
+MEMBERS = Decoder(dict[str, Raw])
 SOURCE = Decoder(Source, strict=False)
 TURNS = Decoder(list[Turn], strict=False)
 TOOLS = Decoder(list[Tool], strict=False)

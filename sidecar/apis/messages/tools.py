@@ -3,12 +3,12 @@
 from msgspec import Raw
 
 from sidecar import jsonio
+from sidecar.apis.messages.builtin_tools import builtin_function
 from sidecar.apis.messages.shapes import TOOL_CHANGE, TOOL_CHOICE, TOOLS, Block, Tool, decoded, refused
 from sidecar.apis.messages.strings import ABSENT, is_object, is_string
+from sidecar.apis.translating import mistakable
 from sidecar.jsonio import Json
 
-# Anthropic's own tools have no schema to show a model. SGLang 1.0.1 skips these, and clients offer them unasked.
-_SKIPPED = ("web_search_", "bash_", "text_editor_", "computer_")
 _HOSTED_SEARCH = "tool_search_tool_"
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
@@ -17,6 +17,8 @@ class Offer:
     """A deferred tool is left out until the conversation names it. It then goes last, after those that are cached."""
 
     def __init__(self, tools: Raw | None, notes: set[str]) -> None:
+        self.unavailable: dict[str, None] = {}
+        """The names of the tools that only Anthropic can run."""
         self._notes = notes
         self._declared: dict[str, Json] = {}
         self._offered: dict[str, Json] = {}
@@ -26,9 +28,9 @@ class Offer:
         defers = not any((tool.type or "").startswith(_HOSTED_SEARCH) for tool in listed)
         defers = defers and not all(tool.defer_loading for tool in listed)
         for position, tool in enumerate(listed):
-            self._declare(tool, f"tools[{position}]")
+            name = self._declare(tool, f"tools[{position}]")
             if not (defers and tool.defer_loading):
-                self.load(tool.name)
+                self.load(name)
 
     def load(self, name: str) -> None:
         """A name that is not declared is of a tool that the client no longer has."""
@@ -40,10 +42,7 @@ class Offer:
         change = decoded(TOOL_CHANGE, block.tool, f"{member}.tool")
         name = change.name or change.tool_name or ""
         if change.definition is not None:
-            self._declare(change.definition, f"{member}.tool.definition")
-            name = change.definition.name
-        elif name not in self._declared:
-            raise refused(f"{member}.tool", f"{name[:200]!r} is not among the tools")
+            name = self._declare(change.definition, f"{member}.tool.definition")
         if block.type == "tool_addition":
             self._removed.discard(name)
             self.load(name)
@@ -55,6 +54,9 @@ class Offer:
         members = {} if tool_choice is None else self._choice_members(tool_choice)
         if not self._offered:
             return {}
+        deferred = [name for name in self._declared if name not in self._offered]
+        for name in mistakable(deferred, self._offered):
+            self.load(name)
         return {"tools": list(self._offered.values()), **members}
 
     def _choice_members(self, tool_choice: Raw) -> Json:
@@ -64,24 +66,29 @@ class Offer:
             name = choice.name or ""
             self.load(name)
             if name not in self._offered:
-                raise refused("tool_choice.name", f"{name[:200]!r} is not among the tools that have an input_schema")
+                raise refused("tool_choice.name", f"{name[:200]!r} is not among the tools that the client runs")
             members["tool_choice"] = {"type": "function", "function": {"name": name}}
         elif choice.type == "any" and not self._offered:
-            raise refused("tool_choice", "any needs a tool that has an input_schema")
+            raise refused("tool_choice", "any needs a tool that the client runs")
         else:
             members["tool_choice"] = _CHOICES[choice.type]
         if choice.disable_parallel_tool_use:
             members["parallel_tool_calls"] = False
         return members
 
-    def _declare(self, tool: Tool, member: str) -> None:
+    def _declare(self, tool: Tool, member: str) -> str:
+        """Returns its name."""
         kind = tool.type or "custom"
-        if kind.startswith((*_SKIPPED, _HOSTED_SEARCH)):
+        has_own_schema = kind == "custom" or tool.input_schema != ABSENT
+        function = _function(tool, member) if has_own_schema else builtin_function(tool)
+        if function is None:
             self._notes.add("tool_skipped")
-        elif kind == "custom":
-            self._declared[tool.name] = {"type": "function", "function": _function(tool, member)}
-        else:
-            raise refused(f"{member}.type", f"{kind[:100]!r} runs only at Anthropic: give a tool with an input_schema")
+            if not kind.startswith(_HOSTED_SEARCH):  # which nobody misses, since all the tools behind it are offered
+                self.unavailable[tool.name or kind] = None
+            return tool.name
+        name: str = function["name"]
+        self._declared[name] = {"type": "function", "function": function}
+        return name
 
 
 def _function(tool: Tool, member: str) -> Json:

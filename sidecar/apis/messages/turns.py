@@ -4,16 +4,17 @@ from dataclasses import dataclass, field
 
 from msgspec import Raw
 
-from sidecar.apis.messages.content import Piece, UntranslatableError, blocks_in, chat_content, pieces_of, text_in
-from sidecar.apis.messages.shapes import Block, Turn, refused
-from sidecar.apis.messages.strings import ABSENT, EMPTY, concatenated, is_object, lines, literal, starts_with
+from sidecar import jsonio
+from sidecar.apis.messages.content import SKIPPED, Piece, blocks_in, chat_content, pieces_of, stand_in, text_in
+from sidecar.apis.messages.shapes import Block, Turn
+from sidecar.apis.messages.strings import ABSENT, EMPTY, concatenated, is_string, lines, literal, starts_with
 from sidecar.apis.messages.tools import Offer
+from sidecar.apis.sealed import unseal
 from sidecar.jsonio import Json
 
 # Claude Code's first system block. It differs between sessions, which would then share no cached prefix.
 _BILLING = b"x-anthropic-billing-header:"
 _FAILED = literal("Error: ")
-_UNREADABLE = literal("[The tool returned something here that the model cannot read.]")
 
 
 @dataclass(slots=True)
@@ -44,10 +45,10 @@ class Transcriber:
             where = f"{member}[{position}]"
             if block.type in ("tool_addition", "tool_removal"):
                 self._offer.change(block, where)
-            elif block.type == "image":  # no template shows one here, and both engines' own routes drop it
-                self._notes.add("block_skipped")
             elif not (block.type == "text" and starts_with(block.text, _BILLING)):
-                pieces += pieces_of(block, where)
+                pieces += pieces_of(block, where, self._notes)
+        # No template shows an image here.
+        pieces = [piece if isinstance(piece, Raw) else stand_in("an image", self._notes) for piece in pieces]
         if (text := chat_content(pieces)) != EMPTY:
             self._end_assistants_turn()
             self.messages.append({"role": "system", "content": text})
@@ -105,20 +106,15 @@ class Transcriber:
             return []
         pieces: list[Piece] = []
         for position, block in enumerate(blocks_in(result.content, f"{member}.content")):
-            try:
-                pieces += self._pieces(block, f"{member}.content[{position}]")
-            except UntranslatableError:
-                # An agent cannot take a result out of its history, so a refusal would end the session for good.
-                pieces.append(_UNREADABLE)
-                self._notes.add("block_skipped")
+            pieces += self._pieces(block, f"{member}.content[{position}]")
         return pieces
 
     def _pieces(self, block: Block, member: str) -> list[Piece]:
         if block.type in ("redacted_thinking", "thinking"):  # unreadable, or outside the assistant's turn
-            self._notes.add("block_skipped")
+            self._notes.add(SKIPPED)
             return []
         if block.type != "tool_reference":
-            return pieces_of(block, member)
+            return pieces_of(block, member, self._notes)
         name = block.tool_name or block.name or ""
         self._offer.load(name)
         return [literal(f"The tool {name} is now available.")]
@@ -127,29 +123,22 @@ class Transcriber:
         said = self._said = self._said or _Said()
         for position, block in enumerate(blocks_in(content, member)):
             where = f"{member}[{position}]"
-            if block.type == "tool_use":
-                said.calls.append(self._call(block, where))
+            if block.type == "tool_use" and block.name:
+                said.calls.append(self._call(block, block.name))
             elif block.type == "thinking":
-                if text_in(block.thinking, where, "thinking") != EMPTY:
-                    said.thoughts.append(block.thinking)
+                said.thoughts += _thoughts_in(block, where)
             elif block.type == "tool_result":
                 said.pieces += self._result_pieces(block, where)
             else:
                 said.pieces += self._pieces(block, where)
 
-    def _call(self, block: Block, member: str) -> Json:
-        if not block.name:
-            raise refused(f"{member}.name", "is required")
-        if is_object(block.input):
-            arguments = str(block.input, "utf-8")
-        elif block.input == ABSENT:
-            arguments = "{}"
-        else:
-            raise refused(f"{member}.input", "must be an object")
+    def _call(self, block: Block, name: str) -> Json:
+        """An input that is no object is fitted with the chat."""
+        arguments = "{}" if block.input == ABSENT else str(block.input, "utf-8")
         call_id = block.id or ""
         self.call_ids.add(call_id)
-        self._offer.load(block.name)
-        return {"id": call_id, "type": "function", "function": {"name": block.name, "arguments": arguments}}
+        self._offer.load(name)
+        return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
     def _end_assistants_turn(self) -> None:
         said, self._said = self._said, None
@@ -161,3 +150,12 @@ class Transcriber:
         if said.calls:
             message["tool_calls"] = said.calls
         self.messages.append(message)
+
+
+def _thoughts_in(block: Block, member: str) -> list[Raw]:
+    """Thinking that was omitted from its reply comes back in the signature."""
+    if text_in(block.thinking, member, "thinking") != EMPTY:
+        return [block.thinking]
+    if is_string(block.signature) and (text := unseal(jsonio.loads(block.signature))):
+        return [literal(text)]
+    return []

@@ -32,6 +32,9 @@ class ResponsesApi(_Errors):
         """The response object, once the reply has ended. None if the request was refused."""
         return self._draft.final
 
+    def as_not_stored(self, last_bytes: bytes) -> bytes:
+        return self._draft.as_not_stored(last_bytes)
+
     def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder:
         self._name_model(plan)
         if streamed:

@@ -55,6 +55,14 @@ class Draft:
         brief: Json = {**self.resource, "instructions": None, "tools": []}
         return self.announce() or self.event("in_progress", response=_on_one_line(brief))
 
+    def as_not_stored(self, last_bytes: bytes) -> bytes:
+        """The end of a reply, whole or streamed, with `store: false` in its response object."""
+        assert self.final is not None
+        unstored = {**self.final, "store": False}
+        if not self.announced:
+            return jsonio.dumps(unstored)
+        return last_bytes.replace(bytes(_on_one_line(self.final)), bytes(_on_one_line(unstored)))
+
 
 class ResponseEncoder(PartEncoder):
     """A whole reply. `_item` belongs to the open part, and is None while that is reasoning which the client hides."""

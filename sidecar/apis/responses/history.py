@@ -7,9 +7,9 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.apis.responses import wire
 from sidecar.apis.responses.content import Piece, as_one_text, as_parts, read_pieces, texts_in
-from sidecar.apis.responses.sealed import unseal
 from sidecar.apis.responses.tools import CUSTOM_INPUT, TOOL_SEARCH, Toolbox
 from sidecar.apis.responses.wire import EMPTY_STRING, NULL, EngineOnlyError, Item
+from sidecar.apis.sealed import unseal
 from sidecar.jsonio import Json
 
 _LINE, _PARAGRAPH = rb"\n", rb"\n\n"

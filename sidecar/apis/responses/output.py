@@ -7,8 +7,8 @@ from sidecar import jsonio
 from sidecar.apis.parts import Part, PartKind
 from sidecar.apis.responses.ids import output_item_id
 from sidecar.apis.responses.request import ReasoningEvents, Translation
-from sidecar.apis.responses.sealed import seal
 from sidecar.apis.responses.tools import CUSTOM_INPUT, ToolKind, ToolName
+from sidecar.apis.sealed import seal
 from sidecar.jsonio import Json
 
 Event = tuple[str, Json]

@@ -1,6 +1,6 @@
-"""`encrypted_content`, which lets a client that stores nothing send reasoning back.
+"""Reasoning that a client only carries to its next turn: in `encrypted_content`, or in a thinking block's signature.
 
-It is encoded, not encrypted: the same item shows the text anyway, and so no key has to be shared by a fleet.
+It is encoded, not encrypted: the client could have asked for the text, and so no key has to be shared by a fleet.
 """
 
 import base64
