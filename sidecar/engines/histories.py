@@ -35,6 +35,12 @@ class Shape(StrEnum):
     NO_REASONING = auto()
     OBJECT_ARGUMENTS = auto()
     BROKEN_ARGUMENTS = auto()
+    CALL = auto()
+    RESULT = auto()
+    CONTINUATION = auto()
+    REFERENCE = auto()
+    NO_DESCRIPTION = auto()
+    NO_PARAMETERS = auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +54,17 @@ class Histories:
     """It takes a late system message, but to the top of the prompt, where it spoils the prefix cache."""
     efforts: tuple[str, ...] = ()
     """The efforts that it takes, `none` among them; empty if it refuses none."""
+    before_text_of_calls: str = ""
+    """What it writes before the text of a turn with calls, if it does not show that turn's reasoning field."""
+    refused_parts: frozenset[str] = frozenset()
+    """The types of the pictures, audio and video that the engine says the model cannot take."""
+    known_parts: frozenset[str] = frozenset()
+    """The only types of content part that the engine reads; empty if it may read any."""
+
+    @property
+    def can_continue(self) -> bool:
+        """Whether the model can be asked to go on with an unfinished turn."""
+        return Shape.CONTINUATION not in self.unfit
 
 
 # S system, D developer, U user, A assistant, C a call, P two calls, R the next result, X a result of no call,
@@ -72,27 +89,29 @@ _SAMPLES: Mapping[Shape, tuple[str, ...]] = {
 _ORDINARY, _ORDINARY_WITHOUT_CALLS = "UAUCR", "UAU"
 _NEED_NO_CALLS = (
     *(Shape.SYSTEM, Shape.DEVELOPER, Shape.LATER_DEVELOPER, Shape.SECOND_SYSTEM, Shape.LATE_SYSTEM),
-    *(Shape.SYSTEM_ALONE, Shape.ASSISTANT_FIRST, Shape.TWO_USERS, Shape.TWO_ASSISTANTS),
+    *(Shape.SYSTEM_ALONE, Shape.ASSISTANT_FIRST, Shape.TWO_USERS, Shape.TWO_ASSISTANTS, Shape.CONTINUATION),
 )
 _ROLES = {"S": "system", "D": "developer", "U": "user", "A": "assistant"}
 _ORDINARY_LETTERS = {"P": "C", "O": "C", "B": "C", "X": "R"}
+_AS_TEXT = {"C": Shape.CALL, "R": Shape.RESULT}
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _THOUGHT = "Pondering"
 _ENDING = 10  # characters, enough to tell whether a prompt opens the assistant's turn
+_OPENING = 80  # characters, more than any marker that opens reasoning
 _AT_ONCE = 4
 _TOOL_NAME = "look_up"
-_TOOL: Json = {
-    "type": "function",
-    "function": {
-        "name": _TOOL_NAME,
-        "description": "Probe",
-        "parameters": {
-            "type": "object",
-            "properties": {"key": {"type": "string", "description": "Probe"}},
-            "required": ["key"],
-        },
-    },
-}
+_FIELD = "inner_field"
+_TEXT: Json = {"type": "string", "description": "Probe"}
+_OBJECT: Json = {"type": "object", "description": "Probe", "properties": {_FIELD: _TEXT}, "required": [_FIELD]}
+
+
+def _function(key: Json, **beside: Json) -> Json:
+    parameters = {"type": "object", "properties": {"key": key}, "required": ["key"], **beside}
+    return {"name": _TOOL_NAME, "description": "Probe", "parameters": parameters}
+
+
+_FUNCTION = _function(_TEXT)
+_OMITTED = {Shape.NO_DESCRIPTION: "description", Shape.NO_PARAMETERS: "parameters"}
 
 
 class _Sample:
@@ -143,15 +162,32 @@ class _Examination:
         self.has_calls = True
         self._needs_reasoning = False
         self._always_lost: set[str] = set()
+        self._as_text: set[str] = set()
         self._endings: tuple[str, ...] = ()
         self.moves_system = False
 
     async def begin(self) -> bool:
         """False if not even an ordinary history is rendered."""
-        if await self._render_ordinary():
-            return True
-        self.has_calls = self._needs_reasoning = True  # K2 Horizon refuses a turn with no reasoning field
-        return await self._render_ordinary()
+        if not await self._render_ordinary():
+            self.has_calls = self._needs_reasoning = True  # K2 Horizon refuses a turn with no reasoning field
+            if not await self._render_ordinary():
+                return False
+        await self._try_as_text()
+        return True
+
+    async def _try_as_text(self) -> None:
+        """Where calls or results are refused or lost, but not as text, every later sample has them as text."""
+        lost = self._always_lost & set(_AS_TEXT) if self.has_calls else {"C"}
+        if not lost:
+            return
+        had_calls, sample = self.has_calls, _Sample(_ORDINARY)
+        self.has_calls, self._as_text = True, lost
+        prompt = await self._render(sample.messages)
+        if prompt is None or sample.lost_in(prompt):
+            self.has_calls, self._as_text = had_calls, set()
+            return
+        self._always_lost -= lost
+        self._endings += (sample.ending_of(prompt),)
 
     async def _render_ordinary(self) -> bool:
         with_calls, without_calls = _Sample(_ORDINARY), _Sample(_ORDINARY_WITHOUT_CALLS)
@@ -171,6 +207,15 @@ class _Examination:
             return not self._needs_reasoning
         if not self.has_calls and shape not in _NEED_NO_CALLS:
             return None
+        if shape in _AS_TEXT.values():
+            return shape not in map(_AS_TEXT.get, self._as_text)
+        if shape in _OMITTED:
+            function = {name: value for name, value in _FUNCTION.items() if name != _OMITTED[shape]}
+            return await self._offering(function) is not None
+        if shape is Shape.REFERENCE:
+            return await self._follows_references()
+        if shape is Shape.CONTINUATION:
+            return await self._continues()
         if shape is Shape.RESULT_ORDER:
             return await self._pairs_by_id()
         if shape is Shape.THINKING_PART:
@@ -188,6 +233,16 @@ class _Examination:
         taken = tuple(effort for effort, is_taken in zip(_EFFORTS, verdicts, strict=True) if is_taken)
         return () if taken == _EFFORTS else taken
 
+    async def before_text_of_calls(self) -> str:
+        if not self.has_calls or self._as_text:
+            return ""
+        user, turn, result = _Sample("UCR").messages
+        in_field = await self._render([user, turn | {"reasoning": _THOUGHT, "reasoning_content": _THOUGHT}, result])
+        if in_field is None or _THOUGHT in in_field:
+            return ""
+        in_text = await self._render([user, turn | {"content": _THOUGHT}, result]) or ""
+        return in_text.rpartition(_THOUGHT)[0][-_OPENING:]
+
     async def _keeps(self, shape: Shape, letters: str) -> bool:
         sample = _Sample(letters)
         prompt = await self._render(sample.messages)
@@ -201,6 +256,8 @@ class _Examination:
 
     async def _pairs_by_id(self) -> bool:
         """If exchanging the ids of two results changes nothing, the model can only pair them by their order."""
+        if self._as_text:
+            return False
         messages = _Sample("UPRR").messages
         *earlier, first, second = messages
         exchanged = [first | {"tool_call_id": second["tool_call_id"]}, second | {"tool_call_id": first["tool_call_id"]}]
@@ -217,21 +274,51 @@ class _Examination:
                 return False
         return True
 
+    async def _follows_references(self) -> bool:
+        """Whether an object's fields are shown behind a `$ref`, if they are when it is written in place."""
+        referring = _function({"$ref": "#/$defs/Inner", "description": "Probe"}, **{"$defs": {"Inner": _OBJECT}})
+        behind = await self._offering(referring)
+        if behind is not None and _FIELD in behind:
+            return True
+        in_place = await self._offering(_function(_OBJECT))
+        return in_place is None or (behind is not None and _FIELD not in in_place)
+
+    async def _offering(self, function: Json) -> str | None:
+        return await self._render(_Sample("U").messages, tools=[{"type": "function", "function": function}])
+
+    async def _continues(self) -> bool:
+        """vLLM needs `add_generation_prompt: false` beside the member, and SGLang's tokenize route refuses that."""
+        messages = _Sample("UA").messages
+        for beside in ({"add_generation_prompt": False}, {}):
+            if await self._render(messages, continue_final_message=True, **beside) is not None:
+                return True
+        return False
+
     async def _takes_effort(self, effort: str) -> bool:
         arguments: Json = {"reasoning_effort": effort}  # vLLM's /tokenize has no member for it
         if effort == "none":
             arguments |= {"thinking": False, "enable_thinking": False}
         return await self._render(_Sample("U").messages, chat_template_kwargs=arguments) is not None
 
-    async def _render(self, messages: list[Json], **members: Json) -> str | None:
+    async def _render(self, messages: list[Json], **members: object) -> str | None:
+        messages = [_written_as_text(message, self._as_text) for message in messages]
         if self._needs_reasoning:
             messages = [_with_reasoning(message) for message in messages]
         chat: Json = {"messages": messages, **members}
         if self.has_calls:
-            chat["tools"] = [_TOOL]
+            chat.setdefault("tools", [{"type": "function", "function": _FUNCTION}])
         async with self._turns:
             # Asked twice, since a busy engine's error looks like a refusal, and a verdict stands until the next probe.
             return await self._render_chat(chat) or await self._render_chat(chat)
+
+
+def _written_as_text(message: Json, letters: set[str]) -> Json:
+    if "C" in letters and "tool_calls" in message:
+        written = {name: value for name, value in message.items() if name != "tool_calls"}
+        return written | {"content": message["content"] or jsonio.dumps(message["tool_calls"]).decode()}
+    if "R" in letters and message["role"] == "tool":
+        return {"role": "user", "content": message["content"]}
+    return message
 
 
 def _with_reasoning(message: Json) -> Json:
@@ -247,6 +334,7 @@ async def probe_histories(render: Render) -> Histories:
         return Histories()
     verdicts = dict(zip(Shape, await asyncio.gather(*map(examination.takes, Shape)), strict=True))
     efforts = await examination.efforts()
+    before_text_of_calls = await examination.before_text_of_calls()
     if not await examination.still_renders():
         return Histories()  # the engine fell ill on the way, so its refusals prove nothing
     return Histories(
@@ -254,4 +342,5 @@ async def probe_histories(render: Render) -> Histories:
         unfit=frozenset(shape for shape, verdict in verdicts.items() if verdict is False),
         moves_system=examination.moves_system,
         efforts=efforts,
+        before_text_of_calls=before_text_of_calls,
     )

@@ -13,14 +13,20 @@ from sidecar.engines.histories import Shape
 from sidecar.errors import RequestError
 from sidecar.formats import CallFormat, ReasoningFormat
 from sidecar.request.conversation import Conversation, Message, read
-from sidecar.request.fitting import results, turns
-from sidecar.request.fitting.calls import add_empty_reasoning, fit_arguments, lift_thinking_parts
+from sidecar.request.fitting import results, tools, turns
+from sidecar.request.fitting.calls import (
+    add_empty_reasoning,
+    fit_arguments,
+    lift_thinking_parts,
+    write_calls_as_text,
+    write_reasoning_as_text,
+)
 from sidecar.request.fitting.functions import offer_as_tools, rewrite_function_calls
 from sidecar.request.fitting.roles import fit_roles
 from sidecar.request.profile import Profile
 
 _NO_TEXT = (None, Raw(b"null"), Raw(b'""'))
-_IN_PLAIN_CHATS = frozenset({Shape.SYSTEM, Shape.NO_REASONING})
+_IN_PLAIN_CHATS = frozenset({Shape.SYSTEM, Shape.NO_REASONING, Shape.CALL})
 
 
 def fit_history(conversation: Conversation, profile: Profile, body: Body) -> int:
@@ -36,12 +42,16 @@ def fit_history(conversation: Conversation, profile: Profile, body: Body) -> int
     next_index = 0
     if calls and calls.rewrites_history:
         next_index = _rewrite_ids(conversation, calls)
-    unfit = profile.engine.histories.unfit
-    if fits and unfit and not (unfit.isdisjoint(_IN_PLAIN_CHATS) and _is_plain_chat(conversation.roles)):
-        _fit_order(conversation, unfit)
-        if Shape.NO_REASONING in unfit:
-            add_empty_reasoning(conversation, profile.engine.history_reasoning or REASONING_FIELDS[0])
+    if fits:
+        _fit_turns(conversation, profile)
     return next_index
+
+
+def fit_offered_tools(body: Body, profile: Profile) -> tuple[str, ...]:
+    """Returns the notes. It comes after the grammar is decided, which is made from the client's own schemas."""
+    if may_fit(body, profile) and tools.fit_tools(body, profile.engine.histories.unfit):
+        return (tools.NOTE,)
+    return ()
 
 
 def may_fit(body: Body, profile: Profile) -> bool:
@@ -67,18 +77,35 @@ def _is_plain_chat(roles: list[str]) -> bool:
     return set(roles[first::2]) == {"user"} and set(roles[first + 1 :: 2]) <= {"assistant"}
 
 
-def _fit_order(conversation: Conversation, unfit: frozenset[Shape]) -> None:
+def _fit_turns(conversation: Conversation, profile: Profile) -> None:
     """Each step may make a shape that a later one fits."""
+    engine, histories, syntax = profile.engine, profile.engine.histories, profile.syntax
+    unfit = histories.unfit
+    if unfit.isdisjoint(_IN_PLAIN_CHATS) and _is_plain_chat(conversation.roles):
+        return
+    if Shape.RESULT_ORDER not in histories.taken:
+        unfit |= {Shape.RESULT_ORDER}  # the calls' order is right for any template, so also for one that is unknown
     fit_roles(conversation, unfit)
     if Shape.TWO_ASSISTANTS in unfit:
         turns.merge_neighbours(conversation, "assistant")
     if not unfit.isdisjoint(results.SHAPES):
         results.fit_results(conversation, unfit)
     turns.open_with_user(conversation, unfit)
+
+    has_unknown_syntax = syntax.calls is None and engine.parses_tools  # the model would imitate another one
+    if Shape.CALL in unfit and not has_unknown_syntax:
+        write_calls_as_text(conversation, syntax.calls)
+    if Shape.RESULT in unfit:
+        results.give_results_to_user(conversation)
+    if syntax.reasoning and histories.before_text_of_calls.endswith(syntax.reasoning.opener):
+        write_reasoning_as_text(conversation)
+
     if Shape.USER_AFTER_RESULT in unfit:
         turns.answer_results(conversation)
     if Shape.TWO_USERS in unfit:
         turns.merge_neighbours(conversation, "user")
+    if Shape.NO_REASONING in unfit:
+        add_empty_reasoning(conversation, engine.history_reasoning or REASONING_FIELDS[0])
 
 
 def _lift_inline_reasoning(conversation: Conversation, reasoning: ReasoningFormat) -> None:

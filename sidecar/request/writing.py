@@ -11,6 +11,7 @@ from sidecar.request.chat_request import CHAT_MEMBERS, ChatRequest
 from sidecar.request.context import Context
 from sidecar.request.controls import write_length
 from sidecar.request.grammar import GrammarKind
+from sidecar.request.history import fit_offered_tools
 from sidecar.request.plan import AdditionKind, SecondTry, Upstream
 from sidecar.request.reading import would_only_show_end_tokens
 from sidecar.request.sampling import write_sampling
@@ -19,7 +20,10 @@ from sidecar.request.stops import Stopper
 from sidecar.request.toolset import read_toolset
 from sidecar.request.words import KWARGS
 
-_PROMPT_MEMBERS = ("model", "tools", "tool_choice", "thinking", "reasoning_effort", "continue_final_message", KWARGS)
+_PROMPT_MEMBERS = (
+    *("model", "tools", "tool_choice", "thinking", "reasoning_effort", "continue_final_message", KWARGS),
+    "task",  # SGLang 1.0.1 gives it to DeepSeek V4's encoder
+)
 
 
 class Written(Struct, frozen=True):
@@ -42,6 +46,7 @@ def write_chat(body: Body, context: Context, request: ChatRequest, decided: Chat
     write_length(body, CHAT_MEMBERS, decided.sampling, decided.length)
     write_budget(body, context, decided.budget, decided.engine_budget)
     _write_grammar(body, context, request, decided)
+    context.ledger.notes += fit_offered_tools(body, profile)
     _write_tools(body, context, decided)
     if second_try := context.amendments.second_try:
         _write_second_try(body, second_try, decided)

@@ -54,6 +54,19 @@ def always_reasoning(messages, effort=None):
     return lenient(messages)
 
 
+def without_calls(messages, effort=None):
+    return lenient([[message["role"], message["content"]] for message in messages])
+
+
+def two_roles(messages, effort=None):
+    return without_calls([message for message in messages if message["role"] in ("user", "assistant")])
+
+
+def refusing_calls(messages, effort=None):
+    need(not any("tool_calls" in message for message in messages))
+    return lenient(messages)
+
+
 def hoisting(messages, effort=None):
     return lenient(sorted(messages, key=lambda message: message["role"] != "system"))
 
@@ -106,7 +119,9 @@ def agent_loop(rng):
 
 
 @pytest.mark.parametrize("model", [KIMI, QWEN, "unknown"])
-@pytest.mark.parametrize("template", [by_position, alternating, always_reasoning])
+@pytest.mark.parametrize(
+    "template", [by_position, alternating, always_reasoning, without_calls, two_roles, refusing_calls]
+)
 def test_every_text_reaches_the_model_and_each_request_begins_with_the_last(template, model):
     rng = random.Random(1)
     for _ in range(40):
@@ -124,7 +139,6 @@ def test_every_text_reaches_the_model_and_each_request_begins_with_the_last(temp
     [
         (lenient, "", {}),
         (hoisting, "", {}),
-        (None, "", {}),
         (alternating, "fit_history off", {}),
         (alternating, "", {"chat_template": "{{ messages }}"}),
     ],
@@ -174,9 +188,18 @@ def test_results_are_put_in_the_order_of_their_calls(model):
     )
 
 
+def test_results_are_put_in_order_for_a_template_that_cannot_be_asked_and_nothing_else_is_changed():
+    *earlier, second, first = history("DSXUUSPRR")
+    assert sent(on=serving(None), model=QWEN, messages=[*earlier, second, first])["messages"] == [
+        *earlier,
+        first,
+        second,
+    ]
+
+
 def test_a_result_with_a_wrong_id_still_answers_the_only_open_call():
     messages = history("UCX")
-    assert fitted(Shape, messages)[0][-1] == messages[-1]
+    assert fitted(set(Shape) - {Shape.RESULT}, messages)[0][-1] == messages[-1]
 
 
 def test_a_late_system_message_reads_the_same_as_parts_and_as_a_string():

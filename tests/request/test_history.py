@@ -26,7 +26,7 @@ def ids(body):
 
 def test_kimi_ids_count_over_the_conversation_and_results_follow_their_calls():
     messages = [USER, called("a", "b"), result("b"), result("a"), called("a", name="f"), result("a")]
-    calls, results = ids(sent(messages=messages))
+    calls, results = ids(sent("fit_history off", messages=messages))
     assert calls == ["functions.get_weather:0", "functions.get_weather:1", "functions.f:2"]
     assert results == [calls[1], calls[0], calls[2]]
     assert plan(messages=messages, tools=TOOLS).reading.first_index == 3

@@ -1,5 +1,6 @@
-"""Fits the assistant's earlier turns: the arguments of its calls, and reasoning that came as a content part."""
+"""Fits the assistant's earlier turns: its calls, their arguments, and its reasoning."""
 
+import json
 from typing import Any
 
 from msgspec import Raw
@@ -7,9 +8,12 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.engines.base import REASONING_FIELDS
 from sidecar.engines.histories import Shape
+from sidecar.formats import CallFormat
 from sidecar.jsonio import Json, as_object, as_objects, as_text
-from sidecar.request.conversation import Conversation, Message, read
+from sidecar.request.conversation import Conversation, Message, has_calls, read
 from sidecar.request.fitting.arguments import as_object_text
+from sidecar.request.fitting.call_text import EarlierCall, calls_text, gap_after_text
+from sidecar.request.fitting.texts import content_of, joined
 
 _THINKING_TYPES = ("thinking", "reasoning")
 
@@ -31,6 +35,43 @@ def fit_arguments(conversation: Conversation, taken: frozenset[Shape]) -> None:
 
 def _arguments_text(given: Any) -> str:
     return as_object_text(given if isinstance(given, str) else jsonio.dumps(given).decode())
+
+
+def write_calls_as_text(conversation: Conversation, syntax: CallFormat | None) -> None:
+    """For a template that does not show calls. A model that cannot see its call makes it again, for ever."""
+    for message in filter(has_calls, conversation.messages):
+        given = read(message, "tool_calls")
+        calls = [call for entry in as_objects(given) if (call := _earlier_call(entry))]
+        if not calls or len(calls) != len(given):
+            continue
+        text = content_of(message)
+        if isinstance(text, str):
+            text = text.rstrip()
+        message["content"] = joined(text, calls_text(calls, syntax), gap=gap_after_text(syntax))
+        del message["tool_calls"]
+        conversation.note("calls_fitted")
+
+
+def _earlier_call(call: Json) -> EarlierCall | None:
+    function = as_object(call.get("function"))
+    if not (name := as_text(function.get("name"))):
+        return None
+    try:
+        return EarlierCall(as_text(call.get("id")), name, json.loads(_arguments_text(function.get("arguments"))))
+    except ValueError:  # a number of thousands of digits
+        return None
+
+
+def write_reasoning_as_text(conversation: Conversation) -> None:
+    """For a template that shows the text of a turn with calls as its reasoning, and not the reasoning field."""
+    for message in filter(has_calls, conversation.messages):
+        thought = next(filter(None, (as_text(read(message, name)) for name in REASONING_FIELDS)), "")
+        if not thought:
+            continue
+        message["content"] = joined(thought, content_of(message))
+        for name in REASONING_FIELDS:
+            message.pop(name, None)
+        conversation.note("reasoning_fitted")
 
 
 def lift_thinking_parts(conversation: Conversation, field: str) -> None:

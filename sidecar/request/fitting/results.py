@@ -9,6 +9,7 @@ from sidecar.request.conversation import Conversation, Message, has_calls, read
 from sidecar.request.fitting.texts import content_of, joined
 
 SHAPES = frozenset({Shape.STRAY_RESULT, Shape.RESULT_ORDER, Shape.PARALLEL_CALLS})
+_AS_TEXT = "The result of the tool call:"
 _STRAY = "The result of an earlier tool call:"
 
 
@@ -32,6 +33,20 @@ def fit_results(conversation: Conversation, unfit: frozenset[Shape]) -> None:
         fitted += _fitted_round(each, calls, known_ids, unfit)
     if list(map(id, fitted)) != list(map(id, conversation.messages)):
         conversation.replace(fitted, "results_fitted")
+
+
+def give_results_to_user(conversation: Conversation) -> None:
+    """For a template that has no role for them."""
+    if "tool" not in conversation.roles:
+        return
+    fitted: list[Message] = []
+    for each in _rounds(conversation):
+        if each.message is not None:
+            fitted.append(each.message)
+        if each.results:
+            texts = [joined(_AS_TEXT, content_of(result), gap="\n") for result in each.results]
+            fitted.append({"role": "user", "content": joined(*texts)})
+    conversation.replace(fitted, "results_fitted")
 
 
 def _rounds(conversation: Conversation) -> list[_Round]:
