@@ -1,13 +1,14 @@
 """The facts that a probe can learn, and the behaviour assumed of a frontend that it does not recognise."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
 from msgspec import Raw
 
 from sidecar.body import Body
 from sidecar.engines.blocks import Block
+from sidecar.engines.errors import Refusal
 from sidecar.engines.histories import Histories
 from sidecar.jsonio import Json
 from sidecar.learn.result import Learned
@@ -77,6 +78,8 @@ class Engine:
     budgets_everywhere: ClassVar[bool] = False
     """Whether its thinking budget also works on /v1/responses and /v1/messages."""
     streams_token_ids: ClassVar[bool] = False
+    health_may_generate: ClassVar[bool] = True
+    """Whether its `/health` may cost it a token."""
     budget_flags: ClassVar[str] = ""
     """What it needs, besides a reasoning parser, to enforce a thinking budget."""
     tag_flags: ClassVar[str] = ""
@@ -85,6 +88,10 @@ class Engine:
     """Whether tools declared inside a system message count as offered."""
     quirks: ClassVar[Mapping[str, Quirks]] = {}
     """By the name of the format."""
+    extra_roles: ClassVar[Mapping[str, tuple[str, ...]]] = dict.fromkeys(
+        ("deepseek_v4", "deepseek_v41"), ("latest_reminder",)
+    )
+    """By the name of the format, the roles that its renderer reads besides chat's own."""
     unread_settings: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """By route, the settings for which it has no member there."""
     unplanned_routes: ClassVar[tuple[str, ...]] = ()
@@ -130,6 +137,10 @@ class Engine:
     """The `system_fingerprint` of its replies."""
     learned: Learned | None = field(default=None, kw_only=True)
     """What the first model's template shows of its format; None until it has been asked."""
+    is_provisional: bool = False
+    """The facts that only a generation shows are still to come."""
+    tags_need_rule: bool = False
+    """Nothing shows whether a structural tag is safe, so `takes_tags` is False unless an operator asks for tags."""
 
     @property
     def models(self) -> tuple[str, ...]:
@@ -151,12 +162,12 @@ class Engine:
     @property
     def forces_calls(self) -> bool:
         """Whether a required or named choice works when it is passed on as it is."""
-        return self.parses_tools is not False and self.takes_tags
+        return self.parses_tools is not False
 
     @property
     def is_upset_by_a_grammar(self) -> bool:
         """Whether one request's grammar can change how later ones are enforced, or make the server exit."""
-        return False
+        return not self.takes_tags
 
     @property
     def stream_options_imply_usage(self) -> bool:
@@ -190,8 +201,25 @@ class Engine:
         """By setting, the most items that it accepts."""
         return {}
 
+    @property
+    def checks_responses_model(self) -> bool:
+        """Whether its own /v1/responses refuses a model's name that its chat route would serve."""
+        return False
+
+    def hosted_tools(self, format_name: str | None) -> frozenset[str]:
+        """The built-in tools that its own /v1/responses can run for a model of this format, and parse the reply."""
+        return frozenset()
+
     def thinking_kwargs(self, mode: str) -> Json:
         return thinking_kwargs(mode, with_mode_word=self.takes_mode_word)
+
+    def with_tags_allowed(self) -> "Engine":
+        """The facts for a model whose rules ask for structural tags."""
+        return replace(self, takes_tags=True) if self.tags_need_rule else self
+
+    def is_contradicted_by(self, refusal: Refusal) -> bool:
+        """Whether an engine with these facts would not have said this, so that another must have taken its place."""
+        return False
 
     def shares_template(self, model: str) -> bool:
         """Whether a served model is rendered as the first one is. An adapter has its base model's template."""
@@ -201,7 +229,12 @@ class Engine:
         gate = {True: "gates grammars", False: "does not gate grammars", None: "gate unknown"}[self.gate]
         reasoning = _parser("reasoning", self.parses_reasoning, self.reasoning_parser)
         tools = _parser("tool", self.parses_tools, self.tool_parser)
-        return f"{self.name}: {reasoning}, {tools}, {gate}{'' if self.takes_tags else ', takes no structural tags'}"
+        line = f"{self.name}: {reasoning}, {tools}, {gate}"
+        if self.takes_tags:
+            return line
+        if self.tags_need_rule:
+            return f"{line}, is sent no structural tags unless a rule says `structural_tag forced`"
+        return f"{line}, takes no structural tags"
 
     def facts(self) -> Json:
         return {

@@ -66,9 +66,10 @@ class Client:
         length = self.cards[0].get("max_model_len") if self.cards else None
         return length if isinstance(length, int) else None
 
-    def unwatched(self) -> "Client":
-        """A client of the same engine, for requests that are expected to fail."""
-        client = Client(self._session, self._url, self._headers.get("Authorization"), _QUICK)
+    def unwatched(self, headers: Mapping[str, str] | None = None) -> "Client":
+        """A client of the same engine, for requests that are expected to fail. It also sends these `headers`."""
+        client = Client(self._session, self._url, patience=_QUICK)
+        client._headers = {**self._headers, **(headers or {})}
         client.cards = self.cards
         return client
 

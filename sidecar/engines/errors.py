@@ -18,6 +18,7 @@ _PROMPT_LENGTH = re.compile(
     rf"(?:Input length \(|The input \(|prompt \(length ){_NUMBER}"
     rf"|(?<!for )\b{_NUMBER} (?:input tokens|tokens from the input)"
 )
+_NO_TOOL_PARSER = re.compile(r'("auto" tool choice|tool_choice=.*) requires .*--tool-call-parser to be set')
 _TOO_LONG = re.compile(r"context length|max_model_len|tokens is too large|maximum (?:allowed|model) length")
 
 
@@ -43,6 +44,10 @@ class Refusal:
     status: int
     message: str
     param: str | None = None
+
+    @property
+    def is_for_vllms_missing_tool_parser(self) -> bool:
+        return self.status == 400 and _NO_TOOL_PARSER.match(self.message) is not None
 
     @property
     def overflow(self) -> Overflow | None:

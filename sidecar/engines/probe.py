@@ -10,6 +10,7 @@ from sidecar.engines.blocks import probe_blocks
 from sidecar.engines.client import Client, bearer, new_session, thinking_fields
 from sidecar.engines.histories import probe_histories
 from sidecar.engines.probes import sglang, vllm
+from sidecar.engines.vllm import VLLM
 from sidecar.jsonio import Json
 from sidecar.learn import Learned, collect, learn
 
@@ -23,13 +24,16 @@ async def probe_url(url: str, kind: str = "auto", api_key: str | None = None) ->
 
 
 async def probe(client: Client, kind: str = "auto") -> Engine:
-    """All that can be found out. A server takes the two steps apart, since a known model needs only the first."""
-    engine = await probe_facts(client, kind)
+    """All that can be found out. A server takes the steps apart, so that no request waits for the later ones."""
+    engine = await complete_facts(client, await probe_facts(client, kind))
     return replace(engine, learned=await learn_format(client, engine))
 
 
 async def probe_facts(client: Client, kind: str = "auto") -> Engine:
-    """Raises EngineError when the engine does not answer. A route that is missing only leaves a fact unknown."""
+    """What is known without waiting for the model. A route that is missing only leaves a fact unknown.
+
+    Raises EngineError when the engine does not answer.
+    """
     await client.list_models()
     if kind == "auto":
         kind = await _identify(client)
@@ -41,7 +45,13 @@ async def probe_facts(client: Client, kind: str = "auto") -> Engine:
             render_sample, tokenize, engine.thinking_kwargs("on"), engine.prompts.get("off", "")
         )
         return replace(engine, histories=await probe_histories(render_sample), blocks=blocks)
-    return Engine(roots=client.roots, context_length=client.context_length)
+    # It may hide a vLLM that a structural tag would make exit.
+    return Engine(roots=client.roots, context_length=client.context_length, takes_tags=False, tags_need_rule=True)
+
+
+async def complete_facts(client: Client, engine: Engine) -> Engine:
+    """Settles provisional facts by generating a few tokens, which can take minutes on a busy engine."""
+    return await vllm.complete(client, engine) if isinstance(engine, VLLM) else engine
 
 
 async def probe_rendering(client: Client, kind: str = "auto") -> Engine:

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 from sidecar.body import Body
 from sidecar.engines.base import Engine, Quirks
+from sidecar.engines.errors import Refusal
 from sidecar.engines.releases import before_one, sglang_efforts
 from sidecar.jsonio import as_object
 
@@ -29,6 +30,7 @@ _QUIRKS = {
     "mistral": Quirks(gate_needs_effort=True),
 }
 _NAME_THAT_OLD_KIMI_READS = re.compile(r"[\w.]+")  # in 0.5.9, which so loses `get-time`
+_HOSTED_TOOLS = frozenset({"web_search", "web_search_preview", "code_interpreter"})
 _NOT_ON_RESPONSES = ("min_tokens", "seed", "n", "stop_token_ids", "logit_bias", "ignore_eos")
 _NOT_ON_MESSAGES = (
     *_NOT_ON_RESPONSES,
@@ -74,6 +76,10 @@ class SGLang(Engine):
         return self.takes_tags or self.parses_tools is False or before_one(self.version)
 
     @property
+    def is_upset_by_a_grammar(self) -> bool:
+        return False
+
+    @property
     def takes_token_ids(self) -> bool:
         return self.version is not None and not before_one(self.version)
 
@@ -91,6 +97,16 @@ class SGLang(Engine):
         # That route ignores template arguments. With no reasoning parser it also ignores `disabled`,
         # and answers every other type with a 400.
         return self.parses_reasoning is not False
+
+    @property
+    def checks_responses_model(self) -> bool:
+        return self.version is not None and not before_one(self.version)
+
+    def hosted_tools(self, format_name: str | None) -> frozenset[str]:
+        return _HOSTED_TOOLS if format_name == "harmony" else frozenset()
+
+    def is_contradicted_by(self, refusal: Refusal) -> bool:
+        return refusal.is_for_vllms_missing_tool_parser
 
     def parser_loses_call(self, format_name: str, tool_name: str) -> bool:
         has_old_parser = before_one(self.version) and format_name == "kimi_k2"

@@ -8,6 +8,7 @@ from msgspec import Raw
 
 from sidecar.body import Body
 from sidecar.engines.base import Engine, Quirks, stop_strings
+from sidecar.engines.errors import Refusal
 from sidecar.engines.releases import vllm_efforts, vllm_shares_one_backend, vllm_takes_budget, vllm_usage_is_opt_in
 from sidecar.jsonio import Json, as_object
 
@@ -22,6 +23,7 @@ _NOT_ON_MESSAGES = (
     *("seed", "n", "stop_token_ids", "logit_bias", "ignore_eos"),
     *("min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"),
 )
+_HOSTED_TOOLS = frozenset({"web_search_preview", "code_interpreter", "mcp"})
 _LONGEST_LISTS = {"stop": 4, "stop_token_ids": 128}  # unless its environment raises them, which no route shows
 
 
@@ -33,6 +35,7 @@ class VLLM(Engine):
     history_reasoning: ClassVar[str | None] = "reasoning"
     budgets_everywhere: ClassVar[bool] = True
     streams_token_ids: ClassVar[bool] = True
+    health_may_generate: ClassVar[bool] = False
     tag_flags: ClassVar[str] = "--structured-outputs-config.backend xgrammar"
     quirks: ClassVar[Mapping[str, Quirks]] = _QUIRKS
     unread_settings: ClassVar[Mapping[str, tuple[str, ...]]] = {
@@ -68,6 +71,13 @@ class VLLM(Engine):
     @property
     def longest_lists(self) -> Mapping[str, int]:
         return _LONGEST_LISTS
+
+    def hosted_tools(self, format_name: str | None) -> frozenset[str]:
+        can_parse = format_name == "harmony" or (self.parses_reasoning and self.parses_tools)
+        return _HOSTED_TOOLS if can_parse else frozenset()
+
+    def is_contradicted_by(self, refusal: Refusal) -> bool:
+        return self.parses_tools is not False and refusal.is_for_vllms_missing_tool_parser
 
     def flags(self, reasoning_parser: str | None, tool_parser: str | None) -> str:
         return super().flags(reasoning_parser, tool_parser) + (" --enable-auto-tool-choice" if tool_parser else "")

@@ -203,6 +203,8 @@ def _build(model: str, alias: Alias | None, asked_by: str | None, rules: RuleSet
     paths = (engine.roots[model],) if model in engine.roots else ()
     scope, catalog = rules.scope(model, alias, paths, asked_by), rules.catalog
     ledger = Ledger({"model": _model_decision(model, alias, engine)})
+    if (tag_rule := scope.wiring.get("structural_tag")) and not tag_rule.builtin and tag_rule.value != "off":
+        engine = engine.with_tags_allowed()
 
     thinker = wiring.decide_parser("reasoning_parser", scope, engine.reasoning_parser, catalog.reasoning_names, ledger)
     caller = wiring.decide_parser("tool_parser", scope, engine.tool_parser, catalog.tool_names, ledger)

@@ -14,7 +14,7 @@ from enum import Enum, auto
 
 from sidecar.engines import KINDS, Engine
 from sidecar.engines.client import Client, ProbeClient, bearer, new_session
-from sidecar.engines.probe import probe_facts
+from sidecar.engines.probe import complete_facts, probe_facts
 from sidecar.errors import EngineError, EngineGoneError, EngineLockedError, EngineTimeoutError
 from sidecar.learn import Learned
 from sidecar.request import describe_format
@@ -30,26 +30,32 @@ POLL_SECONDS = 1.0  # far less than any restart takes
 RETRY_SECONDS = 0.25
 LONGEST_RETRY_SECONDS = 30.0
 FIRST_PROBE_SECONDS = 30.0
-RESTART_PROBE_SECONDS = 2.0
+RESTART_PROBE_SECONDS = 10.0
+GENERATION_SECONDS = 1.0  # for which requests wait on a probe that generates; an idle engine needs less
+UNREADY_SECONDS = 10.0  # for which readiness does
+PROGRESS_SECONDS = 10.0
 TRIES_BEFORE_PARTIAL_FACTS = 3
 _MOST_UNAWAITED_KEYS = 16
 
 # What shows a change cheaply, such as a new adapter: each model's name, weights and owner.
-_Listing = list[tuple[object, ...]]
+_Listing = list[tuple[str, str, str]]
 
 
 class _Facts(Enum):
     ASSUMED = auto()
     """No probe has ended yet."""
     OF_A_DEAD_PROCESS = auto()
-    """The engine's port was closed after the last probe."""
+    """After the last probe the engine's port was closed, or another engine answered."""
+    PROVISIONAL = auto()
+    """The probe has all that it can learn without generating."""
     PROBED = auto()
 
 
 class EngineWatch:
     """What always holds:
 
-    - `engine` is usable. Until a probe ends it holds cautious assumptions, and after that the last facts.
+    - `engine` is usable. Until a probe has facts it holds cautious assumptions, and after that the last facts.
+    - No request waits for a generation of the probe's beyond `GENERATION_SECONDS`.
     - No request waits while the facts are `PROBED`, even if a new probe is running.
     - A probe that met a 5xx is repeated, and never replaces the facts of the same process and models.
     - Only a model with no format waits for learning.
@@ -77,7 +83,9 @@ class EngineWatch:
         self._facts = _Facts.ASSUMED
         self._listing: _Listing | None = None
         self._probed_listing: _Listing | None = None
-        self._answering_since = 0.0
+        self._answering_since = self._provisional_since = 0.0
+        self._first_findings: str | None = None
+        """What the last probe found before it generated, by which the next one tells the same engine from another."""
         self._probe: asyncio.Task[None] | None = None
         self._probe_wanted = True
         self._learning = FormatLearning(rules, lambda: self._client(self._key), self._start, self._publish_learned)
@@ -98,7 +106,13 @@ class EngineWatch:
     @property
     def probing(self) -> bool:
         """A keyed engine does not count as probing, because only a client's request can bring the key."""
-        return self._facts is not _Facts.PROBED and not self._locked
+        if self._facts is _Facts.PROVISIONAL:
+            return time.monotonic() < self._provisional_since + UNREADY_SECONDS
+        return not self._has_facts and not self._locked
+
+    @property
+    def _has_facts(self) -> bool:
+        return self._facts in (_Facts.PROVISIONAL, _Facts.PROBED)
 
     @property
     def ready(self) -> bool:
@@ -123,6 +137,13 @@ class EngineWatch:
         self._probe_wanted = True
         self._look_now.set()
 
+    def disbelieve(self, engine: Engine) -> None:
+        """A reply has contradicted these facts. Requests wait for new ones, unless those have come already."""
+        if self._has_facts and engine.describe() == self.engine.describe():
+            self._lose_process()
+            self._look_now.set()
+            self._check_now.set()
+
     async def look_again(self) -> None:
         """Wait for the end of a look that begins after this call."""
         wanted = self._looks_begun + 1
@@ -132,10 +153,16 @@ class EngineWatch:
 
     async def settle(self, authorization: str | None) -> None:
         """Lend a request's key to a keyed engine's probe, and wait a bounded time if there are no facts to plan on."""
-        if self._facts is _Facts.PROBED:
-            if self._locked and authorization and len(self._key_trials) < _MOST_UNAWAITED_KEYS:
-                self._trial_of(authorization)
-            return
+        if not self._has_facts:
+            await self._wait_for_facts(authorization)
+        elif self._locked and authorization and len(self._key_trials) < _MOST_UNAWAITED_KEYS:
+            self._trial_of(authorization)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._provisional_since + GENERATION_SECONDS - time.monotonic()):
+                while self._facts is _Facts.PROVISIONAL:
+                    await self._news.wait()
+
+    async def _wait_for_facts(self, authorization: str | None) -> None:
         patience = FIRST_PROBE_SECONDS if self._facts is _Facts.ASSUMED else RESTART_PROBE_SECONDS
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(patience):
@@ -145,7 +172,7 @@ class EngineWatch:
                     await asyncio.wait([self._trial_of(authorization)])
                 # All requests share one deadline, so that a probe that hangs does not cost each of them the wait.
                 async with asyncio.timeout(self._answering_since + patience - time.monotonic()):
-                    while self.up and self.probing:
+                    while self.up and not self._has_facts and not self._locked:
                         await self._news.wait()
 
     async def _keep_looking(self) -> None:
@@ -162,7 +189,7 @@ class EngineWatch:
             self._check_now.clear()
             if self.up:
                 async with self._client(self._key) as client:
-                    await self.health.check(client, may_generate=self.engine.kind != "vllm", busy=self.is_busy())
+                    await self.health.check(client, may_generate=self.engine.health_may_generate, busy=self.is_busy())
                 self._announce()
             await _pause(self._check_now, POLL_SECONDS)
 
@@ -185,7 +212,7 @@ class EngineWatch:
         self.may_want_key = True
         self._key, self._locked = self._own_key, True
         self._found_up()
-        if self._facts is not _Facts.PROBED:
+        if not self._has_facts:
             self._say(logging.INFO, "the engine wants a key: it will be probed with the first that it accepts")
 
     def _found_up(self) -> None:
@@ -195,17 +222,25 @@ class EngineWatch:
 
     def _found_down(self, error: EngineError) -> None:
         self.up = self._locked = False
+        self._abandon_probe()
+        if isinstance(error, EngineGoneError):
+            self._lose_process()
+        self._say(logging.WARNING, f"waiting for the engine: {error}; start it, or correct --upstream")
+
+    def _abandon_probe(self) -> None:
         self._probe_wanted = True
         if self._probe is not None:
             self._probe.cancel()
             self._probe = None
-        if isinstance(error, EngineGoneError):
-            self._learning.restart()
-            self.health.forget()
-            self._probed_listing = None
-            if self._facts is _Facts.PROBED:
-                self._facts = _Facts.OF_A_DEAD_PROCESS
-        self._say(logging.WARNING, f"waiting for the engine: {error}; start it, or correct --upstream")
+
+    def _lose_process(self) -> None:
+        self._abandon_probe()
+        self._learning.restart()
+        self.health.forget()
+        self._probed_listing = None
+        self._answering_since = time.monotonic()
+        if self._has_facts:
+            self._facts = _Facts.OF_A_DEAD_PROCESS
 
     def _found_models(self, client: Client) -> None:
         if self._locked or not self.up:
@@ -214,12 +249,14 @@ class EngineWatch:
         self._found_up()
         listing = _listing_of(client)
         if listing != self._listing:
+            if self._listing and listing and set(self._listing).isdisjoint(listing):
+                self._lose_process()
             self._listing, self._probe_wanted = listing, True
-            if self._facts is _Facts.PROBED:
+            if self._has_facts:
                 self.engine = _with_models(self.engine, client)
         if self._probe_wanted and (self._probe is None or self._probe.done()):
             self._probe = self._start(self._probe_until_sure())
-        elif self._facts is _Facts.PROBED:
+        elif self._has_facts:
             self._learning.begin(self.engine)  # new rules may leave more to learn
 
     def _trial_of(self, key: str) -> asyncio.Task[None]:
@@ -263,27 +300,52 @@ class EngineWatch:
         """Whether the engine answered every question."""
         try:
             async with self._client(self._key) as client:
-                engine = await probe_facts(client, self._kind)
+                await self._ask_questions(client, accept_partial)
         except EngineError as error:
             self._say(logging.WARNING, f"the probe will be repeated: {error}; see the engine's log")
             return False
         except Exception as fault:
             log_fault(log, "the probe failed, and will be repeated", fault)
             return False
-        listing = _listing_of(client)
-        # A route that always fails must not keep a working engine out of service.
-        is_best_so_far = accept_partial and listing != self._probed_listing
-        if client.failed_route is None or is_best_so_far:
-            self.engine = self._learning.carry_over(engine)
-            self._learning.begin(self.engine)
-            if self._facts is not _Facts.PROBED:
-                await self._learning.wait_if_unknown(self.engine)
-            self._facts, self._probed_listing = _Facts.PROBED, listing
-            self._announce()
-            self._say(logging.INFO, f"{engine.describe()}; {describe_format(self._rules(), self.engine)}")
         if client.failed_route is not None:
             self._say(logging.WARNING, f"the probe will be repeated: {client.failed_route} fails; see the engine's log")
         return client.failed_route is None
+
+    async def _ask_questions(self, client: ProbeClient, accept_partial: bool) -> None:
+        engine = await probe_facts(client, self._kind)
+        listing, first_findings = _listing_of(client), engine.describe()
+        # A route that always fails must not keep a working engine out of service.
+        is_best_so_far = accept_partial and listing != self._probed_listing
+        if engine.is_provisional:
+            is_news = not self._has_facts or first_findings != self._first_findings
+            if is_news and (client.failed_route is None or not self._has_facts):
+                await self._adopt(engine)
+                self._first_findings = first_findings
+            progress = self._start(self._log_progress())
+            try:
+                engine = await complete_facts(client, engine)
+            finally:
+                progress.cancel()
+        if client.failed_route is None or is_best_so_far:
+            await self._adopt(engine)
+            self._first_findings, self._probed_listing = first_findings, listing
+            self._say(logging.INFO, f"{engine.describe()}; {describe_format(self._rules(), self.engine)}")
+
+    async def _adopt(self, engine: Engine) -> None:
+        self.engine = self._learning.carry_over(engine)
+        self._learning.begin(self.engine)
+        if not self._has_facts:
+            await self._learning.wait_if_unknown(self.engine)
+            self._provisional_since = time.monotonic()
+        self._facts = _Facts.PROVISIONAL if engine.is_provisional else _Facts.PROBED
+        self._announce()
+
+    async def _log_progress(self) -> None:
+        began = time.monotonic()
+        while True:
+            await asyncio.sleep(PROGRESS_SECONDS)
+            waited = f"the probe has waited {time.monotonic() - began:.0f} s for the engine to generate"
+            log.info("%s; meanwhile requests are planned for %s", waited, self.engine.describe())
 
     def _publish_learned(self, learned: Learned) -> Engine:
         self.engine = replace(self.engine, learned=learned)
@@ -324,7 +386,7 @@ async def _pause(wake: asyncio.Event, seconds: float) -> None:
 
 
 def _listing_of(client: Client) -> _Listing:
-    return [(card["id"], card.get("root"), card.get("owned_by")) for card in client.cards]
+    return [(card["id"], str(card.get("root")), str(card.get("owned_by"))) for card in client.cards]
 
 
 def _with_models(engine: Engine, client: Client) -> Engine:

@@ -3,6 +3,8 @@
 No request here leaves a trace in the engine. In particular, no grammar reaches a release that would keep its backend.
 """
 
+import asyncio
+from collections.abc import Awaitable
 from dataclasses import replace
 
 from sidecar.engines import releases
@@ -16,45 +18,73 @@ _TOOL: Json = {
     "function": {"name": _TOOL_NAME, "description": "Probe", "parameters": {"type": "object", "properties": {}}},
 }
 _IMPOSSIBLE_LENGTH: Json = {"max_tokens": 10**9}
+_IMPOSSIBLE_RANK = {"X-data-parallel-rank": "1000000"}
+_REFUSAL_SECONDS = 2.0
 _FORCED = "@"  # no model begins a thought with it
 _TOKENS_TO_A_THOUGHT = 4  # an opener and a line break may come first
 _RUST_FRONTEND = "vllm-frontend-rs"
 
 
 async def probe(client: Client) -> VLLM:
+    """What the frontend shows without the model, so that a full queue cannot delay it. `complete` finds the rest."""
     version = as_text(as_object(await client.get("/version")).get("version")) or None
-    thinking = thinking_fields("on", with_mode_word=True)
+    prompts = await client.prompts(render, with_mode_word=True)
+    takes_mode_word = True
+    if not prompts:
+        prompts = await client.prompts(render, with_mode_word=False)
+        takes_mode_word = not prompts
+    parses_tools = await _unless_queued(_parses_tools(client))
+    parses_reasoning = await _unless_queued(_takes_a_budget(client)) if releases.vllm_takes_budget(version) else None
+    if parses_reasoning is False and parses_tools is not False:
+        parses_reasoning = None  # some reasoning parsers take no budget, and such a one is likely beside a tool parser
+    return VLLM(
+        version=version,
+        roots=client.roots,
+        context_length=client.context_length,
+        parses_reasoning=parses_reasoning,
+        parses_tools=parses_tools,
+        gate=parses_reasoning,
+        takes_tags=not releases.vllm_shares_one_backend(version) or await _is_pinned_to_xgrammar(client),
+        basic_tags_only=not releases.vllm_takes_full_tags(version),
+        prompts=prompts,
+        takes_mode_word=takes_mode_word,
+        tools_in_kwargs=parses_tools is False and await _renders_tools_from_kwargs(client),
+        is_provisional=True,
+    )
+
+
+async def complete(client: Client, engine: VLLM) -> VLLM:
+    """Adds what only a generation shows. Each of these requests waits its turn in the engine's queue."""
+    takes_mode_word = engine.takes_mode_word
+    thinking = thinking_fields("on", takes_mode_word)
     first = await client.chat(thinking)
-    takes_mode_word = not (first.status == 400 and "thinking_mode" in first.error and "Mistral" not in first.error)
-    if not takes_mode_word:
-        thinking = thinking_fields("on", with_mode_word=False)
+    if first.status == 400 and "thinking_mode" in first.error and "Mistral" not in first.error:
+        takes_mode_word = False
+        thinking = thinking_fields("on", takes_mode_word)
         first = await client.chat(thinking)
-    kwargs_refusal = first.error
+    never_checks_for_tool_parser = "Mistral" in first.error
     if first.status == 400:  # Mistral's tokenizer refuses any template argument
         thinking = {"reasoning_effort": "high"}
         first = await client.chat(thinking)
 
-    counts_reasoning = releases.vllm_counts_reasoning(version)
+    counts_reasoning = releases.vllm_counts_reasoning(engine.version)
     length = 1 if counts_reasoning else _TOKENS_TO_A_THOUGHT
     chunks = _chunks(await client.chat({**thinking, "stream": True, "max_tokens": length}))
-    parses_tools = await _parses_tools(client, kwargs_refusal)
-    engine = VLLM(
-        version=version,
-        roots=client.roots,
-        context_length=client.context_length,
-        parses_reasoning=_parses_reasoning(first, chunks, counts_reasoning),
+    parses_reasoning = _parses_reasoning(first, chunks, counts_reasoning)
+    parses_tools = None if never_checks_for_tool_parser else await _parses_tools(client)
+    engine = replace(
+        engine,
+        parses_reasoning=parses_reasoning,
         parses_tools=parses_tools,
+        gate=parses_reasoning,
         fingerprint=as_text(first.json.get("system_fingerprint")) or None,
-        basic_tags_only=not releases.vllm_takes_full_tags(version),
         forces_usage=any(chunk.get("usage") for chunk in chunks),
         first_token_in=_field_with_text(first.message),
-        prompts=await client.prompts(render, takes_mode_word),
         takes_mode_word=takes_mode_word,
         tools_in_kwargs=parses_tools is False and await _tools_need_kwargs(client),
+        is_provisional=False,
     )
-    if releases.vllm_shares_one_backend(version) and not await _is_pinned_to_xgrammar(client):
-        return replace(engine, takes_tags=False, gate=engine.parses_reasoning)
-    return await _with_grammar_facts(client, engine, thinking)
+    return await _with_grammar_facts(client, engine, thinking) if engine.takes_tags else engine
 
 
 async def render(client: Client, request: Json) -> str | None:
@@ -101,9 +131,25 @@ def _field_with_text(message: Json) -> str | None:
     return None
 
 
-async def _parses_tools(client: Client, kwargs_refusal: str) -> bool | None:
+async def _unless_queued(question: Awaitable[bool | None]) -> bool | None:
+    """The answer to a question that a refusal settles. None if the frontend has handed it to a busy model instead."""
+    try:
+        return await asyncio.wait_for(question, _REFUSAL_SECONDS)
+    except TimeoutError:
+        return None
+
+
+async def _takes_a_budget(client: Client) -> bool | None:
+    """Only a reasoning parser makes it take one. It checks the budget just before the rank, which it then refuses."""
+    answer = await client.unwatched(_IMPOSSIBLE_RANK).chat({"thinking_token_budget": 1})
+    if "--reasoning-parser" in answer.error:
+        return False
+    return True if "data_parallel_rank" in answer.error else None
+
+
+async def _parses_tools(client: Client) -> bool | None:
     """vLLM refuses tools when it has no parser for them, except where it never looks."""
-    if "Mistral" in kwargs_refusal or await _renders_with_harmony(client):
+    if await _renders_with_harmony(client):
         return None
     offer: Json = {"tools": [_TOOL], "tool_choice": "auto"}
     # The Python frontend checks the parser before the length, so it need not generate. The Rust one does the reverse.
@@ -119,6 +165,12 @@ async def _parses_tools(client: Client, kwargs_refusal: str) -> bool | None:
 async def _renders_with_harmony(client: Client) -> bool:
     """That renderer names itself when it refuses this effort."""
     return "Harmony" in (await client.chat({"reasoning_effort": "none", **_IMPOSSIBLE_LENGTH})).error
+
+
+async def _renders_tools_from_kwargs(client: Client) -> bool:
+    """If so, that way is right whether or not `tool_choice: none` would have lost them."""
+    prompt = await render(client.unwatched(), client.greeting({"chat_template_kwargs": {"tools": [_TOOL]}}))
+    return _TOOL_NAME in (prompt or "")
 
 
 async def _tools_need_kwargs(client: Client) -> bool:
@@ -148,7 +200,7 @@ async def _with_grammar_facts(client: Client, engine: VLLM, thinking: Json) -> V
     """Whether it takes a tag, and whether it holds one back while the model thinks."""
     forced = await _force_one_token(client, thinking)
     refuses_tags = forced.status == 400 or "structur" in forced.error.lower()
-    engine = replace(engine, takes_tags=not refuses_tags, gate=engine.parses_reasoning)
+    engine = replace(engine, takes_tags=not refuses_tags)
     if not engine.parses_reasoning or forced.status != 200:
         return engine
     if not await _was_held(client, forced):
