@@ -213,6 +213,13 @@ def has_calls(message: Message) -> bool:
     return bool(calls)
 
 
+def has_parts(message: Message) -> bool:
+    content = message.get("content")
+    if isinstance(content, Raw):
+        return memoryview(content)[0] == ord("[")
+    return isinstance(content, list)
+
+
 def _reasoning_of(message: Message) -> str:
     return next(filter(None, (as_text(read(message, name)) for name in REASONING_FIELDS)), "")
 

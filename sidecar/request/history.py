@@ -13,7 +13,7 @@ from sidecar.engines.histories import Shape
 from sidecar.errors import RequestError
 from sidecar.formats import CallFormat, ReasoningFormat
 from sidecar.request.conversation import Conversation, Message, read
-from sidecar.request.fitting import results, tools, turns
+from sidecar.request.fitting import parts, results, tools, turns
 from sidecar.request.fitting.calls import (
     add_empty_reasoning,
     fit_arguments,
@@ -63,10 +63,10 @@ def _fit_each_message(body: Body, conversation: Conversation, profile: Profile) 
     engine = profile.engine
     if "functions" in body and profile.syntax.calls:  # else no call could be given back in the old form
         offer_as_tools(body, conversation)
-    if "assistant" not in conversation.roles and "function" not in conversation.roles:
-        return
-    rewrite_function_calls(conversation)
-    fit_arguments(conversation, engine.histories.taken)
+    if "assistant" in conversation.roles or "function" in conversation.roles:
+        rewrite_function_calls(conversation)
+        fit_arguments(conversation, engine.histories.taken)
+    parts.replace_parts(conversation, engine.histories, spared=parts.place_of_question(conversation.roles))
     if Shape.THINKING_PART in engine.histories.unfit:
         lift_thinking_parts(conversation, engine.history_reasoning or REASONING_FIELDS[0])
 

@@ -3,14 +3,12 @@
 import json
 from typing import Any
 
-from msgspec import Raw
-
 from sidecar import jsonio
 from sidecar.engines.base import REASONING_FIELDS
 from sidecar.engines.histories import Shape
 from sidecar.formats import CallFormat
 from sidecar.jsonio import Json, as_object, as_objects, as_text
-from sidecar.request.conversation import Conversation, Message, has_calls, read
+from sidecar.request.conversation import Conversation, has_calls, has_parts, read
 from sidecar.request.fitting.arguments import as_object_text
 from sidecar.request.fitting.call_text import EarlierCall, calls_text, gap_after_text
 from sidecar.request.fitting.texts import content_of, joined
@@ -76,7 +74,7 @@ def write_reasoning_as_text(conversation: Conversation) -> None:
 
 def lift_thinking_parts(conversation: Conversation, field: str) -> None:
     for message, role in zip(conversation.messages, conversation.roles, strict=True):
-        if role != "assistant" or not _has_parts(message):
+        if role != "assistant" or not has_parts(message):
             continue
         parts = read(message, "content")
         thoughts = [_thought(part) for part in parts if _is_thinking(part)]
@@ -96,13 +94,6 @@ def add_empty_reasoning(conversation: Conversation, field: str) -> None:
         if role == "assistant" and read(message, field) is None:
             message[field] = next(filter(None, (read(message, name) for name in REASONING_FIELDS)), "")
             conversation.note("reasoning_fitted")
-
-
-def _has_parts(message: Message) -> bool:
-    content = message.get("content")
-    if isinstance(content, Raw):
-        return memoryview(content)[0] == ord("[")
-    return isinstance(content, list)
 
 
 def _is_thinking(part: Any) -> bool:
