@@ -54,7 +54,10 @@ class _Flags:
 @click.option("--timeout", type=click.IntRange(1), default=600, show_default=True, help="Seconds, for each reply.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
 def doctor(request: Path | None, report: Path | None, rules: Path | None, as_json: bool, **flags: Any) -> None:
-    """Check an engine, bare and through the rules, and print each finding with its cure. Exits 1 on a finding."""
+    """Check an engine, bare and through the rules, and print each finding with its cure.
+
+    Exits 0 if everything works through the rules.
+    """
     if report and not request:
         raise click.UsageError("--report saves the replay of a request, so it needs --request")
     if report and report.exists():
@@ -74,7 +77,7 @@ def doctor(request: Path | None, report: Path | None, rules: Path | None, as_jso
         found_a_fault = result.verdict.at_fault is not None
     else:
         _show_examination(result, as_json)
-        found_a_fault = bool(result.findings)
+        found_a_fault = not result.works
     if found_a_fault:
         sys.exit(1)
 

@@ -1,6 +1,6 @@
 """Asks an engine a few things, bare and through the rules, and says what is wrong and how to cure it.
 
-`subject` and `routes` do the asking. `checks`, `evidence`, `findings` and `verdict` only judge what came back.
+`subject` does the asking. `checks`, `endings`, `evidence`, `findings` and `verdict` only judge what came back.
 """
 
 from sidecar.doctor.examination import Examination, examine

@@ -46,6 +46,8 @@ class Question:
     text: str
     thinking: str = "on"
     fields: Json = field(default_factory=dict)
+    budget: int | None = None
+    later_messages: tuple[Json, ...] = ()
 
     @property
     def needs_grammar(self) -> bool:
@@ -110,6 +112,9 @@ class Observation:
             return f"{reasoning.closer} in the reasoning"
         return None
 
+    def marker_in(self, text: str) -> str | None:
+        return next((marker for marker in self._markers() if marker and marker in text), None)
+
     def _markers(self) -> list[str]:
         markers: list[str] = []
         if reasoning := self.syntax.reasoning:
@@ -152,7 +157,7 @@ def _does_not_think(seen: Observation) -> CheckResult:
     return CheckResult(Status.PASS)
 
 
-def _auto(seen: Observation) -> CheckResult:
+def judge_auto(seen: Observation) -> CheckResult:
     reply, truth = seen.reply, seen.truth
     if not reply.calls and truth and truth.calls:
         return CheckResult(Status.FAIL, "the call is in content" if reply.content.strip() else "the call is lost")
@@ -167,11 +172,11 @@ def _auto(seen: Observation) -> CheckResult:
     return CheckResult(Status.PASS)
 
 
-def _required(seen: Observation) -> CheckResult:
+def judge_required(seen: Observation) -> CheckResult:
     reply = seen.reply
     if reply.content.strip():
         lead = "stray" if reply.calls else "no call;"
-        return CheckResult(Status.FAIL, f"{lead} content {_quote(reply.content)}")
+        return CheckResult(Status.FAIL, f"{lead} content {quote(reply.content)}")
     if reply.calls and reply.calls[0].name == TOOL.name and _fits(reply.calls[0].values):
         return CheckResult(Status.PASS)
     if reply.cut:
@@ -188,7 +193,7 @@ def _in_schema(seen: Observation) -> CheckResult:
         return CheckResult(Status.NOT_RUN, "no answer within the token limit")
     if _fits(object_in(reply.reasoning)):
         return Misplaced(Status.FAIL, "the answer is in the reasoning")
-    return CheckResult(Status.FAIL, f"content {_quote(reply.content)}" if reply.content else "no answer")
+    return CheckResult(Status.FAIL, f"content {quote(reply.content)}" if reply.content else "no answer")
 
 
 def _reasoned_first(seen: Observation) -> CheckResult:
@@ -206,7 +211,7 @@ def _fits(values: object) -> bool:
     return all(values[name] in allowed["enum"] for name, allowed in _PLACE.items())
 
 
-def _quote(text: str) -> str:
+def quote(text: str) -> str:
     text = " ".join(text.split())
     if len(text) > _LONGEST_QUOTE:
         text = text[:_LONGEST_QUOTE] + "..."
@@ -221,7 +226,7 @@ class Check:
 
     @property
     def is_about_thinking(self) -> bool:
-        return not self.question.fields
+        return not self.question.fields or self.question.budget is not None
 
     def result(self, seen: Observation) -> CheckResult:
         if seen.reply.error:
@@ -236,7 +241,7 @@ CHECKS = (
     Check("reasoning split", GREETING, _split),
     Check("thinking on", GREETING, _thinks),
     Check("thinking off", UNTHINKING, _does_not_think),
-    Check("tool_choice auto", AUTO, _auto),
-    Check("tool_choice required", REQUIRED, _required),
+    Check("tool_choice auto", AUTO, judge_auto),
+    Check("tool_choice required", REQUIRED, judge_required),
     Check("JSON schema", IN_SCHEMA, _in_schema),
 )

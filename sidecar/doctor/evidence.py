@@ -14,6 +14,8 @@ from sidecar.formats.model import Part
 from sidecar.learn.result import is_derived
 from sidecar.request.facts import block_state
 
+IN_SIDECAR = " in sidecar"
+
 
 class CheckRow(NamedTuple):
     check: str
@@ -50,6 +52,11 @@ class Evidence:
         pattern = json.dumps(name or "*", ensure_ascii=False)
         return "\n".join([f"model {pattern} {{", *(f"    {line}" for line in lines), "}"])
 
+    def uses(self, part: Part | None) -> bool:
+        """Whether the sidecar reads this half of the format, as the rules stand."""
+        chosen = self.subject.profile.syntax
+        return part is chosen.reasoning or part is chosen.calls
+
     def reasoning_cure(self) -> Cure:
         return self._parsers_cure(self.reasoning, None)
 
@@ -60,12 +67,18 @@ class Evidence:
         return self._parsers_cure(self.reasoning, self.syntax.calls, suffix)
 
     def _parsers_cure(self, reasoning: Part | None, calls: Part | None, suffix: str = "") -> Cure:
-        parts = {"reasoning_parser": reasoning, "tool_parser": calls}
-        lines = [f"{setting} {part.name}{suffix}" for setting, part in parts.items() if part and not is_derived(part)]
-        if not lines:
+        """It has no rule if that would change nothing."""
+        halves = {"reasoning_parser": reasoning, "tool_parser": calls}
+        parts = {setting: part for setting, part in halves.items() if part and not is_derived(part)}
+        if not parts:
             return Cure()
-        flags = self.engine.flags(self._engines_name(reasoning), self._engines_name(calls))
-        return Cure(self.rule(*lines), flags or None)
+        flags = self.engine.flags(self._engines_name(reasoning), self._engines_name(calls)) or None
+        profile = self.subject.profile
+        if all(
+            self.uses(part) and profile[setting].endswith(IN_SIDECAR) == bool(suffix) for setting, part in parts.items()
+        ):
+            return Cure(None, flags)
+        return Cure(self.rule(*(f"{setting} {part.name}{suffix}" for setting, part in parts.items())), flags)
 
     def _engines_name(self, part: Part | None) -> str | None:
         """None where the engine has no such parser."""

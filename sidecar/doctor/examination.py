@@ -7,13 +7,13 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from sidecar import jsonio
+from sidecar.body import Body
 from sidecar.doctor.checks import AUTO, CHECKS, GREETING, TOOL, TOOLS, Check, CheckResult, Observation, Question, Status
+from sidecar.doctor.endings import ENDING_CHECKS, FEWEST_TOKENS
 from sidecar.doctor.evidence import CheckRow, Evidence, likely_syntax, model_thinks
 from sidecar.doctor.findings import Finding, FindingCode, findings
-from sidecar.doctor.routes import open_admin_routes
 from sidecar.doctor.subject import Subject, Trip
 from sidecar.engines import Engine
-from sidecar.engines.releases import vllm_shares_one_backend
 from sidecar.errors import EngineError
 from sidecar.formats import Start, Syntax
 from sidecar.jsonio import Json
@@ -25,6 +25,7 @@ from sidecar.request.spellings import effort_to_send
 Progress = Callable[[int, int], None]
 """Told how many questions have been answered, of how many."""
 
+_ALL_CHECKS = (*CHECKS, *ENDING_CHECKS)
 _STARTS = {"open": Start.INSIDE, "closed": Start.AFTER, None: Start.BEFORE}
 
 
@@ -35,6 +36,12 @@ class Examination:
     seen_format: Syntax
     rows: list[CheckRow]
     findings: list[Finding]
+
+    @property
+    def works(self) -> bool:
+        """Whether nothing that was found would reach a client of `serve`."""
+        has_failed = any(row.through.status is Status.FAIL for row in self.rows)
+        return not has_failed and all(finding.mended for finding in self.findings)
 
 
 class _Way(Enum):
@@ -63,9 +70,9 @@ async def examine(subject: Subject, max_tokens: int, progress: Progress) -> Exam
     observations = {job: _observed(subject, syntax, each.trip, each.thinking) for job, each in answered.items()}
 
     def result(check: Check, way: _Way) -> CheckResult:
-        outcome = asked.get((check.question, way))
-        if outcome is None:
-            return CheckResult(Status.NOT_RUN, f"it would fix the grammar backend; use {subject.engine.tag_flags}")
+        if obstacle := _obstacle(subject, check.question, way, max_tokens):
+            return CheckResult(Status.NOT_RUN, obstacle)
+        outcome = asked[check.question, way]
         if isinstance(outcome, _Unanswered):
             return CheckResult(Status.NOT_RUN, outcome.cause)
         judged = check.result(observations[check.question, way])
@@ -73,23 +80,23 @@ async def examine(subject: Subject, max_tokens: int, progress: Progress) -> Exam
             return CheckResult(Status.PASS, outcome.note)
         return judged
 
-    rows = [CheckRow(check.name, result(check, _Way.BARE), result(check, _Way.THROUGH)) for check in CHECKS]
+    rows = [CheckRow(check.name, result(check, _Way.BARE), result(check, _Way.THROUGH)) for check in _ALL_CHECKS]
     thinks = model_thinks(subject, syntax.reasoning, free)
-    found = findings(Evidence(subject, syntax, thinks, list(observations.values()), {row.check: row for row in rows}))
+    uncut = [seen for (question, _), seen in observations.items() if question.budget is None]
+    found = findings(Evidence(subject, syntax, thinks, uncut, {row.check: row for row in rows}))
     if causes := [each.cause for each in asked.values() if isinstance(each, _Unanswered)]:
         text = f"{len(causes)} of {len(asked)} requests got no reply: {causes[0]}."
         found.append(Finding(FindingCode.NO_REPLY, text))
-    found += await open_admin_routes(subject)
     return Examination(subject.engine, subject.profile, syntax, rows, found)
 
 
 async def _ask_all(
     subject: Subject, max_tokens: int, progress: Progress
 ) -> dict[tuple[Question, _Way], _Answered | _Unanswered]:
-    questions = list(dict.fromkeys(check.question for check in CHECKS))
-    if _grammar_leaves_a_trace(subject.engine):
-        questions = [question for question in questions if not question.needs_grammar]
-    jobs = [(question, way) for question in questions for way in _Way]
+    questions = dict.fromkeys(check.question for check in _ALL_CHECKS)
+    jobs = [
+        (question, way) for question in questions for way in _Way if not _obstacle(subject, question, way, max_tokens)
+    ]
     asked = {}
 
     async def run(question: Question, way: _Way) -> None:
@@ -101,15 +108,25 @@ async def _ask_all(
     return asked
 
 
-def _grammar_leaves_a_trace(engine: Engine) -> bool:
-    """vLLM up to 0.34 keeps the backend of the first grammar that it meets. It takes tags only if that is pinned."""
-    return engine.kind == "vllm" and vllm_shares_one_backend(engine.version) and not engine.takes_tags
+def _obstacle(subject: Subject, question: Question, way: _Way, max_tokens: int) -> str | None:
+    """Why a question is not asked."""
+    engine = subject.engine
+    if question.needs_grammar and engine.is_upset_by_a_grammar and engine.tag_flags:
+        return f"it would fix the grammar backend; use {engine.tag_flags}"
+    if question.budget is None:
+        return None
+    if max_tokens < FEWEST_TOKENS:
+        return f"it needs --max-tokens {FEWEST_TOKENS}"
+    if way is _Way.BARE and not engine.has_budget:
+        return "the engine enforces no budget"
+    return None
 
 
 async def _ask(subject: Subject, question: Question, way: _Way, max_tokens: int) -> _Answered | _Unanswered:
     try:
         trip = await _send(subject, question, way, max_tokens)
-        if question.fields and subject.profile.switchable and _may_be_thinking(subject, trip):
+        can_do_without_thinking = question.fields and question.budget is None and question.thinking == "on"
+        if can_do_without_thinking and subject.profile.switchable and _may_be_thinking(subject, trip):
             trip = await _send(subject, replace(question, thinking="off"), way, max_tokens)
             return _Answered(trip, "off", "with thinking off; with it on, the token limit came first")
     except EngineError as error:
@@ -118,15 +135,21 @@ async def _ask(subject: Subject, question: Question, way: _Way, max_tokens: int)
 
 
 async def _send(subject: Subject, question: Question, way: _Way, max_tokens: int) -> Trip:
-    request = {
+    request: Json = {
         "model": subject.model or subject.profile.model,
-        "messages": [{"role": "user", "content": question.text}],
+        "messages": [{"role": "user", "content": question.text}, *question.later_messages],
         "max_tokens": max_tokens,
         "temperature": 0,
         **question.fields,
     }
     if way is _Way.BARE:
-        return await subject.bare({**request, **_engines_spelling(subject.profile, question.thinking)})
+        return await subject.bare(
+            request
+            | _engines_spelling(subject.profile, question.thinking)
+            | _engines_budget(subject.engine, question.budget)
+        )
+    if question.budget is not None:
+        request["thinking_token_budget"] = question.budget
     trip = await subject.through(jsonio.dumps({**request, "thinking": question.thinking == "on"}))
     return _with_inline_reasoning_split(subject, trip)
 
@@ -149,6 +172,13 @@ def _engines_spelling(profile: Profile, mode: str) -> Json:
     if profile["thinking_switch"] == "effort":
         return {"reasoning_effort": effort_to_send(profile, mode, None)}
     return {"chat_template_kwargs": profile.engine.thinking_kwargs(mode)}
+
+
+def _engines_budget(engine: Engine, tokens: int | None) -> Json:
+    body = Body(b"{}")
+    if tokens is not None:
+        engine.set_budget(body, tokens)
+    return jsonio.object_in(body.encode()) or {}
 
 
 def _may_be_thinking(subject: Subject, trip: Trip) -> bool:

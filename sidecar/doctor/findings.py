@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from sidecar.doctor.checks import Misplaced, Status
-from sidecar.doctor.evidence import Cure, Evidence
+from sidecar.doctor.evidence import IN_SIDECAR, Cure, Evidence
 from sidecar.formats import ReasoningFormat
 from sidecar.formats.model import Part
-from sidecar.learn.result import is_derived
 from sidecar.request import unmet_rules
 from sidecar.request.profile import misreads
 
 _REASONING_CHECKS = ("reasoning split", "thinking on", "thinking off")
+_TOOL_CHECKS = ("tool_choice auto", "tool_choice required")
 _GRAMMAR_CHECKS = ("tool_choice required", "JSON schema")
 
 
@@ -24,7 +24,6 @@ class FindingCode(StrEnum):
     UNKNOWN_MODEL = "unknown_model"
     WRONG_FORMAT = "wrong_format"
     UNMET_RULE = "unmet_rule"
-    ADMIN_ROUTE_OPEN = "admin_route_open"
     NO_REPLY = "no_reply"
     CHECK_FAILED = "check_failed"
     ENGINE_FAULT = "engine_fault"
@@ -38,6 +37,8 @@ class Finding:
     """Rule text that cures it with no restart."""
     flags: str | None = None
     """Flags that cure it in the engine."""
+    mended: bool = False
+    """The sidecar makes up for it as the rules stand, so it harms only clients of the bare engine."""
 
 
 def findings(evidence: Evidence) -> list[Finding]:
@@ -74,25 +75,27 @@ def _reasoning_parser(evidence: Evidence) -> Iterator[Finding]:
     engine, reasoning = evidence.engine, evidence.reasoning
     if reasoning is None:
         return
-    cure = evidence.reasoning_cure()
+    cure, mended = evidence.reasoning_cure(), _is_mended(evidence, reasoning, _REASONING_CHECKS)
     split_fails = evidence.rows["reasoning split"].bare.status is Status.FAIL
     if engine.parses_reasoning is False or (engine.parses_reasoning is None and split_fails):
         text = "The engine runs with no reasoning parser, so it leaves the thinking in `content`."
-        text += _if_derived(reasoning)
-        yield Finding(FindingCode.MISSING_REASONING_PARSER, text, *cure)
+        yield Finding(FindingCode.MISSING_REASONING_PARSER, text, *cure, mended=mended)
         return
     effect = _effect_of_wrong_parser(evidence, reasoning)
     if effect is None:
         return
     text = f"The engine's reasoning parser{_named(engine.reasoning_parser)} is not the one for {reasoning.name}: "
     text += f"{effect}."
-    if engine.gate and any(evidence.rows[name].through.status is Status.FAIL for name in _GRAMMAR_CHECKS):
+    if engine.gate and (not evidence.subject.profile.lifts_gate or _fails_any(evidence, _GRAMMAR_CHECKS)):
+        mended = False
+    if engine.gate and _fails_any(evidence, _GRAMMAR_CHECKS):
         text += " Its gate waits for a marker that never comes, so forced calls and schemas are not enforced."
         if engine.lifts_gate:
-            cure = Cure(evidence.rule(f"reasoning_parser {reasoning.name}", "reasoning_grammar sidecar"), cure.flags)
+            naming = [] if evidence.uses(reasoning) else [f"reasoning_parser {reasoning.name}"]
+            cure = Cure(evidence.rule(*naming, "reasoning_grammar sidecar"), cure.flags)
         else:
             text += " No rule can mend that."
-    yield Finding(FindingCode.WRONG_REASONING_PARSER, text, *cure)
+    yield Finding(FindingCode.WRONG_REASONING_PARSER, text, *cure, mended=mended)
 
 
 def _effect_of_wrong_parser(evidence: Evidence, reasoning: ReasoningFormat) -> str | None:
@@ -113,6 +116,7 @@ def _tool_parser(evidence: Evidence) -> Iterator[Finding]:
     engine, calls = evidence.engine, evidence.syntax.calls
     if calls is None:
         return
+    cure, mended = evidence.tool_cure(), _is_mended(evidence, calls, _TOOL_CHECKS)
     offered = [seen for seen in evidence.observations if b'"tools"' in seen.trip.sent]
     with_calls = [seen for seen in offered if (seen.truth or seen.reply).calls]
     misses_all = bool(with_calls) and not any(seen.trip.engines.calls for seen in with_calls)
@@ -123,20 +127,22 @@ def _tool_parser(evidence: Evidence) -> Iterator[Finding]:
             effect = "refuses requests with tools"
         else:
             effect = "leaves tool calls in `content`"
-        text = f"The engine runs with no tool parser, so it {effect}.{_if_derived(calls)}"
-        yield Finding(FindingCode.MISSING_TOOL_PARSER, text, *evidence.tool_cure())
+        text = f"The engine runs with no tool parser, so it {effect}."
+        yield Finding(FindingCode.MISSING_TOOL_PARSER, text, *cure, mended=mended)
         return
     name = (engine.tool_parser or "").lower()
     is_another_familys = name in evidence.subject.rules.catalog.tool_names and name not in calls.spellings
     if misses_all or (is_another_familys and not with_calls):
         text = f"The engine's tool parser{_named(engine.tool_parser)} is not the one for {calls.name}"
-        yield Finding(FindingCode.WRONG_TOOL_PARSER, f"{text}: it misses the model's calls.", *evidence.tool_cure())
+        yield Finding(FindingCode.WRONG_TOOL_PARSER, f"{text}: it misses the model's calls.", *cure, mended=mended)
 
 
-def _if_derived(part: Part) -> str:
-    if is_derived(part):
-        return " Send requests through `sidecar serve`, which has learned this model's format."
-    return ""
+def _is_mended(evidence: Evidence, part: Part, checks: tuple[str, ...]) -> bool:
+    return evidence.uses(part) and not _fails_any(evidence, checks)
+
+
+def _fails_any(evidence: Evidence, checks: tuple[str, ...]) -> bool:
+    return any(evidence.rows[name].through.status is Status.FAIL for name in checks)
 
 
 def _named(parser: str | None) -> str:
@@ -184,7 +190,7 @@ def _fails_through(evidence: Evidence, causes: set[FindingCode]) -> Iterator[Fin
     listed = "; ".join(f"{row.check} ({row.through.detail})" for row in failed)
     text = f"Through the rules, these still fail: {listed}. `doctor --request` shows a raw generation."
     can_go_round = engine.gives_raw_text and (engine.parses_reasoning or engine.parses_tools)
-    rules, flags = evidence.both_cures(" in sidecar")
+    rules, flags = evidence.both_cures(IN_SIDECAR)
     yield Finding(FindingCode.CHECK_FAILED, text, rules if can_go_round else None, flags if causes else None)
 
 
@@ -194,4 +200,4 @@ def _fails_only_bare(evidence: Evidence, causes: set[FindingCode]) -> Iterator[F
     if mended and not causes:
         listed = "; ".join(f"{row.check} ({row.bare.detail})" for row in mended)
         text = f"The bare engine fails these, which do not fail through the sidecar: {listed}."
-        yield Finding(FindingCode.ENGINE_FAULT, text, evidence.both_cures().rules)
+        yield Finding(FindingCode.ENGINE_FAULT, text, mended=True)

@@ -22,12 +22,6 @@ _SIZE_OF_A_FILE = (120, 24)
 _FIRST_COLUMN = 22
 _NARROWEST_COLUMN = 16
 _LONGEST_CELL = 120
-_ABOUT_PARSERS = (
-    FindingCode.MISSING_REASONING_PARSER,
-    FindingCode.MISSING_TOOL_PARSER,
-    FindingCode.WRONG_REASONING_PARSER,
-    FindingCode.WRONG_TOOL_PARSER,
-)
 _CULPRITS = {
     None: "nothing",
     Culprit.UNKNOWN: "unknown",
@@ -50,6 +44,7 @@ def examination_json(examination: Examination) -> Json:
             "reasoning_parser": seen.reasoning and seen.reasoning.name,
             "tool_parser": seen.calls and seen.calls.name,
         },
+        "works": examination.works,
         "checks": [
             {"name": row.check, "bare": row.bare._asdict(), "through": row.through._asdict()}
             for row in examination.rows
@@ -83,14 +78,15 @@ def _conclusion(examination: Examination) -> str:
     tally = ", ".join(f"{through.count(status)} {status}" for status in Status if status in through)
     noun = "finding" if count == 1 else "findings"
     conclusion = f"{count or 'No'} {noun}. Through the rules: {tally}."
-    only_parsers = count > 0 and all(finding.code in _ABOUT_PARSERS for finding in examination.findings)
-    if only_parsers and set(through) == {Status.PASS} and examination.seen_format is examination.profile.syntax:
+    if count and examination.works:
         conclusion += " `sidecar serve` needs no further rule."
     return conclusion
 
 
 def _print_finding(number: int, finding: Finding) -> None:
     click.secho(f"{number}. {printable(finding.text)}", bold=True)
+    if finding.mended:
+        click.echo("   The sidecar makes up for this.")
     cures = (("As a rule, with no restart:", finding.rules), ("As the engine's flags:", finding.flags))
     for title, cure in cures:
         if cure:

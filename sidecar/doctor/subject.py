@@ -71,8 +71,7 @@ class Subject:
                 sent, engines = attempt.body, read_reply(answer.status, answer.body)
             else:
                 answer = await self.client.post(attempt.path, attempt.body)
-            exchange.engine_head(answer.status, streamed=plan.stream and not answer.json)
-            written += exchange.feed(answer.body) + exchange.end_attempt()
+            written += _fed(exchange, answer)
         written += exchange.close()
         assert exchange.client_head is not None
         reply = read_reply(exchange.client_head.status, written)
@@ -114,6 +113,18 @@ class Subject:
         if text and reply.stop_string and reply.stop_string in text:
             return text.rpartition(reply.stop_string)[0]
         return text
+
+
+def _fed(exchange: Exchange, answer: Answer) -> bytes:
+    """A stream is fed line by line, so that the exchange can end it where `serve` would have."""
+    streamed = answer.headers.get("Content-Type", "").startswith("text/event-stream")
+    exchange.engine_head(answer.status, streamed)
+    written = b""
+    for piece in answer.body.splitlines(keepends=True) if streamed else [answer.body]:
+        written += exchange.feed(piece)
+        if exchange.abandon_attempt:
+            break
+    return written + exchange.end_attempt()
 
 
 def _is_end_token(reply: Output, syntax: Syntax) -> bool:

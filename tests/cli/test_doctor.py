@@ -16,14 +16,27 @@ HERMES_CALL = f'<tool_call>\n{{"name": "get_weather", "arguments": {PLACE}}}\n</
 PARSERS = {"reasoning_parser": "kimi_k2", "tool_call_parser": "kimi_k2"}
 
 
+THOUGHT = "The user speaks of Paris, so let me see."
+
+
+def right_answer(asked, call):
+    last = asked["messages"][-1]
+    if last["role"] == "tool":
+        return last["content"]
+    if "tools" in asked:
+        return call
+    if "capital" in last["content"]:
+        return "Paris"
+    return PLACE if "response_format" in asked else "Hello."
+
+
 def model(call=KIMI_CALL, opener="", obeys_switch=True):
     """A model that answers each of the doctor's questions well, on an engine that parses nothing."""
 
     async def answer(request, wire):
         asked = request.json
         thinks = asked.get("chat_template_kwargs", {}).get("thinking", True) or not obeys_switch
-        text = call if "tools" in asked else PLACE if "response_format" in asked else "Hello."
-        await Say(f"{opener}Hm.</think>" * thinks + text)(request, wire)
+        await Say(f"{opener}{THOUGHT}</think>" * thinks + right_answer(asked, call))(request, wire)
 
     return answer
 
@@ -64,22 +77,25 @@ def saved(folder, name, text):
     return folder / name
 
 
-async def test_missing_parsers_come_with_both_cures():
+async def test_missing_parsers_that_the_sidecar_makes_up_for_need_no_rule_and_are_a_success():
     async with ScriptedEngine() as engine:
         engine.script(model())
         result = await doctor(engine)
-    assert result.exit_code == 1
-    for text in ("SGLang 1.0.1: no reasoning parser", "fail: </think> in content", "    tool_parser kimi_k2\n"):
+    assert result.exit_code == 0
+    assert "As a rule" not in result.stdout
+    for text in ("SGLang 1.0.1: no reasoning parser", "fail: </think> in content", "The sidecar makes up for this."):
         assert text in result.stdout
     assert "--reasoning-parser kimi_k2\n" in result.stdout
-    assert result.stdout.endswith("2 findings. Through the rules: 6 pass. `sidecar serve` needs no further rule.\n")
+    assert result.stdout.endswith("2 findings. Through the rules: 10 pass. `sidecar serve` needs no further rule.\n")
 
 
 @pytest.mark.parametrize("name", ["house-blend", 'odd [v2] "*" \\ é\x1b[2J'])
 async def test_an_unknown_model_is_recognised_by_its_output_and_the_printed_rule_cures_it(tmp_path, name):
     async with ScriptedEngine(name) as engine:
         engine.script(model(HERMES_CALL, "<think>"))
-        assert "\x1b" not in (await doctor(engine)).stdout
+        result = await doctor(engine)
+        assert result.exit_code == 1
+        assert "\x1b" not in result.stdout
         found = await report(engine)
         assert codes(found) == ["unknown_model", "missing_reasoning_parser", "missing_tool_parser"]
         assert found["findings"][0]["flags"] == "--reasoning-parser qwen3 --tool-call-parser qwen"
@@ -88,8 +104,7 @@ async def test_an_unknown_model_is_recognised_by_its_output_and_the_printed_rule
 
 
 async def unthinking_model(request, wire):
-    asked = request.json
-    await Say(HERMES_CALL if "tools" in asked else PLACE if "response_format" in asked else "Hello.")(request, wire)
+    await Say(right_answer(request.json, HERMES_CALL))(request, wire)
 
 
 @pytest.mark.parametrize("rules", ["#", "tool_parser hermes", "tool_parser hermes\nreasoning_parser qwen3"])
@@ -100,23 +115,6 @@ async def test_a_model_that_does_not_think_is_prescribed_no_reasoning_parser(tmp
         found = await report(engine, "--rules", saved(tmp_path, "a.rules", rules))
     assert "missing_tool_parser" in codes(found)
     assert "reasoning" not in json.dumps([(f["code"], f["rules"], f["flags"]) for f in found["findings"]])
-
-
-async def test_a_live_admin_route_is_found_by_a_get_and_the_printed_rule_hides_it(tmp_path):
-    methods = []
-
-    async def only_for_posts(request, wire):
-        methods.append(request.method)
-        await Json({}, 405)(request, wire)
-
-    async with ScriptedEngine() as engine:
-        engine.script(model())
-        engine.routes |= dict.fromkeys(["/v1/load_lora_adapter", "/v1/fault_tolerance/apply"], only_for_posts)
-        finding = (await report(engine))["findings"][-1]
-        cured = await report(engine, "--rules", saved(tmp_path, "a.rules", finding["rules"]))
-    assert finding["code"] == "admin_route_open"
-    assert finding["rules"] == 'hide "/v1/load_lora_adapter"\nhide "/v1/fault_tolerance/apply"'
-    assert ("admin_route_open" in codes(cured), set(methods)) == (False, {"GET"})
 
 
 async def test_a_rule_that_names_another_format_is_found(tmp_path):
@@ -170,7 +168,7 @@ async def test_a_slow_engine_shows_progress(monkeypatch):
     monkeypatch.setattr("sidecar.cli.doctor.PROGRESS_SECONDS", 0.01)
     async with ScriptedEngine() as engine:
         engine.say(0.3, "Hello")
-        assert "0 of 10 replies" in (await doctor(engine)).stderr
+        assert "0 of 15 replies" in (await doctor(engine)).stderr
 
 
 async def test_an_engine_that_is_down_or_locked_is_named():

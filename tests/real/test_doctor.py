@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from sidecar.cli import main
-from tests.real.setups import CALL, END, FOUR, RENAMED, REQUIRED, UNGATED, WRONG, WRONG_FOR_TOOLS
+from tests.real.setups import CALL, END, FOUR, RENAMED, REQUIRED, WRONG, WRONG_FOR_TOOLS
 
 
 def doctor(setup, *arguments):
@@ -19,12 +19,13 @@ def cures(report):
 
 
 def statuses(report, column):
-    return [check[column]["status"] for check in report["checks"]]
+    """Less the last check: no toy has been taught what a tool's result is."""
+    return [check[column]["status"] for check in report["checks"] if check["name"] != "second tool turn"]
 
 
 def with_its_rules(setup, report, folder):
     rules = folder / "cure.rules"
-    rules.write_text("\n".join(finding["rules"] or "" for finding in report["findings"]))
+    rules.write_text("# cures\n" + "\n".join(finding["rules"] or "" for finding in report["findings"]))
     return doctor(setup, "--rules", rules)[1]
 
 
@@ -35,11 +36,25 @@ def tool_flags(setup):
 def test_missing_parsers_are_found_exactly_where_they_are_missing(setup):
     code, report = doctor(setup)
     missing = {"missing_reasoning_parser": "--reasoning-parser kimi_k2", "missing_tool_parser": tool_flags(setup)}
-    assert (code, cures(report)) == ((0, {}) if setup.has_parsers else (1, missing))
+    calls_again = report["checks"][-1]["through"]["status"] == "fail"
+    assert code == int(calls_again)
+    parser_findings = [finding for finding in report["findings"] if finding["code"].endswith("_parser")]
+    assert cures({"findings": parser_findings}) == ({} if setup.has_parsers else missing)
+    assert all(finding["mended"] and finding["rules"] is None for finding in parser_findings)
     assert "fail" not in statuses(report, "through")
     if setup.kind == "sglang":  # vLLM's toy has random weights, so most of its answers prove nothing
-        assert statuses(report, "through") == ["pass"] * 6
+        assert statuses(report, "through")[:6] == ["pass"] * 6
         assert statuses(report, "bare").count("fail") == (0 if setup.has_parsers else 4)
+
+
+@pytest.mark.on(FOUR[2], FOUR[3])
+@pytest.mark.parametrize(("answer", "status"), [("Paris", "pass"), ("Let me see. " * 14, "fail")])
+def test_the_answer_after_a_budget_is_judged(setup, tmp_path, answer, status):
+    script = {"script": ["France a b c d e f g h i j k l m n o p q r s t u v w x y z", "</think>", answer]}
+    rules = tmp_path / "a.rules"
+    rules.write_text(f"default field.vllm_xargs {json.dumps(script)}")
+    _, report = doctor(setup, "--rules", rules, "--max-tokens", 60)
+    assert report["checks"][6]["through"]["status"] == status
 
 
 @pytest.mark.on(*WRONG)
@@ -64,13 +79,6 @@ def test_a_model_with_an_unknown_name_is_recognised_by_its_prompt(setup, tmp_pat
     cured = with_its_rules(setup, report, tmp_path)
     assert set(cures(cured)) == {"missing_reasoning_parser", "missing_tool_parser"}
     assert cured["checks"][4]["through"]["status"] == "pass"
-
-
-@pytest.mark.on(UNGATED)
-def test_live_admin_routes_are_named_until_they_are_hidden(setup, tmp_path):
-    _, report = doctor(setup, "--max-tokens", 8)
-    assert report["findings"][-1]["rules"] == 'hide "/v1/load_lora_adapter"\nhide "/v1/unload_lora_adapter"'
-    assert "admin_route_open" not in cures(with_its_rules(setup, report, tmp_path))
 
 
 def replayed(setup, folder, stream, *segments):
