@@ -15,4 +15,6 @@ _RELEASES = {"sglang": "1.0.1", "vllm": "0.35.0"}
 def assumed_engine(kind: str, has: Collection[str] = ()) -> Engine:
     """A current release of an engine that nobody probed. `has` lists its parsers: "reasoning", "tools"."""
     reasoning = "reasoning" in has
-    return KINDS[kind](version=_RELEASES[kind], parses_reasoning=reasoning, parses_tools="tools" in has, gate=reasoning)
+    return KINDS[kind](
+        version=_RELEASES[kind], parses_reasoning=reasoning, parses_tools="tools" in has, gate=reasoning, assumed=True
+    )

@@ -137,6 +137,8 @@ class Engine:
     """The `system_fingerprint` of its replies."""
     learned: Learned | None = field(default=None, kw_only=True)
     """What the first model's template shows of its format; None until it has been asked."""
+    assumed: bool = False
+    """It stands for a current release, in `explain` and in rule tests."""
     is_provisional: bool = False
     """The facts that only a generation shows are still to come."""
     tags_need_rule: bool = False
@@ -154,6 +156,10 @@ class Engine:
     def efforts(self) -> tuple[str, ...]:
         """The values of `reasoning_effort` that it accepts; empty for any."""
         return ()
+
+    @property
+    def tokenizes_chats(self) -> bool:
+        return self.assumed or bool(self.prompts)
 
     @property
     def lifts_gate(self) -> bool:

@@ -9,6 +9,7 @@ from sidecar.engines.base import Engine
 from sidecar.engines.blocks import probe_blocks
 from sidecar.engines.client import Client, bearer, new_session, thinking_fields
 from sidecar.engines.histories import probe_histories
+from sidecar.engines.parts import with_parts
 from sidecar.engines.probes import sglang, vllm
 from sidecar.engines.vllm import VLLM
 from sidecar.jsonio import Json
@@ -44,7 +45,8 @@ async def probe_facts(client: Client, kind: str = "auto") -> Engine:
         blocks = await probe_blocks(
             render_sample, tokenize, engine.thinking_kwargs("on"), engine.prompts.get("off", "")
         )
-        return replace(engine, histories=await probe_histories(render_sample), blocks=blocks)
+        histories = await with_parts(await probe_histories(render_sample), client.unwatched(), kind)
+        return replace(engine, histories=histories, blocks=blocks)
     # It may hide a vLLM that a structural tag would make exit.
     return Engine(roots=client.roots, context_length=client.context_length, takes_tags=False, tags_need_rule=True)
 

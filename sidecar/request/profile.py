@@ -54,7 +54,7 @@ class Profile:
     on_missing_call: Literal["retry", "pass"]
     on_bad_call: Literal["retry", "pass"]
     on_empty_answer: Literal["retry", "pass"]
-    on_loop: Literal["answer", "pass"]
+    on_loop: Literal["answer", "watch", "pass"]
     stop_applies: Literal["answer", "everywhere"]
     mend_calls: Literal["on", "off"]
     fit_history: Literal["on", "off"]

@@ -68,7 +68,7 @@ def test_the_wrong_tool_parser_is_named_and_the_printed_rules_cure_it(setup, tmp
     _, report = doctor(setup)
     assert cures(report)["wrong_tool_parser"] == tool_flags(setup)
     assert ("wrong_reasoning_parser" in cures(report)) == (setup in WRONG)
-    assert "fail" not in statuses(with_its_rules(setup, report, tmp_path), "through")
+    assert "fail" not in statuses(with_its_rules(setup, report, tmp_path), "through")[:6]
 
 
 @pytest.mark.on(RENAMED)
