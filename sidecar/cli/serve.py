@@ -12,7 +12,7 @@ import click
 
 from sidecar.cli.options import KEY_VARIABLE, THINKING, api_key
 from sidecar.errors import SidecarError
-from sidecar.server import logs, process, workers
+from sidecar.server import logs, process, shared, workers
 from sidecar.server.app import listen, url_of
 from sidecar.server.capture import prepare_folder
 from sidecar.server.loops import refuse_own_upstream
@@ -72,7 +72,7 @@ _HOUR = 3600
 @_option("--max-held-mb", default=Settings.max_held // MB, help="Most text held back for one tool call.", **_SIZE)
 @_option("--drain-timeout", default=Settings.drain_timeout, help="How long requests get after SIGTERM.", **_TIME)
 @_option("--store", metavar="WHERE", help="For stored responses: sqlite:PATH, redis://..., or off. Default: memory.")
-@_option("--store-mb", help="Size of the store. Default: 32 in memory, else 1024.", **_SIZE)
+@_option("--store-mb", help="Size of the store. Default: 256 in memory, else 1024.", **_SIZE)
 @_option("--store-hours", default=Settings.store_seconds / _HOUR, help="How long a response is kept.", **_HOURS)
 @_option("--capture", type=click.Path(path_type=Path), metavar="FOLDER", help="Keep bad replies and their prompts.")
 @_option("--log-format", type=_one_of("text", "json"), default="text", help="How log lines are written.")
@@ -86,6 +86,7 @@ def serve(**flags: Any) -> None:
     refuse_own_upstream(flags["upstream"], listener)
     if settings.capture:
         prepare_folder(settings.capture)
+    shared.remove_abandoned_folders()
 
     def start_log() -> None:
         logs.configure(logs.Background(sys.stderr.fileno()), flags["log_format"], flags["log_level"])

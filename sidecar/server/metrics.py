@@ -1,5 +1,6 @@
 """Prometheus metrics. Every label's values come from a fixed set, the rules or the engine, and never from a client."""
 
+import contextlib
 import logging
 import os
 from collections.abc import Callable, Iterator
@@ -89,6 +90,10 @@ class Metrics:
         self.engine_up = self._gauge("engine_up", "1 while the engine answers.")
 
     def count(self, record: Record) -> None:
+        with contextlib.suppress(OSError):  # a new series has no room on the disk, and is tried again next time
+            self._count(record)
+
+    def _count(self, record: Record) -> None:
         route = record.path if record.path in routes.KNOWN else "other"
         self._requests(route, record.model, record.outcome).inc()
         for note in record.notes:
@@ -127,7 +132,9 @@ class Metrics:
 
         @cache
         def series(*labels: str) -> _Metric:
-            self.mend()  # a first series opens its file by name
+            if self._files is not None:
+                self._files.mend()  # a first series opens its file by name
+                self._files.make_room()
             return metric.labels(*labels)
 
         return series

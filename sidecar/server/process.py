@@ -25,7 +25,7 @@ class Crew:
     """What ties a worker to its supervisor."""
 
     shared: Path
-    """A folder for metrics."""
+    """A folder for metrics, and for the default store."""
     line: socket.socket
     """Takes a byte for each reload, and closes when the supervisor dies."""
 

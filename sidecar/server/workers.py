@@ -10,7 +10,6 @@ import os
 import select
 import signal
 import socket
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +19,7 @@ from sidecar.server import process
 from sidecar.server.logs import log_fault
 from sidecar.server.reload import LiveRules
 from sidecar.server.settings import Settings
-from sidecar.server.shared import forget_worker
+from sidecar.server.shared import forget_worker, leave_folder, new_folder
 from sidecar.store import open_store
 
 log = logging.getLogger(__name__)
@@ -33,10 +32,14 @@ def supervise(
     settings: Settings, rules: LiveRules, listener: socket.socket, count: int, start_log: Callable[[], None]
 ) -> None:
     """Serve until SIGTERM or SIGINT. Each worker first calls `start_log`."""
-    with tempfile.TemporaryDirectory(prefix="sidecar-", ignore_cleanup_errors=True) as shared:
-        if store := open_store(settings.store, settings.store_bytes, settings.store_seconds, Path(shared)):
-            store.check()  # or every worker would fail, and be started again
-        _Supervisor(settings, rules, listener, Path(shared), start_log).run(count)
+    shared = new_folder()
+    try:
+        # Or every worker would find the mistake for itself. A temporary folder that is full costs only the storing.
+        if settings.store and (store := open_store(settings.store, settings.store_bytes, settings.store_seconds, None)):
+            store.check()
+        _Supervisor(settings, rules, listener, shared, start_log).run(count)
+    finally:
+        leave_folder(shared)
 
 
 class _Supervisor:
@@ -130,5 +133,6 @@ class _Supervisor:
             log_fault(log, "a worker failed", fault)
             return 1
         finally:
+            leave_folder(self._crew.shared)
             logging.shutdown()
         return 0
