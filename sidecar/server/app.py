@@ -56,6 +56,7 @@ class Sidecar:
             "watching the rules": self.rules.watch,
             "closing stalled connections": lambda: close_stalled(self._clients),
             "keeping the metrics' files": self._monitor.keep_files,
+            "sweeping the store": self._proxy.responses.keep_sweeping,
             "asking which pages the engine allows": self._follow_cors,
         }
         self._tasks = [asyncio.create_task(_keep_running(job, what)) for what, job in jobs.items()]

@@ -26,13 +26,13 @@ class BodyBudget:
 
 
 class Claim:
-    """One request's share of the budget: the larger of its body's sizes, packed and unpacked, until `release`."""
+    """A request's share of the budget, until `release`: its body, packed or unpacked, and its stored items."""
 
-    __slots__ = ("_budget", "_size")
+    __slots__ = ("_budget", "size")
 
     def __init__(self, budget: BodyBudget) -> None:
         self._budget = budget
-        self._size = 0
+        self.size = 0
 
     def check(self, size: int) -> None:
         """Raises the client's error if a body of this size does not fit now."""
@@ -40,20 +40,20 @@ class Claim:
         if size > budget.for_one:
             message = f"The body is over the sidecar's limit of {budget.for_one / MB:g} MB (--max-body-mb)."
             raise RequestError(message, status=413)
-        others = budget.held - self._size
+        others = budget.held - self.size
         if size > SMALL_BODY and others + size > budget.for_all and others > 0:
             limit = f"{budget.for_all / MB:g} MB (--max-bodies-mb)"
             raise RequestError(f"The bodies in flight fill the sidecar's {limit}. Send the request again.", status=503)
 
     def grow_to(self, size: int) -> None:
-        if size > self._size:
+        if size > self.size:
             self.check(size)
-            self._budget.held += size - self._size
-            self._size = size
+            self._budget.held += size - self.size
+            self.size = size
 
     def release(self) -> None:
-        self._budget.held -= self._size
-        self._size = 0
+        self._budget.held -= self.size
+        self.size = 0
 
 
 async def read_body(request: web.BaseRequest, claim: Claim) -> bytes:

@@ -2,51 +2,49 @@
 
 import asyncio
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from time import perf_counter
 
 from aiohttp import web
-from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.apis.responses import ERRORS, ResponsesApi, ResponsesRequest, ids
-from sidecar.apis.responses.errors import NOT_STORED
 from sidecar.apis.responses.listing import list_items
 from sidecar.apis.responses.wire import EngineOnlyError
 from sidecar.body import Body
 from sidecar.errors import RequestError
+from sidecar.request import CHAT, Plan
 from sidecar.request.profile import Profile
 from sidecar.server import headers, routes
 from sidecar.server.bodies import Claim
-from sidecar.server.settings import MB, Settings
+from sidecar.server.settings import Settings
+from sidecar.server.stored import StoredReader, not_stored
 from sidecar.server.turn import Turn
 from sidecar.store import Owner, ResponseStore, StoreError, open_store
 
 ROUTE = "/v1/responses"
 COMPACT = f"{ROUTE}/compact"
-MOST_REFERENCED_RESPONSES = 10_000
-
-_WHY_NOT_STORED = "it has expired, was deleted, was made with store: false, or is another key's"
 
 
 class Responses:
     """One for a process. `shared` is the folder that the workers have in common, if there are several."""
 
     def __init__(self, settings: Settings, shared: Path | None) -> None:
-        self._max_body = settings.max_body
+        self._settings = settings
         self._store = open_store(settings.store, settings.store_bytes, settings.store_seconds, shared)
         if self._store and shared is None:  # else the supervisor has done it
             self._store.check()
 
-    async def answer(self, turn: Turn, body: bytes, claim: Claim | None = None) -> web.StreamResponse:
+    async def answer(self, turn: Turn, body: bytes, claim: Claim) -> web.StreamResponse:
         """A request with any method to `ROUTE`, or to a path below it."""
         path, method = turn.record.path, turn.request.method
         response_id, _, action = path.removeprefix(f"{ROUTE}/").partition("/")
         try:
             if path == ROUTE and method == "POST":
-                return await self._create(turn, body)
+                return await self._create(turn, body, claim)
             if ids.is_own(response_id) and method != "OPTIONS":
-                return await self._about_stored(turn, response_id, action)
+                return await self._about_stored(turn, response_id, action, claim)
         except StoreError as error:
             cause = "The response store is not working; the sidecar's log has the cause. Send the request again."
             _note(turn, ["store_failed"])
@@ -58,12 +56,16 @@ class Responses:
             return await turn.forwarder.unchanged(turn.target, body)
         return await turn.native(route, body)
 
+    async def keep_sweeping(self) -> None:
+        if self._store:
+            await self._store.keep_sweeping()
+
     async def close(self) -> None:
         """The server is stopping, and no request is left."""
         if self._store:
             await self._store.close()
 
-    async def _create(self, turn: Turn, data: bytes) -> web.StreamResponse:
+    async def _create(self, turn: Turn, data: bytes, claim: Claim) -> web.StreamResponse:
         turn.api = ERRORS
         try:
             body = Body(data)
@@ -72,78 +74,48 @@ class Responses:
                 return await turn.native(ROUTE, data)
             if body.raw("model") is None and profile.on_unknown_model == "refuse":
                 raise RequestError("model is missing", "model")
-            return await self._translate(turn, body, profile)
+            return await self._translate(turn, body, profile, claim)
         except RecursionError:
             raise RequestError("the request is nested too deeply") from None
 
-    async def _translate(self, turn: Turn, body: Body, profile: Profile) -> web.StreamResponse:
+    async def _translate(self, turn: Turn, body: Body, profile: Profile, claim: Claim) -> web.StreamResponse:
         request = ResponsesRequest(body)
         if request.previous_id and not ids.is_own(request.previous_id):
             return await _leave_to_engine(turn, body.encode())
-        refers_to_store = bool(request.previous_id or request.references())
+        references = request.references()
+        refers_to_store = bool(request.previous_id or references)
         if refers_to_store:
-            await self._resolve(request, _owner(turn))
+            member = "previous_response_id" if request.previous_id else f"input[{min(references)}].id"
+            await StoredReader(self._open(member), _owner(turn), claim, self._settings).resolve(request)
 
         began = perf_counter()
         try:
             translation = request.to_chat(profile)
         except EngineOnlyError:
             return await _leave_to_engine(turn, request.self_contained() if refers_to_store else body.encode())
-        store = self._store if request.wants_store else None
-        api = turn.api = ResponsesApi(request, translation, stored=store is not None)
         turn.record.overhead += perf_counter() - began
         _note(turn, translation.notes)
-        if store is None:
-            return await turn.translated(translation.chat)
+        plan = await turn.plan(CHAT, translation.chat)
+        store = self._store if _is_to_be_stored(request, plan) else None
+        if store and not store.has_room_for(request.items):
+            _note(turn, ["not_stored"])
+            store = None
+        api = turn.api = ResponsesApi(request, translation, stored=store is not None)
+        save = partial(_save, store, turn, api, request) if store else None
+        return await turn.translated(translation.chat, plan, save)
 
-        async def save(last_bytes: bytes = b"") -> bytes:
-            if api.response and not await store.save(_owner(turn), api.response, request.items):
-                _note(turn, ["not_stored"])
-            return last_bytes
-
-        return await turn.translated(translation.chat, save)
-
-    async def _resolve(self, request: ResponsesRequest, owner: Owner) -> None:
-        earlier: list[Raw] = []
-        if request.previous_id:
-            conversation = await self._open("previous_response_id").conversation(owner, request.previous_id)
-            if conversation is None:
-                raise _not_stored(f"previous_response_id {request.previous_id}", "previous_response_id", 400)
-            earlier = [*conversation.input, *conversation.output]
-        referenced = await self._referenced(request.references(), owner)
-        if sum(map(len, (*earlier, *referenced.values(), *request.items))) > self._max_body:
-            limit = f"the sidecar's limit of {self._max_body / MB:g} MB"
-            raise RequestError(f"with its stored items, input is over {limit}", "input", 413)
-        request.resolve(earlier, referenced)
-
-    async def _referenced(self, references: dict[int, str], owner: Owner) -> dict[int, Raw]:
-        if not references:
-            return {}
-        store = self._open(f"input[{next(iter(references))}].id")
-        places = {index: ids.place_of(item_id) for index, item_id in references.items()}
-        response_ids = {place[0] for place in places.values() if place}
-        if len(response_ids) > MOST_REFERENCED_RESPONSES:
-            raise RequestError(f"input refers to more than {MOST_REFERENCED_RESPONSES:,} responses", "input", 413)
-        outputs = await store.outputs(owner, response_ids)
-        found = {}
-        for index, place in places.items():
-            response_id, position = place or ("", 0)
-            if position >= len(outputs.get(response_id, ())):
-                raise _not_stored(f"input[{index}], item {references[index][:100]!r},", f"input[{index}].id", 400)
-            found[index] = outputs[response_id][position]
-        return found
-
-    async def _about_stored(self, turn: Turn, response_id: str, action: str) -> web.StreamResponse:
+    async def _about_stored(self, turn: Turn, response_id: str, action: str, claim: Claim) -> web.StreamResponse:
         turn.api = ERRORS
         await _let_engine_judge_key(turn)
         store, owner, query = self._open("response_id"), _owner(turn), turn.request.query
+        reader = StoredReader(store, owner, claim, self._settings)
         answer: bytes | None = None
         match turn.request.method, action:
             case "GET", "" if query.get("stream") != "true":
-                if response := await store.response(owner, response_id):
+                if response := await reader.response(response_id):
                     answer = jsonio.dumps(response)
             case "GET", "input_items":
-                if conversation := await store.conversation(owner, response_id):
+                if conversation := await reader.conversation(response_id):
                     answer = await asyncio.to_thread(list_items, response_id, conversation.input, query)
             case "DELETE", "":
                 if await store.delete(owner, response_id):
@@ -153,7 +125,7 @@ class Responses:
             case _:
                 raise RequestError("a stored response takes GET, DELETE and GET input_items", status=405)
         if answer is None:
-            raise _not_stored(f"response {response_id}", "response_id", 404)
+            raise not_stored(f"response {response_id}", "response_id", 404)
         return _json(turn, 200, answer)
 
     def _open(self, member: str) -> ResponseStore:
@@ -161,6 +133,27 @@ class Responses:
             cause = "this server keeps no responses (--store off); send the whole history, with store: false"
             raise RequestError(f"{member} cannot be used: {cause}", member)
         return self._store
+
+
+def _is_to_be_stored(request: ResponsesRequest, plan: Plan) -> bool:
+    """The chat that was planned lacks the client's `store`, so a `default` is weighed against it here."""
+    rule = plan.decisions.get("field.store")
+    if rule is None or (rule.by_default_rule and request.body.get("store", bool) is not None):
+        return request.wants_store
+    return rule.value is True
+
+
+async def _save(
+    store: ResponseStore, turn: Turn, api: ResponsesApi, request: ResponsesRequest, last_bytes: bytes
+) -> bytes:
+    """A client that gets an error in place of the response never learns its id, and so could not delete it."""
+    response = api.response
+    if response is None or response["id"].encode() not in last_bytes:
+        return last_bytes
+    if await store.save(_owner(turn), response, request.items):
+        return last_bytes
+    _note(turn, ["not_stored"])
+    return api.as_not_stored(last_bytes)
 
 
 async def _leave_to_engine(turn: Turn, body: bytes) -> web.StreamResponse:
@@ -188,10 +181,6 @@ async def _let_engine_judge_key(turn: Turn) -> None:
 
 def _owner(turn: Turn) -> Owner:
     return Owner(headers.authorization(turn.request) or "")
-
-
-def _not_stored(what: str, member: str, status: int) -> RequestError:
-    return RequestError(f"{what} {NOT_STORED}: {_WHY_NOT_STORED}", member, status)
 
 
 def _note(turn: Turn, notes: Iterable[str]) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from time import perf_counter
-from typing import Any
 
 from aiohttp import web
 
@@ -23,6 +22,9 @@ from sidecar.server.record import Record
 from sidecar.server.reload import LiveRules
 from sidecar.server.settings import Address, Settings
 from sidecar.server.watch import EngineWatch
+
+LastBytesHook = Callable[[bytes], Awaitable[bytes]]
+"""Is given the end of a reply before the client is, and returns what to send."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,20 +84,34 @@ class Turn:
 
     async def native(self, route: str, body: bytes) -> web.StreamResponse:
         """Answer from the engine's route of the same name, under the rules of `route`."""
-        return await self.forwarder.exchanged(self.target, self._exchange(await self.plan(route, body), NATIVE))
+        return await self._exchanged(route, body, await self.plan(route, body), self.target, NATIVE)
 
     async def translated(
-        self, chat: bytes, before_last_bytes: Callable[..., Awaitable[Any]] | None = None
+        self, chat: bytes, plan: Plan | None = None, before_last_bytes: LastBytesHook | None = None
     ) -> web.StreamResponse:
-        """Answer from the engine's chat route, in the client's `api`."""
+        """Answer from the engine's chat route, in the client's `api`. `plan` is the chat's, if it has been made."""
         self.forwarder.sends_key_as_bearer = True
-        exchange = self._exchange(await self.plan(CHAT, chat), self.api)
-        return await self.forwarder.exchanged(CHAT, exchange, before_last_bytes)
+        plan = plan or await self.plan(CHAT, chat)
+        return await self._exchanged(CHAT, chat, plan, CHAT, self.api, before_last_bytes)
 
     async def ask_engine(self, method: str, path: str, body: bytes = b"") -> tuple[int, bytes]:
         """The status and body of a request of the sidecar's own, which is made with the client's key."""
         self.forwarder.sends_key_as_bearer = True
         return await self.forwarder.ask(method, path, body)
+
+    async def _exchanged(
+        self, route: str, body: bytes, plan: Plan, target: str, api: Api, before_last_bytes: LastBytesHook | None = None
+    ) -> web.StreamResponse:
+        """If the engine's refusal shows that it is not the one that was probed, the request is planned once more."""
+        watch = self._services.watch
+        exchange, engine = self._exchange(plan, api), watch.engine
+        response = await self.forwarder.exchanged(target, exchange, before_last_bytes)
+        if response.prepared or exchange.refusal is None or not engine.is_contradicted_by(exchange.refusal):
+            return response
+        watch.disbelieve(engine)
+        self.record.outcome, self.record.cause = "ok", ""
+        exchange = self._exchange(await self.plan(route, body), api)
+        return await self.forwarder.exchanged(target, exchange, before_last_bytes)
 
     def _exchange(self, plan: Plan, api: Api) -> Exchange:
         services = self._services

@@ -1,14 +1,15 @@
-"""Keeps responses for later requests. `responses` says what is kept; a `Backend` only holds bytes under keys."""
+"""Keeps responses for later requests. `records` says what is kept; a `Backend` only holds bytes under keys."""
 
 from pathlib import Path
 
 from sidecar.errors import SidecarError
 from sidecar.store.backend import Backend, Bounds, StoreError
-from sidecar.store.responses import Owner, ResponseStore
+from sidecar.store.records import Owner
+from sidecar.store.responses import Conversation, ResponseStore
 
-__all__ = ["Owner", "ResponseStore", "StoreError", "open_store"]
+__all__ = ["Conversation", "Owner", "ResponseStore", "StoreError", "open_store"]
 
-MEMORY_BYTES = 32 * 2**20
+MEMORY_BYTES = 256 * 2**20
 OTHER_BYTES = 1024 * 2**20
 _REDIS_SCHEMES = ("redis://", "rediss://", "unix://")
 

@@ -8,6 +8,8 @@ from sidecar.errors import SidecarError
 
 ENTRY_BYTES = 200
 """What an entry counts for besides its value: its key, and its place in the indexes."""
+HOLD_BYTES = 50
+"""What an entry counts for besides, for each part that it holds."""
 
 
 class StoreError(SidecarError):
@@ -22,8 +24,10 @@ class Bounds(NamedTuple):
 class Backend(ABC):
     """Values under keys. A key's value never changes. Every method may raise StoreError.
 
-    Reading or putting an entry counts as using it. An entry goes when it has not been used for `Bounds.seconds`, and
-    those unused for longest go when all together pass `Bounds.size`.
+    An entry may hold parts: further entries, which others may hold too, and which go with the last that holds them.
+
+    Reading or putting an entry counts as using it and its parts. An entry goes when it has not been used for
+    `Bounds.seconds`, and those unused for longest go when all together pass `Bounds.size`.
     """
 
     @abstractmethod
@@ -31,10 +35,15 @@ class Backend(ABC):
         """Refuse, at start, a setting that can never work."""
 
     @abstractmethod
-    async def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
+    async def size(self, keys: Sequence[str]) -> int:
+        """At least as many bytes as `get` would return."""
 
     @abstractmethod
-    async def put(self, entries: Mapping[str, bytes]) -> None:
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        """It also works while nothing can be written."""
+
+    @abstractmethod
+    async def put(self, key: str, value: bytes, parts: Mapping[str, bytes]) -> None:
         """All or nothing."""
 
     @abstractmethod
@@ -42,4 +51,13 @@ class Backend(ABC):
         """Whether the entry was there."""
 
     @abstractmethod
+    async def sweep(self) -> bool:
+        """Erase some of what has expired. True if there may be more."""
+
+    @abstractmethod
     async def close(self) -> None: ...
+
+
+def counted_size(value: bytes, parts: int = 0) -> int:
+    """What an entry that holds this many parts counts for against `Bounds.size`."""
+    return len(value) + ENTRY_BYTES + parts * HOLD_BYTES

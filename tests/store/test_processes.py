@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import os
+import signal
 
 import aiohttp
 
@@ -44,6 +46,26 @@ async def test_workers_share_a_store_that_goes_with_them(tmp_path):
         assert not list(tmp_path.glob("*/responses.sqlite"))
 
 
+async def test_the_last_worker_removes_the_store_if_the_supervisor_is_killed(tmp_path):
+    async with ScriptedEngine() as engine, command(tmp_path, "--upstream", engine.url, "--workers", 2) as client:
+        assert (await create(client))["store"]
+        assert list(tmp_path.glob("*/responses.sqlite"))
+        client.process.kill()
+        await eventually(lambda: not list(tmp_path.glob("sidecar-*")))
+
+
+async def test_a_start_removes_the_store_of_a_sidecar_that_was_killed_but_not_of_one_that_runs(tmp_path):
+    async with ScriptedEngine() as engine:
+        async with command(tmp_path, "--upstream", engine.url, "--workers", 2) as client:
+            response = await create(client)
+            async with command(tmp_path, "--upstream", engine.url):
+                assert (await client.get(f"{ROUTE}/{response['id']}")).status == 200
+            os.killpg(client.process.pid, signal.SIGKILL)
+        assert list(tmp_path.glob("*/responses.sqlite"))
+        async with command(tmp_path, "--upstream", engine.url):
+            assert not list(tmp_path.glob("sidecar-*"))
+
+
 async def test_two_sidecars_share_redis_and_outlive_it(redis_server):
     async with (
         ScriptedEngine() as engine,
@@ -56,8 +78,9 @@ async def test_two_sidecars_share_redis_and_outlive_it(redis_server):
         assert (await refused(one, key("bob"), previous_response_id=second["id"]))[0] == 400
 
         redis_server.stop()
-        await create(one)
+        assert (await create(one))["store"] is False
         assert (await refused(one, key("ann"), previous_response_id=second["id"]))[0] == 503
         redis_server.start()
+        assert (await create(one))["store"] is True
         assert (await refused(one, key("ann"), previous_response_id=second["id"]))[0] == 400
         await create(one, previous_response_id=(await create(other))["id"])

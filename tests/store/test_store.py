@@ -6,40 +6,18 @@ import json
 import sqlite3
 
 import pytest
-from msgspec import Raw
 
 from sidecar.errors import SidecarError
-from sidecar.store import Owner, open_store
-
-ANN = Owner("ann")
-HOUR = 3600
+from sidecar.store import open_store
+from tests.store.support import ANN, HOUR, held, items, save, unlimited
 
 
 @pytest.fixture(params=["memory", "file", "redis"])
-async def opened(request, tmp_path):
+def opened(request, open_at, tmp_path):
     where = {"memory": None, "file": f"sqlite:{tmp_path}/a.db"}.get(request.param)
     if request.param == "redis":
         where = request.getfixturevalue("redis_server").url
-    async with contextlib.AsyncExitStack() as stack:
-
-        def open_one(size=None, seconds=HOUR):
-            store = open_store(where, size, seconds, None)
-            stack.push_async_callback(store.close)
-            return store
-
-        yield open_one
-
-
-def items(*texts):
-    return [Raw(json.dumps({"role": "user", "content": text}).encode()) for text in texts]
-
-
-async def save(store, name, *texts, **members):
-    return await store.save(ANN, {"id": name, "output": [], **members}, items(*texts))
-
-
-async def held(store, names):
-    return [name for name in names if await store.conversation(ANN, name)]
+    return lambda **bounds: open_at(where, **bounds)
 
 
 async def test_what_was_used_longest_ago_goes_first(opened):
@@ -64,8 +42,8 @@ async def test_a_turn_stores_only_what_it_added(opened):
     for turn, name in enumerate(names):  # 4.8 MB, if each were stored whole
         await save(store, name, *texts[: turn + 1], tools=["t" * 20_000])
     assert await held(store, names) == names
-    assert (await store.conversation(ANN, "49")).input == items(*texts)
-    assert json.loads(bytes((await store.response(ANN, "0"))["tools"])) == ["t" * 20_000]
+    assert (await store.conversation(ANN, "49", unlimited)).input == items(*texts)
+    assert json.loads(bytes((await store.response(ANN, "0", unlimited))["tools"])) == ["t" * 20_000]
 
 
 async def test_a_response_expires(opened):
@@ -84,17 +62,27 @@ async def test_deleting_frees_room(opened):
     assert await held(store, "ab") == ["a"]
 
 
-async def test_a_file_is_private_and_is_made_again_if_it_is_removed(tmp_path):
-    one, other = (open_store(None, None, HOUR, tmp_path) for _ in range(2))
-    await save(one, "a", "Hi")
-    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
-    for path in tmp_path.iterdir():
-        path.unlink()
-    await save(other, "b", "Hi")
-    await save(one, "c", "Hi")
-    assert await held(one, "abc") == await held(other, "abc") == ["b", "c"]
-    await one.close()
-    await other.close()
+async def test_a_response_that_is_only_retrieved_keeps_its_input(opened):
+    store = opened(size=35_000)
+    for name in "abc":
+        await save(store, name, name * 10_000)
+    await store.response(ANN, "a", unlimited)
+    await save(store, "d", "d" * 10_000)
+    assert await held(store, "abcd") == ["a", "c", "d"]
+
+
+async def test_room_is_asked_for_before_anything_is_read_and_a_repeated_block_counts_each_time(opened):
+    store, asked = opened(), []
+    await save(store, "a", *["a" * 10_000] * 5)
+    await store.conversation(ANN, "a", asked.append)
+    assert 50_000 < sum(asked) < 53_000
+
+
+async def test_the_default_store_holds_forty_conversations_of_a_megabyte(open_at):
+    store, names = open_at(None), [f"{number:02}" for number in range(40)]
+    for name in names:
+        await save(store, name, name * 2**19)
+    assert await held(store, names) == names
 
 
 @pytest.mark.parametrize(
