@@ -1,4 +1,8 @@
-"""Unpacks a request's body in steps, each of which reads and writes a bounded amount, whatever the body holds."""
+"""Unpacks a request's body in steps, each of which reads and writes a bounded amount, whatever the body holds.
+
+aiohttp 3.14 can unpack bodies too, but only once: a bomb would fill `--max-body-mb` of memory before it was refused. It
+also takes a gzip or zstd body that is cut short for a whole one.
+"""
 
 import sys
 import zlib
