@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from typing import NamedTuple, TypeVar
 
@@ -26,6 +27,7 @@ REST_SECONDS = 5.0
 """After a timeout nothing is saved for this long, so that a store which hangs does not hold up every reply."""
 SWEEP_SECONDS = 10.0
 _LEAST_SWEEP_SECONDS = 0.1
+_MOST_UNCONFIRMED = 10_000
 _PACKED_IN_A_THREAD = 2**20  # bytes
 
 _ITEMS = msgspec.json.Decoder(list[Raw])
@@ -47,6 +49,8 @@ class ResponseStore:
         self._rests_until = 0.0
         self._failing = False
         """Whether something has failed since the last save that worked."""
+        self._unconfirmed: deque[str] = deque(maxlen=_MOST_UNCONFIRMED)
+        """The keys of saves that failed, and may yet have been written. Their clients were told `store: false`."""
 
     def check(self) -> None:
         self._backend.check()
@@ -66,9 +70,11 @@ class ResponseStore:
             record, blocks = pack(owner, members, items)
         if counted_size(record, len(blocks)) + sum(map(counted_size, blocks.values())) > self._largest:
             return False
+        key = owner.response_key(response["id"])
         try:
-            await self._within_patience(self._backend.put(owner.response_key(response["id"]), record, blocks))
+            await self._within_patience(self._backend.put(key, record, blocks))
         except StoreError:
+            self._unconfirmed.append(key)
             return False
         if self._failing:
             log.info("the store works again")
@@ -115,6 +121,10 @@ class ResponseStore:
         with contextlib.suppress(StoreError):
             while await self._within_patience(self._backend.sweep()):
                 pass
+            for key in list(self._unconfirmed):
+                await self._within_patience(self._backend.delete(key))
+                with contextlib.suppress(ValueError):  # newer keys have pushed it out
+                    self._unconfirmed.remove(key)
 
     async def _records(self, owner: Owner, response_ids: Collection[str], reserve: Reserve) -> dict[str, Record]:
         values = await self._get([owner.response_key(response_id) for response_id in response_ids], reserve)

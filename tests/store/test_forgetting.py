@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from sidecar.store import open_store
+from sidecar.store import StoreError, open_store
 from sidecar.store import sqlite as sqlite_store
 from tests.responses.support import create
 from tests.store.support import ANN, SqliteFile, held, save
@@ -59,6 +59,20 @@ async def test_what_has_expired_is_erased_at_a_stop(tmp_path):
     store = open_store(place.url, None, 0.01, None)
     await save(store, "a", "My secret")
     await asyncio.sleep(0.02)
+    await store.close()
+    assert b"secret" not in place.contents()
+
+
+async def test_a_save_that_was_written_though_it_seemed_to_fail_is_erased(tmp_path, monkeypatch):
+    place, put = SqliteFile(tmp_path / "a.db"), sqlite_store.SqliteBackend.put
+
+    async def put_unconfirmed(*arguments):
+        await put(*arguments)
+        raise StoreError("no answer")
+
+    monkeypatch.setattr(sqlite_store.SqliteBackend, "put", put_unconfirmed)
+    store = open_store(place.url, None, 3600, None)
+    assert not await save(store, "a", "My secret")
     await store.close()
     assert b"secret" not in place.contents()
 
