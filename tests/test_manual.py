@@ -25,7 +25,7 @@ FILES = {
     "samples.jsonl": json.dumps({"messages": [{"role": "assistant", "content": TURN}]}),
     "pairs.json": json.dumps([{"chosen": TURN, "rejected": TURN}]),
 }
-# What each prints when it has done its work. `doctor` also exits 1, since the engine has no parsers.
+# What each prints when it has done its work. `doctor` also exits 1, since the scripted model fails its checks.
 SIGNS = {"doctor": "engine", "explain": "thinking", "learn": "[reasoning]", "repair": "1", "serve": "listening on"}
 
 

@@ -22,6 +22,7 @@ from sidecar.request.profile import describe_learning, profile_for
 from sidecar.rules import RuleSet
 from sidecar.server.health import EngineHealth
 from sidecar.server.learning import FormatLearning
+from sidecar.server.listing import Listing, listing_of, with_models
 from sidecar.server.logs import log_fault
 
 log = logging.getLogger("sidecar.engine")
@@ -36,9 +37,6 @@ UNREADY_SECONDS = 10.0  # for which readiness does
 PROGRESS_SECONDS = 10.0
 TRIES_BEFORE_PARTIAL_FACTS = 3
 _MOST_UNAWAITED_KEYS = 16
-
-# What shows a change cheaply, such as a new adapter: each model's name, weights and owner.
-_Listing = list[tuple[str, str, str]]
 
 
 class _Facts(Enum):
@@ -81,8 +79,8 @@ class EngineWatch:
         self._key_trials: dict[str, asyncio.Task[None]] = {}
 
         self._facts = _Facts.ASSUMED
-        self._listing: _Listing | None = None
-        self._probed_listing: _Listing | None = None
+        self._listing: Listing | None = None
+        self._probed_listing: Listing | None = None
         self._answering_since = self._provisional_since = 0.0
         self._first_findings: str | None = None
         """What the last probe found before it generated, by which the next one tells the same engine from another."""
@@ -247,13 +245,13 @@ class EngineWatch:
             self._answering_since = time.monotonic()
         self._locked = False
         self._found_up()
-        listing = _listing_of(client)
+        listing = listing_of(client)
         if listing != self._listing:
             if self._listing and listing and set(self._listing).isdisjoint(listing):
                 self._lose_process()
             self._listing, self._probe_wanted = listing, True
             if self._has_facts:
-                self.engine = _with_models(self.engine, client)
+                self.engine = with_models(self.engine, client)
         if self._probe_wanted and (self._probe is None or self._probe.done()):
             self._probe = self._start(self._probe_until_sure())
         elif self._has_facts:
@@ -313,7 +311,7 @@ class EngineWatch:
 
     async def _ask_questions(self, client: ProbeClient, accept_partial: bool) -> None:
         engine = await probe_facts(client, self._kind)
-        listing, first_findings = _listing_of(client), engine.describe()
+        listing, first_findings = listing_of(client), engine.describe()
         # A route that always fails must not keep a working engine out of service.
         is_best_so_far = accept_partial and listing != self._probed_listing
         if engine.is_provisional:
@@ -383,16 +381,3 @@ async def _pause(wake: asyncio.Event, seconds: float) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await wake.wait()
-
-
-def _listing_of(client: Client) -> _Listing:
-    return [(card["id"], str(card.get("root")), str(card.get("owned_by"))) for card in client.cards]
-
-
-def _with_models(engine: Engine, client: Client) -> Engine:
-    """The same facts for a new list of models, so that an adapter gets its rules before a busy engine is probed."""
-    roots = client.roots
-    for card in client.cards:
-        name, parent = card["id"], str(card.get("parent"))
-        roots[name] = engine.roots.get(name) or engine.roots.get(parent) or roots[name]
-    return replace(engine, roots=roots)

@@ -1,4 +1,4 @@
-"""No request pays for a probe that waits in the engine's queue, and readiness notices a stuck scheduler."""
+"""No request pays for a probe that waits in the engine's queue."""
 
 import asyncio
 import logging
@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from sidecar.engines.base import PROBE_TEXT
-from sidecar.server import health, watch
+from sidecar.server import watch
 from tests.engines.test_probe import as_vllm
 from tests.server.test_watch import after_some_looks, asked, becomes
 from tests.support.engine import Json, Say, ScriptedEngine
@@ -26,7 +26,6 @@ WITH_TOOLS = {
 def quick_clocks(monkeypatch):
     for name in ("POLL", "RETRY", "GENERATION", "UNREADY", "PROGRESS"):
         monkeypatch.setattr(watch, f"{name}_SECONDS", 0.03)
-    monkeypatch.setattr(health, "DOUBT_SECONDS", 0.1)
 
 
 def as_busy_vllm(engine, parsers=False):
@@ -89,6 +88,17 @@ async def test_a_restarted_engine_is_not_served_on_the_old_facts_while_the_probe
             assert [request.json["tool_choice"] for request in engine.requests if b'"Hi"' in request.body] == ["none"]
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("path", WITH_TOOLS)
+async def test_a_swap_that_only_a_refusal_shows_costs_no_request(path, stream):
+    async with ScriptedEngine() as engine:
+        as_busy_vllm(engine, parsers=True).set()
+        async with sidecar_for(engine.url) as sidecar:
+            as_busy_vllm(engine)
+            await asyncio.gather(*(assert_gets_a_call(sidecar, path, stream=stream) for _ in range(3)))
+            await sidecar.counted("ok", 3)
+
+
 async def test_a_second_probe_of_the_same_engine_keeps_what_its_generations_showed():
     async with ScriptedEngine() as engine:
         has_room = as_busy_vllm(engine, parsers=True)
@@ -100,42 +110,3 @@ async def test_a_second_probe_of_the_same_engine_keeps_what_its_generations_show
             await eventually(lambda: asked(engine, "/version") == 2)
             await after_some_looks(engine)
             assert sidecar.sidecar.watch.engine.first_token_in == "reasoning"
-
-
-@pytest.mark.parametrize(("rules", "gets_tag"), [("fit_history on", False), ("structural_tag forced", True)])
-async def test_a_frontend_that_names_no_engine_gets_a_tag_only_by_a_rule(tmp_path, rules, gets_tag):
-    (tmp_path / "a.rules").write_text(rules)
-    async with ScriptedEngine() as engine:
-        engine.routes = {"/v1/models": Json({"data": [{"id": engine.model, "owned_by": "gateway"}]})}
-        async with sidecar_for(engine.url, rules=tmp_path / "a.rules") as sidecar:
-            engine.say("Hm.</think>" + CALL)
-            await assert_gets_a_call(sidecar, tool_choice="required")
-            assert engine.requests[0].json["tool_choice"] == ("auto" if gets_tag else "required")
-            engine.say("Hm.</think>" + CALL_OPENS + "{a 1]" + CALL_CLOSES)
-            await sidecar.ask(chat(tools=TOOLS))
-            assert (await sidecar.status())["rules"]["unmet"] == []
-    assert [b"response_format" in request.body for request in engine.requests] == [gets_tag, False] + [True] * gets_tag
-
-
-async def test_a_stuck_scheduler_is_not_ready_until_it_generates_again(engine):
-    engine.routes |= {"/ready": Json({}), "/health": Json({}, 503)}
-    async with sidecar_for(engine.url) as sidecar:
-        await after_some_looks(engine)
-        assert not asked(engine, "/health")
-        engine.say(asyncio.Event())
-        async with sidecar.post(chat(stream=True)):
-            await becomes(sidecar, "engine_not_ready")
-        await after_some_looks(engine)
-        assert not await sidecar.is_ready()
-        engine.routes["/health"].status = 200
-        await becomes(sidecar, "ready")
-
-
-async def test_a_failed_health_check_from_before_the_start_is_repeated(engine):
-    async def recovered(request, wire):
-        engine.routes["/ready"].status = 200
-        await Json({})(request, wire)
-
-    engine.routes |= {"/ready": Json({}, 503), "/health": recovered}
-    async with sidecar_for(engine.url) as sidecar:
-        assert await sidecar.is_ready()

@@ -141,7 +141,11 @@ async def _unless_queued(question: Awaitable[bool | None]) -> bool | None:
 
 async def _takes_a_budget(client: Client) -> bool | None:
     """Only a reasoning parser makes it take one. It checks the budget just before the rank, which it then refuses."""
-    answer = await client.unwatched(_IMPOSSIBLE_RANK).chat({"thinking_token_budget": 1})
+    if _is_rust(client):
+        return None
+    # Not through `chat`, since a router in front may answer such a rank with a 503, which is no sign of a busy engine.
+    request = client.greeting({"max_tokens": 1, "thinking_token_budget": 1})
+    answer = await client.unwatched(_IMPOSSIBLE_RANK).post("/v1/chat/completions", request)
     if "--reasoning-parser" in answer.error:
         return False
     return True if "data_parallel_rank" in answer.error else None
@@ -153,13 +157,17 @@ async def _parses_tools(client: Client) -> bool | None:
         return None
     offer: Json = {"tools": [_TOOL], "tool_choice": "auto"}
     # The Python frontend checks the parser before the length, so it need not generate. The Rust one does the reverse.
-    is_rust = any(card.get("owned_by") == _RUST_FRONTEND for card in client.cards)
+    is_rust = _is_rust(client)
     answer = await client.chat(offer if is_rust else offer | _IMPOSSIBLE_LENGTH)
     if answer.status not in (200, 400):
         return None
     if is_rust:
         return answer.status == 200
     return "--tool-call-parser" not in answer.error and "--enable-auto-tool-choice" not in answer.error
+
+
+def _is_rust(client: Client) -> bool:
+    return any(card.get("owned_by") == _RUST_FRONTEND for card in client.cards)
 
 
 async def _renders_with_harmony(client: Client) -> bool:
