@@ -6,11 +6,15 @@ from typing import Annotated
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import Field, TypeAdapter
 
-from sidecar.apis.responses import chat_body
-from tests.request.planning import CITY, CLOSES, KIMI, OPENS, kimi_call
+from sidecar.apis.responses import ResponsesRequest
+from sidecar.body import Body
+from sidecar.request.profile import profile_for
+from sidecar.rules import parse_rules
+from tests.request.planning import BARE, CITY, CLOSES, KIMI, OPENS, kimi_call
 
 ROUTE = "/v1/responses"
 WEATHER = {"type": "function", "name": "get_weather", "parameters": CITY}
+NO_RULES = parse_rules({})
 _EVENT = TypeAdapter(Annotated[ResponseStreamEvent, Field(discriminator="type")])
 
 
@@ -18,8 +22,13 @@ def request(**fields):
     return {"model": KIMI, "input": "Hi", **fields}
 
 
-def chat(**fields):
-    return json.loads(chat_body(json.dumps(request(**fields)).encode()))
+def translation(body, on=BARE):
+    opened = Body(body if isinstance(body, bytes) else json.dumps(body).encode())
+    return ResponsesRequest(opened).to_chat(profile_for(opened.get("model", str), NO_RULES, on))
+
+
+def chat(on=BARE, **fields):
+    return json.loads(translation(request(**fields), on).chat)
 
 
 def user(text):
@@ -56,7 +65,7 @@ def response_in(data):
     assert (events[0]["type"], events[-1]["type"]) == ("response.created", f"response.{response['status']}")
     assert [event["item"] for event in events if event["type"] == "response.output_item.done"] == response["output"]
     for item, (_, text) in zip(response["output"], said(response), strict=True):
-        if item["type"] != "tool_search_call":
+        if item["type"] in ("reasoning", "message", "function_call", "custom_tool_call"):
             assert "".join(event.get("delta", "") for event in events if event.get("item_id") == item["id"]) == text
     return response
 

@@ -10,10 +10,11 @@ from sidecar.apis.responses import ResponsesApi, ResponsesRequest, resource
 from sidecar.apis.responses.encoder import ResponseStreamEncoder
 from sidecar.body import Body
 from sidecar.exchange.parsed import ParsedStream
+from sidecar.request.profile import profile_for
 from tests.exchange.test_fast_path import engine_reads
-from tests.request.planning import CALL, CITY, KIMI, OPENS, PARSING, QWEN, plan
+from tests.request.planning import BARE, CALL, CITY, KIMI, OPENS, PARSING, QWEN, plan
 from tests.response.wire import chunk
-from tests.responses.support import ROUTE, WEATHER, calling, create, request, user
+from tests.responses.support import NO_RULES, ROUTE, WEATHER, calling, create, request, user
 
 SETUPS = [
     ({}, {}),
@@ -25,7 +26,7 @@ SETUPS = [
 
 def reply_for(setup, fields, fast_path, streamed=True):
     asked = ResponsesRequest(Body(json.dumps(request(stream=True, tools=[WEATHER], **fields)).encode()))
-    translation = asked.translate()
+    translation = asked.to_chat(profile_for(asked.body.get("model"), NO_RULES, setup.get("on", BARE)))
     planned = plan(**setup, **json.loads(translation.chat))
     encoder = ResponsesApi(asked, translation, stored=False).encoder(planned, planned.reading, streamed)
     return ParsedStream(encoder, planned.reading, 300, retry=planned.retry, fast_path=fast_path)
@@ -141,8 +142,8 @@ async def test_no_value_of_any_member_is_the_sidecars_fault(engine, client):
             holder[name] = copy.deepcopy(chance.choice(ODD + WORDS))
         reply = await client.ask(body, ROUTE)
         statuses.append(reply.status)
-        assert reply.status in (200, 400), (body, reply.data)
-    assert 100 < statuses.count(200) < 300
+        assert reply.status in (200, 400, 404), (body, reply.data)
+    assert 100 < statuses.count(200) < 350
     assert await client.metric("sidecar_requests_total", outcome="sidecar_error") == 0
 
 

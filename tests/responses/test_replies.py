@@ -198,8 +198,6 @@ async def test_a_stream_that_breaks_keeps_its_text_and_fails(engine, client):
     "fields",
     [
         {"background": True},
-        {"tools": [WEATHER, {"type": "code_interpreter"}]},
-        {"tools": [{"type": "mcp", "server_label": "a"}]},
         {"previous_response_id": "resp_" + "0" * 32},
     ],
 )

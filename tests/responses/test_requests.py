@@ -1,16 +1,14 @@
 """A request becomes the chat that means the same, or a 400 that names what cannot be said in one."""
 
-import base64
 import json
 
 import pytest
 
-from sidecar.apis.responses import chat_body
 from sidecar.apis.sealed import seal
 from sidecar.errors import RequestError
 from tests.formats.grammar import accepts
 from tests.request.planning import CITY, plan
-from tests.responses.support import WEATHER, calling, chat, user
+from tests.responses.support import WEATHER, calling, chat, translation, user
 
 SEARCH = {"type": "tool_search", "execution": "client", "parameters": {"type": "object"}}
 
@@ -63,9 +61,9 @@ def test_one_generations_items_become_one_message():
 
 
 def test_texts_and_unknown_members_are_copied_unread():
-    body = chat_body(b'{"input": [{"role": "user", "content": "\\u00e9\\/"}], "top_k": 1.50, "x": {"a" : NaN}}')
+    body = translation(b'{"input": [{"role": "user", "content": "\\u00e9\\/"}], "top_k": 1.50, "x": {"a" : NaN}}').chat
     assert body == b'{"top_k":1.5,"x":{"a":NaN},"messages":[{"role":"user","content":"\xc3\xa9/"}]}'
-    body = chat_body(b'{"input": [{"role": "user", "content": "\\u00e9\\/"}], "top_k": 1.50, "x": {"a" : 1}}')
+    body = translation(b'{"input": [{"role": "user", "content": "\\u00e9\\/"}], "top_k": 1.50, "x": {"a" : 1}}').chat
     assert body == b'{"top_k":1.50,"x":{"a" : 1},"messages":[{"role":"user","content":"\\u00e9\\/"}]}'
 
 
@@ -99,6 +97,8 @@ def test_options_take_chats_names():
         tools=[{"type": "web_search"}],
         tool_choice="auto",
         n=2,
+        max_tokens=2,
+        echo=True,
     )
     del body["model"], body["messages"]
     assert body == {
@@ -174,26 +174,20 @@ def test_a_custom_tools_grammar_is_shown_and_enforced():
         ({"input": 5}, "input"),
         ({"input": []}, "input"),
         ({"input": ["Hi"]}, "input[0]"),
-        ({"input": [user("a"), {"type": "compaction", "encrypted_content": "x"}]}, "input[1].type"),
+        ({"input": [user("a"), {"type": "compaction_trigger"}]}, "input"),
         ({"input": [{"role": 1}]}, "input[0].role"),
-        ({"input": [{"role": "critic", "content": "a"}]}, "input[0].role"),
+        ({"input": [{"content": "a"}]}, "input[0].role"),
         ({"input": [user([text(5)])]}, "input[0].content[0].text"),
-        ({"input": [user([{"type": "input_image", "file_id": "f"}])]}, "input[0].content[0].image_url"),
-        ({"input": [user([{"type": "input_file", "file_url": "u"}])]}, "input[0].content[0].file_data"),
-        (
-            {"input": [user([{"type": "input_file", "file_data": base64.b64encode(b"%PDF-1.7").decode()}])]},
-            "input[0].content[0].file_data",
-        ),
-        ({"input": [{"type": "function_call", "call_id": "a"}]}, "input[0].name"),
-        ({"input": [{"type": "function_call_output", "output": "a"}]}, "input[0].call_id"),
         ({"instructions": ["a"]}, "instructions"),
         ({"conversation": "conv_1"}, "conversation"),
         ({"prompt": {"id": "p"}}, "prompt"),
-        ({"tools": [{"type": "abacus"}]}, "tools[0].type"),
+        ({"tools": [{"name": "abacus"}]}, "tools[0].type"),
         ({"tools": [namespace("a", {"type": "function"})]}, "tools[0].tools[0].name"),
         ({"tools": [namespace("a" * 257)]}, "tools[0].name"),
         ({"tools": [custom("peg", "a")]}, "tools[0].format.syntax"),
         ({"tools": [WEATHER], "tool_choice": function("other")}, "tool_choice"),
+        ({"tools": [WEATHER, {"type": "web_search"}], "tool_choice": {"type": "web_search"}}, "tool_choice"),
+        ({"tool_choice": {"type": "allowed_tools", "mode": "required", "tools": [function("a")]}}, "tool_choice"),
         ({"tool_choice": "required"}, "tool_choice"),
         ({"text": {"format": {"type": "yaml"}}}, "text.format.type"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),

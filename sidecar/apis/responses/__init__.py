@@ -5,6 +5,6 @@
 """
 
 from sidecar.apis.responses.api import ERRORS, ResponsesApi
-from sidecar.apis.responses.request import ResponsesRequest, chat_body
+from sidecar.apis.responses.request import ResponsesRequest
 
-__all__ = ["ERRORS", "ResponsesApi", "ResponsesRequest", "chat_body"]
+__all__ = ["ERRORS", "ResponsesApi", "ResponsesRequest"]

@@ -18,7 +18,7 @@ from sidecar.apis.responses.output import Event, Message, OutputItem, item_for
 from sidecar.apis.responses.request import Translation
 from sidecar.apis.responses.resource import usage_object
 from sidecar.formats import Content, Reasoning
-from sidecar.jsonio import HOLE, Json
+from sidecar.jsonio import HOLE, Json, Members
 from sidecar.request import Reading
 from sidecar.response.events import Envelope, Item, TextKind, Update
 
@@ -75,12 +75,17 @@ class ResponseEncoder(PartEncoder):
         self._output: list[Json] = []
         self._item: OutputItem | None = None
         self._writer: TextWriter | None = None
-        self._unplaced_logprobs: list[Json] = []
+        self._unplaced_logprobs: list[Members] = []
 
     def encode(self, item: Item) -> bytes:
-        if self._wants_logprobs and isinstance(item, Update) and item.envelope:
-            self._unplaced_logprobs += logprobs.entries_in(item.envelope)
-        return super().encode(item)
+        if not self._wants_logprobs or not isinstance(item, Update):
+            return super().encode(item)
+        tokens = logprobs.tokens_in(item.envelope) if item.envelope else []
+        self._unplaced_logprobs += tokens
+        written = super().encode(item)
+        if item.events and not isinstance(self._item, Message):
+            self._unplaced_logprobs = tokens  # only these may hold the start of an answer that the parser keeps back
+        return written
 
     def begin_reply(self) -> bytes:
         return b""
@@ -117,21 +122,16 @@ class ResponseEncoder(PartEncoder):
 
     def _new_writer(self, part: Part) -> TextWriter:
         """A whole reply may be fetched as a stream."""
-        pieces = part.pieces
+        return part.keep
 
-        def keep(text: str) -> bytes:
-            pieces.append(text)
-            return b""
-
-        return keep
-
-    def _place_logprobs(self, part: Part, text: str) -> list[Json]:
+    def _place_logprobs(self, part: Part, text: str) -> list[Raw]:
         """Give a message the tokens that have come since its last text. Before its first, some were not its own."""
         if not self._unplaced_logprobs or not isinstance(self._item, Message):
             return []
-        entries, self._unplaced_logprobs = self._unplaced_logprobs, []
+        tokens, self._unplaced_logprobs = self._unplaced_logprobs, []
         if len(part.pieces) == 1:
-            entries = logprobs.covering(entries, text)
+            tokens = logprobs.covering(tokens, text)
+        entries = [logprobs.entry_for(token) for token in tokens]
         self._item.logprobs += entries
         return entries
 
@@ -139,7 +139,7 @@ class ResponseEncoder(PartEncoder):
         return _CUT_SHORT.get(self.finish.reason or "") if self.finish else None
 
     def _conclude(self) -> Json:
-        final = {**self._draft.resource, "output": self._output}
+        final = {**self._draft.resource, "output": self._output, **self.engines_members}
         if self.usage:
             final["usage"] = usage_object(self.usage)
         if self.failure:

@@ -40,7 +40,7 @@ def _by_id(response_id: str, items: Sequence[Raw]) -> dict[str, Raw]:
     """An id that is missing or repeated is replaced, or paging by it would never end."""
     named: dict[str, Raw] = {}
     for position, item in enumerate(items):
-        item_id = wire.ITEM.decode(item).id
+        item_id = wire.read_item(item, "input").id
         if not item_id or item_id in named:
             item_id = input_item_id(response_id, position)
         named[item_id] = item
@@ -49,7 +49,7 @@ def _by_id(response_id: str, items: Sequence[Raw]) -> dict[str, Raw]:
 
 def _in_full(item_id: str, raw: Raw) -> Json:
     """Requests may spell a message in short."""
-    item, members = wire.ITEM.decode(raw), jsonio.members(raw)
+    item, members = wire.read_item(raw, "input"), jsonio.members(raw)
     full: Json = {**members, "id": item_id, "type": item.kind, "status": item.status or "completed"}
     if item.kind == "message" and wire.is_string(item.content):
         if item.role == "assistant":

@@ -3,8 +3,11 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
+from msgspec import Raw
+
 from sidecar import jsonio
 from sidecar.apis.parts import Part, PartKind
+from sidecar.apis.responses.builtin_tools import BUILTINS
 from sidecar.apis.responses.ids import output_item_id
 from sidecar.apis.responses.request import ReasoningEvents, Translation
 from sidecar.apis.responses.tools import CUSTOM_INPUT, ToolKind, ToolName
@@ -45,7 +48,7 @@ class Message(OutputItem):
 
     def __init__(self, response_id: str, position: int, part: Part) -> None:
         super().__init__(response_id, position, part)
-        self.logprobs: list[Json] = []
+        self.logprobs: list[Raw] = []
         self.ends_reply = False
 
     def begun(self) -> Json:
@@ -185,15 +188,29 @@ class SearchCall(_Call):
         return self._item(status, execution="client", arguments=jsonio.object_in(text) or {})
 
 
+class BuiltinCall(_Call):
+    id_prefix = "bc"
+    item_type = "call"
+
+    def begun(self) -> Json:
+        return self.ended("{}", "in_progress")
+
+    def ended(self, text: str, status: str) -> Json:
+        builtin = BUILTINS[self._tool.name]
+        arguments = builtin.defaults | (jsonio.object_in(text) or {})
+        return self._item(status, type=f"{self._tool.name}_call", **{builtin.member: arguments})
+
+
 _REASONINGS: dict[ReasoningEvents, type[Reasoning]] = {
     ReasoningEvents.OPENAI: Reasoning,
     ReasoningEvents.SUMMARY: SummarisedReasoning,
     ReasoningEvents.OPEN_RESPONSES: OpenResponsesReasoning,
 }
-_CALLS: dict[ToolKind, type[FunctionCall | CustomCall | SearchCall]] = {
+_CALLS: dict[ToolKind, type[FunctionCall | CustomCall | SearchCall | BuiltinCall]] = {
     ToolKind.FUNCTION: FunctionCall,
     ToolKind.CUSTOM: CustomCall,
     ToolKind.SEARCH: SearchCall,
+    ToolKind.BUILTIN: BuiltinCall,
 }
 
 

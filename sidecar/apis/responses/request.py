@@ -7,10 +7,12 @@ from enum import Enum
 from msgspec import Raw
 
 from sidecar import jsonio
+from sidecar.apis.left_out import tell_of_missing_tools
 from sidecar.apis.responses import wire
 from sidecar.apis.responses.history import History
 from sidecar.apis.responses.tools import Toolbox
-from sidecar.apis.responses.wire import ARRAY, ITEM, NULL, EngineOnlyError, Item, read
+from sidecar.apis.responses.wire import ARRAY, NULL, EngineOnlyError, Item, read, read_item
+from sidecar.apis.translating import ONLY_CHATS, continuing
 from sidecar.body import Body, checked
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json
@@ -29,7 +31,7 @@ _NOT_FOR_THE_MODEL = (
     *("background", "store", "metadata", "client_metadata", "max_tool_calls", "service_tier", "safety_identifier"),
     *("prompt_cache_retention", "prompt_cache_options", "context_management"),
 )
-_ONLY_CHATS = ("messages", "n", "logprobs", "functions", "function_call")  # the engines' own routes ignore them
+_ONLY_CHATS = (*ONLY_CHATS, "messages", "max_tokens")
 _NOT_PASSED = frozenset((*_ENGINES_OWN, *_NEEDS_OPENAI, *_TRANSLATED, *_NOT_FOR_THE_MODEL, *_ONLY_CHATS))
 _REASONING_MEMBERS = ("effort", "summary", "generate_summary", "context")
 _UNFINISHED = ("in_progress", "incomplete")
@@ -75,7 +77,7 @@ class ResponsesRequest:
         self.previous_id = body.get("previous_response_id", str) or None
         self.wants_store = body.get("store", bool) is not False
         self.items = _input_items(body)
-        self._read = [read(ITEM, item, f"input[{index}]") for index, item in enumerate(self.items)]
+        self._read = [read_item(item, f"input[{index}]") for index, item in enumerate(self.items)]
         self._earlier = 0
         """How many of the items are the previous response's."""
 
@@ -85,9 +87,9 @@ class ResponsesRequest:
 
     def resolve(self, earlier: Sequence[Raw], referenced: Mapping[int, Raw]) -> None:
         for index, item in referenced.items():
-            self.items[index], self._read[index] = item, read(ITEM, item, f"input[{index}]")
+            self.items[index], self._read[index] = item, read_item(item, f"input[{index}]")
         self.items[:0] = earlier
-        self._read[:0] = [read(ITEM, item, "previous_response_id") for item in earlier]
+        self._read[:0] = [read_item(item, "previous_response_id") for item in earlier]
         self._earlier = len(earlier)
 
     def self_contained(self) -> bytes:
@@ -95,45 +97,45 @@ class ResponsesRequest:
         return jsonio.dumps({**self._without(("previous_response_id", "input")), "input": self.items})
 
     def to_chat(self, profile: Profile) -> Translation:
-        return self.translate(ReasoningEvents(profile["reasoning_events"]))
-
-    def translate(self, unasked: ReasoningEvents = ReasoningEvents.OPENAI) -> Translation:
-        """Raises EngineOnlyError for a request that has to go to the engine's own route.
-
-        `unasked` is how reasoning is streamed if the request asks for no summary.
-        """
+        """Raises EngineOnlyError for a request that has to go to the engine's own route."""
         try:
-            return self._translate(unasked)
+            return self._translate(profile)
         except UnicodeDecodeError:  # a value's bytes are first checked when it is opened
             raise RequestError("the request is not valid UTF-8") from None
 
-    def _translate(self, unasked: ReasoningEvents) -> Translation:
+    def _translate(self, profile: Profile) -> Translation:
         body = self.body
         if body.get("background", bool) or any(body.get(name) for name in _ENGINES_OWN):
             raise EngineOnlyError
         for name, cure in _NEEDS_OPENAI.items():
             if body.raw(name) is not None:
                 raise RequestError(f"{name} is not supported: {cure}", name)
+        if self._read and self._read[-1].kind == "compaction_trigger":
+            raise RequestError(
+                "input ends with a compaction_trigger, which is not supported: ask for a summary", "input"
+            )
+        _check_model(body.get("model", str), profile)
 
-        toolbox = Toolbox()
+        format_name = profile.syntax.calls.name if profile.syntax.calls else None
+        toolbox = Toolbox(profile.engine.hosted_tools(format_name))
         toolbox.declare(body.raw("tools") or NULL, "tools")
-        history = self._history(toolbox)
-        wishes = _wishes(body, unasked)
+        history = self._filled(History(toolbox, profile.engine.extra_roles.get(format_name or "", ())))
+        wishes = _wishes(body, ReasoningEvents(profile["reasoning_events"]))
         chat: Json = self._without(_NOT_PASSED)
-        chat["messages"] = history.messages()
+        messages = chat["messages"] = history.messages()
+        tell_of_missing_tools(messages, toolbox.unavailable)
         _write_tools(chat, body, toolbox)
         _write_reasoning(chat, body)
         _write_format(chat, body)
         _write_options(chat, body, wishes)
-        if self._ends_unfinished():
-            chat |= {"continue_final_message": True, "add_generation_prompt": False}
+        if self._ends_unfinished() and messages[-1]["role"] == "assistant":
+            chat |= continuing(messages[-1], "reasoning_content", profile)
         return Translation(jsonio.dumps(chat), toolbox, wishes, frozenset(self._notes | toolbox.notes | history.notes))
 
     def _without(self, names: Collection[str]) -> jsonio.Members:
         return jsonio.members(self.body.split(names)[1])
 
-    def _history(self, toolbox: Toolbox) -> History:
-        history = History(toolbox)
+    def _filled(self, history: History) -> History:
         instructions = self.body.raw("instructions")
         if instructions is not None and not wire.is_string(instructions):
             raise RequestError("instructions must be a string", "instructions")
@@ -153,15 +155,13 @@ class ResponsesRequest:
         return last.status in _UNFINISHED and last.kind == "message" and last.role == "assistant"
 
 
-def chat_body(data: bytes) -> bytes:
-    """The chat for a request that needs neither the store nor the engine's own route. Raises RequestError."""
-    request = ResponsesRequest(Body(data))
-    if request.previous_id or request.references():
-        raise RequestError("the request refers to a stored response, which only a running server has")
-    try:
-        return request.translate().chat
-    except EngineOnlyError:
-        raise RequestError("the request is not translated: it goes to the engine's own /v1/responses") from None
+def _check_model(name: str | None, profile: Profile) -> None:
+    """SGLang's chat route would have the base model answer under any name, such as that of a missing adapter."""
+    served = profile.engine.roots
+    if not name or not served or profile.alias or not profile.engine.checks_responses_model:
+        return
+    if name not in served and not any(name.startswith(f"{base}:") for base in served):
+        raise RequestError(f"The model {name!r:.200} does not exist. /v1/models lists those that do.", "model", 404)
 
 
 def _input_items(body: Body) -> list[Raw]:
@@ -176,6 +176,7 @@ def _input_items(body: Body) -> list[Raw]:
 
 
 def _wishes(body: Body, unasked: ReasoningEvents) -> Wishes:
+    """`unasked` is how reasoning is streamed if the request asks for no summary."""
     include = body.get("include", list) or []
     reasoning = body.get("reasoning", dict) or {}
     asks_for_summary = (reasoning.get("summary") or reasoning.get("generate_summary")) not in (None, "none")

@@ -30,15 +30,20 @@ _ECHOED: Json = {
     "safety_identifier": None,
     "prompt_cache_key": None,
 }
+_ECHOED_IF_GIVEN = ("prompt_cache_retention", "prompt_cache_options")
 _REQUIRED_OF_A_FUNCTION = ("description", "parameters", "strict")
 _FUNCTION = Raw(b'"function"')
 
 
 def new_resource(body: Body, *, stored: bool) -> Json:
-    """The response to a request that has been translated, before anything is generated."""
+    """The response to a request that has been translated, before anything is generated.
+
+    Both engines make a `request_id` the response's id. The store finds only the sidecar's own ids.
+    """
+    clients_id = None if stored else body.get("request_id", str)
     reasoning, text = as_object(body.get("reasoning")), as_object(body.get("text"))
     return {
-        "id": new_response_id(),
+        "id": clients_id or new_response_id(),
         "object": "response",
         "created_at": int(time.time()),
         "completed_at": None,
@@ -55,6 +60,7 @@ def new_resource(body: Body, *, stored: bool) -> Json:
         "text": {**text, "format": text.get("format") or {"type": "text"}},
         "tools": _echoed_tools(body.raw("tools")),
         **{name: body.raw(name) or default for name, default in _ECHOED.items()},
+        **{name: value for name in _ECHOED_IF_GIVEN if (value := body.raw(name))},
     }
 
 
@@ -62,10 +68,11 @@ def usage_object(usage: Usage) -> Json:
     """Input is the first generation's, since agents compact their history by it."""
     prompt, total = counts_in(usage.first).prompt or 0, counts_in(usage.total)
     generated, reasoned = total.completion or 0, total.reasoning or 0
-    cached = as_object(usage.first.get("prompt_tokens_details")).get("cached_tokens") or 0
+    cache = as_object(usage.first.get("prompt_tokens_details"))
+    cached, written = cache.get("cached_tokens") or 0, cache.get("created_cache_tokens") or 0
     return {
         "input_tokens": prompt,
-        "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
+        "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": written},
         "output_tokens": generated,
         "output_tokens_details": {"reasoning_tokens": reasoned},
         "total_tokens": prompt + generated,

@@ -9,7 +9,9 @@ from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.apis.responses import wire
+from sidecar.apis.responses.builtin_tools import BUILTINS
 from sidecar.apis.responses.wire import NULL, STRING, EngineOnlyError, read
+from sidecar.apis.translating import mistakable
 from sidecar.errors import RequestError
 from sidecar.formats import text_grammars
 from sidecar.jsonio import Json, Members, as_object
@@ -20,21 +22,15 @@ TOOL_SEARCH = "tool_search"
 LONGEST_NAMESPACE = 256
 
 _DEFAULT_NAMESPACE = "functions"  # where OpenAI's models find the tools that are in no other
-_TRUE = Raw(b"true")
-_SKIPPED = frozenset({"web_search", "web_search_2025_08_26"})  # Codex always offers it
-# The engines' own routes run the first four, and SGLang 1.0.1's accepts the rest.
-_ENGINES_OWN = frozenset(
-    {
-        *("code_interpreter", "mcp", "web_search_preview", "web_search_preview_2025_03_11"),
-        *("file_search", "image_generation", "computer_use_preview", "computer", "local_shell", "shell", "apply_patch"),
-    }
-)
+_TRUE, _FALSE = Raw(b"true"), Raw(b"false")
+_NAMED_KINDS = ("function", "custom")
 
 
 class ToolKind(Enum):
     FUNCTION = "function"
     CUSTOM = "custom"
     SEARCH = "tool_search"
+    BUILTIN = "builtin"
 
 
 class ToolName(NamedTuple):
@@ -72,12 +68,17 @@ class Toolbox:
     So the prompt's list of tools only grows at its end while a conversation adds to it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, hosted: frozenset[str]) -> None:
+        """`hosted` are the types of the tools that the engine's own route can run."""
         self.notes: set[str] = set()
+        self.unavailable: dict[str, None] = {}
+        """The types of the tools that nothing can run."""
+        self._hosted = hosted
         self._offers: dict[str, Offer] = {}
         self._flat_names: dict[ToolName, str] = {}
         self._loose_names: dict[str, str] = {}
         """The flat name for each other way in which a choice may name a tool of a namespace."""
+        self._namespaces: dict[str, list[str]] = {}
         self._client_searches = False
         self._grammars = text_grammars.GrammarReader()
 
@@ -99,23 +100,25 @@ class Toolbox:
 
     def chat_tools(self) -> list[Json]:
         """Deferred tools wait for a search only if the client can run one."""
-        return [offer.entry for offer in self._offers.values() if not (offer.deferred and self._client_searches)]
+        if not self._client_searches:
+            return [offer.entry for offer in self._offers.values()]
+        offered = [name for name, offer in self._offers.items() if not offer.deferred]
+        deferred = [name for name, offer in self._offers.items() if offer.deferred]
+        return [self._offers[name].entry for name in (*offered, *mistakable(deferred, offered))]
 
     def chat_choice(self, choice: Any) -> Any:
         if not isinstance(choice, dict):
             return choice
-        if choice.get("type") != "allowed_tools":
-            return self._chosen(choice, "tool_choice") or "auto"
-        if choice.get("mode") == "none":
-            return "none"
-        listed = choice.get("tools")
-        if not isinstance(listed, list):
-            raise RequestError("tool_choice.tools must be an array", "tool_choice.tools")
-        chosen = [self._chosen(entry, f"tool_choice.tools[{index}]") for index, entry in enumerate(listed)]
-        allowed = [entry for entry in chosen if entry]
-        if not allowed:
-            return "none"
-        return {"type": "allowed_tools", "allowed_tools": {"mode": choice.get("mode") or "auto", "tools": allowed}}
+        if choice.get("type") == "allowed_tools":
+            return self._allowed(choice)
+        name = self._find(choice, "tool_choice")
+        if name is None:
+            asked = jsonio.as_text(
+                choice.get("name") or as_object(choice.get("function")).get("name") or choice["type"]
+            )[:200]
+            cause = f"tool_choice names {asked!r}, which is not among the tools that the client runs"
+            raise RequestError(cause, "tool_choice")
+        return self._chosen(name)
 
     def flat_name(self, namespace: str | None, name: str) -> str:
         """Also for a tool that is no longer offered."""
@@ -132,19 +135,26 @@ class Toolbox:
         kind = _text(tool, "type", where)
         if kind == "namespace":
             return self._declare_namespace(tool, where)
-        if kind in ("function", "custom"):
+        if kind in _NAMED_KINDS:
             return [self._offer(ToolKind(kind), ToolName(None, _name(tool, where)), tool, where)]
         if kind == TOOL_SEARCH:
             if _text(tool, "execution", where) != "client":
                 return []
             self._client_searches = True
             return [self._offer(ToolKind.SEARCH, ToolName(None, TOOL_SEARCH), tool, where)]
-        if kind in _SKIPPED:
-            self.notes.add("web_search_skipped")
-            return []
-        if kind in _ENGINES_OWN:
+        if kind is None:
+            raise wire.missing(f"{where}.type")
+        if kind in BUILTINS and _runs_at_client(tool):
+            return [self._offer(ToolKind.BUILTIN, ToolName(None, kind), tool, where)]
+        wants_no_search = tool.get("external_web_access") == _FALSE  # as Codex offers it with every request
+        if kind in self._hosted and not wants_no_search:
             raise EngineOnlyError
-        raise wire.untranslatable(f"{where}.type", kind)
+        self._skip(kind)
+        return []
+
+    def _skip(self, kind: str) -> None:
+        self.unavailable[kind] = None
+        self.notes.add("web_search_skipped" if kind.startswith("web_search") else "tool_skipped")
 
     def _declare_namespace(self, group: Members, where: str) -> list[str]:
         namespace, names = _name(group, where), []
@@ -153,19 +163,23 @@ class Toolbox:
         for index, tool in enumerate(_objects(group.get("tools", NULL), f"{where}.tools")):
             place = f"{where}.tools[{index}]"
             kind = _text(tool, "type", place) or "function"
-            if kind not in ("function", "custom"):
-                raise wire.untranslatable(f"{place}.type", kind)
-            about = _text(group, "description", where) if index == 0 else None
+            if kind not in _NAMED_KINDS:
+                self._skip(kind)
+                continue
+            about = _text(group, "description", where) if not names else None
             if about:  # said once, since chat has no place for it
                 described = f"{_text(tool, 'description', place) or ''}\n\nAbout the {namespace} tools: {about}"
                 tool["description"] = Raw(jsonio.dumps(described.lstrip()))
             names.append(self._offer(ToolKind(kind), ToolName(namespace, _name(tool, place)), tool, place))
+        self._namespaces.setdefault(namespace, []).extend(names)
         return names
 
     def _offer(self, kind: ToolKind, known_as: ToolName, tool: Members, where: str) -> str:
         name = self._flat_names.get(known_as) or self._unused_name(known_as)
         if kind is ToolKind.CUSTOM:
             entry = self._custom_entry(name, tool, where)
+        elif kind is ToolKind.BUILTIN:
+            entry = {"type": "function", "function": {"name": name, **BUILTINS[known_as.name].function()}}
         else:
             kept = {key: tool[key] for key in ("description", "parameters", "strict") if tool.get(key, NULL) != NULL}
             entry = {"type": "function", "function": {"name": name, **kept}}
@@ -199,31 +213,52 @@ class Toolbox:
             name += f"_{len(self._offers)}"
         return name
 
-    def _chosen(self, choice: Any, where: str) -> Json | None:
-        """None for a tool that is skipped."""
-        choice = as_object(choice)
-        kind = jsonio.as_text(choice.get("type"))
-        if kind in _SKIPPED:
-            return None
-        if kind in _ENGINES_OWN:
-            raise EngineOnlyError
-        if kind not in ("function", "custom", TOOL_SEARCH):
-            raise wire.untranslatable(f"{where}.type", kind or None)
-        name = kind if kind == TOOL_SEARCH else choice.get("name") or as_object(choice.get("function")).get("name")
-        if not isinstance(name, str):
-            raise wire.missing(f"{where}.name")
-        flat_name = self._find(jsonio.as_text(choice.get("namespace")), name)
-        if flat_name is None:
-            raise RequestError(f"{where} names {name[:200]!r}, which is not among the tools", where)
+    def _allowed(self, choice: Json) -> Any:
+        """A tool that is not on offer cannot be called anyway, so it may be listed."""
+        mode, listed = choice.get("mode") or "auto", choice.get("tools")
+        if mode == "none":
+            return "none"
+        if not isinstance(listed, list):
+            raise RequestError("tool_choice.tools must be an array", "tool_choice.tools")
+        names: list[str] = []
+        for index, entry in enumerate(map(as_object, listed)):
+            if entry.get("type") == "namespace":
+                names += self._namespaces.pop(jsonio.as_text(entry.get("name")), ())  # once, however often it is listed
+            elif name := self._find(entry, f"tool_choice.tools[{index}]"):
+                names.append(name)
+        if names:
+            allowed = [self._chosen(name) for name in dict.fromkeys(names)]
+            return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": allowed}}
+        if mode == "required":
+            raise RequestError("tool_choice requires a call, but allows no tool that the client runs", "tool_choice")
+        return "none"
+
+    def _chosen(self, flat_name: str) -> Json:
         self._offers[flat_name].deferred = False
         return {"type": "function", "function": {"name": flat_name}}
 
-    def _find(self, namespace: str, name: str) -> str | None:
-        if namespace:
+    def _find(self, choice: Json, where: str) -> str | None:
+        """The flat name of the tool that a choice names, if that is on offer."""
+        kind = jsonio.as_text(choice.get("type"))
+        if not kind:
+            raise wire.missing(f"{where}.type")
+        if kind == TOOL_SEARCH or kind in BUILTINS:
+            return self._flat_names.get(ToolName(None, kind))
+        if kind not in _NAMED_KINDS:
+            return None
+        name = choice.get("name") or as_object(choice.get("function")).get("name")
+        if not isinstance(name, str):
+            raise wire.missing(f"{where}.name")
+        if namespace := jsonio.as_text(choice.get("namespace")):
             return self._flat_names.get(ToolName(namespace, name))
         if name in self._offers:
             return name
         return self._loose_names.get(name)
+
+
+def _runs_at_client(tool: Members) -> bool:
+    """A shell may ask for one of OpenAI's containers instead."""
+    return as_object(jsonio.loads(tool.get("environment", NULL))).get("type", "local") == "local"
 
 
 def _flattened(known_as: ToolName) -> str:

@@ -1,7 +1,7 @@
 """The objects of a request, as far as they are read. Texts stay JSON, since they are only copied."""
 
 import re
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -13,6 +13,7 @@ T = TypeVar("T")
 NULL = Raw(b"null")
 EMPTY_STRING = Raw(b'""')
 _QUOTE, _BRACKET = b'"['
+_ALWAYS_READ = ("", "message", "reasoning", "function_call", "function_call_output", "item_reference")
 _PLACE = re.compile(r"(.*?)(?: - at `\$(.*)`)?", re.DOTALL)
 
 
@@ -32,6 +33,9 @@ class Item(Struct, gc=False):
     arguments: Raw = NULL
     input: str | None = None
     output: Raw = NULL
+    error: Raw = NULL
+    action: Raw = NULL
+    operation: Raw = NULL
     tools: Raw = NULL
     # SGLang 1.0.1 takes chat's own messages as items.
     reasoning_content: Raw = NULL
@@ -48,12 +52,18 @@ class Item(Struct, gc=False):
 
 
 class ContentPart(Struct, gc=False):
-    type: str | None = None
+    type: Any = None
     text: Raw = NULL
     refusal: Raw = NULL
+    thinking: Raw = NULL
+    encrypted_content: Raw = NULL
+
+    @property
+    def kind(self) -> str:
+        return self.type if isinstance(self.type, str) else ""
 
 
-ITEM = msgspec.json.Decoder(Item)
+_ITEM = msgspec.json.Decoder(Item)
 CONTENT_PART = msgspec.json.Decoder(ContentPart)
 ARRAY = msgspec.json.Decoder(list[Raw])
 STRING = msgspec.json.Decoder(str)
@@ -72,6 +82,17 @@ def read(decoder: "msgspec.json.Decoder[T]", raw: Raw, where: str) -> T:
         assert found is not None
         member = where + (found[2] or "")
         raise RequestError(f"{member}: {found[1]}", member) from None
+
+
+def read_item(raw: Raw, where: str) -> Item:
+    """An item of a rarer type may mean something else by one of `Item`'s members. It is then left unread."""
+    try:
+        return read(_ITEM, raw, where)
+    except RequestError:
+        kind = read(CONTENT_PART, raw, where).kind
+        if kind in _ALWAYS_READ:
+            raise
+        return Item(type=kind)
 
 
 def is_string(raw: Raw) -> bool:
