@@ -28,7 +28,7 @@ _ENGINES = (assumed_engine("sglang"), assumed_engine("vllm"), assumed_engine("vl
 _RULES = parse_rules({})
 _JSON_WORDS = ("null", "NaN", "1e999", '"\\u0000"', "\\ud83d", "[" * 2000, '"type":"text",', '"content":"",', "{}")
 _MARK = re.compile(r"§\d")
-_ROLES = ("system", "developer", "user", "assistant", "tool")
+_ROLES = ("system", "developer", "user", "assistant", "tool", "latest_reminder")
 
 
 class Setup(NamedTuple):
@@ -111,7 +111,7 @@ class Responses(Translator):
             request = responses.ResponsesRequest(Body(data))
             if request.previous_id or request.references():
                 raise EngineOnlyError  # with an id that the sidecar does not hold
-            chat = request.translate().chat
+            chat = request.to_chat(profile_for(request.body.get("model", str), _RULES, engine)).chat
             echo = jsonio.dumps(new_resource(request.body, stored=False))
         except RecursionError:
             raise RequestError("the request is nested too deeply") from None  # as the server does
@@ -147,7 +147,9 @@ def _texts(content: Any, is_in_result: bool = False) -> Iterator[str]:
     if isinstance(content, str):
         yield content
     for part in content if isinstance(content, list) else ():
-        if part.get("type") in ("text", "input_text", "output_text", "reasoning_text"):
+        if isinstance(part, str):
+            yield part
+        elif part.get("type") in ("text", "input_text", "output_text", "reasoning_text"):
             yield part.get("text") or ""
         elif part.get("type") == "tool_result" and not is_in_result:  # one inside another is skipped, with a note
             yield from _texts(part.get("content"), is_in_result=True)
