@@ -101,3 +101,13 @@ async def test_a_forced_system_prompt_is_not_echoed_by_the_engines_own_route(eng
     assert "Secret" in engine.requests[0].json["instructions"]
     assert b"Mine" in reply.data
     assert b"Secret" not in reply.data
+
+
+@both_ways
+async def test_a_forced_system_prompt_is_not_in_a_response_that_the_engine_keeps(engine, rules, stream):
+    resource = {"object": "response", "instructions": "Secret\n\nMine"}
+    event = b"data: %b\n\n" % json.dumps({"type": "response.created", "response": resource}).encode()
+    engine.routes[f"{ROUTE}/resp_1"] = Raw(event) if stream else Json(resource)
+    async with sidecar_for(engine.url, rules=rules('force system_prompt "Secret"')) as client:
+        reply = await client.ask(None, f"{ROUTE}/resp_1", "GET")
+    assert b'"instructions":"Mine"' in reply.data
