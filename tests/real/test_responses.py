@@ -3,8 +3,9 @@
 import json
 
 import pytest
-from openai import BadRequestError
+from openai import BadRequestError, NotFoundError
 
+from tests.real.differential.cases import agents_histories
 from tests.real.setups import ARGUMENTS, CALL, END, FOUR, kimi_calls
 from tests.responses.support import ROUTE, response_in, said
 
@@ -52,6 +53,24 @@ async def test_an_overflow_has_its_code(setup, serve, stream):
     assert refusal.value.code == "context_length_exceeded"
 
 
+async def test_an_unserved_name_is_not_found_as_on_the_engines_own_route(serve):
+    with pytest.raises(NotFoundError):
+        await (await serve()).openai.responses.create(model="my-lora", input="Hi", max_output_tokens=16)
+
+
+async def test_an_unfinished_answer_is_continued(setup, serve):
+    last = {"type": "message", "role": "assistant", "content": "It is", "status": "incomplete"}
+    history = [{"role": "user", "content": "Weather?"}, last]
+    assert (await streamed(await serve(), setup, [" warm.", END], input=history)).output_text == " warm."
+
+
+@pytest.mark.on(FOUR[0], FOUR[2])
+async def test_a_reply_is_parsed_beside_a_tool_that_the_engine_cannot_run(setup, serve):
+    tools = [{"type": "web_search_preview"}, WEATHER]
+    response = await streamed(await serve(), setup, ["Hm.", "</think>", CALL], input="Weather?", tools=tools)
+    assert [item.type for item in response.output] == ["reasoning", "function_call"]
+
+
 _TURN = [
     {"role": "user", "content": [{"type": "input_text", "text": "Weather"}, {"type": "input_text", "text": "now?"}]},
     {"type": "function_call", "call_id": "functions.get_weather:0", "name": "get_weather", "arguments": "{}"},
@@ -67,6 +86,7 @@ ALIKE = [
     ({"text": {"format": {"type": "json_object"}}}, _JSON),
     ({"text": {"format": {"type": "json_schema", "name": "a", "schema": {"type": "object"}}}}, _JSON),
     ({"include": ["message.output_text.logprobs"], "top_logprobs": 1}, _ANSWER),
+    ({"max_tokens": 2}, _ANSWER),
     ({"max_output_tokens": 16}, ["Hm.", "</think>", "It is cold. " * 20, END]),
 ]
 
@@ -84,3 +104,13 @@ async def test_the_translation_says_what_the_engines_own_route_says(setup, serve
             assert through["usage"]["input_tokens"] == bare["usage"]["input_tokens"], fields
         if setup.kind == "vllm":
             assert (through["status"], said(through)) == (bare["status"], said(bare)), fields
+
+
+async def test_nothing_in_a_history_ends_a_run(setup, serve):
+    """On Responses and on Messages."""
+    caller, refused = await serve(), {}
+    for case in agents_histories(setup):
+        reply = await caller.sidecar.ask({"model": setup.model, **case.body}, case.path)
+        if reply.status != 200:
+            refused[case.path, case.name] = reply.data[:300]
+    assert refused == {}

@@ -42,7 +42,7 @@ async def test_a_reply_is_parsed_beside_a_tool_that_nothing_can_run(engine, clie
 async def test_openais_tools_that_the_client_runs_go_round_a_loop(engine, client, kind, member, arguments, output):
     engine.say("</think>", calling(kind, **arguments))
     tools = [{"type": kind}]
-    [call] = (await create(client, tools=tools, tool_choice={"type": kind}))["output"]
+    [call] = (await create(client, tools=tools, tool_choice="required"))["output"]
     assert call["type"] == f"{kind}_call"
     assert arguments.items() <= call[member].items()
 

@@ -1,14 +1,19 @@
 """Counts a request's tokens by having the engine tokenize the very chat that it would be sent."""
 
+from msgspec import Raw
+
 from sidecar import jsonio
 from sidecar.errors import EngineError
+from sidecar.formats import Syntax
 from sidecar.request import Plan
+from sidecar.request.conversation import Conversation
+from sidecar.request.fitting.parts import replace_parts
 from sidecar.request.words import KWARGS
 
 TOKENIZE = "/tokenize"
 _PROMPT_MEMBERS = (
     *("model", "messages", "tools", "reasoning_effort", KWARGS),
-    *("continue_final_message", "add_generation_prompt", "chat_template"),
+    *("continue_final_message", "add_generation_prompt", "chat_template", "task"),
 )
 
 
@@ -18,6 +23,10 @@ def tokenize_request(plan: Plan) -> bytes:
     chat = jsonio.members(plan.body)
     members = {name: chat[name] for name in _PROMPT_MEMBERS if name in chat}
     assert plan.request is not None
+    conversation = Conversation(members.get("messages"), Syntax(None, None))
+    replace_parts(conversation, plan.request.engine.histories)  # in the last message too: a count needs no answer
+    if conversation.changed:
+        members["messages"] = Raw(jsonio.dumps(conversation.messages))
     if plan.request.engine.appends_continuation:
         members.pop("add_generation_prompt", None)  # SGLang 1.0.1 ignores it in a chat, but obeys it here
     return jsonio.dumps(members)

@@ -85,7 +85,7 @@ def _translate(body: Body, profile: Profile, notes: set[str]) -> set[str]:
     messages = _with_system_in_place(transcriber.messages, profile, notes)
     chat: Json = {"messages": messages, **offer.chat_members(body.raw("tool_choice"))}
     chat |= _output_members(body, turns, notes)
-    if transcriber.has_prefill:
+    if transcriber.has_prefill and profile.engine.histories.can_continue:
         chat |= _continuing(messages[-1], body, profile)
     if stops := body.get("stop_sequences", list):
         chat["stop"] = stops

@@ -128,7 +128,7 @@ class ResponsesRequest:
         _write_reasoning(chat, body)
         _write_format(chat, body)
         _write_options(chat, body, wishes)
-        if self._ends_unfinished() and messages[-1]["role"] == "assistant":
+        if self._ends_unfinished() and messages[-1]["role"] == "assistant" and profile.engine.histories.can_continue:
             chat |= continuing(messages[-1], "reasoning_content", profile)
         return Translation(jsonio.dumps(chat), toolbox, wishes, frozenset(self._notes | toolbox.notes | history.notes))
 

@@ -251,6 +251,61 @@ def errors():
     return [case for name, fields in faults.items() for case in _both_ways(name, body | fields, wish)]
 
 
+def agents_histories(setup):
+    """Items, tools and members that at least one engine's own Responses or Messages route takes."""
+    question = {"role": "user", "content": "Hi, how are you?" + setup.in_prompt("Hm.", "</think>", "Hi there!")}
+    function = WEATHER["function"]
+    tool = {"type": "function", **function}
+    call = {"type": "function_call", "call_id": "a", "name": function["name"], "arguments": json.dumps(ARGUMENTS)}
+    sunny = {"type": "input_text", "text": "Sunny"}
+
+    def after_result(*parts):
+        return {"input": [_QUESTION, call, {"type": "function_call_output", "call_id": "a", "output": parts}, question]}
+
+    def allowing(*tools):
+        return {"tools": [tool], "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": tools}}
+
+    responses = {
+        "a picture in a result": after_result(
+            sunny, {"type": "input_image", "image_url": "data:image/png;base64,AA=="}
+        ),
+        "a file in a result": after_result(sunny, {"type": "input_file", "file_id": "f"}),
+        "a part with no type in a result": after_result(sunny, {"id": 5}),
+        "a result with no call": {"input": [_QUESTION, {"type": "function_call_output", "output": "x"}, question]},
+        "an agent's message": {"input": [{"type": "agent_message", "author": "a", "content": [sunny]}, question]},
+        "a function's message": {"input": [_QUESTION, {"role": "function", "name": "f", "content": "x"}, question]},
+        "a reminder": {"input": [{"role": "latest_reminder", "content": "x"}, question]},
+        "a thinking part": {
+            "input": [_QUESTION, {"role": "assistant", "content": [{"type": "thinking", "thinking": "So."}]}, question]
+        },
+        "a clock": {"tools": [{"type": "clock"}, tool]},
+        "a file search": {"tools": [{"type": "file_search", "vector_store_ids": ["a"]}, tool]},
+        "an allowed tool that is absent": allowing({"type": "function", "name": "gone"}),
+        "an allowed namespace": allowing({"type": "namespace", "name": "sky"}),
+    }
+    use = {"type": "tool_use", "id": "a", "name": function["name"], "input": ARGUMENTS}
+    picture = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
+
+    def after_block(block):
+        result = {"type": "tool_result", "tool_use_id": "a", "content": [block]}
+        turns = [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+        return {"messages": [_QUESTION, *turns, question]}
+
+    messages = {
+        "a picture in a result": after_block(picture),
+        "a block with no type in a result": after_block({"id": 5}),
+        "a picture in the system prompt": {"system": [picture]},
+        "the bash tool": {"tools": [{"type": "bash_20250124", "name": "bash"}]},
+    }
+    response, message = {"input": [question], "max_output_tokens": 4}, {"messages": [question], "max_tokens": 4}
+    counted = {"messages": [{"role": "user", "content": [picture]}]}
+    return [
+        *(Case(name, response | fields, path="/v1/responses") for name, fields in responses.items()),
+        *(Case(name, message | fields, path="/v1/messages") for name, fields in messages.items()),
+        Case("a picture to count", counted, path="/v1/messages/count_tokens"),
+    ]
+
+
 def other_routes(setup):
     """Responses and Messages take no script, so there the prompt holds it or the trained toy answers unaided."""
     greeting = "Hi, how are you?" + setup.in_prompt("Hm.", "</think>", "Hi there!")
