@@ -210,7 +210,7 @@ INTENDED = (
         _is_translated,
     ),
     Intended(
-        "vLLM's counts for the tools that it hosts are left out. A request for a tool that it can run is not translated.",
+        "vLLM's counts for the tools that it hosts are left out. A request that can use one is not translated.",
         r"_per_turn$|tool_output_tokens$",
         _is_translated,
     ),
