@@ -157,7 +157,8 @@ class Toolbox:
         self.notes.add("web_search_skipped" if kind.startswith("web_search") else "tool_skipped")
 
     def _declare_namespace(self, group: Members, where: str) -> list[str]:
-        namespace, names = _name(group, where), []
+        namespace = _name(group, where)
+        names: list[str] = []
         if len(namespace) > LONGEST_NAMESPACE:  # it is repeated in the name of each of its tools
             raise RequestError(f"{where}.name is longer than {LONGEST_NAMESPACE} characters", f"{where}.name")
         for index, tool in enumerate(_objects(group.get("tools", NULL), f"{where}.tools")):
@@ -258,7 +259,7 @@ class Toolbox:
 
 def _runs_at_client(tool: Members) -> bool:
     """A shell may ask for one of OpenAI's containers instead."""
-    return as_object(jsonio.loads(tool.get("environment", NULL))).get("type", "local") == "local"
+    return as_object(jsonio.loads(tool.get("environment", NULL))).get("type") in (None, "local")
 
 
 def _flattened(known_as: ToolName) -> str:
