@@ -3,7 +3,7 @@
     python -m tests.model [--only REGEX] [--url URL] [--no-bare]
 
 Starts SmolLM3-3B on vLLM, first with no parsers and then with its own. Exits 1 if a kind is right less than five times
-in six, or less often than on the bare engine.
+in six, or less often than on the bare engine. Every reply goes to stderr.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ SETUPS = (
 )
 
 
-async def score(kind, url, *, shows_faults):
+async def score(kind, url):
     """The six cases take turns at the APIs, whole and streamed."""
 
     async def is_right(number, ask, stream):
@@ -44,8 +44,8 @@ async def score(kind, url, *, shows_faults):
             verdict = case.is_right(reply)
         except _FAILURES as error:
             reply, verdict = error, False
-        if shows_faults and not verdict:
-            print(f"wrong: {kind.title}, case {number}, {ask.__name__}, {stream=}: {reply!r}", file=sys.stderr)
+        word = "right" if verdict else "wrong"
+        print(f"{url} {word}: {kind.title}, case {number}, {ask.__name__}, {stream=}: {reply!r}", file=sys.stderr)
         return verdict
 
     ways = itertools.cycle(itertools.product(kind.apis, (False, True)))
@@ -59,9 +59,9 @@ async def score_task(url):
         return False
 
 
-async def scores(kinds, urls, *, shows_faults):
+async def scores(kinds, urls):
     """`urls` has the server for each kind's rules. The tool runner's result comes last."""
-    each = (score(kind, urls[kind.rules], shows_faults=shows_faults) for kind in kinds)
+    each = (score(kind, urls[kind.rules]) for kind in kinds)
     return await asyncio.gather(*each, score_task(urls[""]))
 
 
@@ -78,10 +78,10 @@ async def judge(engine_url, kinds, with_bare):
             while not await sidecar.is_ready():
                 await asyncio.sleep(1)
             urls[rules] = sidecar.url
-        *ours, finished = await scores(kinds, urls, shows_faults=True)
+        *ours, finished = await scores(kinds, urls)
     *bare, bare_finished = [0] * len(kinds) + [False]
     if with_bare:
-        *bare, bare_finished = await scores(kinds, dict.fromkeys(urls, engine_url), shows_faults=False)
+        *bare, bare_finished = await scores(kinds, dict.fromkeys(urls, engine_url))
 
     rows = [(kind.title, *pair) for kind, *pair in zip(kinds, ours, bare, strict=True)]
     rows += [(f"All {CASES * len(kinds)}", sum(ours), sum(bare)), ("A two-tool task", finished, bare_finished)]
