@@ -130,6 +130,7 @@ def prefill(number):
 
 
 _STOPS_EARLY = {"logit_bias": {END_OF_TURN: 100}, "min_tokens": BUDGET // 2}
+_TWO_CHOICES = {"n": 2, "temperature": 0.1, "seed": 1}  # vLLM refuses two greedy ones
 _GREETING = "Hi, I live in {}."
 _CHAT, _NOT_RESPONSES = (ask_chat,), (ask_chat, ask_messages)
 
@@ -138,7 +139,7 @@ KINDS = (
     Kind("An answer after a budget", fact(budget=BUDGET)),
     Kind("The same, with no tag", fact(budget=BUDGET), rules="structural_tag off"),
     Kind("The same, with a message", fact(budget=BUDGET), rules='default thinking_budget_message "I must answer now."'),
-    Kind("The same, with two choices", fact(budget=BUDGET, members={"n": 2}), _CHAT),
+    Kind("The same, with two choices", fact(budget=BUDGET, members=_TWO_CHOICES), _CHAT),
     Kind("A schema after a budget", fact(budget=BUDGET, schema=ANSWER)),
     Kind("A stop string in the reasoning", fact(budget=BUDGET, stop=["Okay"]), _NOT_RESPONSES),
     Kind("A prefill", prefill, _NOT_RESPONSES),
