@@ -51,6 +51,8 @@ class Api(ABC):
 
     translates: ClassVar[bool] = True
     """Whether the engine is asked in another API than the client's, so that none of its bytes may pass as they are."""
+    begins_with_usage: ClassVar[bool] = False
+    """Whether a stream's first event states the prompt's tokens, so that the engine's first chunk has to."""
 
     @abstractmethod
     def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder: ...

@@ -1,5 +1,7 @@
 """What the Exchange needs of the Messages API."""
 
+from typing import ClassVar
+
 from sidecar.apis.base import Api, Encoder, ErrorReply
 from sidecar.apis.messages.errors import error_body
 from sidecar.apis.messages.reply import PING, MessageEncoder, MessageStreamEncoder
@@ -8,6 +10,8 @@ from sidecar.request import Plan, Reading
 
 
 class MessagesApi(Api):
+    begins_with_usage: ClassVar[bool] = True
+
     def __init__(
         self, model: str | None = None, used_ids: frozenset[str] = frozenset(), *, omits_thinking: bool = False
     ) -> None:

@@ -16,7 +16,7 @@ from sidecar.formats import Call, CallStart, Content, Reasoning
 from sidecar.jsonio import Json, as_object
 from sidecar.request import Reading
 from sidecar.request.fitting.arguments import as_object_text
-from sidecar.response.events import ChoiceEvent, Envelope, Item, TextKind, Update
+from sidecar.response.events import ChoiceEvent, Envelope, Item, TextKind, Update, Usage
 
 SIGNATURE = "c2lkZWNhcg=="
 """Clients drop a thinking block that has none. It proves nothing: a chat's history is the client's to write."""
@@ -146,6 +146,12 @@ class MessageStreamEncoder(_MessageParts):
     """No event repeats a block's text, so none is kept, but for thinking that goes into its signature."""
 
     beats_when_idle: ClassVar[bool] = True
+
+    def encode(self, item: Item) -> bytes:
+        if self.usage is None and isinstance(item, Update) and item.envelope is not None:
+            so_far = as_object(item.envelope.reply.get("usage"))
+            self.usage = Usage(so_far, so_far)
+        return super().encode(item)
 
     def begin_reply(self) -> bytes:
         return _event("message_start", message=self._message([], _stop_members(None)))
