@@ -7,12 +7,12 @@ from aiohttp import web
 from sidecar.apis.messages import MessagesApi, read_request, to_chat
 from sidecar.apis.messages.counting import TOKENIZE, count_reply, tokenize_request
 from sidecar.apis.native import NATIVE
+from sidecar.apis.routing import COUNT_TOKENS, MESSAGES, Way, choose_way
 from sidecar.engines.errors import read_refusal
 from sidecar.request import CHAT
 from sidecar.server.turn import Turn
 
-_COUNT_TOKENS = "/v1/messages/count_tokens"
-ROUTES = frozenset({"/v1/messages", _COUNT_TOKENS})
+ROUTES = frozenset({MESSAGES, COUNT_TOKENS})
 
 
 async def answer(turn: Turn, data: bytes) -> web.StreamResponse:
@@ -21,8 +21,8 @@ async def answer(turn: Turn, data: bytes) -> web.StreamResponse:
     route, body = turn.record.path, read_request(data)
     model = body.get("model", str)
     profile = await turn.profile(model)
-    only_engine_can_count = route == _COUNT_TOKENS and not profile.engine.prompts  # it does not tokenize a chat
-    if profile.translate_apis == "off" or only_engine_can_count:
+    way = choose_way(route, body, profile)
+    if way is Way.OWN_ROUTE:
         turn.api = NATIVE
         return await turn.native(route, data)
 
@@ -31,9 +31,9 @@ async def answer(turn: Turn, data: bytes) -> web.StreamResponse:
     del body, data  # a stream may last an hour
     turn.record.overhead += perf_counter() - began
     turn.record.notes = (*turn.record.notes, *translation.notes)
-    if route == _COUNT_TOKENS:
+    if way is Way.TOKENIZE:
         return await _count_tokens(turn, translation.chat)
-    turn.api = MessagesApi(model, translation.call_ids)
+    turn.api = MessagesApi(model, translation.call_ids, omits_thinking=translation.omits_thinking)
     return await turn.translated(translation.chat)
 
 
