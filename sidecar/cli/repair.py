@@ -4,7 +4,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -64,7 +64,8 @@ def repair(
         inputs.append(tools)
         listed_tools = _read_tools(tools)
     check_output(output, inputs)
-    mender = Mender(Splitter.for_model(model, loader.build(snapshot)), field, fields, listed_tools)
+    paths = list(dict.fromkeys(filter(None, field)))
+    mender = Mender(Splitter.for_model(model, loader.build(snapshot)), paths, fields, listed_tools)
     with _exiting_on_signals():
         counts = _run(source, output, mender)
     click.echo(_summary(counts, output))
@@ -134,7 +135,7 @@ def _summary(counts: Counts, output: Path) -> str:
     return "\n".join(lines)
 
 
-def _refuse_fruitless(counts: Counts, source: Path, output: Path, paths: list[str]) -> None:
+def _refuse_fruitless(counts: Counts, source: Path, output: Path, paths: Sequence[str]) -> None:
     """A run that found no assistant turn, or none in a field, had the wrong file or field, and writes nothing."""
     missing = [path for path in paths if path not in counts.paths]
     if counts.with_turns and not missing:
@@ -144,7 +145,8 @@ def _refuse_fruitless(counts: Counts, source: Path, output: Path, paths: list[st
             return
         cause = "it is empty, and the output is not."
     elif counts.mostly_unreadable and not counts.with_turns:
-        cause = f"{counts.unreadable} of its {counts.rows} lines cannot be read. {_EXPECTED}"
+        first = f"The first is {printable(counts.first_unreadable)}."
+        cause = f"{counts.unreadable} of its {counts.rows} lines cannot be read. {first} {_EXPECTED}"
     elif missing:
         cause = f"no row has an assistant's text in the field `{printable(missing[0])}`."
     else:

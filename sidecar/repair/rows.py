@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 from sidecar.engines.base import REASONING_FIELDS
@@ -49,16 +48,11 @@ class Findings:
 @dataclass(frozen=True)
 class Mender:
     splitter: Splitter
-    # One path, several, or None to look for assistant turns.
-    field: str | Sequence[str] | None = None
+    # The named fields. With none, it looks for assistant turns.
+    paths: Sequence[str] = ()
     reasoning_fields: Sequence[str] = REASONING_FIELDS
     # For rows that do not list their own.
     tools: Sequence[Tool] = ()
-
-    @cached_property
-    def paths(self) -> list[str]:
-        given = [self.field] if isinstance(self.field, str) else self.field or ()
-        return list(dict.fromkeys(filter(None, given)))
 
     def mend(self, row: dict[str, Any]) -> Findings:
         findings = Findings()
@@ -141,7 +135,7 @@ def _record(parts: Split, findings: Findings) -> None:
         findings.reasoning += 1
     findings.calls += len(parts.calls)
     if parts.cut_off:
-        findings.warnings.append("a call that was cut off is left out")
+        findings.warnings.append("a call that was cut off stays in the text")
     if parts.malformed:
         findings.warnings.append("a malformed call stays in the text")
 

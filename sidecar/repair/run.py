@@ -29,6 +29,7 @@ _LINE_ENDS = (b"\n", b"\r")
 _LINES_PER_PROGRESS = 64
 _MOST_HELD_WARNINGS = 100
 _OPENING_BYTES = 256
+_COPIED = "copied as it is: "
 _BROKEN_DOCUMENT = "copied as it is, with the rest of the file: this row is cut off, too long, or not JSON"
 
 
@@ -46,6 +47,8 @@ class Counts:
     calls: int = 0
     paths: set[str] = field(default_factory=set)
     """The named fields that some row has."""
+    first_unreadable: str = ""
+    """Its line, and why."""
 
     @property
     def with_turns(self) -> int:
@@ -132,6 +135,8 @@ def repair_file(
         with files.atomic_output(output, os.fstat(file.fileno())) as out:
             for count, (number, data, found) in enumerate(_mended(lines, mender, counts), 1):
                 out.write(data)
+                if counts.unreadable and not counts.first_unreadable:
+                    counts.first_unreadable = f"line {number}: {found[0].removeprefix(_COPIED)}"
                 warnings.add(number, found)
                 if count % _LINES_PER_PROGRESS == 0 and file.seekable():
                     progress(file.tell())
@@ -184,7 +189,7 @@ def _mend_or_copy(line: bytes, mender: Mender, counts: Counts) -> tuple[bytes, l
         return _mend_line(line, mender, counts)
     except _Unreadable as error:
         counts.unreadable += 1
-        return line, [f"copied as it is: {error}"]
+        return line, [f"{_COPIED}{error}"]
 
 
 def _rest_of(line: bytes, lines: Iterator[bytes]) -> Iterator[bytes]:
@@ -201,6 +206,10 @@ def _mend_line(line: bytes, mender: Mender, counts: Counts) -> tuple[bytes, list
     text = line.removeprefix(codecs.BOM_UTF8).rstrip(b"\r\n")
     if not text.strip():
         return line, []
+    if text.startswith(b"```"):
+        raise _Unreadable("a Markdown fence")
+    if text.startswith((b"//", b"#")):
+        raise _Unreadable("a comment, which JSON does not have")
     try:
         row = _decode(text)
         findings = mender.mend(row)

@@ -6,7 +6,7 @@ so the text has to show it: by a closer that nothing opened and that is not mere
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sidecar.errors import SidecarError
 from sidecar.formats import Call, Content, Parser, Reasoning, Start, Syntax, Tool
@@ -89,6 +89,17 @@ class Splitter:
         return not _is_mention(before, after)
 
     def _parse(self, text: str, start: Start, tools: Sequence[Tool] | None, first_index: int, cut: bool) -> Split:
+        """A call that the length has cut stays text, as a malformed one does: the output replaces the stored row."""
+        split = self._parse_once(text, start, tools, first_index, cut)
+        if not (cut and split.cut_off):
+            return split
+        whole = self._parse_once(text, start, tools, first_index, cut=False)
+        calls = [[(call.name, call.arguments) for call in each.calls] for each in (split, whole)]
+        if calls[0] != calls[1] or whole.cut_off:  # as a finished text, it would lose or complete the cut call
+            whole = self._parse_once(text, start, None, first_index, cut=False)
+        return replace(whole, cut_off=True, malformed=split.malformed)
+
+    def _parse_once(self, text: str, start: Start, tools: Sequence[Tool] | None, first_index: int, cut: bool) -> Split:
         # Stored data is often for training or for scoring, so a model's slips are kept.
         parser = Parser(self.syntax, start, tools, first_index=first_index, max_held=4 * len(text) + 1, mends=False)
         events = [*parser.feed(text), *parser.finish(cut)]

@@ -231,3 +231,11 @@ def test_nobody_can_read_the_output_who_could_not_read_the_input(repair, tmp_pat
 
     assert written == MENDED
     assert (tmp_path / "out.jsonl").stat().st_mode & 0o777 == after
+
+
+@pytest.mark.parametrize(("first_line", "cause"), [(b"```json", "a Markdown fence"), (b"// export", "a comment")])
+def test_a_line_that_hides_an_array_is_named(repair, first_line, cause):
+    result, written = repair(first_line + b"\n" + json.dumps([json.loads(BROKEN)], indent=1).encode())
+
+    assert written is None
+    assert f"The first is line 1: {cause}" in result.stderr

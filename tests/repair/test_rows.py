@@ -114,7 +114,7 @@ def test_a_cut_reply_keeps_its_whole_calls_and_its_finish_reason():
     [choice] = mended(response(assistant(f"{HERMES_CALL}\n{HERMES_CALL[:30]}"), "length"))["choices"]
 
     assert calls(choice["message"]) == [("f", {"a": "x"})]
-    assert (choice["message"]["content"], choice["finish_reason"]) == (None, "length")
+    assert (choice["message"]["content"], choice["finish_reason"]) == (HERMES_CALL[:30], "length")
 
 
 def test_a_turn_that_is_already_split_is_left_alone():
@@ -186,7 +186,7 @@ SPLIT = {"text": "Hello.", "reasoning": "Hm."}
     ],
 )
 def test_a_named_field(field, row, expected):
-    assert mended(row, field=field, reasoning_fields=["reasoning"]) == expected
+    assert mended(row, paths=[field], reasoning_fields=["reasoning"]) == expected
 
 
 def test_an_unknown_model_is_an_error_that_lists_the_formats():
