@@ -1,25 +1,28 @@
 """Plans SGLang's /generate, where the client wrote the prompt, and `require_reasoning` arms the gate."""
 
+import math
+
 from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.errors import RequestError
 from sidecar.formats import ReasoningFormat, Start
 from sidecar.jsonio import Json
 from sidecar.request.asked import Asked
-from sidecar.request.budget import decide_budget, ignore_budget
 from sidecar.request.constraints import tag_format
 from sidecar.request.context import Context
-from sidecar.request.controls import report_clients_prompt, select_policy
+from sidecar.request.controls import select_policy
 from sidecar.request.decisions import Decision, requested
 from sidecar.request.facts import block_state, generation_prompt
 from sidecar.request.opening import usual_start
 from sidecar.request.ownership import Section
 from sidecar.request.plan import Plan, Request
 from sidecar.request.profile import Profile
+from sidecar.request.raw_prompt import hold_budget, hold_thinking, modes_of_ids
 from sidecar.request.sampling import RouteMembers, decide_sampling, read_sampling
 from sidecar.request.tags import encode_tag
 from sidecar.request.thinking import Thinking, decide_thinking
 from sidecar.request.words import Owner
+from sidecar.rules import Policy
 
 _GRAMMARS = ("structural_tag", "json_schema", "regex", "ebnf")
 _PARAMS = "sampling_params"
@@ -38,7 +41,11 @@ def plan_generate(request: Request, body: Body, context: Context) -> Plan:
         raise RequestError(f"{_PARAMS} must be an object, or an array of objects", _PARAMS)
 
     thinking = decide_thinking(context, Asked())
-    decided = _with_rules(context, thinking, params)
+    policy = select_policy(context, thinking, "none", names_choice=False)
+    decided = _with_rules(context, policy, params)
+    prompts = body.raw("text") or body.raw("input_ids")
+    hold_thinking(request.rules, context, prompts, thinking)
+    hold_budget(request.rules, context, prompts, policy, thinking, _longest(decided))
     reasoning, required = context.profile.syntax.reasoning, None
     if reasoning and context.engine.reads_require_reasoning and any(map(_has_grammar, params)):
         starts = _starts(body, context.profile, reasoning, thinking, len(params))
@@ -55,17 +62,18 @@ def plan_generate(request: Request, body: Body, context: Context) -> Plan:
     return context.finish(body, request)
 
 
-def _with_rules(context: Context, thinking: Thinking, params: list[Json]) -> list[Json]:
-    report_clients_prompt(context)
-    policy = select_policy(context, thinking, "none", names_choice=False)
-    if budget := decide_budget(context, Asked(), policy, thinking.acts):
-        ignore_budget(context, budget, f"on {context.route} the client wrote the prompt: use `limit max_tokens`")
+def _with_rules(context: Context, policy: Policy, params: list[Json]) -> list[Json]:
     if not (policy.force or policy.default or policy.limit):
         return params
     return [
         entry | decide_sampling(context, read_sampling(entry, _MEMBERS), {}, policy, _MEMBERS).members
         for entry in params
     ]
+
+
+def _longest(params: list[Json]) -> float:
+    lengths = [entry.get("max_new_tokens", _MEMBERS.unset_length) for entry in params]
+    return max((length if isinstance(length, int) else math.inf for length in lengths), default=0)
 
 
 def _has_grammar(params: Json) -> bool:
@@ -76,7 +84,7 @@ def _starts(body: Body, profile: Profile, reasoning: ReasoningFormat, thinking: 
     """Where each prompt leaves the model. `count`: the sets of parameters, all of which a single prompt serves."""
     text = body.get("text")
     if text is None:
-        modes = [mode or thinking.acts for mode in _modes_of_ids(body, profile)]
+        modes = [mode or thinking.acts for mode in modes_of_ids(bytes(body.raw("input_ids") or b""), profile)]
         starts = [Start.AFTER if mode == "off" else usual_start(profile, mode) for mode in modes]
     else:
         prompts = text if isinstance(text, list) else [text]
@@ -84,22 +92,6 @@ def _starts(body: Body, profile: Profile, reasoning: ReasoningFormat, thinking: 
     if len(starts) == 1:
         return starts * count
     return starts
-
-
-def _modes_of_ids(body: Body, profile: Profile) -> list[str | None]:
-    """For each list of token ids, the thinking mode in which the template ends a prompt with the same tokens.
-
-    The ids are read as text: decoded, millions of them would take many times their size.
-    """
-    endings = profile.engine.endings
-    length = max(map(len, endings), default=0)
-    known = {tuple(b"%d" % token for token in ending): mode for ending, mode in endings.items()}
-    modes: list[str | None] = []
-    for ids in bytes(body.raw("input_ids") or b"").split(b"]"):
-        if ids.strip():
-            tail = ids.rpartition(b"[")[2].rsplit(b",", length)[-length:]
-            modes.append(known.get(tuple(token.strip() for token in tail)))
-    return modes or [None]
 
 
 def _start_after(prompt: str, profile: Profile, reasoning: ReasoningFormat, thinking: Thinking) -> Start:

@@ -1,5 +1,7 @@
 """Plans the requests whose replies are not parsed: aliases, thinking and sampling rules still hold there."""
 
+import math
+
 from sidecar.body import Body, checked
 from sidecar.errors import RequestError
 from sidecar.formats import Start
@@ -11,8 +13,9 @@ from sidecar.request.context import Context
 from sidecar.request.controls import decide_length, report_clients_prompt, select_policy, write_length
 from sidecar.request.conversation import Conversation
 from sidecar.request.efforts import common_levels, nearest
-from sidecar.request.history import fit_history, may_fit
+from sidecar.request.history import fit_history, fit_offered_tools, may_fit
 from sidecar.request.plan import Plan, Reading, Request
+from sidecar.request.raw_prompt import hold_budget, hold_thinking
 from sidecar.request.sampling import RouteMembers, Sampling, decide_sampling, read_sampling, write_sampling
 from sidecar.request.spellings import (
     Spelling,
@@ -38,6 +41,7 @@ def plan_chat_without_format(request: Request, body: Body, context: Context) -> 
         if raw is not None and memoryview(raw)[0] != ord("["):
             raise RequestError(f"{name} must be an array", name)
     _fit_messages(body, context)
+    context.ledger.notes += fit_offered_tools(body, profile)
     _fit_effort(body, context)
     asked = _read_if_needed(body, context)
 
@@ -94,11 +98,11 @@ def plan_completions(request: Request, body: Body, context: Context) -> Plan:
     """The client wrote the prompt, so the deployment's thinking mode only selects `when` rules."""
     asked = Asked()
     thinking = decide_thinking(context, asked)
-    report_clients_prompt(context)
     policy, sampling = decide_route_sampling(context, body, thinking, _COMPLETIONS)
-    budget = decide_budget(context, asked, policy, thinking.acts)
-    if budget:
-        ignore_budget(context, budget, f"on {context.route} the client wrote the prompt: use `limit max_tokens`")
+    unset_length = None if "max_tokens" in body else _COMPLETIONS.unset_length  # null lifts the route's own
+    length = sampling.length or unset_length or math.inf
+    hold_thinking(request.rules, context, body.raw("prompt"), thinking)
+    hold_budget(request.rules, context, body.raw("prompt"), policy, thinking, length)
 
     write_sampling(body, sampling)
     return context.finish(body, request)

@@ -23,15 +23,25 @@ def with_budget_in_tokens(context: Context, policy: Policy, thinks: Mode | None)
     return replace(policy, default=default, force=force, limit=limit)
 
 
+def _budgets(rules: Mapping[str, Ruled]) -> list[Ruled]:
+    rule = rules.get(_SETTING)
+    return [] if rule is None else [each for each in (rule, rule.other_limit) if each]
+
+
 def _holds_share(rules: Mapping[str, Ruled]) -> bool:
-    return _SETTING in rules and isinstance(rules[_SETTING].value, Share)
+    return any(isinstance(budget.value, Share) for budget in _budgets(rules))
 
 
 def _in_tokens(rules: Mapping[str, Ruled], max_tokens: int | None) -> Mapping[str, Ruled]:
     if not _holds_share(rules):
         return rules
-    resolved = dict(rules)
-    share = resolved.pop(_SETTING)
-    if max_tokens is not None:
-        resolved[_SETTING] = replace(share, value=share.value.of(max_tokens))
+    in_tokens = []
+    for budget in _budgets(rules):
+        if not isinstance(budget.value, Share):
+            in_tokens.append(budget)
+        elif max_tokens is not None:
+            in_tokens.append(replace(budget, value=budget.value.of(max_tokens)))
+    resolved = {setting: rule for setting, rule in rules.items() if setting != _SETTING}
+    if in_tokens:
+        resolved[_SETTING] = min(in_tokens, key=lambda budget: budget.value)
     return resolved

@@ -6,7 +6,7 @@ A Scope is one caller's: it holds the rules for that caller, and those for every
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -15,12 +15,14 @@ from sidecar.rules.callers import Caller, Callers
 from sidecar.rules.cases import RuleTest
 from sidecar.rules.fields import is_field
 from sidecar.rules.pattern import Pattern
-from sidecar.rules.settings import CONDITIONS, SYSTEM_PROMPT
+from sidecar.rules.settings import CONDITIONS, EFFORTS, SYSTEM_PROMPT
 from sidecar.rules.source import Place
+from sidecar.rules.values import Share
 
 _CACHED_SCOPES = 4096
 _LONGEST_NAME = 1024
 _DEEPEST_ENDING = 8
+_RISING = {"thinking": ("off", "adaptive", "on"), "effort": EFFORTS}
 
 # A request's thinking, effort and tool_choice; None where it has none.
 Situation = tuple[str | None, ...]
@@ -36,6 +38,8 @@ class Ruled:
     overruled: tuple["Ruled", ...] = ()
     rank: int = field(default=0, compare=False)
     """Lower is narrower: by its block's place in the Scope, and there a caller's rule before everyone's."""
+    other_limit: "Ruled | None" = None
+    """One that holds too, where one is a percentage and one is tokens, so that only a request shows the lower."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,7 +95,8 @@ class Block:
 class Scope:
     """The rules that one model name meets, for one caller or for none."""
 
-    def __init__(self, blocks: Sequence[Block], caller: Caller | None = None) -> None:
+    def __init__(self, blocks: Sequence[Block], caller: Caller | None, top: Block) -> None:
+        """`top` is the one of `blocks` that is the operator's top level."""
         self.caller = caller
         self._rules = [
             (rule, Ruled(rule.value, rule.place.origin, block.builtin, rank=2 * index + (rule.callers is None)))
@@ -99,6 +104,7 @@ class Scope:
             for rule in block.rules
             if rule.callers is None or (caller is not None and caller.name in rule.callers)
         ]
+        self._callers_rank = 2 * next(index for index, block in enumerate(blocks) if block is top)
         self.identity = tuple(id(rule) for rule, _ in self._rules)
         """Equal for the scopes of one RuleSet that hold the same rules."""
         self.settings = frozenset(rule.setting for rule, _ in self._rules)
@@ -127,10 +133,29 @@ class Scope:
             if rule.strength == strength and (rule.when is None or situation in rule.when):
                 claims.setdefault(rule.setting, []).append(ruled)
         # Sorted, so that not even the order of a body's fields depends on the order of the rules.
-        return {setting: _strongest(*claims[setting]) for setting in sorted(claims)}
+        if strength == "limit":
+            return {setting: self._lowest_limit(setting, claims[setting]) for setting in sorted(claims)}
+        return {setting: _strongest(claims[setting]) for setting in sorted(claims)}
+
+    def _lowest_limit(self, setting: str, limits: list[Ruled]) -> Ruled:
+        """The narrowest, unless the caller's own is lower: a caller cannot leave its limit by choosing a model."""
+        narrowest = limits[0]
+        callers = next((limit for limit in limits if limit.rank == self._callers_rank), narrowest)
+        if isinstance(callers.value, Share) != isinstance(narrowest.value, Share):
+            return replace(_strongest(limits), other_limit=callers)
+        if _height(setting, callers.value) < _height(setting, narrowest.value):
+            return _strongest([callers, *limits])
+        return _strongest(limits)
 
 
-def _strongest(winner: Ruled, *others: Ruled) -> Ruled:
+def _height(setting: str, limit: Any) -> float:
+    if setting in _RISING:
+        return _RISING[setting].index(limit)
+    return float(limit.percent if isinstance(limit, Share) else limit)
+
+
+def _strongest(claims: list[Ruled]) -> Ruled:
+    winner, *others = claims
     overruled = tuple(other for other in others if other.value != winner.value)
     return Ruled(winner.value, winner.origin, winner.builtin, overruled, winner.rank)
 
@@ -226,7 +251,8 @@ class RuleSet:
         # Names that meet the same blocks share a Scope, so that a new name costs the cache only its own length.
         identity = (caller, *map(id, blocks))
         if identity not in self._scopes_by_blocks:
-            self._scopes_by_blocks[identity] = Scope(blocks, self.callers.by_name.get((caller or "").casefold()))
+            declared = self.callers.by_name.get((caller or "").casefold())
+            self._scopes_by_blocks[identity] = Scope(blocks, declared, self.own.top)
         return self._scopes_by_blocks[identity]
 
 

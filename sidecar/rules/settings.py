@@ -84,7 +84,7 @@ WIRING_CHOICES: Mapping[str, Choice] = {
     "on_missing_call": Choice(("retry", "pass")),
     "on_bad_call": Choice(("retry", "pass")),
     "on_empty_answer": Choice(("retry", "pass")),
-    "on_loop": Choice(("answer", "pass")),
+    "on_loop": Choice(("answer", "watch", "pass")),
     "stop_applies": Choice(("answer", "everywhere")),
     "mend_calls": Choice(("on", "off")),
     "fit_history": Choice(("on", "off")),

@@ -91,16 +91,6 @@ def test_a_default_is_withdrawn_if_the_engine_refuses_it_and_a_force_is_not():
     assert (again.get("a"), again["b"], again["messages"]) == (None, 2, [HI])
 
 
-def test_a_route_that_a_forced_edit_cannot_reach_is_reported_with_the_cure():
-    made = plan('force field.priority 1\nforce system_prompt "x"', route="/generate", text="Once")
-
-    assert [line.partition(",")[0] for line in made.unmet] == [
-        "a.rules:2: force system_prompt",
-        "a.rules:1: force field.priority",
-    ]
-    assert all(line.endswith('`hide "/generate"`') for line in made.unmet)
-
-
 @pytest.mark.parametrize(
     ("strengths", "messages", "expected"),
     [
@@ -182,3 +172,23 @@ def test_a_callers_rule_that_cannot_hold_is_found_before_that_caller_comes():
     rules = parse_rules({"a.rules": 'caller "a" = user "a" thinking_switch none\nwhen caller a { force thinking off }'})
 
     assert [line[:29] for line in unmet_rules(rules, SERVED)] == ["a.rules:2: force thinking off"]
+
+
+@pytest.mark.parametrize(
+    ("setting", "callers", "models", "asked", "value"),
+    [
+        ("max_tokens", 512, 4096, {}, 512),
+        ("max_tokens", 9000, 4096, {}, 4096),
+        ("max_tokens", 9000, "4096 when caller a { limit max_tokens 8000 }", {}, 8000),
+        ("thinking", "off", "on", {"thinking": True}, "off"),
+        ("thinking_budget", "10%", 500, {"max_tokens": 1000}, 100),
+        ("thinking_budget", 50, "10%", {"max_tokens": 1000}, 50),
+        ("thinking_budget", 50, "10%", {}, 50),
+    ],
+)
+def test_of_a_callers_limit_and_a_models_the_lower_holds(setting, callers, models, asked, value):
+    text = (
+        f'caller "a" = user "a" when caller a {{ limit {setting} {callers} }} model "*" {{ limit {setting} {models} }}'
+    )
+
+    assert plan(text, user="a", **asked).decisions[setting].value == value
