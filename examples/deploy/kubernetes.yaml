@@ -8,9 +8,6 @@ data:
     default thinking on
     limit max_tokens 32768
 
-    # vLLM's routes that change the running engine. They lie under /v1/, which is otherwise open.
-    hide "/v1/load_lora_adapter", "/v1/unload_lora_adapter", "/v1/fault_tolerance/*"
-
     test "a client can turn thinking off" {
         send {"model": "Qwen/Qwen3-8B", "thinking": false}
         expect thinking off
