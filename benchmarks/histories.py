@@ -61,7 +61,20 @@ def history(spelled, arguments=None):
 
 def cases():
     """By name, the members of a chat."""
-    shapes = ["DU", "DDUU[a]a", "SDUU[a]aADU", "SSU", "SUS[a]a", "SUASU", "UASU", "SUS", "SU[a]aS", "SUU", "UAAU"]
+    shapes = [
+        "U[a]a",
+        "DU",
+        "DDUU[a]a",
+        "SDUU[a]aADU",
+        "SSU",
+        "SUS[a]a",
+        "SUASU",
+        "UASU",
+        "SUS",
+        "SU[a]aS",
+        "SUU",
+        "UAAU",
+    ]
     shapes += ["SU[a]aU", "S", "S[a]a", "SAU", "SUx", "SxU", "UAxU", "U[a]xa", "U[ab]ba"]
     histories = {shape: history(shape) for shape in shapes}
     arguments = {"cut": json.dumps(city())[:-2], "empty": "", "twice": json.dumps(json.dumps(city())), "object": city()}
@@ -70,6 +83,37 @@ def cases():
     histories["function_call"] = [*history("U"), old_call, {"role": "function", "name": "get_time", "content": word()}]
     found = {name: {"messages": messages} for name, messages in histories.items()}
     return found | {effort: {"messages": history("U"), "reasoning_effort": effort} for effort in ("minimal", "high")}
+
+
+def tool_cases():
+    """By name, a function that a template may refuse or show in part, and the same in its most ordinary form."""
+    inner = {"type": "object", "description": "", "properties": {word(): {"type": "string", "description": ""}}}
+    named = {"name": word(), "description": "A tool."}
+
+    def taking(properties, **beside):
+        return {**named, "parameters": {"type": "object", "properties": properties, **beside}}
+
+    referring = taking({"to": {"$ref": "#/$defs/Inner", "description": ""}}, **{"$defs": {"Inner": inner}})
+    undescribed = {"name": named["name"], "parameters": taking({})["parameters"]}
+    return {
+        "$ref": (referring, taking({"to": inner})),
+        "no description": (undescribed, taking({})),
+        "no parameters": (named, taking({})),
+    }
+
+
+def offering(function):
+    return {"messages": history("U"), "tools": [{"type": "function", "function": function}]}
+
+
+def cases_for(engine):
+    """A tool is a case only for a template that shows all of it in its ordinary form."""
+    found = cases()
+    for name, (function, ordinary) in tool_cases().items():
+        chat = offering(ordinary)
+        if is_whole(prompt_of(engine, chat), chat):
+            found[name] = offering(function)
+    return found
 
 
 def prompt_of(engine, chat):
@@ -81,7 +125,7 @@ def prompt_of(engine, chat):
 
 
 def is_whole(prompt, chat):
-    return all(each in prompt for each in WORD.findall(json.dumps(chat["messages"])))
+    return all(each in prompt for each in WORD.findall(json.dumps([chat["messages"], chat["tools"]])))
 
 
 def last_prompt(engine):
@@ -116,7 +160,7 @@ async def judge(engine, name, counts):
     failed = []
     async with engine.serving(), sidecar_for(engine.url) as client:
         await learned(client)
-        for case, members in cases().items():
+        for case, members in cases_for(engine).items():
             chat = {"model": name, "tools": TOOLS, **members}
             response = await client.ask(chat)
             arrives = response.status == 200 and is_whole(last_prompt(engine), chat)
@@ -130,9 +174,9 @@ async def judge_all(folder, only):
     counts, shares = Counter(), []
     for row in (row for row in rows() if re.search(only, row["file"])):
         engine = TemplateEngine(Model((folder / row["file"]).read_text(encoding="utf-8")), row["model"])
-        ordinary = {"messages": [{**turn, "reasoning_content": ""} for turn in history("U[a]a")], "tools": TOOLS}
+        ordinary = {"messages": [{**turn, "reasoning_content": ""} for turn in history("UAU")], "tools": TOOLS}
         if not is_whole(prompt_of(engine, ordinary), ordinary):
-            print(row["file"], "not judged: it does not show an ordinary call and its result", sep="\t")
+            print(row["file"], "not judged: it does not render a plain chat", sep="\t")
             continue
         failed, share = await judge(engine, row["model"], counts)
         shares.append(share)

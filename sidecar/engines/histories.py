@@ -177,17 +177,25 @@ class _Examination:
 
     async def _try_as_text(self) -> None:
         """Where calls or results are refused or lost, but not as text, every later sample has them as text."""
-        lost = self._always_lost & set(_AS_TEXT) if self.has_calls else {"C"}
-        if not lost:
-            return
         had_calls, sample = self.has_calls, _Sample(_ORDINARY)
-        self.has_calls, self._as_text = True, lost
-        prompt = await self._render(sample.messages)
-        if prompt is None or sample.lost_in(prompt):
-            self.has_calls, self._as_text = had_calls, set()
+        lost = self._always_lost & set(_AS_TEXT)
+        if had_calls and not lost:
             return
-        self._always_lost -= lost
-        self._endings += (sample.ending_of(prompt),)
+        self.has_calls = True
+        if had_calls:
+            attempts = [lost]
+        else:
+            *earlier, result = sample.messages
+            only_wants_a_name = await self._render([*earlier, result | {"name": _TOOL_NAME}]) is not None
+            attempts = [] if only_wants_a_name else [{"C"}, {"C", "R"}]
+        for letters in attempts:
+            self._as_text = letters
+            prompt = await self._render(sample.messages)
+            if prompt is not None and not sample.lost_in(prompt):
+                self._always_lost -= letters
+                self._endings += (sample.ending_of(prompt),)
+                return
+        self.has_calls, self._as_text = had_calls, set()
 
     async def _render_ordinary(self) -> bool:
         with_calls, without_calls = _Sample(_ORDINARY), _Sample(_ORDINARY_WITHOUT_CALLS)
