@@ -49,6 +49,11 @@ def test_the_call_follows_the_turns_text(text, before):
     assert planned.notes == ("calls_fitted",)
 
 
+def test_a_call_that_opens_with_its_name_gets_a_block_of_its_own():
+    messages = sent("tool_parser functionary_v32", serving(without_calls), model="other", messages=loop())["messages"]
+    assert messages[1]["content"] == '>>>get_weather\n{"city": "Oslo"}'
+
+
 def test_a_result_becomes_the_users_text_where_the_template_has_no_role_for_it():
     messages = sent(on=serving(two_roles), model=SMOL, messages=loop())["messages"]
     assert messages[-1] == {"role": "user", "content": "The result of the tool call:\n21"}

@@ -28,15 +28,17 @@ def calls_text(calls: list[EarlierCall], syntax: CallFormat | None) -> str:
     return layout.opening.render() + layout.separator.render().join(written) + layout.closing.render()
 
 
-def gap_after_text(syntax: CallFormat | None) -> str:
+def before_calls(syntax: CallFormat | None, *, after_text: bool) -> str:
     """A call follows text as it follows another call, unless a section's marker comes between."""
-    if syntax is None or syntax.layouts[0].at_start:
-        return "\n"
-    layout = syntax.layouts[0]
-    separator = layout.separator.render()
-    if layout.opening.steps or not separator.isspace():
+    layout = syntax.layouts[0] if syntax else None
+    if layout and layout.opens_with_name:
+        return layout.separator.render()  # the template has opened a block for text, even for none
+    if not after_text:
         return ""
-    return separator
+    if layout is None or layout.at_start:
+        return "\n"
+    separator = layout.separator.render()
+    return separator if separator.isspace() and not layout.opening.steps else ""
 
 
 def _arguments(call: EarlierCall, codec: Codec | None, syntax: CallFormat) -> str:

@@ -10,7 +10,7 @@ from sidecar.formats import CallFormat
 from sidecar.jsonio import Json, as_object, as_objects, as_text
 from sidecar.request.conversation import Conversation, has_calls, has_parts, read
 from sidecar.request.fitting.arguments import as_object_text
-from sidecar.request.fitting.call_text import EarlierCall, calls_text, gap_after_text
+from sidecar.request.fitting.call_text import EarlierCall, before_calls, calls_text
 from sidecar.request.fitting.texts import content_of, joined
 
 _THINKING_TYPES = ("thinking", "reasoning")
@@ -45,7 +45,8 @@ def write_calls_as_text(conversation: Conversation, syntax: CallFormat | None) -
         text = content_of(message)
         if isinstance(text, str):
             text = text.rstrip()
-        message["content"] = joined(text, calls_text(calls, syntax), gap=gap_after_text(syntax))
+        written = before_calls(syntax, after_text=bool(text)) + calls_text(calls, syntax)
+        message["content"] = joined(text, written, gap="")
         del message["tool_calls"]
         conversation.note("calls_fitted")
 
