@@ -10,6 +10,7 @@ from aiohttp import web
 
 from sidecar import jsonio
 from sidecar.apis.responses import ERRORS, ResponsesApi, ResponsesRequest, ids
+from sidecar.apis.responses.engines_own import system_prompts, without_system_prompts
 from sidecar.apis.responses.listing import list_items
 from sidecar.apis.responses.wire import EngineOnlyError
 from sidecar.body import Body
@@ -51,6 +52,13 @@ class Responses:
             raise RequestError(cause, status=503) from error
         if path == COMPACT and method == "POST":
             return await _compact(turn, body)
+        reads_engines_response = path != ROUTE and (method == "GET" or action == "cancel")
+        if reads_engines_response and (prompts := system_prompts(turn.rules)):
+            status, answer = await turn.ask_engine(method, turn.target, body)
+            reply = _json(turn, status, without_system_prompts(answer, prompts))
+            if status == 200 and turn.request.query.get("stream") == "true":
+                reply.content_type = "text/event-stream"
+            return reply
         route = routes.planned_as(path, body) if body or method == "POST" else None
         if route is None:
             return await turn.forwarder.unchanged(turn.target, body)
