@@ -5,6 +5,7 @@ ends at a field, at `{space}` and at a line break.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -85,3 +86,12 @@ class Template:
     def render(self, **values: str) -> str:
         """The text with its fields filled in. A field with no value is left empty."""
         return "".join([part if isinstance(part, str) else values.get(part.name, "") for part in self.parts])
+
+
+def shared_start(texts: Sequence[str]) -> str:
+    """The longest text that all of them begin with."""
+    first, last = min(texts, default=""), max(texts, default="")
+    for length, (one, other) in enumerate(zip(first, last, strict=False)):
+        if one != other:
+            return first[:length]
+    return first

@@ -5,15 +5,15 @@ import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from os.path import commonprefix
 
 from sidecar.formats.model import Tool
 from sidecar.formats.tape import Reading, Tape
-from sidecar.formats.template import Template
+from sidecar.formats.template import Template, shared_start
 from sidecar.schema.view import Schema
 
 _PLAIN_NAME = re.compile(r"\w[\w-]*")
-_END_OF_PREFIX = re.compile(r"[.:/]|__|\A(?:functions?|tools?)[_-]")
+_END_OF_NAMESPACE = re.compile(r"[.:/]|__")
+_EMPTY_PREFIX = re.compile(r"\A(?:functions?|tools?|default_api)(?:[.:/_-]|::|__)(?=[^\W_])", re.IGNORECASE)
 _LONGEST_NAME = 256
 
 
@@ -36,17 +36,19 @@ class Toolbox:
         return self._schemas[name]
 
     def name_meant(self, written: str) -> str | None:
-        """The offered name that is written, or the only one that differs from it just in case or in a prefix."""
+        """The offered name that is written, or the only one that it can stand for.
+
+        A name may differ in case, lack its namespace, or have a prefix that names nothing, such as `functions.`.
+        Any other prefix may be the namespace of another tool.
+        """
         if written in self.offered:
             return written
         if len(written) > _LONGEST_NAME:
             return None
-        candidates = set(self._by_folded_name.get(_folded(written), ()))
-        if not candidates:
-            candidates.update(self._by_folded_ending.get(_folded(written), ()))
-            for ending in _endings(written):
-                candidates.update(self._by_folded_name.get(_folded(ending), ()))
-        return candidates.pop() if len(candidates) == 1 else None
+        for folded in (_folded(written), _folded(_EMPTY_PREFIX.sub("", written))):
+            if candidates := set(self._by_folded_name.get(folded) or self._by_folded_ending.get(folded, ())):
+                return candidates.pop() if len(candidates) == 1 else None
+        return None
 
     def takes(self, name: str | None, arguments: str) -> bool:
         """Whether a tool lists all of these arguments, or lists none at all."""
@@ -58,7 +60,7 @@ class Toolbox:
         spellings, found = self._sorted_odd_spellings, []
         first, end = 0, len(spellings)  # those that the text may yet turn out to begin with
         while first < end:
-            shared = commonprefix((spellings[first], spellings[end - 1]))  # noqa: RUF071 (text, not paths)
+            shared = shared_start((spellings[first], spellings[end - 1]))
             if shared and not (yield from tape.sees(shared)):
                 break
             if spellings[first] == shared:
@@ -160,8 +162,8 @@ def _folded(name: str) -> str:
 
 
 def _endings(name: str) -> list[str]:
-    """The name without each prefix that it may have, such as `functions.` or `mcp__files__`."""
-    return [name[prefix.end() :] for prefix in _END_OF_PREFIX.finditer(name)]
+    """The name without each namespace that it may have, such as `files.` or `mcp__files__`."""
+    return [name[prefix.end() :] for prefix in _END_OF_NAMESPACE.finditer(name)]
 
 
 def _squeezed(text: str) -> str:

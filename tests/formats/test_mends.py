@@ -102,7 +102,9 @@ def test_arguments_that_are_nearly_json(name, written):
     [
         (r"id-\d+ \"x\"", r'id-\d+ "x"'),
         (r"C:\Users\ulf", r"C:\Users\ulf"),
-        (r"it\'s\n", "it's\n"),
+        (r"echo it\'s", None),
+        (r"sed s/a\/b\.c/x/", None),
+        (r"\u0041\d", None),
         (r"C:\new\dir", None),
     ],
 )
@@ -286,6 +288,10 @@ def test_a_call_that_cannot_be_mended_is_marked_with_its_tool():
         (["read", "Read"], "READ", "READ"),
         (["a.read", "b.read"], "read", "read"),
         (["a.read"], "b.read", "b.read"),
+        (["delete_file"], "mcp__backup__delete_file", "mcp__backup__delete_file"),
+        (["delete_file"], "staging.delete_file", "staging.delete_file"),
+        (["delete_file"], "trash/delete_file", "trash/delete_file"),
+        (["delete_file"], "functions.staging.delete_file", "functions.staging.delete_file"),
         (["file"], "delete_file", "delete_file"),
     ],
 )

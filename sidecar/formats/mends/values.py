@@ -180,7 +180,8 @@ class ValueMender:
     def _string(self, write: Write) -> Reading[None]:
         r"""A backslash that escapes nothing stands for itself, as in the pattern "\d+".
 
-        In a string such as "C:\new\dir", that leaves open whether `\n` is an escape, so it is not mended.
+        In a string such as "C:\new\dir", that leaves open whether `\n` is an escape, so it is not mended. The same
+        goes for every other escape but that of the string's own quote. Between double quotes, `\'` may be either too.
         """
         tape = self._tape
         quote = yield from tape.peek()
@@ -202,8 +203,12 @@ class ValueMender:
                 self._mended.add(Mend.SYNTAX)
                 write(escaped(tape.unread(1)))
                 tape.skip(1)
+            elif (yield from tape.accept("\\" + quote)):
+                write(escaped(quote))
+            elif (yield from tape.sees("\\'")):
+                raise Mismatch
             elif escape := (yield from self._escape()):
-                has_doubtful_escape = has_doubtful_escape or (escape[-1] in "\\bfnrt" and len(escape) == 2)
+                has_doubtful_escape = True
                 write(escape)
             else:
                 self._mended.add(Mend.SYNTAX)
@@ -218,10 +223,6 @@ class ValueMender:
         """Read an escape and give it as JSON has it; or "", with nothing read, if the backslash begins none."""
         tape = self._tape
         escape = yield from tape.peek(2)
-        if escape == "\\'":
-            self._mended.add(Mend.SYNTAX)
-            tape.skip(2)
-            return "'"
         if escape == "\\u":
             escape = yield from tape.peek(6)
             is_valid = bool(_UNICODE_ESCAPE.fullmatch(escape))
