@@ -8,7 +8,7 @@ from typing import NamedTuple
 from benchmarks.fuzz.campaign import Case
 from benchmarks.fuzz.mutation import spoiled_text
 from sidecar.formats import Mend, Start, Tool
-from tests.formats.invariants import SENTINEL, TOOLS, check_regular, fragments
+from tests.formats.invariants import SENTINEL, TOOLS, fragments
 from tests.formats.support import CATALOG, parse, syntax_of
 from tests.formats.wire import WRITERS
 
@@ -74,7 +74,6 @@ class Parsers:
         (name, start, length, cut, incremental), text = case
         tools = self._materials[name].tools
         whole = parse(name, text, start, tools, cut)
-        check_regular(name, text, start, tools)
         pieces = [text[at : at + length] for at in range(0, len(text), length)]
         split = parse(name, pieces, start, tools, cut, incremental=incremental)
         if not incremental:

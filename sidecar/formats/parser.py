@@ -39,6 +39,7 @@ class Parser:
     `exact_answer` says that a grammar dictates the answer, so all of the answer's whitespace is kept.
     `json_answer` says that the client asked for JSON, so an answer that looks like a call is not mended into one.
     `drops_closers` says that the reasoning was closed for the model, which may not notice and close it again.
+    `under_grammar` says that a grammar takes the first closer for the end of the reasoning, even one that is quoted.
     `mends` says that slips are mended; `mended` then gathers the kinds of those in the events so far.
     `marks_bad_calls` puts a `BadCall` among the events, before the content that a malformed call becomes.
 
@@ -60,6 +61,7 @@ class Parser:
         marks_bad_calls: bool = False,
         json_answer: bool = False,
         drops_closers: bool = False,
+        under_grammar: bool = False,
     ) -> None:
         self.mended: set[str] = set()
         self.bad_call: BadCall | None = None  # the first thing that opened as a call and came back as text
@@ -69,6 +71,7 @@ class Parser:
 
         self._syntax = syntax
         self._continues = continues
+        self._under_grammar = under_grammar
         self._mends = mends and not exact_answer
         self._marks_bad_calls = marks_bad_calls
         self._answer_may_be_call = self._mends and not (continues or json_answer)
@@ -112,15 +115,6 @@ class Parser:
     @property
     def _parses_calls(self) -> bool:
         return self._runs is not None and not self._runs.overflowed
-
-    @property
-    def lane(self) -> type[Reasoning] | type[Content] | None:
-        """The name that `plain_text_kind` was released under."""
-        return self.plain_text_kind
-
-    @lane.setter
-    def lane(self, kind: type[Reasoning] | type[Content] | None) -> None:
-        self.plain_text_kind = kind
 
     def feed(self, text: str) -> list[Event]:
         if not text:

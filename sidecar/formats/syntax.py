@@ -47,11 +47,6 @@ class Syntax:
         self.boundary_chars = frozenset(marker[0] for marker in self._boundary_markers())
         self._any_word_may_open = calls is not None and any(layout.opens_with_name for layout in calls.layouts)
 
-    @property
-    def content_stops(self) -> dict[bool, Markers]:
-        """What `text_stops` was released as."""
-        return {parses_calls: self.text_stops(parses_calls, mends=False) for parses_calls in (False, True)}
-
     def may_begin_markup(self, character: str) -> bool:
         """At a boundary."""
         return character in self.boundary_chars or (self._any_word_may_open and bool(character))

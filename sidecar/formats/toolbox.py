@@ -46,7 +46,7 @@ class Toolbox:
         if len(written) > _LONGEST_NAME:
             return None
         for folded in (_folded(written), _folded(_EMPTY_PREFIX.sub("", written))):
-            if candidates := set(self._by_folded_name.get(folded) or self._by_folded_ending.get(folded, ())):
+            if candidates := set(self._by_folded_name.get(folded) or self._by_folded_ending.get(folded, [])):
                 return candidates.pop() if len(candidates) == 1 else None
         return None
 

@@ -73,16 +73,6 @@ class WhitespaceTrimmer:
             self.waiting = ""
 
 
-def trimmed(text: str, *, after_marker: bool, before_marker: bool) -> str | None:
-    """What a WhitespaceTrimmer passes on of a text that comes in one piece. None if its edges may pass MAX_FRAME."""
-    words = text.strip(WHITESPACE)
-    if len(text) - len(words) >= MAX_FRAME:
-        return None
-    if after_marker:
-        text = _without_frame(text) if words else ""
-    return text.rstrip(WHITESPACE) if before_marker else text
-
-
 def _without_frame(text: str) -> str:
     """A first text without the whitespace before it, but with the indentation of a line of its own."""
     frame = len(text) - len(text.lstrip(WHITESPACE))

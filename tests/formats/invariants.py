@@ -5,8 +5,7 @@ import re
 
 from sidecar.formats import Parser, Start, Tool
 from sidecar.formats.events import merged
-from sidecar.formats.regular import read_regular
-from tests.formats.support import WEATHER, parse, reply_of, syntax_of
+from tests.formats.support import WEATHER, parse, syntax_of
 from tests.formats.wire import WRITERS, schema_for
 
 SENTINEL = "§"  # in no marker, so it is text wherever it stands
@@ -41,21 +40,11 @@ def check(name, pieces, start: Start, cut: bool):
     if not whole.cut_off and not has_slack and "string=" not in text:
         output = whole.reasoning + whole.content + "".join(name + arguments for name, arguments in whole.written)
         assert output.count(SENTINEL) == text.count(SENTINEL)
-    _check_lane(name, pieces, start)
+    _check_plain_text(name, pieces, start)
 
 
-def check_regular(name, text, start, tools, mends=True):
-    """The reply, if the text is a regular one."""
-    events = read_regular(text, syntax_of(name), start, tools, 0, mends=mends)
-    if events is None:
-        return None
-    reply = parse(name, text, start, tools, mends=mends)
-    assert reply_of(events) == reply, f"in one step: {events}, parsed: {reply}"
-    return reply
-
-
-def _check_lane(name, pieces, start):
-    """Skipping `feed` where `lane` allows it gives what the state machine itself gives."""
+def _check_plain_text(name, pieces, start):
+    """Skipping `feed` where `plain_text_kind` allows it gives what the state machine itself gives."""
     syntax = syntax_of(name)
     quick, plain = Parser(syntax, start, None), Parser(syntax, start, None)
     quick_events, plain_events = [], []
