@@ -13,6 +13,7 @@ from sidecar.apis.responses import ERRORS, ResponsesApi, ResponsesRequest, ids
 from sidecar.apis.responses.engines_own import system_prompts, without_system_prompts
 from sidecar.apis.responses.listing import list_items
 from sidecar.apis.responses.wire import EngineOnlyError
+from sidecar.apis.routing import Way, choose_way
 from sidecar.body import Body
 from sidecar.errors import RequestError
 from sidecar.request import CHAT, Plan
@@ -78,18 +79,17 @@ class Responses:
         try:
             body = Body(data)
             profile = await turn.profile(body.get("model", str))
-            if profile.translate_apis == "off":
+            way = choose_way(ROUTE, body, profile)
+            if way is Way.OWN_ROUTE:
                 return await turn.native(ROUTE, data)
-            if body.raw("model") is None and profile.on_unknown_model == "refuse":
-                raise RequestError("model is missing", "model")
+            if way is Way.ENGINES_STORE:
+                return await _leave_to_engine(turn, data)
             return await self._translate(turn, body, profile, claim)
         except RecursionError:
             raise RequestError("the request is nested too deeply") from None
 
     async def _translate(self, turn: Turn, body: Body, profile: Profile, claim: Claim) -> web.StreamResponse:
         request = ResponsesRequest(body)
-        if request.previous_id and not ids.is_own(request.previous_id):
-            return await _leave_to_engine(turn, body.encode())
         references = request.references()
         refers_to_store = bool(request.previous_id or references)
         if refers_to_store:
