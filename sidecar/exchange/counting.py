@@ -1,52 +1,61 @@
 """Has the engine's tokenizer count what its usage left out."""
 
+import re
+from dataclasses import dataclass
+
 from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.exchange.attempt import Attempt, Purpose
-from sidecar.exchange.refusals import RefusedAdditions
 from sidecar.request import Plan
 from sidecar.response.assembler import Assembler
-from sidecar.response.tally import Tally, Uncounted
+from sidecar.response.tally import Tally, Uncounted, estimated_tokens
 
 _PROMPT_MEMBERS = (
     *("model", "messages", "tools", "chat_template_kwargs"),
     *("continue_final_message", "add_generation_prompt"),
 )
-_CANNOT_COUNT = (404, 405, 500)  # the last is SGLang 0.5.9's, for a tokenizer that states no longest length
+_ENCODED_MEDIA = re.compile(rb"base64,[A-Za-z0-9+/]+")
 
 
+@dataclass(frozen=True, slots=True)
 class Count:
     """One question to the tokenizer. Whatever comes of it, the tally no longer lacks that figure afterwards."""
 
-    def __init__(self, attempt: Attempt, tally: Tally, what: Uncounted, memory: RefusedAdditions) -> None:
-        self.attempt = attempt
-        self._tally = tally
-        self._what = what
-        self._memory = memory
+    attempt: Attempt
+    tally: Tally
+    what: Uncounted
 
-    def answered(self, status: int, reply: bytes) -> None:
-        if status in _CANNOT_COUNT:
-            self._memory.note_cannot_count(self.attempt.plan)
-        self._tally.counted[self._what] = _count_in(reply)
+    def answered(self, reply: bytes) -> None:
+        self.tally.counted[self.what] = _count_in(reply)
 
 
-def next_count(plan: Plan, reply: Assembler, memory: RefusedAdditions) -> Count | None:
+def next_count(plan: Plan, assembler: Assembler) -> Count | None:
     """For the generation that has just ended, whose plan this is. What the engine cannot count is estimated."""
-    while what := reply.uncounted():
+    tally = assembler.tally
+    if tally.lacks_usage and not tally.estimated_prompt:
+        _estimate_prompt(plan, tally)
+    while what := assembler.uncounted():
         route = plan.reading.style.tokenize_route if plan.reading else None
-        if route is not None and memory.can_count(plan):
-            attempt = Attempt(route, _question(plan, reply.tally, what), Purpose.COUNT, plan)
-            return Count(attempt, reply.tally, what, memory)
-        reply.tally.counted[what] = None
+        if route is not None:
+            return Count(Attempt(route, _question(plan, tally, what), Purpose.COUNT, plan), tally, what)
+        tally.counted[what] = None
     return None
 
 
+def _estimate_prompt(plan: Plan, tally: Tally) -> None:
+    text = _ENCODED_MEDIA.sub(b"", _question(plan, tally, Uncounted.PROMPT))
+    tally.estimated_prompt = estimated_tokens(len(text))
+    truncated_to = Body(plan.body).get("truncate_prompt_tokens")
+    if isinstance(truncated_to, int) and truncated_to > 0:
+        tally.longest_prompt = truncated_to
+
+
 def _question(plan: Plan, tally: Tally, what: Uncounted) -> bytes:
-    if what is Uncounted.REASONING:
-        model = plan.decisions["model"].value
-        return jsonio.dumps({"model": model, "prompt": tally.reasoning_text, "add_special_tokens": False})
-    chat = Body(plan.body)
-    return jsonio.dumps({name: chat.raw(name) for name in _PROMPT_MEMBERS if name in chat})
+    if what is Uncounted.PROMPT:
+        chat = Body(plan.body)
+        return jsonio.dumps({name: chat.raw(name) for name in _PROMPT_MEMBERS if name in chat})
+    text = tally.reasoning_text if what is Uncounted.REASONING else tally.text_after_reasoning
+    return jsonio.dumps({"model": plan.decisions["model"].value, "prompt": text, "add_special_tokens": False})
 
 
 def _count_in(reply: bytes) -> int | None:

@@ -1,6 +1,7 @@
 """The one attempt loop."""
 
 import sys
+from dataclasses import replace
 
 from sidecar.apis.base import Api
 from sidecar.apis.chat.errors import with_error_member
@@ -9,15 +10,17 @@ from sidecar.engines.errors import Refusal, read_refusal
 from sidecar.errors import EngineError, RequestError
 from sidecar.exchange.arrival import Arrival
 from sidecar.exchange.attempt import Attempt, Head, Purpose
+from sidecar.exchange.counted_stream import CountedStream
 from sidecar.exchange.counting import Count, next_count
 from sidecar.exchange.generation import Generation, Refused
 from sidecar.exchange.parsed import ParsedBody, ParsedReply, ParsedStream
 from sidecar.exchange.passed import PassedBody, PassedStream
 from sidecar.exchange.recovery import Recovery, choose_recovery
 from sidecar.exchange.refusals import RefusedAdditions
-from sidecar.exchange.reply import ClientReply
+from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.formats import Start, Syntax
 from sidecar.request import Amendments, Plan, Reading, plan_attempt
+from sidecar.request.demands import NO_DEMANDS
 from sidecar.request.plan import Cause, Streaming
 from sidecar.response.assembler import Assembler
 from sidecar.response.outcomes import Fault, outcome_of
@@ -46,17 +49,22 @@ class Exchange:
         *,
         memory: RefusedAdditions | None = None,
         max_held: int = DEFAULT_MAX_HELD,
+        max_reply: int = sys.maxsize,
         recovers: bool = True,
     ) -> None:
-        """`max_held` bounds the characters that a stream holds back for one call."""
+        """`max_held` bounds the characters that a stream holds back for one call.
+
+        `max_reply` bounds the text of a whole reply that is fetched as a stream. Without `recovers`, the client gets
+        the first generation as it is, whatever it demanded.
+        """
         self.api = api
         self.client_head: Head | None = None
-        self._memory = memory or RefusedAdditions()
+        self._max_reply = max_reply
         self._max_held = max_held
         self._recovers = recovers
         self._asked_length = plan.retry.max_tokens if plan.retry else None
         folds = recovers and _is_fetched_as_stream(plan, api)
-        self._first = self._generation = Generation(plan, _FIRST, Purpose.ANSWER, self._memory, folds=folds)
+        self._first = self._generation = Generation(plan, _FIRST, Purpose.ANSWER, folds=folds)
         self._count: Count | None = None
         self.attempts = 0
         """The requests for a generation that have been made, whether or not the engine took them."""
@@ -139,17 +147,17 @@ class Exchange:
 
     def feed(self, data: bytes) -> bytes:
         if self._reading_into is not None:
-            return self._reading_into.feed(data)
+            return self._reading_into.feed(data) + self._refuse_long_reply()
         self._arrival.add(data)
         if self._arrival.has_first_event and self._arrival.refusal is None:
-            return self._accept()
+            return self._accept() + self._refuse_long_reply()
         return b""
 
     def end_attempt(self, error: str | None = None) -> bytes:
         """`error` says how the connection broke. Raises EngineError for that, if the client has been sent nothing."""
         arrival = self._arrival
         if arrival.purpose is Purpose.COUNT and self._count:
-            self._count.answered(arrival.status, arrival.take_bytes())
+            self._count.answered(arrival.take_bytes())
             return self._after_generation()
         if arrival.refusal is not None:
             return self._after_refusal(arrival.refusal)
@@ -184,8 +192,8 @@ class Exchange:
 
     def close(self) -> bytes:
         """The reply's last bytes, once there is no next attempt. For one that is not streamed, that is all of it."""
-        if isinstance(self._reply, ParsedReply) and self.client_head is None:
-            return self._close_folded(self._reply)
+        if self._reply is not None and self.client_head is None:
+            return self._close_whole(self._reply)
         if self._reply is not None:
             return self._reply.close()
         refused = self._first.refused
@@ -198,16 +206,26 @@ class Exchange:
         self.client_head = Head(status, streamed=False)
         return body
 
-    def _close_folded(self, reply: ParsedReply) -> bytes:
-        status, body = 200, reply.close()
-        if reply.failure:
-            status, body = self.api.error_reply(reply.failure)
+    def _close_whole(self, reply: ClientReply) -> bytes:
+        if isinstance(reply, ParsedReply) and (failure := reply.failure or reply.assembler.failure):
+            self._notes |= reply.assembler.notes()
+            status, body = self.api.error_reply(failure)
+        else:
+            status, body = 200, reply.close()
         self.client_head = Head(status, streamed=False)
         return body
 
+    def _refuse_long_reply(self) -> bytes:
+        reply = self._reply
+        if self._first.folds and isinstance(reply, ParsedReply) and reply.assembler.bytes_received > self._max_reply:
+            limit = f"{self._max_reply / 2**20:g} MB (--max-reply-mb)"
+            message = f"the engine's reply is over the sidecar's limit of {limit}; ask for a stream"
+            return reply.fail(Refusal(502, message))
+        return b""
+
     def _accept(self) -> bytes:
         streamed, data = self._arrival.streamed, self._arrival.take_bytes()
-        self._generation.accepted()
+        self._generation.was_accepted = True
         if self._recovery is None:
             return self._open_reply(streamed).feed(data)
         reading = self._generation.plan.reading
@@ -216,8 +234,7 @@ class Exchange:
         return self._reply.begin_second(reading, self._recovery.indexes) + self._reply.feed(data)
 
     def _open_reply(self, streamed: bool) -> ClientReply:
-        is_folded = streamed and self._first.folds
-        if not is_folded:  # whose status is open until its end
+        if streamed and not self._first.folds:  # a whole reply's status is open until its end
             self.client_head = Head(200, streamed)
         self._reply = self._reading_into = self._new_reply(streamed)
         return self._reply
@@ -227,12 +244,15 @@ class Exchange:
         if plan.reading is None and not self.api.translates:
             return PassedStream(plan) if streamed else PassedBody(plan)
         reading = plan.reading or _AS_THE_ENGINE_PARSED_IT
-        retry = plan.retry if self._recovers else None
+        retry = plan.retry
+        if not self._recovers:
+            reading, retry = replace(reading, demands=NO_DEMANDS), None
         if not streamed:
             return ParsedBody(self.api, plan, reading, retry=retry)
+        stream = CountedStream if reading.takes_running_counts else ParsedStream
         if self._first.folds:
-            return ParsedStream(self.api.folding_encoder(plan, reading), reading, sys.maxsize, retry=retry)
-        return ParsedStream(self.api.encoder(plan, reading, streamed=True), reading, self._max_held, retry=retry)
+            return stream(self.api.folding_encoder(plan, reading), reading, self._max_reply, retry=retry)
+        return stream(self.api.encoder(plan, reading, streamed=True), reading, self._max_held, retry=retry)
 
     def _after_refusal(self, in_first_event: Refusal | None) -> bytes:
         body = self._arrival.take_bytes()
@@ -241,7 +261,7 @@ class Exchange:
         if self._next is not None:
             return b""
         if self._recovery is not None:
-            return self._give_up()
+            return self._give_up(refusal)
         refused = self._first.refused
         assert refused is not None
         if refused.in_stream and not self.api.translates:  # the client gets what the bare engine would have sent
@@ -253,7 +273,7 @@ class Exchange:
 
     def _after_break(self, error: str) -> bytes:
         if self._recovery is not None and self._reading_into is None:
-            return self._give_up()
+            return self._give_up(Refusal(502, error))
         if self.client_head is None and self._reply is None:
             raise EngineError(error)
         reply = self._reply or self._open_reply(streamed=True)
@@ -270,12 +290,12 @@ class Exchange:
                 self._notes.add("retry_failed")
             return b""
         if self._recovery is not None:
-            return self._give_up()
+            return self._give_up(ENDED_EARLY)
         return self._begin_recovery(reply)
 
     def _begin_count(self, reply: Assembler) -> bool:
         """False if no figure is missing that the engine could give."""
-        self._count = next_count(self._generation.plan, reply, self._memory)
+        self._count = next_count(self._generation.plan, reply)
         if self._count:
             self._next = self._count.attempt
         return self._count is not None
@@ -290,10 +310,10 @@ class Exchange:
         assert self.plan.request is not None
         try:
             plan = plan_attempt(self.plan.request, amendments)
-        except RequestError:
-            return self._give_up()
+        except RequestError as error:
+            return self._give_up(Refusal(error.status, str(error)))
         folds = self._first.folds and isinstance(reply, ParsedStream)
-        self._generation = Generation(plan, amendments, Purpose.RECOVER, self._memory, folds=folds)
+        self._generation = Generation(plan, amendments, Purpose.RECOVER, folds=folds)
         self._next = self._generation.first_attempt()
         return b""
 
@@ -305,10 +325,19 @@ class Exchange:
         prompt_tokens = overflow.prompt_tokens or counts_in(reply.usage()).prompt or 0
         return min(self._asked_length, overflow.context_tokens - prompt_tokens)
 
-    def _give_up(self) -> bytes:
+    def _give_up(self, cause: Refusal) -> bytes:
+        """The second generation did not run. If there was no room for it, the first has indeed reached its length."""
         assert isinstance(self._reply, ParsedReply)
         self._notes.add("retry_failed")
+        if not cause.overflow:
+            self._reply.assembler.fail_interrupted(_as_servers_error(cause))
         return self._reply.give_up()
+
+
+def _as_servers_error(cause: Refusal) -> Refusal:
+    """The second request was the sidecar's, so the client is not to blame for its refusal, and may try again."""
+    status = cause.status if cause.status >= 500 or cause.status == 429 else 502
+    return Refusal(status, f"the engine did not continue the reply after its reasoning was ended: {cause.message}")
 
 
 def _is_fetched_as_stream(plan: Plan, api: Api) -> bool:

@@ -1,14 +1,13 @@
 """Gets one generation started: plans it, has its prompt rendered, and sends it again after a refusal."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sidecar.body import Body
 from sidecar.engines.errors import Overflow, Refusal
 from sidecar.errors import RequestError
 from sidecar.exchange.attempt import Attempt, Purpose
-from sidecar.exchange.refusals import RefusedAdditions, amended, named_additions
+from sidecar.exchange.refusals import amended, named_additions
 from sidecar.request import Amendments, Plan, plan_attempt
-from sidecar.request.plan import AdditionKind
 
 MAX_RESENDS = 3
 
@@ -30,9 +29,7 @@ class Generation:
     the engine accepts it.
     """
 
-    def __init__(
-        self, plan: Plan, amendments: Amendments, purpose: Purpose, memory: RefusedAdditions, *, folds: bool = False
-    ) -> None:
+    def __init__(self, plan: Plan, amendments: Amendments, purpose: Purpose, *, folds: bool = False) -> None:
         self.folds = folds
         """The engine is asked for a stream, though the client wants its reply whole."""
         self.was_accepted = False
@@ -44,18 +41,15 @@ class Generation:
         self.refused: Refused | None = None
         """What to tell the client: the first error that is about its own request, or else the last."""
         self._client_is_at_fault = False
-        self._memory = memory
         self._resends = 0
-        self._last_left_out: tuple[Plan, frozenset[AdditionKind]] | None = None
-        if known := memory.among(plan):
-            self._amend(replace(amendments, without=amendments.without | known))
+        self._has_left_out = False
 
     @property
     def notes(self) -> list[str]:
         notes = [*self.plan.notes, *(f"without_{kind}" for kind in self.amendments.without)]
         if self.amendments.omits_length:
             notes.append("length_fitted")
-        if self._last_left_out:
+        if self._has_left_out:
             notes.append("resent")
         return notes
 
@@ -79,21 +73,16 @@ class Generation:
             return self._unfolded()
         self._resends += 1
         if amendments.without != before.without:
-            self._last_left_out = (plan, amendments.without - before.without)
+            self._has_left_out = True
         else:
             self.overflow = refusal.overflow
         return self.first_attempt()
 
-    def accepted(self) -> None:
-        """The engine took the last attempt, so what that one was the first to leave out is to blame."""
-        self.was_accepted = True
-        self._memory.note_accepted(self.plan)
-        if self._last_left_out:
-            self._memory.note_refused(*self._last_left_out)
-
     def _unfolded(self) -> Attempt | None:
         """Ask as the client did, so that it gets the engine's verdict on that, in the shape that it expects."""
         if not self.folds or self.purpose is Purpose.RECOVER:
+            return None
+        if self.plan.retry and self.plan.retry.budget:  # which only a stream can be held to
             return None
         self.folds, self._client_is_at_fault = False, False
         return self.first_attempt()
@@ -108,8 +97,14 @@ class Generation:
         return True
 
     def _attempt(self, body: bytes) -> Attempt:
+        options = {}
         if self.folds:
+            options["include_usage"] = True
+        if self.plan.reading and self.plan.reading.takes_running_counts and (self.folds or self.plan.stream):
+            options.update(include_usage=True, continuous_usage_stats=True)
+        if options:
             streamed = Body(body)
-            streamed.update({"stream": True, "stream_options": {"include_usage": True}})
+            streamed.set("stream", True)
+            streamed.merge("stream_options", options)
             body = streamed.encode()
         return Attempt(self.plan.route, body, self.purpose, self.plan)

@@ -1,10 +1,10 @@
-"""Replies that are not parsed. They pass byte for byte, unless an alias has to be echoed."""
+"""Replies that are not parsed. They pass byte for byte, but for what has to echo the client's request."""
 
 import re
 
 from sidecar import jsonio
 from sidecar.apis.chat.stream import COMMENT
-from sidecar.apis.native import error_event, with_model
+from sidecar.apis.native import clients_echoes, error_event, with_echoes
 from sidecar.engines.errors import Refusal
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.jsonio import Json, as_object
@@ -23,6 +23,7 @@ class _PassedReply(ClientReply):
     def __init__(self, plan: Plan) -> None:
         super().__init__()
         self._plan = plan
+        self._echoes = clients_echoes(plan)
         self._strays = plan.strays
         self._failed = False
         self._with_usage = b""
@@ -75,7 +76,7 @@ class PassedBody(_PassedReply):
     def close(self) -> bytes:
         body = self._with_usage = self._with_finish = b"".join(self._parts)
         self._look_for_strays(body)
-        return with_model(body, self._plan.alias) if self._plan.alias else body
+        return with_echoes(body, self._echoes) if self._echoes else body
 
 
 class PassedStream(_PassedReply):
@@ -117,10 +118,9 @@ class PassedStream(_PassedReply):
             self._finished, self._with_finish = True, block
         if b'"total_tokens"' in block:
             self._with_usage = _line_with(b'"total_tokens"', block).removeprefix(b"data:")
-        alias = self._plan.alias
-        if alias is None:
+        if not self._echoes:
             return block
-        return b"".join(_renamed(event, alias) for event in split_events(block) if event)
+        return b"".join(_echoing(event, self._echoes) for event in split_events(block) if event)
 
 
 def _line_with(text: bytes, block: bytes) -> bytes:
@@ -128,11 +128,11 @@ def _line_with(text: bytes, block: bytes) -> bytes:
     return next(line for line in reversed(block.splitlines()) if text in line)
 
 
-def _renamed(event: bytes, alias: str) -> bytes:
+def _echoing(event: bytes, echoes: Json) -> bytes:
     other_lines, data = take_data(event)
     if data is None:
         return event + EVENT_END
-    renamed = with_model(data, alias)
-    if renamed == data:
+    echoing = with_echoes(data, echoes)
+    if echoing == data:
         return event + EVENT_END
-    return other_lines + data_event(renamed)
+    return other_lines + data_event(echoing)

@@ -19,6 +19,7 @@ from sidecar.request.chat_request import CHAT
 from sidecar.request.context import Context
 from sidecar.request.decisions import Decision
 from sidecar.request.edits import plan_edited
+from sidecar.request.fields import restrict_fields
 from sidecar.request.generate import plan_generate
 from sidecar.request.messages import plan_messages
 from sidecar.request.other_routes import plan_chat_without_format, plan_completions, plan_responses
@@ -66,9 +67,10 @@ ALIAS_ROUTES = frozenset(
         *("/v1/embeddings", "/v2/embed", "/pooling", "/classify", "/v1/classify"),
         *("/score", "/v1/score", "/generative_scoring", "/rerank", "/v1/rerank", "/v2/rerank"),
         *("/v1/chat/completions/render", "/v1/completions/render", "/v1/responses/render", "/v1/messages/render"),
+        *("/v1/decisions", "/v1/systemone"),
     }
 )
-"""The routes that name a model but generate nothing, so that only aliases apply. Some are closed unless exposed."""
+"""The routes that name a model but generate nothing, so that only aliases and `field` rules apply. Some are closed."""
 
 _FIRST_ATTEMPT = Amendments()
 
@@ -142,7 +144,9 @@ def _plan_alias_route(request: Request, amendments: Amendments) -> Plan:
     """Whatever cannot be read passes as it is, for the engine to judge."""
     try:
         body = Body(request.body)
-        return _plan_alias(request, body, Context(request.route, _profile(request, body), None, amendments))
+        context = Context(request.route, _profile(request, body), None, amendments)
+        restrict_fields(body, context)
+        return _plan_alias(request, body, context)
     except (RequestError, RecursionError) as error:
         if isinstance(error, RequestError) and error.status == 404:
             raise

@@ -13,6 +13,7 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.request.chat import decide_chat
+from sidecar.request.chat_demands import decide_demands
 from sidecar.request.chat_request import CHAT, read_chat
 from sidecar.request.context import Context
 from sidecar.request.conversation import Conversation, ConversationFacts, MessageEdits
@@ -22,6 +23,7 @@ from sidecar.request.plan import AdditionKind, Amendments, Plan, Request
 from sidecar.request.prelude import token_prelude
 from sidecar.request.profile import Profile
 from sidecar.request.reading import decide_reading, skips_reasoning_parser
+from sidecar.request.running_counts import needs_running_counts
 from sidecar.request.writing import write_chat
 
 MAX_BYTES = 16 * 1024 * 1024
@@ -124,12 +126,16 @@ def _plan(arguments: ChatArguments) -> CachedPlan:
     is_raw = skips_reasoning_parser(context, request, decided)
 
     written = write_chat(body, context, request, decided, is_raw)
+    reading = replace(
+        decide_reading(context, request, decided, is_raw, written.stops),
+        demands=decide_demands(context.profile, request, decided.choice, decided.sampling),
+        takes_running_counts=needs_running_counts(context, request, decided),
+    )
     plan = context.finish(
         body,
         request=None,
         length=decided.length,
-        supplied_length=decided.sampling.supplied_length,
-        reading=decide_reading(context, request, decided, is_raw, written.stops),
+        reading=reading,
         tag=decided.grammar.tag,
         retry=decided.retry,
         upstream=decided.upstream,

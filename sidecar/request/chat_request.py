@@ -5,6 +5,7 @@ from msgspec import Struct
 from sidecar.body import Body
 from sidecar.engines import Engine
 from sidecar.errors import RequestError
+from sidecar.jsonio import as_object
 from sidecar.request.asked import Asked, read_asked
 from sidecar.request.constraints import Constraint, read_constraint
 from sidecar.request.context import can_be_resent
@@ -18,8 +19,10 @@ CHAT = "/v1/chat/completions"
 LENGTHS = ("max_completion_tokens", "max_tokens")
 CHAT_MEMBERS = RouteMembers({"max_tokens": LENGTHS})
 _TOKEN_DETAILS = (
-    *("logprobs", "prompt_logprobs", "echo", "use_beam_search", "return_token_ids", "return_prompt_text"),
+    *("logprobs", "echo", "use_beam_search", "return_token_ids", "return_token_offsets", "return_prompt_text"),
     *("return_meta_info", "return_hidden_states", "return_routed_experts", "return_prompt_token_ids"),
+    *("return_input_ids_in_sglext", "return_output_ids_in_sglext", "return_sampling_mask", "return_weight_versions"),
+    *("return_cached_tokens_details", "return_spec_tokens_details"),
 )
 
 
@@ -30,11 +33,14 @@ class ChatRequest(Struct, frozen=True):
     choice: ToolChoice
     names_choice: bool
     """Whether it has a `tool_choice`."""
+    names_tools: bool
+    """Whether that lists the tools which may be called."""
     constraint: Constraint | None
     stream: bool
     wants_usage: bool
+    wants_running_usage: bool
     wants_token_details: bool
-    """Logprobs, token ids or the like, which spell out the whole generation."""
+    """Logprobs, token ids or the like, which describe one whole generation."""
     keeps_stop: bool
     wants_special_tokens: bool
     hides_reasoning: bool
@@ -60,10 +66,12 @@ def read_chat(body: Body, profile: Profile, conversation: ConversationFacts) -> 
         sampling=read_sampling(body, CHAT_MEMBERS),
         choice=choice,
         names_choice=body.get("tool_choice") is not None,
+        names_tools=isinstance(body.get("tool_choice"), dict),
         constraint=constraint,
         stream=bool(body.get("stream", bool)),
         wants_usage=_wants_usage(body, engine),
-        wants_token_details=_asks_for_any(body, _TOKEN_DETAILS),
+        wants_running_usage=bool(as_object(body.get("stream_options")).get("continuous_usage_stats")),
+        wants_token_details=_asks_for_any(body, _TOKEN_DETAILS) or body.get("prompt_logprobs") is not None,
         keeps_stop=_asks_for_any(body, ("include_stop_str_in_output", "no_stop_trim")),
         wants_special_tokens=body.get("skip_special_tokens") is False,
         hides_reasoning=body.get("include_reasoning", bool) is False,

@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec import Raw
 
-from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.request.decisions import Ledger, RuleSource, sourced
 from sidecar.request.plan import Addition, AdditionKind, Amendments, Plan, Reading, Request, Retry, Upstream
@@ -35,7 +34,7 @@ class Context:
     def add(self, kind: AdditionKind, written: Mapping[str, Any], *other_words: str) -> None:
         """List something that the sidecar puts into the request unasked."""
         words = (*map(str.lower, written), *other_words)
-        self.additions.append(Addition(kind, words, hash(jsonio.dumps(written))))
+        self.additions.append(Addition(kind, words))
 
     def finish(
         self,
@@ -43,7 +42,7 @@ class Context:
         request: Request | None,
         *,
         length: int | None = None,
-        supplied_length: str | None = None,
+        supplied_length: None = None,
         reading: Reading | None = None,
         strays: tuple[bytes, ...] = (),
         tag: Raw | None = None,
@@ -57,7 +56,7 @@ class Context:
             body.set("model", alias.target)
         additions = tuple(self.additions)
         if not can_be_resent(body):
-            length, supplied_length, additions = None, None, ()
+            length, additions = None, ()
         return Plan(
             route=self.route,
             body=body.encode(),
@@ -71,7 +70,6 @@ class Context:
             strays=strays,
             encoded_tag=tag,
             retry=retry,
-            supplied_length=supplied_length,
             length=length,
             additions=additions,
             request=request,

@@ -1,6 +1,5 @@
 """What the planner is given, and the Plan that it returns: everything decided about one request."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
@@ -8,15 +7,13 @@ from enum import Enum, StrEnum, auto
 from msgspec import Raw
 
 from sidecar import jsonio
-from sidecar.body import Body
 from sidecar.engines import Engine
 from sidecar.engines.replies import UNKNOWN_STYLE, ReplyStyle
 from sidecar.formats import Cap, Start, Syntax, Tool
 from sidecar.jsonio import Json
 from sidecar.request.decisions import Decision
+from sidecar.request.demands import NO_DEMANDS, Demands
 from sidecar.rules import RuleSet
-
-_TOO_LONG = re.compile(rb"context length|max_model_len|tokens is too large")
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +60,15 @@ class Reading:
     """It is a second generation, whose reasoning the sidecar has closed."""
     drops_end_token: bool = False
     """The text ends in the model's end token, which the client would not have seen on the bare engine."""
+    ignores_eos: bool = False
+    """The model writes on past its end token, which may then stand anywhere in the text."""
+    ends_runaways: bool = False
+    """Calls that repeat, or whitespace in place of a JSON answer, end the generation."""
+    under_grammar: bool = False
+    """A grammar holds the text, so a marker in it is never a quotation."""
+    demands: Demands = NO_DEMANDS
+    takes_running_counts: bool = False
+    """If it is fetched as a stream, the engine is asked for its token counts in every chunk, for the sidecar alone."""
 
 
 class Upstream(Enum):
@@ -127,8 +133,6 @@ class Addition:
     kind: AdditionKind
     words: tuple[str, ...]
     """The members that it wrote, and other words by which an engine's error names it; all in lower case."""
-    fingerprint: int
-    """A hash of what it wrote, so that one refused tag or value is not held against the others."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -193,25 +197,12 @@ class Plan:
     encoded_tag: Raw | None = None
     prelude: Prelude | None = None
     retry: Retry | None = None
-    supplied_length: str | None = None
-    """The field in which a rule gave a length to a request that had none."""
     length: int | None = None
     """The most tokens that the body asks for, if leaving that out makes the engine take what the context has left."""
     additions: tuple[Addition, ...] = ()
     request: Request | None = field(default=None, compare=False, repr=False)
     """What it was planned from, for planning a later attempt."""
     upstream: Upstream = Upstream.DIRECT
-
-    def refitted(self, sent: bytes, refusal: bytes) -> bytes | None:
-        """What to send after a 400, if the rule's length was more than the prompt leaves of the context.
-
-        With no length the engine takes what is left, which is then below the rule's.
-        """
-        if self.supplied_length is None or not _TOO_LONG.search(refusal):
-            return None
-        body = Body(sent)
-        body.remove(self.supplied_length)
-        return body.encode()
 
     @property
     def tag(self) -> Json | None:

@@ -56,7 +56,7 @@ def decide_pickup(context: Context, request: ChatRequest) -> Pickup:
     skip = Decision("off", "a second try") if profile.switchable else None
     if skip and second_try.cause is Cause.MISSING_CALL:
         return Pickup(choice, skip)
-    if request.conversation.continuation is not None:
+    if request.conversation.continuation is not None or not profile.engine.histories.can_continue:
         return Pickup(choice, skip)
     has_no_switch = skip is None and profile.unasked != "off" and profile.syntax.reasoning is not None
     if (second_try.reasoning and _can_show_reasoning(profile)) or has_no_switch:
@@ -72,6 +72,12 @@ def _can_show_reasoning(profile: Profile) -> bool:
     return profile.engine.appends_continuation or block.keeps_field or block.opener_in_text is not None
 
 
+def _can_resume(profile: Profile) -> bool:
+    """Whether a second generation is known to get an answer, once the first has been ended in its reasoning."""
+    engine = profile.engine
+    return engine.kind != "unknown" and (engine.histories.can_continue or profile.switchable)
+
+
 def doubts_gate(context: Context, choice: ToolChoice) -> bool:
     """Whether a forced call's grammar may never come into force, and a second try can go round the gate.
 
@@ -84,7 +90,8 @@ def doubts_gate(context: Context, choice: ToolChoice) -> bool:
 
 
 def decide_retry(context: Context, request: ChatRequest, first: FirstGeneration) -> Retry | None:
-    if context.amendments.second_try or not request.can_be_resent:
+    """Token ids, logprobs and the like describe one sequence, so a request for them gets one generation."""
+    if context.amendments.second_try or not request.can_be_resent or request.wants_token_details:
         return None
     causes = _for_calls(context, request, first) | _for_reasoning(context, request, first)
     is_doubtful = Cause.MISSING_CALL in causes and doubts_gate(context, request.choice)
@@ -129,12 +136,11 @@ def _for_reasoning(context: Context, request: ChatRequest, first: FirstGeneratio
     is_meant_to_stop = "stop_token_ids" in request.sampling
     if profile.on_empty_answer == "retry" and not request.choice.forced and not is_meant_to_stop:
         causes.add(Cause.EMPTY_ANSWER)
-    if first.has_one_choice:  # to end one choice early, the engine's request has to be closed
+    if first.has_one_choice and _can_resume(profile):  # to end one choice early, the engine's request has to be closed
         is_meant_to_ramble = first.sampling.values.get("ignore_eos") or first.sampling.values.get("min_tokens")
         if profile.on_loop == "answer" and not is_meant_to_ramble:
             causes.add(Cause.LOOP)
-        can_be_watched = request.stream or not request.wants_token_details
-        if first.unenforced_budget is not None and can_be_watched:
+        if first.unenforced_budget is not None:
             causes.add(Cause.BUDGET)
     return causes
 
@@ -143,10 +149,13 @@ def _decide_streaming(
     context: Context, request: ChatRequest, first: FirstGeneration, causes: set[Cause], is_doubtful: bool
 ) -> Streaming:
     """An engine's stream lacks members that its whole reply has, and its tool parsers do worse on one."""
-    is_foldable = first.has_one_choice and not request.wants_token_details
-    if request.stream or not is_foldable or context.withholds(AdditionKind.PARSING):
+    if request.stream or not first.has_one_choice:
         return Streaming.AS_ASKED
-    if Cause.BUDGET in causes or is_doubtful:
+    if Cause.BUDGET in causes:
+        return Streaming.ALWAYS
+    if context.withholds(AdditionKind.PARSING):
+        return Streaming.AS_ASKED
+    if is_doubtful:
         return Streaming.ALWAYS
     length = first.sampling.length
     if Cause.LOOP not in causes or (length is not None and length < _SHORTEST_LOOP):

@@ -57,8 +57,7 @@ class Sampling(Struct):
     """What has to be written for that."""
     arguments: Json = {}
     """The same, among the template's arguments."""
-    supplied_length: str | None = None
-    """The member in which a rule gave a length to a request that had none."""
+    supplied_length: None = None
 
     @property
     def length(self) -> int | None:
@@ -98,8 +97,6 @@ def decide_sampling(context: Context, given: Given, arguments: Json, policy: Pol
         sampling.members |= written
         if decision.by_default_rule:
             defaults |= written
-        if setting == "max_tokens" and not asked and route.unset_length is None:
-            sampling.supplied_length = names[-1]
 
     for setting in sorted(with_rules):
         holder, _, key = setting.partition(".")

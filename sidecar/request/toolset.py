@@ -51,7 +51,8 @@ class ToolSet:
         self.tools = tuple(tool for index, entry in enumerate(self.entries) if (tool := self._read(entry, index)))
         self._by_name = {tool.name: tool for tool in self.tools}
         self.names = tuple(self._by_name)
-        self.any_strict = any(self._strict.values())
+        self.strict_names = frozenset(filter(self._is_strict, self.names))
+        self.any_strict = bool(self.strict_names)
         self.has_odd_name = not all(map(_USUAL_NAME.fullmatch, self.names))
 
     @cached_property
@@ -63,6 +64,11 @@ class ToolSet:
     @cached_property
     def _text_grammars(self) -> dict[str, TextGrammar]:
         return grammars_of({tool.name: tool.parameters for tool in self.tools})
+
+    @cached_property
+    def _whole_checks(self) -> dict[str, Check]:
+        """`format` is left out, as for a JSON answer. Where our own grammar is sent, `argument_check` has it."""
+        return {tool.name: Check(tool.parameters or _NO_ARGUMENTS, checks_formats=False) for tool in self.tools}
 
     def for_grammar(
         self, names: tuple[str, ...], enforce_all: bool, exact: bool = False, undeclared_keys: bool = False
@@ -108,6 +114,22 @@ class ToolSet:
             return None
 
         return broken_keyword
+
+    def takes_call(self, name: str, arguments: str) -> bool:
+        """Whether there is such a tool, and the arguments fit all of its schema that can be checked."""
+        if name not in self._by_name:
+            return False
+        try:
+            return self._whole_checks[name].passes(arguments)
+        except SchemaError:
+            return True
+
+    def broken_keyword(self, name: str, arguments: str) -> str | None:
+        """Of a tool's whole schema, whatever a grammar holds of it."""
+        try:
+            return self._whole_checks[name].broken_keyword(arguments)
+        except SchemaError:
+            return None
 
     def tag(self, key: Hashable, build: Callable[[], Raw]) -> Raw:
         """A tag that is made from these tools, and from whatever else `key` names."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from sidecar import jsonio
+from sidecar.engines.errors import Refusal
 from sidecar.jsonio import Json
 from sidecar.request import Reading
 from sidecar.request.plan import Retry
@@ -62,7 +64,18 @@ class Assembler:
     @property
     def can_give_up(self) -> bool:
         """Whether the first generation can still stand as the reply, though a second has begun."""
-        return bool(self._retried) and not any(choice.second_has_spoken for choice in self._retried)
+        return bool(self._retried) and all(choice.first_can_stand for choice in self._retried)
+
+    @property
+    def failure(self) -> Refusal | None:
+        """Why no choice is of any use. While one is, the others only finish with `error`."""
+        failures = [choice.failure for choice in self._choices.values()]
+        return failures[0] if failures and all(failures) else None
+
+    @property
+    def bytes_received(self) -> int:
+        """Of text, in the generation being read."""
+        return sum(choice.transcript.bytes_received for choice in self.tally.choices)
 
     @property
     def has_recovered(self) -> bool:
@@ -90,8 +103,7 @@ class Assembler:
         if self._final_usage is not None:
             return self._final_usage
         first = self._first_tally.usage()
-        summed: Json | None = first if self.tally is self._first_tally else added(first, self.tally.usage())
-        return summed
+        return first if self.tally is self._first_tally else added(first, self.tally.usage())
 
     def uncounted(self) -> Uncounted | None:
         """What to ask the engine about the generation that has just ended. For the log alone, an estimate will do."""
@@ -99,7 +111,7 @@ class Assembler:
             return None
         wanted = self.tally.uncounted()
         if self.reading.hides_usage:  # only to know what is left of `max_tokens`
-            wanted = [each for each in wanted if each is Uncounted.REASONING and self.tally.was_abandoned]
+            wanted = [each for each in wanted if each is not Uncounted.PROMPT and self.tally.lacks_usage]
         return wanted[0] if wanted else None
 
     def take(self, decoded: Decoded) -> list[Item]:
@@ -112,7 +124,8 @@ class Assembler:
         if isinstance(decoded, Done):
             self.said_done = True
             ended = self._end_choices()
-            return ended if self.is_waiting or self.uncounted() else ended + self.settle()
+            lacks_counts = self.uncounted() or self.tally.lacks_usage
+            return ended if self.is_waiting or lacks_counts else ended + self.settle()
         return [decoded]
 
     def take_delta(self, delta: Delta) -> Update:
@@ -125,6 +138,7 @@ class Assembler:
             envelope = self._stopped_at(choice.finish.stop_string, envelope)
         if delta.finish is None and choice.was_abandoned and self.is_complete:
             self.abandons = True
+            self.tally.report_running()
             self._usage_envelope = self._last_chunk_like(envelope)
         return Update(client_choice.index, events, envelope)
 
@@ -152,6 +166,12 @@ class Assembler:
         others = [choice for choice in self._choices.values() if choice.waiting and choice.index not in indexes]
         return [*(Update(choice.index, choice.close()) for choice in others), SecondGeneration()]
 
+    def fail_interrupted(self, cause: Refusal) -> None:
+        """Before `give_up`. A choice that the sidecar cut short in order to continue it cannot stand as it is."""
+        for choice in self._choices.values():
+            if choice.waiting and choice.first.was_abandoned:
+                choice.fail(Fault.ENGINE_ERROR, cause)
+
     def give_up(self) -> list[Item]:
         """No second generation will help, so the first one ends as it would have."""
         self._retried = []
@@ -167,6 +187,8 @@ class Assembler:
         if total is not None and not self.failed:
             first = total if self.tally is self._first_tally else self._first_tally.usage()
             items.append(Usage(total, first or total, self._usage_envelope))
+        if (failure := self.failure) and not self.failed:
+            items.append(Failure(failure))
         if self.said_done:
             items.append(Done())
         return items
@@ -207,10 +229,12 @@ class Assembler:
         if usage.envelope:
             self._usage_envelope = usage.envelope
             return []
+        if self.reading.choices == 1:
+            self.choice_for(0).generating.transcript.running.report(jsonio.dumps(usage.total))
         if self.tally is self._first_tally:
             return [usage]
         first = self._first_tally.usage() or {}
-        return [Usage(added(first, usage.total), first)]
+        return [Usage(added(first, usage.total) or {}, first)]
 
     def _most_tokens_used(self, choice: ClientChoice) -> int:
         by_bytes = choice.first.transcript.bytes_received + 1  # and the token that ended it

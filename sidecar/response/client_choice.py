@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from sidecar.engines.errors import Refusal
 from sidecar.formats import Call, Content, Reasoning
 from sidecar.request import Reading
 from sidecar.request.plan import Cause, Retry
@@ -13,6 +14,8 @@ from sidecar.response.outcomes import Fault
 from sidecar.response.watch import ReasoningWatch
 
 _NO_CAUSES: frozenset[Cause] = frozenset()
+_FAILED = Finish("error")
+_UNMET_DEMAND = 502  # which clients retry, and another sample may well meet it
 _CALL_FAULTS = frozenset({Fault.CALL_MALFORMED, Fault.CALL_CUT_OFF, Fault.REQUIRED_CALL_MISSING})
 
 
@@ -34,6 +37,7 @@ class ClientChoice:
     - Nothing that was given out is taken back or repeated, and there is at most one Finish.
     - While it is `waiting`, its Finish is held back, and so is whatever a second generation may replace.
     - Until the second generation has given out something, `close` ends it as if there had been none.
+    - One that ends by itself has met the client's demands, or has a `failure`.
     """
 
     def __init__(self, index: int, reading: Reading, retry: Retry | None, max_held: int, *, passes_calls: bool) -> None:
@@ -41,6 +45,8 @@ class ClientChoice:
         self.waiting = False
         self.second_has_spoken = False
         self.second: Choice | None = None
+        self.failure: Refusal | None = None
+        self._fault: Fault | None = None
         self._armed = retry.causes if retry else _NO_CAUSES
         rewrites_calls = Cause.BAD_CALL in self._armed
         self.first = Choice(reading, max_held, passes_calls=passes_calls, marks_bad_calls=rewrites_calls)
@@ -54,13 +60,18 @@ class ClientChoice:
         self._withheld: list[ChoiceEvent] = []
         """What the first generation ended with, where the second is to take its place."""
         self._calls: HeldCalls | None = None
-        if rewrites_calls or reading.check_arguments:
+        if rewrites_calls or reading.check_arguments or reading.demands.offered:
             self._calls = HeldCalls(reading, max_held, holds=rewrites_calls)
         self._calls_were_mended = False
 
     @property
     def has_recovered(self) -> bool:
         return self.second_has_spoken or self._calls_were_mended
+
+    @property
+    def first_can_stand(self) -> bool:
+        """One that the sidecar cut short, in order to continue it, cannot."""
+        return not self.second_has_spoken and not self.first.was_abandoned
 
     @property
     def ends_empty(self) -> bool:
@@ -73,6 +84,8 @@ class ClientChoice:
     @property
     def finish(self) -> Finish | None:
         """The one that the client gets."""
+        if self.failure:
+            return _FAILED
         if self._calls_were_mended:
             return Finish("tool_calls")
         if self.second is not None and self._second_counts:
@@ -123,8 +136,12 @@ class ClientChoice:
         if self._calls:
             self._calls_were_mended = self._calls.is_mended
             events += self._calls.release()
+        self._check_demands()
         assert self.finish is not None
         return [*events, self.finish]
+
+    def fail(self, fault: Fault, refusal: Refusal) -> None:
+        self._fault, self.failure = fault, refusal
 
     def shortfall(self, tokens_used: int) -> Shortfall:
         assert self._cause is not None
@@ -147,8 +164,10 @@ class ClientChoice:
             faults = self.first.faults(tokens_after_reasoning)
         if self._calls_were_mended:
             faults -= _CALL_FAULTS
-        if self._calls and self._calls.sent_invalid:
+        if self._calls and self._calls.has_invalid:
             faults.add(Fault.CALL_INVALID)
+        if self._fault:
+            faults.add(self._fault)
         return faults
 
     @property
@@ -162,9 +181,33 @@ class ClientChoice:
             return not self.first.has_content or bool(self._withheld)  # or the client has had its text
         return self._cause is not Cause.BAD_CALL
 
+    def _check_demands(self) -> None:
+        """A reply that a length, the client's stop string or the engine cut short says so already."""
+        finish, reading = self.finish, self.first.reading
+        if finish is None or finish.reason not in ("stop", "tool_calls"):
+            return
+        if unmet := self._calls and self._calls.unmet():
+            self.fail(Fault.CALL_INVALID, Refusal(_UNMET_DEMAND, unmet))
+            return
+        if finish.reason == "tool_calls" or finish.stop_string in reading.requested_stops:
+            return
+        if reading.demands.call:
+            message = "tool_choice requires a tool call, and the model made none"
+            self.fail(Fault.REQUIRED_CALL_MISSING, Refusal(_UNMET_DEMAND, message))
+            return
+        last = self.generating if self._second_counts else self.first
+        if reading.demands.answer is None or not self._is_transcribed(last):
+            return
+        if unmet := reading.demands.unmet_by_answer(last.transcript.answer.text()):
+            self.fail(Fault.ANSWER_INVALID, Refusal(_UNMET_DEMAND, unmet))
+
+    def _is_transcribed(self, choice: Choice) -> bool:
+        """False for a text so long that only its start was kept, which can be neither continued nor checked."""
+        return max(choice.transcript.reasoning.length, choice.transcript.answer.length) < self._max_held
+
     def _reason_to_interrupt(self) -> Cause | None:
         first = self.first
-        if first.in_reasoning:
+        if first.in_reasoning and self._is_transcribed(first):
             return self.watch.verdict(first.transcript)
         if self._doubts_gate and first.has_content and not first.has_calls:
             return Cause.MISSING_CALL
@@ -190,7 +233,7 @@ class ClientChoice:
             return []
         events = self._checked(events)
         cause = self._what_is_lacking()
-        if cause not in self._armed:
+        if cause not in self._armed or not self._is_transcribed(self.first):
             return [*events, *self.close()]
         self._cause, self.waiting = cause, True
         return events

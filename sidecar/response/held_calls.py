@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sidecar import jsonio
-from sidecar.formats import BadCall, Call, Content, Reasoning
+from sidecar.formats import BadCall, Call, CallArguments, CallStart, Content, Reasoning
 from sidecar.request import Reading
 from sidecar.request.stops import call_closers
 from sidecar.response.events import ChoiceEvent
@@ -26,16 +26,24 @@ class _Gap:
 
 
 class HeldCalls:
-    """Calls keep their order: from the first bad one on, everything is held until `release`."""
+    """Calls keep their order: from the first bad one on, everything is held until `release`.
+
+    A call that breaks a demand is never given out, and neither is any after it, which might depend on it.
+    """
 
     def __init__(self, reading: Reading, max_held: int, *, holds: bool) -> None:
         """`holds` is False if no second try can come. Calls are then only checked."""
-        self.sent_invalid = False
+        self.has_invalid = False
         self._reading = reading
         self._room = max_held
         self._holds = holds
         self._held: list[_Gap | ChoiceEvent] = []
         self._good: list[Call] = []
+        self._unmet: str | None = None
+        self._streamed: list[tuple[str, list[str]]] = []
+        """The name and the pieces of each call that was given out as it was written."""
+        self._calls_begun = 0
+        self._drops_pieces = False
 
     @property
     def is_holding(self) -> bool:
@@ -50,6 +58,15 @@ class HeldCalls:
         if self._is_an_example():
             return ()
         return tuple(dict.fromkeys(gap.name for gap in self._gaps()))
+
+    def unmet(self) -> str | None:
+        """The demand that a call broke, once the choice has come to its own end and all is released."""
+        demands, streamed, self._streamed = self._reading.demands, self._streamed, []
+        for name, pieces in streamed:
+            arguments = "".join(pieces)
+            self._unmet = self._unmet or demands.unmet_by_call(name, arguments)
+            self._note_fit(name, arguments)
+        return self._unmet
 
     def sift(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
         if not self._held and len(events) == 1 and isinstance(events[0], Reasoning | Content):
@@ -75,8 +92,9 @@ class HeldCalls:
         if not self._is_valid(call) or _meaning(call) in map(_meaning, self._good):
             return
         for gap in self._gaps():
-            if gap.name == call.name and gap.rewritten is None:
-                gap.rewritten = Call(gap.written.id if gap.written else call.id, call.name, call.arguments)
+            if gap.rewritten is None and (gap.name == call.name or not self._reading.demands.allows(gap.name)):
+                call_id = gap.written.id if gap.written and gap.name == call.name else call.id
+                gap.rewritten = Call(call_id, call.name, call.arguments)
                 self._good.append(call)
                 return
 
@@ -87,13 +105,16 @@ class HeldCalls:
         events: list[ChoiceEvent] = []
         for item in held:
             if not isinstance(item, _Gap):
-                if not (is_mended and isinstance(item, Content)):
+                is_dropped = is_mended if isinstance(item, Content) else self._unmet and isinstance(item, Call)
+                if not is_dropped:
                     events.append(item)
             elif is_mended and item.rewritten:
                 events.append(item.rewritten)
             elif item.written:
-                self.sent_invalid = self.sent_invalid or not self._is_valid(item.written)
-                events.append(item.written)
+                self.has_invalid = self.has_invalid or not self._is_valid(item.written)
+                self._unmet = self._unmet or self._unmet_by(item.written)
+                if not self._unmet:
+                    events.append(item.written)
         return events
 
     def _judged(self, event: ChoiceEvent) -> _Gap | ChoiceEvent | None:
@@ -101,13 +122,41 @@ class HeldCalls:
             if event.name is None or not self._is_offered(event.name) or self._has_only_opened():
                 return None
             return _Gap(event.name, None)
+        if isinstance(event, CallStart | CallArguments):
+            return self._judged_piece(event)
         if not isinstance(event, Call):
             return event
+        if not self._admits_another():
+            return None
         is_broken = jsonio.object_in(event.arguments) is None and self._is_offered(event.name)
         if is_broken or not self._is_valid(event):
             return _Gap(event.name, event)
+        self._note_fit(event.name, event.arguments)
         self._good.append(event)
         return event
+
+    def _judged_piece(self, event: CallStart | CallArguments) -> ChoiceEvent | None:
+        """Of a streamed call, only the name can be judged in time to hold it back."""
+        if isinstance(event, CallStart):
+            if not self._reading.demands.allows(event.name):
+                self._unmet = self._unmet or self._reading.demands.unmet_by_call(event.name, "")
+            self._drops_pieces = not self._admits_another()
+            if not self._drops_pieces:
+                self._streamed.append((event.name, []))
+        elif not self._drops_pieces:
+            self._streamed[-1][1].append(event.text)
+        return None if self._drops_pieces else event
+
+    def _admits_another(self) -> bool:
+        self._calls_begun += 1
+        is_surplus = self._reading.demands.one_call_at_most and self._calls_begun > 1
+        return not is_surplus and not self._unmet
+
+    def _note_fit(self, name: str, arguments: str) -> None:
+        self.has_invalid = self.has_invalid or not self._reading.demands.fits_offer(name, arguments)
+
+    def _unmet_by(self, call: Call) -> str | None:
+        return self._reading.demands.unmet_by_call(call.name, call.arguments)
 
     def _has_only_opened(self) -> bool:
         """The parser reports a bad call at the marker of its run, and again at its own."""
@@ -137,7 +186,7 @@ class HeldCalls:
 
     def _is_valid(self, call: Call) -> bool:
         check = self._reading.check_arguments
-        return check is None or check(call.name, call.arguments) is None
+        return self._unmet_by(call) is None and (check is None or check(call.name, call.arguments) is None)
 
 
 def _meaning(call: Call) -> tuple[str, Any]:

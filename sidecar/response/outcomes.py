@@ -13,6 +13,7 @@ class Fault(StrEnum):
     CALL_MALFORMED = "call_malformed"
     CALL_INVALID = "call_invalid"
     REQUIRED_CALL_MISSING = "required_call_missing"
+    ANSWER_INVALID = "answer_invalid"
     MARKUP_RECOVERED = "markup_recovered"
 
 

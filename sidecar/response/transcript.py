@@ -1,9 +1,12 @@
 """What one choice has generated so far: for a second try to go on from, and to be counted."""
 
-from sidecar.formats import Content, Reasoning
+from sidecar import jsonio
+from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
+from sidecar.jsonio import Json
 from sidecar.response.events import ChoiceEvent, TextKind
 
 _PIECES_IN_A_BLOCK = 256  # a token's own string takes fifteen times the memory of its text
+_PROMPT_DETAILS = "prompt_tokens_details"
 
 
 class TextLog:
@@ -41,14 +44,48 @@ class TextLog:
         return "".join(self._blocks[start:])[-length:]
 
 
+class RunningCounts:
+    """The usages that came with a stream's chunks. They stay JSON text until one is needed."""
+
+    __slots__ = ("_first", "_last")
+
+    def __init__(self) -> None:
+        self._first = self._last = b""
+
+    def report(self, usage: bytes) -> None:
+        self._first = self._first or usage
+        self._last = usage
+
+    def usage(self) -> Json | None:
+        """vLLM gives the prompt's details in the first chunk alone."""
+        last = jsonio.object_in(self._last) if self._last else None
+        if last is None:
+            return None
+        details = (jsonio.object_in(self._first) or {}).get(_PROMPT_DETAILS)
+        return {**last, _PROMPT_DETAILS: details} if details and not last.get(_PROMPT_DETAILS) else last
+
+
 class Transcript:
     """The fast path only appends to `plain`. The other members are right once `catch_up` has emptied that."""
 
-    __slots__ = ("answer", "bytes_received", "chunks", "plain", "plain_kind", "reasoning", "reasoning_chunks")
+    __slots__ = (
+        "answer",
+        "bytes_received",
+        "calls",
+        "chunks",
+        "plain",
+        "plain_kind",
+        "reasoning",
+        "reasoning_chunks",
+        "running",
+    )
 
     def __init__(self, most: int) -> None:
         self.reasoning = TextLog(most)
         self.answer = TextLog(most)
+        self.calls = TextLog(most)
+        """Their names and arguments."""
+        self.running = RunningCounts()
         self.chunks = 0
         """Those with text. An engine sends one a token, unless it is busy or drafts several at once."""
         self.reasoning_chunks = 0
@@ -58,13 +95,11 @@ class Transcript:
         self.plain: list[str] = []
         self.plain_kind: TextKind = Content
 
-    @classmethod
-    def of_whole(cls, text: str, events: list[ChoiceEvent]) -> "Transcript":
-        """Enough to count a reply that came in one piece."""
-        transcript = cls(len(text))
-        transcript.add_chunk(text, in_reasoning=False)
-        transcript.add_event(events[0])  # only the first can be reasoning
-        return transcript
+    @property
+    def tokens(self) -> int:
+        """The engine's count so far. Where it gives none, the chunks, which are never more."""
+        counted = (self.running.usage() or {}).get("completion_tokens")
+        return counted if isinstance(counted, int) else self.chunks + len(self.plain)
 
     def catch_up(self) -> None:
         if not self.plain:
@@ -88,3 +123,9 @@ class Transcript:
             self.reasoning_chunks = self.chunks
         elif isinstance(event, Content):
             self.answer.add(event.text)
+        elif isinstance(event, Call):
+            self.calls.add(event.name + event.arguments)
+        elif isinstance(event, CallStart):
+            self.calls.add(event.name)
+        elif isinstance(event, CallArguments):
+            self.calls.add(event.text)

@@ -43,10 +43,11 @@ class UncheckableError(SchemaError):
 class Check:
     """Holds only the schema as it was given. Validators are large, so just the last few are kept."""
 
-    def __init__(self, schema: Any, *, only_structure: bool = False) -> None:
+    def __init__(self, schema: Any, *, only_structure: bool = False, checks_formats: bool = True) -> None:
         """`only_structure` checks an object against the plain form that it has when it is not strict."""
         self._schema = schema
         self._only_structure = only_structure
+        self.checks_formats = checks_formats
 
     def self_contained(self) -> Json:
         schema = self._schema
@@ -57,6 +58,14 @@ class Check:
     def prepare(self) -> None:
         """Raises UncheckableError now, rather than once there is a value."""
         _compiled(self)
+
+    def passes(self, text: str) -> bool:
+        """Far cheaper than `broken_keyword`, for JSON text that does not."""
+        _, validator = _compiled(self)
+        try:
+            return validator.is_valid(json.loads(text))
+        except (ValueError, RecursionError):
+            return False
 
     def broken_keyword(self, text: str) -> str | None:
         """A keyword that the JSON text breaks, or None if it is valid."""
@@ -72,7 +81,7 @@ class Check:
         used = {keyword for node in all_nodes(schema) for keyword in node}
         for suspect in dict.fromkeys(keyword for keyword in _SUSPECTS if keyword in used):
             schema = _without(schema, suspect)
-            if _validator(schema).is_valid(value):
+            if _validator(schema, self.checks_formats).is_valid(value):
                 return suspect
         return "properties"
 
@@ -81,26 +90,26 @@ def _without(schema: Any, keyword: str) -> Any:
     return rewritten(schema, lambda node: {key: value for key, value in node.items() if key != keyword})
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=16)
 def _compiled(check: Check) -> tuple[Json, "Validator"]:
     schema = check.self_contained()
     if _Visits(schema).of(schema, 0) > _MAX_VISITS:
         raise UncheckableError("$ref")
     try:
-        return schema, _validator(schema)
+        return schema, _validator(schema, check.checks_formats)
     except ValueError as error:
         place = [step for step in getattr(error, "instance_path", ()) if step in _SUSPECTS]
         raise UncheckableError(place[-1] if place else "pattern") from None
 
 
-def _validator(schema: Json) -> "Validator":
-    import jsonschema_rs  # 10 MB, which most deployments never need
+def _validator(schema: Json, formats: bool) -> "Validator":
+    import jsonschema_rs  # 10 MB, which a deployment with no tools and no schemas never needs
 
     patterns = jsonschema_rs.FancyRegexOptions(
         backtrack_limit=_MAX_BACKTRACKS, size_limit=_MAX_REGEX_BYTES, dfa_size_limit=_MAX_REGEX_BYTES
     )
     guarded = rewritten(schema, _with_length_guard)
-    return jsonschema_rs.Draft202012Validator(guarded, validate_formats=True, pattern_options=patterns, offline=True)
+    return jsonschema_rs.Draft202012Validator(guarded, validate_formats=formats, pattern_options=patterns, offline=True)
 
 
 def _with_length_guard(node: Json) -> Json:

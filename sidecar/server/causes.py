@@ -11,8 +11,9 @@ OF_OUTCOME = {
     "length_in_reasoning": "max_tokens ran out while the model was still reasoning",
     "call_cut_off": "the reply ended inside a tool call",
     "call_malformed": "the model wrote a tool call that does not parse",
-    "call_invalid": "a tool call breaks its schema",
+    "call_invalid": "a tool call breaks its schema, or names a tool that the model may not call",
     "required_call_missing": "a tool call was required, and the model made none",
+    "answer_invalid": "the answer breaks the JSON schema of the request",
     "markup_recovered": "the engine's own parser left markup in the answer",
 }
 """For a failure of which nothing more exact is known."""

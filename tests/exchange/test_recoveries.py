@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from sidecar.engines import Engine
+from sidecar.engines.histories import Histories, Shape
 from sidecar.exchange import Purpose
 from sidecar.request.plan import Cause, Streaming
 from tests.request.planning import (
@@ -127,10 +129,56 @@ def test_a_loop_is_closed_and_the_model_answers(on):
     assert exchange.usage == (20, words + 4, words)
 
 
-def test_a_loop_that_gets_no_answer_ends_as_it_would_have():
-    exchange = begin(planned(stream))
-    data = answer(exchange, *looping()) + answer(exchange, BUSY[1], status=503) + exchange.close()
-    assert (read(data)[1:], data.endswith(DONE), exchange.outcome) == (("", [], "length"), True, "length_in_reasoning")
+@shapes
+@pytest.mark.parametrize(
+    ("second", "error", "status"),
+    [
+        (BUSY, None, 503),
+        ((429, b"{}"), None, 429),
+        ((404, b"{}"), None, 502),
+        ((200, chunk({"role": "assistant"})), "gone", 502),
+        ((200, chunk({"role": "assistant"}) + b'data: {"error": {"message": "busy", "code": 503}}\n\n'), None, 503),
+    ],
+)
+@pytest.mark.parametrize("rules", ["on_loop answer", "structural_tag off\ndefault thinking_budget 3"])
+def test_reasoning_that_was_ended_and_then_not_continued_is_an_error_to_retry(shape, rules, second, error, status):
+    exchange = begin(planned(shape, rules))
+    data = answer(exchange, *looping()) + answer(exchange, second[1], status=second[0], error=error) + exchange.close()
+    last = events(data)[-1] if shape is stream else json.loads(data)
+    assert last["error"]["code"] == status
+    assert exchange.client_head.status == (200 if shape is stream else status)
+    assert b'"length"' not in data
+    assert exchange.outcome == "engine_error"
+
+
+@pytest.mark.parametrize("rules", ["on_loop answer", "structural_tag off\ndefault thinking_budget 3"])
+def test_on_an_unknown_engine_no_generation_is_cut(rules):
+    exchange = begin(planned(stream, rules, on=Engine()))
+    data = answer(exchange, *looping(), chunk({"content": "</think>Hello"}, "stop"), DONE) + exchange.close()
+    assert read(data)[1:] == ("Hello", [], "stop")
+    assert exchange.attempts == 1
+
+
+def test_a_template_that_continues_no_turn_gets_a_second_try_with_thinking_off():
+    on = engine("vllm", histories=Histories(unfit=frozenset({Shape.CONTINUATION})))
+    exchange, data = converse(plan(on=on), whole("Hm."), whole("Hello"))
+    second = bodies(exchange)[1]
+    assert "continue_final_message" not in second
+    assert second["chat_template_kwargs"]["thinking"] is False
+    assert read(data)[:2] == ("Hm.", "Hello")
+
+
+def test_reasoning_too_long_to_keep_is_not_continued_from_its_start():
+    exchange, data = converse(planned(stream), stream("Hm, ", "let ", "me ", "see."), max_held=8)
+    assert exchange.attempts == 1
+    assert read(data)[0] == "Hm, let me see."
+
+
+def test_a_whole_reply_that_is_fetched_as_a_stream_keeps_to_the_limit_on_replies():
+    exchange = begin(planned(whole, "on_loop answer"), max_reply=2000)
+    answer(exchange, chunk({"content": "Hm.</think>"}), *[chunk({"content": "A word"})] * 1000, chunk({}, "stop"), DONE)
+    assert "--max-reply-mb" in json.loads(exchange.close())["error"]["message"]
+    assert exchange.client_head.status == 502
 
 
 def test_a_loop_in_the_answer_or_under_on_loop_pass_goes_on():

@@ -6,10 +6,8 @@ import pytest
 
 from sidecar.engines.errors import Overflow, Refusal
 from sidecar.errors import EngineError
-from sidecar.exchange import Head, Purpose, RefusedAdditions
-from sidecar.request import CHAT, plan_request
-from sidecar.rules import parse_rules
-from tests.request.planning import CALL, KIMI, PARSING, TOOLS, plan, tool
+from sidecar.exchange import Head, Purpose
+from tests.request.planning import CALL, PARSING, TOOLS, plan, tool
 from tests.response.wire import DONE, answer, begin, bodies, converse, event, events, read, stream, whole
 
 TOO_MUCH = (
@@ -155,30 +153,25 @@ def test_a_connection_that_breaks_before_any_event_is_an_error_of_its_own():
         answer(begin(plan(stream=True)), b": ping\n\n", error="gone")
 
 
-class TestMemory:
-    RULES = parse_rules({})
+@pytest.mark.parametrize(
+    "message",
+    [
+        "truncate_prompt_tokens=2047 cannot be greater than max_model_len - max_tokens = 2044.",
+        "The maximum context length is 2048 tokens, and you passed 20 input tokens with a wrong option.",
+    ],
+)
+@pytest.mark.parametrize(
+    "rules", ["limit max_tokens 4", "force max_tokens 4", "default max_tokens 2\nlimit max_tokens 4"]
+)
+def test_a_length_is_left_out_only_if_the_context_leaves_less(rules, message):
+    exchange = begin(plan(rules))
+    refuse_all(exchange, refusal(message))
+    assert all(body["max_tokens"] <= 4 for body in bodies(exchange))
+    assert exchange.client_head.status == 400
 
-    def required(self, name="get_weather"):
-        request = {"model": KIMI, "messages": [], "tools": [tool(name)], "tool_choice": "required"}
-        return plan_request(CHAT, json.dumps(request).encode(), self.RULES, PARSING)
 
-    def starts_with_tag(self, memory, name="get_weather"):
-        return has_tag(json.loads(begin(self.required(name), memory=memory).next_attempt().body))
-
-    def test_a_refused_tag_is_not_sent_again_but_others_are(self):
-        memory = RefusedAdditions()
-        converse(self.required(), refusal(NO_GRAMMAR), whole(CALL), memory=memory)
-        exchange, _ = converse(self.required(), whole(CALL), memory=memory)
-        assert (has_tag(bodies(exchange)[0]), exchange.notes) == (False, {"without_tag"})
-        assert self.starts_with_tag(memory, "get_time")
-
-    def test_nothing_is_remembered_of_a_request_that_fails_either_way(self):
-        memory = RefusedAdditions()
-        refuse_all(begin(self.required(), memory=memory), refusal("unknown role"))
-        assert self.starts_with_tag(memory)
-
-    def test_what_the_engine_has_once_taken_is_not_held_against_it(self):
-        memory = RefusedAdditions()
-        converse(self.required(), whole(CALL), memory=memory)
-        converse(self.required(), refusal("", 500), whole(CALL), memory=memory)
-        assert self.starts_with_tag(memory)
+@pytest.mark.parametrize("first", [refusal("busy", 503), refusal("skip_special_tokens is not allowed")])
+def test_no_resend_escapes_a_budget_that_the_sidecar_watches(first):
+    exchange = begin(plan("structural_tag off\nlimit thinking_budget 3"))
+    refuse_all(exchange, first)
+    assert all(body["stream"] for body in bodies(exchange))

@@ -26,6 +26,7 @@ OSLO = ("functions.get_weather:0", "get_weather", '{"city": "Oslo"}')
 THOUGHT = {"reasoning_content": "Hm."}
 BOTH_TRIES = {"prompt_tokens": 20, "completion_tokens": 8, "total_tokens": 28}
 BOTH_TRIES["completion_tokens_details"] = {"reasoning_tokens": 4}
+MISSING = b"requires a tool call"
 BUSY = (503, b'{"message": "busy"}')
 
 
@@ -67,22 +68,24 @@ def test_only_the_choices_without_a_call_are_asked_for():
 @pytest.mark.parametrize(
     "second", [BUSY, event({"error": {"message": "busy", "code": 503}}), b"{}", chunk({"content": OPENS})]
 )
-def test_the_first_reply_stands_if_the_second_fails(first, second):
+def test_the_call_is_reported_missing_if_the_second_fails(first, second):
     exchange, data = converse(required(), first, second)
-    assert (read(data), b"error" in data) == (("Hm.", "", [], "stop"), False)
+    assert MISSING in data
     assert (exchange.outcome, exchange.notes) == ("required_call_missing", {"retried", "retry_failed"})
 
 
-def test_the_first_reply_stands_if_the_connection_breaks_during_the_second():
+def test_the_call_is_reported_missing_if_the_connection_breaks_during_the_second():
     exchange = begin(required(stream=True))
     data = answer(exchange, stream(THOUGHT)) + answer(exchange, chunk({"content": OPENS}), error="gone")
-    assert read(data + exchange.close()) == ("Hm.", "", [], "stop")
+    data += exchange.close()
+    assert read(data) == ("Hm.", "", [], "error")
+    assert MISSING in data
 
 
 @pytest.mark.parametrize("shape", [whole, stream])
 def test_it_is_asked_only_once(shape):
     exchange, data = converse(required(), shape(THOUGHT), shape(""))
-    assert (read(data), exchange.outcome) == (("Hm.", "", [], "stop"), "required_call_missing")
+    assert (MISSING in data, exchange.outcome) == (True, "required_call_missing")
 
 
 @pytest.mark.parametrize(
@@ -97,7 +100,8 @@ def test_it_is_asked_only_once(shape):
 )
 def test_no_second_try(planned, finish, outcome):
     exchange, data = converse(planned, whole(THOUGHT, finish=finish))
-    assert (exchange.outcome, read(data)[3]) == (outcome, finish)
+    assert (exchange.outcome, exchange.attempts) == (outcome, 1)
+    assert MISSING in data or read(data)[3] == finish
 
 
 @pytest.mark.parametrize(
@@ -118,22 +122,15 @@ def test_a_second_try_does_not_repeat_the_content(reply):
     assert read(data) == ("", "Hello", [OSLO], "tool_calls")
 
 
-def tokens(*ids):
-    return {"token_ids": list(ids), "logprobs": {"content": [{"token": str(each)} for each in ids]}}
-
-
-def test_a_whole_reply_has_the_tokens_of_both_generations():
-    _, data = converse(required(), whole(THOUGHT, row=tokens(1, 2)), whole(CALL, row=tokens(3)))
-    (choice,) = json.loads(data)["choices"]
-    assert {name: choice[name] for name in tokens()} == tokens(1, 2, 3)
-
-
-def test_a_stream_has_the_tokens_of_both_generations_and_one_prompt():
-    first = chunk(THOUGHT, row=tokens(1), prompt_token_ids=[8]) + chunk({}, "stop", row=tokens(2)) + DONE
-    second = chunk({"content": CALL}, "stop", row=tokens(3), prompt_token_ids=[9]) + DONE
-    chunks = events(converse(required(stream=True), first, second)[1])
-    assert [token for each in chunks for token in each["choices"][0]["token_ids"] or ()] == [1, 2, 3]
-    assert [each["prompt_token_ids"] for each in chunks if each.get("prompt_token_ids")] == [[8]]
+@pytest.mark.parametrize("shape", [whole, stream])
+@pytest.mark.parametrize(
+    "asked", [{"logprobs": True}, {"prompt_logprobs": 0}, {"return_token_ids": True}, {"return_sampling_mask": True}]
+)
+def test_a_request_for_the_details_of_its_tokens_gets_one_generation(shape, asked):
+    planned = plan(on=PARSING, stream=shape is stream, **asked)
+    exchange, data = converse(planned, shape(THOUGHT))
+    assert planned.retry is None
+    assert (exchange.attempts, read(data)) == (1, ("Hm.", "", [], "stop"))
 
 
 def calls(*cities):

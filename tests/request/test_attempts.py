@@ -147,14 +147,6 @@ def test_what_a_force_or_a_limit_wrote_is_never_listed_or_left_out(rules, on):
     assert again(first, without=frozenset(AdditionKind) - {AdditionKind.PARSING})[0].body == first.body
 
 
-def test_a_fingerprint_tells_one_tag_from_another():
-    def fingerprint(**fields):
-        return next(each.fingerprint for each in plan(**fields).additions if each.kind is AdditionKind.TAG)
-
-    assert fingerprint(**REQUIRED) == fingerprint(seed=1, **REQUIRED)
-    assert fingerprint(**REQUIRED) != fingerprint(tools=[tool("f")], tool_choice="required")
-
-
 def test_a_chat_with_an_image_does_not_go_as_token_ids():
     messages = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
     made = plan(on=PARSING, tools=[tool("files/read")], messages=messages)

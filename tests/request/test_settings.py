@@ -102,13 +102,6 @@ def test_completions_get_no_template_arguments():
     assert "chat_template_kwargs" not in sent("force thinking off", route="/v1/completions")
 
 
-def test_only_a_length_that_a_rule_supplied_is_withdrawn_when_the_context_is_too_short():
-    refusal = b'{"message": "Requested token count exceeds the model\'s maximum context length."}'
-    supplied, asked = plan("limit max_tokens 100"), plan("limit max_tokens 100", max_tokens=500)
-    assert b"max_tokens" not in supplied.refitted(supplied.body, refusal)
-    assert (supplied.refitted(supplied.body, b"bad tool"), asked.refitted(asked.body, refusal)) == (None, None)
-
-
 def test_a_request_can_lift_a_default_budget_but_not_a_limit():
     assert "thinking_token_budget" not in sent("default thinking_budget 7", VLLM_PARSING, thinking_token_budget=-1)
     assert sent("limit thinking_budget 7", VLLM_PARSING, thinking_token_budget=-1)["thinking_token_budget"] == 7
@@ -135,4 +128,4 @@ def test_a_limit_below_the_budget_does_not_earn_a_400_on_the_messages_route():
 def test_an_alias_of_a_model_that_is_not_served_is_reported():
     rules = parse_rules({"a.rules": f'{ALIAS}\nalias "typo" = "moonshotai/Kimi-K2.5"'})
     [line] = unmet_rules(rules, engine(roots={KIMI: KIMI}))
-    assert line.startswith("a.rules:4: alias 'typo'")
+    assert line.startswith("a.rules:4: this alias names")

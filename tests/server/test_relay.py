@@ -125,10 +125,11 @@ async def test_a_missing_required_call_is_asked_for_once_more(engine, client, st
 
 
 @pytest.mark.parametrize("stream", [False, True])
-async def test_a_refused_second_try_leaves_the_first_reply(engine, client, stream):
+async def test_a_refused_second_try_leaves_a_required_call_reported_missing(engine, client, stream):
     engine.script(Say("Hm."), Json({"message": "busy"}, 503))
     response = await client.ask(chat(stream=stream, tools=TOOLS, tool_choice="required"))
-    assert response.status == 200 and b"Hm." in response.data and b"busy" not in response.data
+    assert response.status == (200 if stream else 502)
+    assert b"requires a tool call" in response.data
     await client.counted("required_call_missing")
 
 

@@ -9,8 +9,7 @@ from sidecar.request import Reading
 from sidecar.response.events import CallPieces, ChoiceEvent, Finish, TextKind
 
 TEXT_FIELDS = ("content", *REASONING_FIELDS)
-TOKEN_LISTS = ("token_ids", "response_token_ids")
-TOKEN_MEMBERS = ("logprobs", *TOKEN_LISTS)
+TOKEN_MEMBERS = ("logprobs", "token_ids", "response_token_ids")
 """The members of a choice that spell out its tokens, those of the reasoning too."""
 
 _REASONING_FIELDS_BY_RULE = {"both": REASONING_FIELDS, "inline": (), "hidden": ()}

@@ -15,7 +15,6 @@ from sidecar.response.events import Done, Envelope, Failure, Finish, Foreign, It
 from sidecar.response.sse import DONE, data_event
 
 COMMENT = b": keep-alive\n\n"
-_OF_THE_PROMPT = ("prompt_token_ids", "prompt_text")
 
 _json_string = msgspec.json.Encoder().encode
 
@@ -161,8 +160,6 @@ class ChatStreamEncoder(Encoder):
         chunk = {**envelope.reply, **self._changes}
         if isinstance(chunk.get("usage"), dict):
             chunk["usage"] = self._usage
-        if self._in_second_generation:
-            chunk.update({name: None for name in _OF_THE_PROMPT if name in chunk})
         return chunk
 
 

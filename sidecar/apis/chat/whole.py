@@ -1,20 +1,17 @@
 """A chat reply that is not streamed: the engine's own, with each message's texts and calls replaced."""
 
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
-
-from msgspec import Raw
+from typing import ClassVar
 
 from sidecar import jsonio
 from sidecar.apis.base import Encoder
-from sidecar.apis.chat.deltas import TEXT_FIELDS, TOKEN_LISTS, DeltaWriter, as_shown
+from sidecar.apis.chat.deltas import TEXT_FIELDS, DeltaWriter, as_shown
 from sidecar.engines.base import REASONING_FIELDS
 from sidecar.jsonio import Json
 from sidecar.request import Reading
 from sidecar.response.events import Finish, Item, Update, Usage
 
 _REPLACED = (*REASONING_FIELDS, "tool_calls")
-_OF_THE_FIRST_GENERATION = ("index", "prompt_token_ids")
 
 
 @dataclass(slots=True)
@@ -93,35 +90,8 @@ def _whole_call(delta: Json, engines_calls: list[Json]) -> Json:
 
 
 def _joined(first: Json, second: Json) -> Json:
-    """One choice object for two generations, with the tokens of both."""
-    choice = {**second, **{name: first[name] for name in _OF_THE_FIRST_GENERATION if name in first}}
+    """One choice object for two generations."""
+    choice = {**second, "index": first["index"]} if "index" in first else second
     if first["message"].get("content") == "":  # if no answer comes, it must not turn to null
         choice["message"] = {**second["message"], "content": ""}
-    for name in TOKEN_LISTS:
-        before, after = _opened(first, name), _opened(second, name)
-        if isinstance(before, list) and isinstance(after, list):
-            choice[name] = before + after
-    before, after = _opened(first, "logprobs"), _opened(second, "logprobs")
-    if isinstance(before, dict) and isinstance(after, dict):
-        choice["logprobs"] = {**after, "content": _entries(before) + _entries(after)}
     return choice
-
-
-def _opened(choice: Json, name: str) -> Any:
-    """A list, or an object whose members are still text; else None."""
-    raw = choice.get(name)
-    if not isinstance(raw, Raw):
-        return None
-    if name in TOKEN_LISTS:
-        return jsonio.loads(raw)
-    try:
-        return jsonio.members(raw)
-    except ValueError:
-        return None
-
-
-def _entries(logprobs: jsonio.Members) -> list[jsonio.Members]:
-    try:
-        return jsonio.objects(logprobs["content"])
-    except (KeyError, ValueError):
-        return []

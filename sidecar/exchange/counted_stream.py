@@ -1,0 +1,47 @@
+"""A stream whose every chunk carries the engine's token counts, because the sidecar may end it before its usage."""
+
+import re
+from collections.abc import Sequence
+
+from sidecar.apis.base import Encoder
+from sidecar.exchange.parsed import ParsedStream
+from sidecar.request import Reading
+from sidecar.request.plan import Retry
+from sidecar.response.sse import EVENT_END, EventBuffer, split_events
+
+# Quotes inside a JSON string are escaped, so the model's own text cannot match these.
+_USAGE = b',"usage":{'
+_NO_CHOICES = b'"choices":[]'
+_object_at = re.compile(rb"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}").match
+
+
+class CountedStream(ParsedStream):
+    """The counts are cut out unread, so that the chunks are alike again for the fast path, and for the client."""
+
+    def __init__(self, encoder: Encoder, reading: Reading, max_held: int, *, retry: Retry | None) -> None:
+        super().__init__(encoder, reading, max_held, retry=retry)
+        self._whole_events = EventBuffer()
+
+    def feed(self, data: bytes) -> bytes:
+        written = b""
+        for event in split_events(self._whole_events.feed(data)):
+            if event and not self.stopped:
+                written += super().feed(self._without_counts(event) + EVENT_END)
+        return written
+
+    def end(self) -> bytes:
+        return super().feed(self._whole_events.rest()) + super().end()
+
+    def begin_second(self, reading: Reading, indexes: Sequence[int]) -> bytes:
+        self._whole_events = EventBuffer()
+        return super().begin_second(reading, indexes)
+
+    def _without_counts(self, event: bytes) -> bytes:
+        start = event.rfind(_USAGE)
+        if start < 0 or _NO_CHOICES in event:
+            return event
+        counts = _object_at(event, start + len(_USAGE) - 1)
+        if counts is None:
+            return event
+        self.assembler.choice_for(0).generating.transcript.running.report(counts[0])
+        return event[:start] + event[counts.end() :]
