@@ -1,14 +1,14 @@
 """One client's request inside the server, with the ways in which a route can have it answered."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import perf_counter
 
 from aiohttp import web
 
 from sidecar.apis.base import Api
 from sidecar.apis.native import NATIVE
-from sidecar.exchange import Exchange, RefusedAdditions
+from sidecar.exchange import Exchange
 from sidecar.request import CHAT, Plan, plan_request
 from sidecar.request.profile import Profile, profile_for
 from sidecar.rules import RuleSet
@@ -38,7 +38,6 @@ class Services:
     monitor: Monitor
     pool: Pool
     captures: Captures | None = None
-    refused_additions: RefusedAdditions = field(default_factory=RefusedAdditions)
 
 
 class Turn:
@@ -115,12 +114,12 @@ class Turn:
 
     def _exchange(self, plan: Plan, api: Api) -> Exchange:
         services = self._services
-        memory, max_held = services.refused_additions, services.settings.max_held
+        max_held, max_reply = services.settings.max_held, services.settings.max_reply
         if services.captures is None:
-            return Exchange(plan, api, memory=memory, max_held=max_held)
+            return Exchange(plan, api, max_held=max_held, max_reply=max_reply)
         if self._recorded is not None:
             services.captures.release(self._recorded)
-        self._recorded = RecordedExchange(services.captures, plan, api, memory=memory, max_held=max_held)
+        self._recorded = RecordedExchange(services.captures, plan, api, max_held=max_held, max_reply=max_reply)
         return self._recorded
 
     async def _wait_for_probe(self) -> None:
