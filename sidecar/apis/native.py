@@ -71,7 +71,3 @@ def with_echoes(data: bytes, echoes: Json) -> bytes:
         if restored != inner:
             return jsonio.dumps({**members, key: Raw(restored)})
     return data
-
-
-def with_model(data: bytes, alias: str) -> bytes:
-    return with_echoes(data, {"model": alias})

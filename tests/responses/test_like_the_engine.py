@@ -9,7 +9,7 @@ from tests.request.planning import KIMI
 from tests.response.wire import chunk, whole
 from tests.responses.support import ROUTE, WEATHER, calling, create, refused, request, said, user
 from tests.responses.test_properties import reply_for
-from tests.support.engine import Json
+from tests.support.engine import Json, Raw
 from tests.support.serving import events, sidecar_for
 
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "stream"])
@@ -86,3 +86,28 @@ def test_the_logprobs_of_reasoning_are_not_kept():
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < sum(map(len, chunks)) / 3
+
+
+@both_ways
+async def test_a_forced_system_prompt_is_not_echoed_by_the_engines_own_route(engine, rules, stream):
+    async def echo(seen, wire):
+        resource = {"object": "response", "instructions": seen.json["instructions"]}
+        event = b"data: %b\n\n" % json.dumps({"type": "response.created", "response": resource}).encode()
+        return await (Raw(event) if stream else Json(resource))(seen, wire)
+
+    engine.script(echo)
+    async with sidecar_for(engine.url, rules=rules('force system_prompt "Secret"')) as client:
+        reply = await client.ask(request(background=True, instructions="Mine", stream=stream), ROUTE)
+    assert "Secret" in engine.requests[0].json["instructions"]
+    assert b"Mine" in reply.data
+    assert b"Secret" not in reply.data
+
+
+@both_ways
+async def test_a_forced_system_prompt_is_not_in_a_response_that_the_engine_keeps(engine, rules, stream):
+    resource = {"object": "response", "instructions": "Secret\n\nMine"}
+    event = b"data: %b\n\n" % json.dumps({"type": "response.created", "response": resource}).encode()
+    engine.routes[f"{ROUTE}/resp_1"] = Raw(event) if stream else Json(resource)
+    async with sidecar_for(engine.url, rules=rules('force system_prompt "Secret"')) as client:
+        reply = await client.ask(None, f"{ROUTE}/resp_1", "GET")
+    assert b'"instructions":"Mine"' in reply.data

@@ -14,11 +14,9 @@ from sidecar.apis.responses.tools import Toolbox
 from sidecar.apis.responses.wire import ARRAY, NULL, EngineOnlyError, Item, read, read_item
 from sidecar.apis.translating import ONLY_CHATS, continuing
 from sidecar.body import Body, checked
-from sidecar.engines import Engine
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json
-from sidecar.request.profile import Profile, profile_for
-from sidecar.rules import parse_rules
+from sidecar.request.profile import Profile
 
 _ENGINES_OWN = ("previous_input_messages", "enable_response_messages")  # vLLM's, for Harmony's own messages
 _NEEDS_OPENAI = {
@@ -97,9 +95,6 @@ class ResponsesRequest:
     def self_contained(self) -> bytes:
         """The resolved request, for an engine that cannot read the sidecar's store."""
         return jsonio.dumps({**self._without(("previous_response_id", "input")), "input": self.items})
-
-    def translate(self) -> Translation:
-        return self.to_chat(profile_for(None, parse_rules({}), Engine()))
 
     def to_chat(self, profile: Profile) -> Translation:
         """Raises EngineOnlyError for a request that has to go to the engine's own route."""
