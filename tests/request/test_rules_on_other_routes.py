@@ -74,3 +74,16 @@ def test_token_ids_show_their_thinking_mode_too():
 )
 def test_a_prompt_that_breaks_no_rule_passes(route, member, rule, prompt):
     assert sent(rule, route=route, **{member: prompt})[member] == prompt
+
+
+@pytest.mark.parametrize(
+    ("rule", "route", "given", "value"),
+    [
+        ("drop field.priority", "/v1/embeddings", {"priority": 9}, None),
+        ("limit field.priority 2", "/v1/decisions", {"priority": 9}, 2),
+        ("force field.priority 1", "/v1/score", {}, 1),
+        ("force field.priority 1", "/tokenize", {}, None),
+    ],
+)
+def test_a_field_rule_holds_where_nothing_is_generated(rule, route, given, value):
+    assert sent(rule, route=route, **given).get("priority") == value
