@@ -65,9 +65,7 @@ def plan_chat_without_format(request: Request, body: Body, context: Context) -> 
     write_sampling(body, sampling)
     write_length(body, CHAT_MEMBERS, sampling, length)
     write_budget(body, context, budget, engine_budget)
-    return context.finish(
-        body, request, length=length, supplied_length=sampling.supplied_length, reading=reading, strays=strays
-    )
+    return context.finish(body, request, length=length, reading=reading, strays=strays)
 
 
 def plan_responses(request: Request, body: Body, context: Context) -> Plan:
@@ -91,7 +89,7 @@ def plan_responses(request: Request, body: Body, context: Context) -> Plan:
     write_length(body, _RESPONSES, sampling, length)
     if engine.budgets_everywhere:
         write_budget(body, context, budget, engine_budget)
-    return context.finish(body, request, length=length, supplied_length=sampling.supplied_length)
+    return context.finish(body, request, length=length)
 
 
 def plan_completions(request: Request, body: Body, context: Context) -> Plan:

@@ -136,7 +136,7 @@ def test_escapes_that_are_meant_still_count(text):
 @pytest.mark.parametrize("line_break", ["\u2028", "\u2029", "\x85"])
 def test_a_comment_ends_at_what_an_editor_shows_as_a_line_break(tmp_path, line_break):
     (tmp_path / "a.rules").write_text(f"# a{line_break}reasoning_parser owl  limit n 1")
-    owl = f'# a{line_break}version = 1\nname = "owl"\n[reasoning]\nopener = "<o>"\ncloser = "</o>"'
+    owl = f'# a{line_break}version = 1\n[reasoning]\nopener = "<o>"\ncloser = "</o>"'
     (tmp_path / "owl.format.toml").write_text(owl)
 
     assert values(load(tmp_path).scope("m").policy().limit) == {"n": 1}
