@@ -10,6 +10,7 @@ from sidecar.request.decisions import Decision
 from sidecar.request.opening import Opening
 from sidecar.request.plan import AdditionKind, Cause, Retry, Streaming
 from sidecar.request.profile import Profile, misreads
+from sidecar.request.runaways import ends_runaways
 from sidecar.request.sampling import Sampling
 from sidecar.request.stops import Stopper, Stops
 from sidecar.request.thinking import can_write_switch
@@ -98,7 +99,7 @@ def decide_retry(context: Context, request: ChatRequest, first: FirstGeneration)
     streaming = _decide_streaming(context, request, first, causes, is_doubtful)
     if first.stops_anywhere and streaming is Streaming.AS_ASKED:
         causes.add(Cause.STOP)
-    if not causes:
+    if not causes and streaming is Streaming.AS_ASKED:
         return None
     return Retry(
         max_tokens=first.sampling.length,
@@ -137,8 +138,7 @@ def _for_reasoning(context: Context, request: ChatRequest, first: FirstGeneratio
     if profile.on_empty_answer == "retry" and not request.choice.forced and not is_meant_to_stop:
         causes.add(Cause.EMPTY_ANSWER)
     if first.has_one_choice and _can_resume(profile):  # to end one choice early, the engine's request has to be closed
-        is_meant_to_ramble = first.sampling.values.get("ignore_eos") or first.sampling.values.get("min_tokens")
-        if profile.on_loop == "answer" and not is_meant_to_ramble:
+        if ends_runaways(context, request, first.sampling):
             causes.add(Cause.LOOP)
         if first.unenforced_budget is not None:
             causes.add(Cause.BUDGET)
@@ -157,14 +157,25 @@ def _decide_streaming(
         return Streaming.AS_ASKED
     if is_doubtful:
         return Streaming.ALWAYS
-    length = first.sampling.length
-    if Cause.LOOP not in causes or (length is not None and length < _SHORTEST_LOOP):
-        return Streaming.AS_ASKED
-    if "on_loop" in context.profile.scope.wiring:
+    if first.stops.stopper is Stopper.SIDECAR:  # or the engine would write on past the stop string
         return Streaming.ALWAYS
-    if first.stops_anywhere or (request.choice.toolset is not None and first.engine_reads_calls):
+    return _streaming_for_runaways(context, request, first, Cause.LOOP in causes)
+
+
+def _streaming_for_runaways(
+    context: Context, request: ChatRequest, first: FirstGeneration, closes_loops: bool
+) -> Streaming:
+    profile, choice, length = context.profile, request.choice, first.sampling.length
+    writes_calls = choice.toolset is not None and profile.syntax.calls is not None
+    may_repeat_calls = writes_calls and choice.parallel and ends_runaways(context, request, first.sampling)
+    if not (closes_loops or may_repeat_calls) or (length is not None and length < _SHORTEST_LOOP):
         return Streaming.AS_ASKED
-    return Streaming.IF_TRANSLATED
+    if profile.on_loop == "watch":
+        return Streaming.ALWAYS
+    if first.stops_anywhere or (choice.toolset is not None and first.engine_reads_calls):
+        return Streaming.AS_ASKED
+    # Under a forced choice the model can write nothing but calls, which invites one more.
+    return Streaming.ALWAYS if may_repeat_calls and choice.forced else Streaming.IF_TRANSLATED
 
 
 def _reasons_first(request: ChatRequest, first: FirstGeneration) -> bool:

@@ -24,7 +24,7 @@ from tests.response.wire import DONE, chunk, events, read, usage_chunk, whole
 from tests.responses.support import response_in
 
 MODELS = {KIMI: "kimi_k2", QWEN: "hermes", "Qwen/Qwen3.5-9B": "qwen3_coder", "zai-org/GLM-4.7": "glm47"}
-RULES = ["", "", "", "tool_stream incremental", "on_loop answer", "mend_calls off", "default thinking_budget 5"]
+RULES = ["", "", "", "tool_stream incremental", "on_loop watch", "mend_calls off", "default thinking_budget 5"]
 MAX_TOKENS = 3000
 FAILURES = ("refuses", "error event", "no connection")
 
@@ -39,7 +39,7 @@ class Generation:
 def any_generation(family, chance):
     call = WRITERS[family]([("get_weather", {"city": "Oslo"})])
     at = chance.randrange(len(call))
-    thought = chance.choice(["Hm, so.", "Hm END so.", "", "Let me think it over once more. " * 70])
+    thought = chance.choice(["Hm, so.", "Hm END so.", "", "Let me think it over once more. " * 160])
     opener = "<think>" if family == "hermes" else ""
     reasoning = chance.choice([f"{opener}{thought}</think>"] * 3 + [opener + thought, ""])
     calls = [call, call, call * 2, call[:at], call[:at] + call[at + 3 :], call.replace("city", "town")]

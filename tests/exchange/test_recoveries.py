@@ -119,13 +119,13 @@ def looping(rounds=400):
 
 @pytest.mark.parametrize("on", [VLLM_BARE, BARE])
 def test_a_loop_is_closed_and_the_model_answers(on):
-    exchange = begin(planned(stream, on=on, max_tokens=1000, **USAGE))
+    exchange = begin(planned(stream, on=on, max_tokens=2000, **USAGE))
     data = answer(exchange, *looping()) + answer(exchange, stream("Hello", end=usage_chunk() + DONE))
     reasoning, content, _, finish = read(data + exchange.close())
     words = len(reasoning.split())
-    assert (content, finish, words < 300, "loop_closed" in exchange.notes) == ("Hello", "stop", True, True)
+    assert (content, finish, words < 900, "loop_closed" in exchange.notes) == ("Hello", "stop", True, True)
     assert json.dumps(resumed_turn(exchange)).count("check") == 1
-    assert bodies(exchange)[1]["max_tokens"] == 1000 - words
+    assert bodies(exchange)[1]["max_tokens"] == 2000 - words
     assert exchange.usage == (20, words + 4, words)
 
 
@@ -140,7 +140,7 @@ def test_a_loop_is_closed_and_the_model_answers(on):
         ((200, chunk({"role": "assistant"}) + b'data: {"error": {"message": "busy", "code": 503}}\n\n'), None, 503),
     ],
 )
-@pytest.mark.parametrize("rules", ["on_loop answer", "structural_tag off\ndefault thinking_budget 3"])
+@pytest.mark.parametrize("rules", ["on_loop watch", "structural_tag off\ndefault thinking_budget 3"])
 def test_reasoning_that_was_ended_and_then_not_continued_is_an_error_to_retry(shape, rules, second, error, status):
     exchange = begin(planned(shape, rules))
     data = answer(exchange, *looping()) + answer(exchange, second[1], status=second[0], error=error) + exchange.close()
@@ -151,7 +151,7 @@ def test_reasoning_that_was_ended_and_then_not_continued_is_an_error_to_retry(sh
     assert exchange.outcome == "engine_error"
 
 
-@pytest.mark.parametrize("rules", ["on_loop answer", "structural_tag off\ndefault thinking_budget 3"])
+@pytest.mark.parametrize("rules", ["on_loop watch", "structural_tag off\ndefault thinking_budget 3"])
 def test_on_an_unknown_engine_no_generation_is_cut(rules):
     exchange = begin(planned(stream, rules, on=Engine()))
     data = answer(exchange, *looping(), chunk({"content": "</think>Hello"}, "stop"), DONE) + exchange.close()
@@ -175,7 +175,7 @@ def test_reasoning_too_long_to_keep_is_not_continued_from_its_start():
 
 
 def test_a_whole_reply_that_is_fetched_as_a_stream_keeps_to_the_limit_on_replies():
-    exchange = begin(planned(whole, "on_loop answer"), max_reply=2000)
+    exchange = begin(planned(whole, "on_loop watch"), max_reply=2000)
     answer(exchange, chunk({"content": "Hm.</think>"}), *[chunk({"content": "A word"})] * 1000, chunk({}, "stop"), DONE)
     assert "--max-reply-mb" in json.loads(exchange.close())["error"]["message"]
     assert exchange.client_head.status == 502
@@ -197,7 +197,7 @@ def test_a_whole_reply_that_looped_to_the_end_of_the_context_gets_its_answer():
 
 
 def test_under_a_rule_a_whole_reply_is_watched_as_a_stream():
-    exchange = begin(planned(whole, "on_loop answer", max_tokens=1000))
+    exchange = begin(planned(whole, "on_loop watch", max_tokens=2000))
     data = answer(exchange, *looping()) + answer(exchange, stream("Hello", end=usage_chunk() + DONE))
     assert (data, exchange.client_head, exchange.heartbeat()) == (b"", None, b"")
     data = exchange.close()
@@ -207,7 +207,7 @@ def test_under_a_rule_a_whole_reply_is_watched_as_a_stream():
 
 
 def test_a_watched_whole_reply_has_its_errors_as_a_status():
-    watched = planned(whole, "on_loop answer")
+    watched = planned(whole, "on_loop watch")
     exchange = begin(watched)
     answer(exchange, chunk({"content": "So"}), b'data: {"error": {"message": "lost", "code": 500}}\n\n')
     assert (json.loads(exchange.close())["error"]["message"], exchange.client_head) == ("lost", (500, False))
@@ -217,7 +217,7 @@ def test_a_watched_whole_reply_has_its_errors_as_a_status():
 
 
 def test_a_watched_whole_reply_stands_if_the_connection_breaks_during_its_second_generation():
-    exchange = begin(planned(whole, "on_loop answer"))
+    exchange = begin(planned(whole, "on_loop watch"))
     answer(exchange, stream("Hm."))
     answer(exchange, chunk({"role": "assistant"}), error="gone")
     assert (read(exchange.close()), exchange.client_head) == (("Hm.", "", [], "stop"), (200, False))
@@ -324,9 +324,7 @@ def test_an_empty_content_is_still_text_after_a_second_generation_with_no_answer
 
 
 def test_a_whole_reply_that_is_fetched_as_a_stream_has_its_stop_strings_found_like_one():
-    exchange, data = converse(
-        planned(whole, "on_loop answer", stop="END"), stream("An END.</think>", "Hi END", " more")
-    )
+    exchange, data = converse(planned(whole, "on_loop watch", stop="END"), stream("An END.</think>", "Hi END", " more"))
     assert ("stop" in bodies(exchange)[0], read(data)) == (False, ("An END.", "Hi ", [], "stop"))
     assert planned(whole, stop="END").retry.streaming is Streaming.AS_ASKED
 

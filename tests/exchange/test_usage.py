@@ -79,7 +79,7 @@ def test_a_prompt_that_the_engine_does_not_count_is_estimated(status):
 
 
 def test_both_places_for_the_reasoning_tokens_agree_after_a_second_generation():
-    exchange = begin(plan("on_loop answer", BARE))
+    exchange = begin(plan("on_loop watch", BARE))
     answer(exchange, *[chunk({"content": f" {word}"}) for word in ["Wait,", "let", "me", "check", "that."] * 400])
     answer(exchange, stream("Hello", end=usage_chunk(counts(2, reasoning_tokens=0)) + DONE))
     usage = json.loads(exchange.close())["usage"]
