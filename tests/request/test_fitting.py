@@ -286,3 +286,11 @@ def test_any_message_is_fitted_or_refused():
         except RequestError as error:
             assert error.status == 400
     assert planned > 1000
+
+
+@pytest.mark.parametrize("refuses", [False, True])
+async def test_the_probe_tells_whether_a_turn_can_be_continued(refuses):
+    async def render(chat):
+        return None if refuses and chat.get("continue_final_message") else json.dumps(chat)
+
+    assert (await probe_histories(render)).can_continue is not refuses
