@@ -148,10 +148,12 @@ class MessageStreamEncoder(_MessageParts):
     beats_when_idle: ClassVar[bool] = True
 
     def encode(self, item: Item) -> bytes:
-        if self.usage is None and isinstance(item, Update) and item.envelope is not None:
-            so_far = as_object(item.envelope.reply.get("usage"))
-            self.usage = Usage(so_far, so_far)
+        if self.usage is None and isinstance(item, Update) and not item.events:
+            return b""  # SGLang's first chunk has only a role, and `message_start` needs the counts in its second
         return super().encode(item)
+
+    def take_first_counts(self, usage: Json) -> None:
+        self.usage = Usage(total={}, first=usage)
 
     def begin_reply(self) -> bytes:
         return _event("message_start", message=self._message([], _stop_members(None)))
