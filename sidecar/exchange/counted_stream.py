@@ -18,8 +18,12 @@ _object_at = re.compile(rb"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}").mat
 class CountedStream(ParsedStream):
     """The counts are cut out unread, so that the chunks are alike again for the fast path, and for the client."""
 
-    def __init__(self, encoder: Encoder, reading: Reading, max_held: int, *, retry: Retry | None) -> None:
+    def __init__(
+        self, encoder: Encoder, reading: Reading, max_held: int, *, retry: Retry | None, keeps_first: bool
+    ) -> None:
+        """`keeps_first`: the encoder is shown the first chunk's counts."""
         super().__init__(encoder, reading, max_held, retry=retry)
+        self._keeps_next = keeps_first
         self._whole_events = EventBuffer()
 
     def feed(self, data: bytes) -> bytes:
@@ -39,6 +43,9 @@ class CountedStream(ParsedStream):
     def _without_counts(self, event: bytes) -> bytes:
         start = event.rfind(_USAGE)
         if start < 0 or _NO_CHOICES in event:
+            return event
+        if self._keeps_next:
+            self._keeps_next = False
             return event
         counts = _object_at(event, start + len(_USAGE) - 1)
         if counts is None:

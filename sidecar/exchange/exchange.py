@@ -12,6 +12,7 @@ from sidecar.exchange.arrival import Arrival
 from sidecar.exchange.attempt import Attempt, Head, Purpose
 from sidecar.exchange.counted_stream import CountedStream
 from sidecar.exchange.counting import Count, next_count
+from sidecar.exchange.fetching import AS_ASKED, Fetching, choose_fetching
 from sidecar.exchange.generation import Generation, Refused
 from sidecar.exchange.parsed import ParsedBody, ParsedReply, ParsedStream
 from sidecar.exchange.passed import PassedBody, PassedStream
@@ -21,7 +22,7 @@ from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.formats import Start, Syntax
 from sidecar.request import Amendments, Plan, Reading, plan_attempt
 from sidecar.request.demands import NO_DEMANDS
-from sidecar.request.plan import Cause, Streaming
+from sidecar.request.plan import Cause
 from sidecar.response.assembler import Assembler
 from sidecar.response.outcomes import Fault, outcome_of
 from sidecar.response.tally import TokenCounts, counts_in
@@ -63,8 +64,7 @@ class Exchange:
         self._max_held = max_held
         self._recovers = recovers
         self._asked_length = plan.retry.max_tokens if plan.retry else None
-        folds = recovers and _is_fetched_as_stream(plan, api)
-        self._first = self._generation = Generation(plan, _FIRST, Purpose.ANSWER, folds=folds)
+        self._first = self._generation = Generation(plan, _FIRST, Purpose.ANSWER, self._choose_fetching)
         self._count: Count | None = None
         self.attempts = 0
         """The requests for a generation that have been made, whether or not the engine took them."""
@@ -175,7 +175,7 @@ class Exchange:
 
     def heartbeat(self) -> bytes:
         """The client has waited a while for a stream. It gets its head now, if the engine has sent one."""
-        if self._first.folds:
+        if self._first.fetching.folds:
             return b""
         if self.client_head is None and self._arrival.streamed:
             self.client_head = Head(200, streamed=True)
@@ -206,6 +206,9 @@ class Exchange:
         self.client_head = Head(status, streamed=False)
         return body
 
+    def _choose_fetching(self, plan: Plan) -> Fetching:
+        return choose_fetching(plan, self.api) if self._recovers else AS_ASKED
+
     def _close_whole(self, reply: ClientReply) -> bytes:
         if isinstance(reply, ParsedReply) and (failure := reply.failure or reply.assembler.failure):
             self._notes |= reply.assembler.notes()
@@ -217,11 +220,12 @@ class Exchange:
 
     def _refuse_long_reply(self) -> bytes:
         reply = self._reply
-        if self._first.folds and isinstance(reply, ParsedReply) and reply.assembler.bytes_received > self._max_reply:
-            limit = f"{self._max_reply / 2**20:g} MB (--max-reply-mb)"
-            message = f"the engine's reply is over the sidecar's limit of {limit}; ask for a stream"
-            return reply.fail(Refusal(502, message))
-        return b""
+        if not self._first.fetching.folds or not isinstance(reply, ParsedReply):
+            return b""
+        if reply.assembler.bytes_received <= self._max_reply:
+            return b""
+        limit = f"{self._max_reply / 2**20:g} MB (--max-reply-mb)"
+        return reply.fail(Refusal(502, f"the engine's reply is over the sidecar's limit of {limit}; ask for a stream"))
 
     def _accept(self) -> bytes:
         streamed, data = self._arrival.streamed, self._arrival.take_bytes()
@@ -234,7 +238,7 @@ class Exchange:
         return self._reply.begin_second(reading, self._recovery.indexes) + self._reply.feed(data)
 
     def _open_reply(self, streamed: bool) -> ClientReply:
-        if streamed and not self._first.folds:  # a whole reply's status is open until its end
+        if streamed and not self._first.fetching.folds:  # a whole reply's status is open until its end
             self.client_head = Head(200, streamed)
         self._reply = self._reading_into = self._new_reply(streamed)
         return self._reply
@@ -249,10 +253,14 @@ class Exchange:
             reading, retry = replace(reading, demands=NO_DEMANDS), None
         if not streamed:
             return ParsedBody(self.api, plan, reading, retry=retry)
-        stream = CountedStream if reading.takes_running_counts else ParsedStream
-        if self._first.folds:
-            return stream(self.api.folding_encoder(plan, reading), reading, self._max_reply, retry=retry)
-        return stream(self.api.encoder(plan, reading, streamed=True), reading, self._max_held, retry=retry)
+        fetching = self._first.fetching
+        if fetching.folds:
+            encoder, max_held = self.api.folding_encoder(plan, reading), self._max_reply
+        else:
+            encoder, max_held = self.api.encoder(plan, reading, streamed=True), self._max_held
+        if fetching.counts:
+            return CountedStream(encoder, reading, max_held, retry=retry, keeps_first=self.api.begins_with_usage)
+        return ParsedStream(encoder, reading, max_held, retry=retry)
 
     def _after_refusal(self, in_first_event: Refusal | None) -> bytes:
         body = self._arrival.take_bytes()
@@ -312,8 +320,8 @@ class Exchange:
             plan = plan_attempt(self.plan.request, amendments)
         except RequestError as error:
             return self._give_up(Refusal(error.status, str(error)))
-        folds = self._first.folds and isinstance(reply, ParsedStream)
-        self._generation = Generation(plan, amendments, Purpose.RECOVER, folds=folds)
+        fetching = self._first.fetching if isinstance(reply, ParsedStream) else AS_ASKED
+        self._generation = Generation(plan, amendments, Purpose.RECOVER, lambda _: fetching)
         self._next = self._generation.first_attempt()
         return b""
 
@@ -338,8 +346,3 @@ def _as_servers_error(cause: Refusal) -> Refusal:
     """The second request was the sidecar's, so the client is not to blame for its refusal, and may try again."""
     status = cause.status if cause.status >= 500 or cause.status == 429 else 502
     return Refusal(status, f"the engine did not continue the reply after its reasoning was ended: {cause.message}")
-
-
-def _is_fetched_as_stream(plan: Plan, api: Api) -> bool:
-    streaming = plan.retry.streaming if plan.retry else Streaming.AS_ASKED
-    return streaming is Streaming.ALWAYS or (streaming is Streaming.IF_TRANSLATED and api.translates)

@@ -1,11 +1,12 @@
 """Gets one generation started: plans it, has its prompt rendered, and sends it again after a refusal."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from sidecar.body import Body
 from sidecar.engines.errors import Overflow, Refusal
 from sidecar.errors import RequestError
 from sidecar.exchange.attempt import Attempt, Purpose
+from sidecar.exchange.fetching import AS_ASKED, Fetching
 from sidecar.exchange.refusals import amended, named_additions
 from sidecar.request import Amendments, Plan, plan_attempt
 
@@ -29,9 +30,12 @@ class Generation:
     the engine accepts it.
     """
 
-    def __init__(self, plan: Plan, amendments: Amendments, purpose: Purpose, *, folds: bool = False) -> None:
-        self.folds = folds
-        """The engine is asked for a stream, though the client wants its reply whole."""
+    def __init__(
+        self, plan: Plan, amendments: Amendments, purpose: Purpose, choose_fetching: Callable[[Plan], Fetching]
+    ) -> None:
+        """A resend may leave a budget to the sidecar's watch, so the way of fetching is chosen again for each."""
+        self.fetching = choose_fetching(plan)
+        self._choose_fetching = choose_fetching
         self.was_accepted = False
         self.plan = plan
         self.amendments = amendments
@@ -80,11 +84,11 @@ class Generation:
 
     def _unfolded(self) -> Attempt | None:
         """Ask as the client did, so that it gets the engine's verdict on that, in the shape that it expects."""
-        if not self.folds or self.purpose is Purpose.RECOVER:
+        if not self.fetching.folds or self.purpose is Purpose.RECOVER:
             return None
         if self.plan.retry and self.plan.retry.budget:  # which only a stream can be held to
             return None
-        self.folds, self._client_is_at_fault = False, False
+        self.fetching, self._client_is_at_fault = AS_ASKED, False
         return self.first_attempt()
 
     def _amend(self, amendments: Amendments) -> bool:
@@ -94,17 +98,8 @@ class Generation:
         except RequestError:
             return False  # the request cannot be served without that
         self.amendments = amendments
+        self.fetching = self._choose_fetching(self.plan)
         return True
 
     def _attempt(self, body: bytes) -> Attempt:
-        options = {}
-        if self.folds:
-            options["include_usage"] = True
-        if self.plan.reading and self.plan.reading.takes_running_counts and (self.folds or self.plan.stream):
-            options.update(include_usage=True, continuous_usage_stats=True)
-        if options:
-            streamed = Body(body)
-            streamed.set("stream", True)
-            streamed.merge("stream_options", options)
-            body = streamed.encode()
-        return Attempt(self.plan.route, body, self.purpose, self.plan)
+        return Attempt(self.plan.route, self.fetching.written_into(body), self.purpose, self.plan)

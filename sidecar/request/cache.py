@@ -23,7 +23,7 @@ from sidecar.request.plan import AdditionKind, Amendments, Plan, Request
 from sidecar.request.prelude import token_prelude
 from sidecar.request.profile import Profile
 from sidecar.request.reading import decide_reading, skips_reasoning_parser
-from sidecar.request.running_counts import needs_running_counts
+from sidecar.request.recoveries import allows_running_counts
 from sidecar.request.writing import write_chat
 
 MAX_BYTES = 16 * 1024 * 1024
@@ -129,7 +129,7 @@ def _plan(arguments: ChatArguments) -> CachedPlan:
     reading = replace(
         decide_reading(context, request, decided, is_raw, written.stops),
         demands=decide_demands(context.profile, request, decided.choice, decided.sampling),
-        takes_running_counts=needs_running_counts(context, request, decided),
+        allows_running_counts=allows_running_counts(context, request, decided.sampling),
     )
     plan = context.finish(
         body,

@@ -67,8 +67,8 @@ class Reading:
     under_grammar: bool = False
     """A grammar holds the text, so a marker in it is never a quotation."""
     demands: Demands = NO_DEMANDS
-    takes_running_counts: bool = False
-    """If it is fetched as a stream, the engine is asked for its token counts in every chunk, for the sidecar alone."""
+    allows_running_counts: bool = False
+    """The engine can be asked for its token counts in every chunk, and they are then for the sidecar alone."""
 
 
 class Upstream(Enum):

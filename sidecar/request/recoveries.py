@@ -178,6 +178,14 @@ def _streaming_for_runaways(
     return Streaming.ALWAYS if may_repeat_calls and choice.forced else Streaming.IF_TRANSLATED
 
 
+def allows_running_counts(context: Context, request: ChatRequest, sampling: Sampling) -> bool:
+    engine = context.engine
+    if engine.kind == "unknown" or context.withholds(AdditionKind.PARSING):
+        return False
+    client_gets_them = request.wants_running_usage or (engine.forces_usage and engine.kind == "vllm")
+    return not client_gets_them and (sampling.values.get("n") or 1) == 1
+
+
 def _reasons_first(request: ChatRequest, first: FirstGeneration) -> bool:
     return first.opening.thinks != "off" and request.conversation.continuation is None and not request.brings_prompt
 
