@@ -13,6 +13,5 @@
 
 from sidecar.exchange.attempt import Attempt, Head, Purpose
 from sidecar.exchange.exchange import Exchange
-from sidecar.exchange.refusals import RefusedAdditions
 
-__all__ = ["Attempt", "Exchange", "Head", "Purpose", "RefusedAdditions"]
+__all__ = ["Attempt", "Exchange", "Head", "Purpose"]

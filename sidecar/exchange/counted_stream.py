@@ -29,7 +29,7 @@ class CountedStream(ParsedStream):
     def feed(self, data: bytes) -> bytes:
         written = b""
         for event in split_events(self._whole_events.feed(data)):
-            if event and not self.stopped:
+            if event and not self.stopped and not (self._keeps_next and _only_opens(event)):
                 written += super().feed(self._without_counts(event) + EVENT_END)
         return written
 
@@ -52,3 +52,8 @@ class CountedStream(ParsedStream):
             return event
         self.assembler.choice_for(0).generating.transcript.running.report(counts[0])
         return event[:start] + event[counts.end() :]
+
+
+def _only_opens(event: bytes) -> bool:
+    """SGLang's first chunk names the role and has no counts. They come with the first token, which follows at once."""
+    return b'"role":"assistant","content":""}' in event and _USAGE not in event

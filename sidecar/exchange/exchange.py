@@ -17,7 +17,6 @@ from sidecar.exchange.generation import Generation, Refused
 from sidecar.exchange.parsed import ParsedBody, ParsedReply, ParsedStream
 from sidecar.exchange.passed import PassedBody, PassedStream
 from sidecar.exchange.recovery import Recovery, choose_recovery
-from sidecar.exchange.refusals import RefusedAdditions
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.formats import Start, Syntax
 from sidecar.request import Amendments, Plan, Reading, plan_attempt
@@ -48,7 +47,6 @@ class Exchange:
         plan: Plan,
         api: Api = NATIVE,
         *,
-        memory: RefusedAdditions | None = None,
         max_held: int = DEFAULT_MAX_HELD,
         max_reply: int = sys.maxsize,
         recovers: bool = True,

@@ -48,7 +48,3 @@ def _suspects(plan: Plan, refusal: Refusal) -> set[AdditionKind]:
     if AdditionKind.TAG in added:
         return {AdditionKind.TAG}
     return added if refusal.status in _BAD_REQUEST else set()
-
-
-class RefusedAdditions:
-    """Unused."""

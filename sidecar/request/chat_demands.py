@@ -16,8 +16,8 @@ def decide_demands(profile: Profile, request: ChatRequest, choice: ToolChoice, s
         return Demands(toolset, call)
     constraint, answer = request.constraint, None
     if constraint and constraint.kind == "json" and not choice.forced and _answer_stands_alone(request, sampling):
-        # A grammar and a validator differ over what an email address or a URI is, so `format` is left to the grammar.
-        answer = Check(constraint.value, checks_formats=False)
+        # A grammar and a validator differ over what an email address or a URI is, so one of them judges `format`.
+        answer = Check(constraint.value, checks_formats=constraint.loses_format)
     return Demands(
         offered=toolset,
         call=call,

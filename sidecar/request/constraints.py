@@ -50,6 +50,11 @@ class Constraint:
             return False  # the engine's to judge
         return is_exact or not (self.strict or self.engine_falls_back)
 
+    @property
+    def loses_format(self) -> bool:
+        """Whether a tag would hold this schema without one of its `format` keywords."""
+        return self.kind == "json" and self.fits_in_tag and "format" in self._relaxed.unenforced
+
     @cached_property
     def _relaxed(self) -> Relaxed:
         """The engines enforce an answer's schema in full, whether or not it says `strict`."""

@@ -42,7 +42,6 @@ class Context:
         request: Request | None,
         *,
         length: int | None = None,
-        supplied_length: None = None,
         reading: Reading | None = None,
         strays: tuple[bytes, ...] = (),
         tag: Raw | None = None,

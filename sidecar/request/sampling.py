@@ -57,7 +57,6 @@ class Sampling(Struct):
     """What has to be written for that."""
     arguments: Json = {}
     """The same, among the template's arguments."""
-    supplied_length: None = None
 
     @property
     def length(self) -> int | None:

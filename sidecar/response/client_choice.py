@@ -122,8 +122,7 @@ class ClientChoice:
     def begin_second(self, reading: Reading) -> None:
         if self._calls and self._cause is not Cause.BAD_CALL:
             self._calls = HeldCalls(reading, self._max_held, holds=False)
-        if self._cause is not Cause.STOP:  # whose first calls are never sent
-            reading = replace(reading, first_index=reading.first_index + self.first.calls)
+        reading = replace(reading, first_index=reading.first_index + self.first.calls)
         self.second = self.generating = Choice(reading, self._max_held, passes_calls=self._passes_calls)
 
     def close(self) -> list[ChoiceEvent]:

@@ -158,3 +158,11 @@ def test_each_api_fails_in_its_own_way(shape, new_api, last_event):
         assert events(data)[-1]["type"] == last_event
     else:
         assert exchange.client_head.status == 502
+
+
+@pytest.mark.parametrize(("limits", "outcome"), [({}, "ok"), ({"pattern": "^2", "maxLength": 20}, "answer_invalid")])
+def test_a_format_is_checked_only_where_the_grammar_had_to_leave_it_out(limits, outcome):
+    schema = {"type": "string", "format": "date", **limits}
+    as_json = {"type": "json_schema", "json_schema": {"name": "a", "schema": schema}}
+    exchange, _ = converse(plan(response_format=as_json), whole('Hm.</think>"2026-02-31"'))
+    assert exchange.outcome == outcome

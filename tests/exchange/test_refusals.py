@@ -175,3 +175,10 @@ def test_no_resend_escapes_a_budget_that_the_sidecar_watches(first):
     exchange = begin(plan("structural_tag off\nlimit thinking_budget 3"))
     refuse_all(exchange, first)
     assert all(body["stream"] for body in bodies(exchange))
+
+
+def test_a_resend_that_leaves_a_budget_to_the_sidecars_watch_is_a_stream():
+    exchange = begin(plan("limit thinking_budget 3", PARSING))
+    answer(exchange, b'{"tokens": [1, 2]}')
+    answer(exchange, refusal("input_ids are not taken here")[1], status=400)
+    assert json.loads(exchange.next_attempt().body)["stream"] is True

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from sidecar.apis.messages import MessagesApi
 from sidecar.exchange import Purpose
 from tests.request.planning import BARE, VLLM_BARE, plan
 from tests.response.wire import DONE, answer, begin, bodies, chunk, events, read, stream, usage_chunk
@@ -84,3 +85,17 @@ def test_both_places_for_the_reasoning_tokens_agree_after_a_second_generation():
     answer(exchange, stream("Hello", end=usage_chunk(counts(2, reasoning_tokens=0)) + DONE))
     usage = json.loads(exchange.close())["usage"]
     assert usage["reasoning_tokens"] == usage["completion_tokens_details"]["reasoning_tokens"] > 100
+
+
+@pytest.mark.parametrize("first_has_counts", [True, False])
+def test_a_message_begins_with_its_input_tokens(first_has_counts):
+    chunks = counted(TEXTS)
+    if not first_has_counts:
+        chunks[0] = chunk({"role": "assistant", "content": ""})
+    exchange = begin(plan(on=VLLM_BARE, **USAGE), api=MessagesApi())
+    first, *_, last, _ = events(
+        answer(exchange, *chunks, chunk({}, "stop"), usage_chunk(counts(25)), DONE) + exchange.close()
+    )
+    usage = first["message"]["usage"]
+    assert usage["input_tokens"] + usage["cache_read_input_tokens"] == 100
+    assert last["usage"]["output_tokens"] == 25
