@@ -183,6 +183,8 @@ def _calls(name: str, table: Table, framing: Framing) -> CallFormat:
             multiline_strings=tag.get("multiline_strings", bool, False),
         ),
         engine_owns_tag=frozenset(tag.markers("left_to")),
+        result_opener=table.get("result_opener", str, ""),
+        result_closer=table.get("result_closer", str, ""),
         id_key=table.get("id_key", str, ""),
     )
     if calls.id_length is not None and not 4 <= calls.id_length <= 64:

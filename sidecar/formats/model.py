@@ -227,6 +227,8 @@ class CallFormat(Part):
     id_length: int | None
     tag: TagHints
     engine_owns_tag: frozenset[str]
+    result_opener: str
+    result_closer: str
     read_by: Mapping[str, "CallFormat"] = field(default_factory=dict)
     """By engine, the fewer spellings that its own parser reads."""
     id_key: str = ""  # of {object}, if it may hold an id

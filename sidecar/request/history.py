@@ -95,6 +95,8 @@ def _fit_turns(conversation: Conversation, profile: Profile) -> None:
     has_unknown_syntax = syntax.calls is None and engine.parses_tools  # the model would imitate another one
     if Shape.CALL in unfit and not has_unknown_syntax:
         write_calls_as_text(conversation, syntax.calls)
+        if syntax.calls:
+            results.mark_results(conversation, syntax.calls)
     if Shape.RESULT in unfit:
         results.give_results_to_user(conversation)
     if syntax.reasoning and histories.before_text_of_calls.endswith(syntax.reasoning.opener):

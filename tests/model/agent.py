@@ -1,5 +1,7 @@
 """A task that takes two tools, one after the other, under the tool runner of Anthropic's SDK."""
 
+import sys
+
 from anthropic import beta_async_tool
 
 from tests.model.asking import MODEL, anthropic_client
@@ -29,9 +31,11 @@ async def finishes_task(url):
             max_tokens=72,
             max_iterations=MOST_TURNS,
             tools=[get_order_city, get_weather],
+            tool_choice={"type": "auto", "disable_parallel_tool_use": True},  # else it guesses the second argument
             messages=[{"role": "user", "content": TASK}],
             extra_body={"temperature": 0, "chat_template_kwargs": {"enable_thinking": False}},
         )
         last = await runner.until_done()
     text = "".join(block.text for block in last.content if block.type == "text")
+    print(f"{url} task: the tools got {used}, and the last turn was {last.content}", file=sys.stderr)
     return last.stop_reason == "end_turn" and {7, "Lisbon"} <= set(used) and "23" in text

@@ -13,7 +13,7 @@ from tests.model.asking import Reply, Request, ask_chat, ask_messages, ask_respo
 
 BUDGET = 24
 END_OF_TURN, ARGUMENTS = "128012", "16774"  # in SmolLM3's vocabulary
-_MARKUP = re.compile(r"</?think>|</?tool_call>|<\|")
+_MARKUP = re.compile(r"</?think>|</?tool_(call|response)>|<\|")
 
 FACTS = (
     ("What is the capital of Australia?", "Canberra"),
@@ -55,16 +55,18 @@ def user(text):
     return {"role": "user", "content": text}
 
 
-def says(word):
-    def is_right(reply):
-        is_clean = not reply.calls and not _MARKUP.search(reply.text)
-        return reply.has_ended and is_clean and word.lower() in reply.text.lower()
+def _holds(reply, word):
+    is_clean = not reply.calls and not _MARKUP.search(reply.text)
+    return reply.has_ended and is_clean and word.lower() in reply.text.lower()
 
-    return is_right
+
+def says(word):
+    """In prose: a call without its markers is no answer."""
+    return lambda reply: _holds(reply, word) and "{" not in reply.text
 
 
 def says_in_json(word):
-    return lambda reply: says(word)(reply) and json.loads(reply.text).keys() == {"answer"}
+    return lambda reply: _holds(reply, word) and json.loads(reply.text).keys() == {"answer"}
 
 
 def calls_for(*cities):
@@ -151,6 +153,7 @@ KINDS = (
     Kind("A required call after a budget", call(_GREETING, budget=BUDGET, tool_choice="required")),
     Kind("An answer after a result", after_result()),
     Kind("The same, after a budget", after_result(budget=BUDGET)),
+    Kind("The same, after a whole thought", after_result(budget=2 * BUDGET)),
     Kind("A stop before the required call", call(budget=BUDGET, tool_choice="required", members=_STOPS_EARLY), _CHAT),
     Kind("A stop before the answer", fact(budget=BUDGET, schema=ANSWER, members=_STOPS_EARLY), _CHAT),
     Kind("A broken call", call(members={"logit_bias": {ARGUMENTS: -100}}), _CHAT),

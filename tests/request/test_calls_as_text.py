@@ -16,6 +16,7 @@ FORMATS = {calls.name: calls for calls in CATALOG.tool_names.values()}
 TRIP = {"city": 'São "Paulo"', "days": 3, "direct": True, "stops": ["Rio", "Lima"], "budget": {"max": 2.5}}
 CALLS = [("book_trip", TRIP), ("get_time", {"city": "Oslo"})]
 OSLO = '<tool_call>\n{"name": "get_weather", "arguments": {"city": "Oslo"}}\n</tool_call>'
+RESULT = "<tool_response>\n21\n</tool_response>"
 
 
 def written(syntax):
@@ -45,8 +46,15 @@ def test_the_line_breaks_are_those_of_the_familys_template(name):
 def test_the_call_follows_the_turns_text(text, before):
     planned = plan(on=serving(without_calls), model=SMOL, messages=loop(text))
     user, _, result = loop()
-    assert json.loads(planned.body)["messages"] == [user, {"role": "assistant", "content": before + OSLO}, result]
-    assert planned.notes == ("calls_fitted",)
+    turn, marked = {"role": "assistant", "content": before + OSLO}, result | {"content": RESULT}
+    assert json.loads(planned.body)["messages"] == [user, turn, marked]
+    assert planned.notes == ("calls_fitted", "results_fitted")
+
+
+def test_a_result_that_the_client_has_marked_is_not_marked_again():
+    *earlier, result = loop()
+    messages = sent(on=serving(without_calls), model=SMOL, messages=[*earlier, result | {"content": RESULT}])
+    assert messages["messages"][-1]["content"] == RESULT
 
 
 def test_a_call_that_opens_with_its_name_gets_a_block_of_its_own():
@@ -56,7 +64,7 @@ def test_a_call_that_opens_with_its_name_gets_a_block_of_its_own():
 
 def test_a_result_becomes_the_users_text_where_the_template_has_no_role_for_it():
     messages = sent(on=serving(two_roles), model=SMOL, messages=loop())["messages"]
-    assert messages[-1] == {"role": "user", "content": "The result of the tool call:\n21"}
+    assert messages[-1] == {"role": "user", "content": "The result of the tool call:\n" + RESULT}
 
 
 def test_calls_stay_if_only_the_engine_knows_their_syntax():

@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 from sidecar.engines.histories import Shape
+from sidecar.formats import CallFormat
 from sidecar.jsonio import Json, as_objects, as_text
 from sidecar.request.conversation import Conversation, Message, has_calls, read
 from sidecar.request.fitting.texts import content_of, joined
@@ -33,6 +34,18 @@ def fit_results(conversation: Conversation, unfit: frozenset[Shape]) -> None:
         fitted += _fitted_round(each, calls, known_ids, unfit)
     if list(map(id, fitted)) != list(map(id, conversation.messages)):
         conversation.replace(fitted, "results_fitted")
+
+
+def mark_results(conversation: Conversation, syntax: CallFormat) -> None:
+    """A template that knows nothing of calls shows a result as the user's words, and the model calls again."""
+    opener, closer = syntax.result_opener, syntax.result_closer
+    for message, role in zip(conversation.messages, conversation.roles, strict=True):
+        if role != "tool" or not opener:
+            continue
+        content = content_of(message)
+        if not (isinstance(content, str) and content.startswith(opener.strip())):
+            message["content"] = joined(opener, content, closer, gap="")
+            conversation.note("results_fitted")
 
 
 def give_results_to_user(conversation: Conversation) -> None:
