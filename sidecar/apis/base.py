@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 from sidecar.engines.errors import Refusal
-from sidecar.jsonio import Json
 from sidecar.request import Plan, Reading
 from sidecar.response.events import Envelope, Item, TextKind
 
@@ -34,9 +33,6 @@ class Encoder(ABC):
     @abstractmethod
     def close(self) -> bytes:
         """Nothing more will come. Called once, also after a Failure."""
-
-    def take_first_counts(self, usage: Json) -> None:  # noqa: B027 (most have no use for them)
-        """The counts in the engine's first chunk, for an API that `begins_with_usage`."""
 
     def heartbeat(self) -> bytes:
         """Something that shows a waiting client that the stream is alive."""

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.messages.support import ROUTE, WEATHER, request, result, text, user
+from sidecar import jsonio
+from tests.messages.support import ROUTE, WEATHER, events_in, request, result, text, user
 from tests.messages.test_replies import ask, both_ways, completion
 from tests.request.planning import CALL, CLOSES, OPENS, kimi_call
 
@@ -44,3 +45,14 @@ async def test_a_call_to_a_deferred_tool_is_never_given_to_another(engine, clien
     tools = [{**WEATHER, "name": "delete_file"}, {**WEATHER, "name": deferred, "defer_loading": True}]
     [call] = json.loads((await client.ask(request(tools=tools), ROUTE)).data)["content"]
     assert call["name"] == deferred
+
+
+async def test_a_stream_begins_with_the_prompts_tokens(engine, client):
+    usage = {"prompt_tokens": 100, "completion_tokens": 1}
+    choice = {"index": 0, "delta": {"content": "</think>a"}, "finish_reason": "stop"}
+    role = {"index": 0, "delta": {"role": "assistant", "content": ""}}
+    chunks = [{"choices": [role]}, {"choices": [choice], "usage": usage}, {"choices": [], "usage": usage}]
+    engine.raw(*(b"data: %b\n\n" % jsonio.dumps(chunk) for chunk in chunks), b"data: [DONE]\n\n")
+    start = events_in((await client.ask(request(stream=True), ROUTE)).data)[0]
+    assert start["message"]["usage"]["input_tokens"] == 100
+    assert engine.requests[0].json["stream_options"]["continuous_usage_stats"]

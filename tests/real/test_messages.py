@@ -27,7 +27,10 @@ async def test_the_anthropic_stream_helper_runs_a_tool_loop_whose_tokens_can_be_
 
     async def turn(*segments):
         async with messages.stream(**asked, max_tokens=200, extra_body=setup.wishing(*segments)) as stream:
+            start = await anext(stream)
+            first_count = prompt_tokens(start.message)
             message = await stream.get_final_message()
+        assert first_count == prompt_tokens(message)
         assert (await messages.count_tokens(**asked)).input_tokens == prompt_tokens(message)
         return message
 
@@ -46,6 +49,15 @@ async def test_a_prefilled_answer_goes_on_to_its_stop_sequence(setup, messages):
     message = await messages.create(**asked, max_tokens=30, stop_sequences=[";"], extra_body=script)
     assert ([block.text for block in message.content], message.stop_sequence) == ([" warm"], ";")
     assert (await messages.count_tokens(**asked)).input_tokens == prompt_tokens(message)
+
+
+async def test_a_stream_that_a_stop_sequence_ends_has_its_tokens_counted(setup, messages):
+    script = setup.wishing("Hm.", "</think>", "One, two, three; four, five, six, seven")
+    asked = {"model": setup.model, "messages": [QUESTION], "stop_sequences": [";"]}
+    async with messages.stream(**asked, max_tokens=60, extra_body=script) as stream:
+        message = await stream.get_final_message()
+    assert message.stop_sequence == ";"
+    assert message.usage.output_tokens > 6
 
 
 @pytest.mark.on(FOUR[0], FOUR[2])

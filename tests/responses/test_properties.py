@@ -142,7 +142,8 @@ async def test_no_value_of_any_member_is_the_sidecars_fault(engine, client):
             holder[name] = copy.deepcopy(chance.choice(ODD + WORDS))
         reply = await client.ask(body, ROUTE)
         statuses.append(reply.status)
-        assert reply.status in (200, 400, 404), (body, reply.data)
+        failed_demand = reply.status == 502 and b"the model" in reply.data.lower()
+        assert reply.status in (200, 400, 404) or failed_demand, (body, reply.data)
     assert 100 < statuses.count(200) < 350
     assert await client.metric("sidecar_requests_total", outcome="sidecar_error") == 0
 

@@ -16,7 +16,7 @@ from sidecar.formats import Call, CallStart, Content, Reasoning
 from sidecar.jsonio import Json, as_object
 from sidecar.request import Reading
 from sidecar.request.fitting.arguments import as_object_text
-from sidecar.response.events import ChoiceEvent, Envelope, Item, TextKind, Update, Usage
+from sidecar.response.events import ChoiceEvent, Envelope, Item, TextKind, Update
 
 SIGNATURE = "c2lkZWNhcg=="
 """Clients drop a thinking block that has none. It proves nothing: a chat's history is the client's to write."""
@@ -147,16 +147,10 @@ class MessageStreamEncoder(_MessageParts):
 
     beats_when_idle: ClassVar[bool] = True
 
-    def encode(self, item: Item) -> bytes:
-        if self.usage is None and isinstance(item, Update) and not item.events:
-            return b""  # SGLang's first chunk has only a role, and `message_start` needs the counts in its second
-        return super().encode(item)
-
-    def take_first_counts(self, usage: Json) -> None:
-        self.usage = Usage(total={}, first=usage)
-
     def begin_reply(self) -> bytes:
-        return _event("message_start", message=self._message([], _stop_members(None)))
+        message = self._message([], _stop_members(None))
+        message["usage"] |= {"output_tokens": 0, "output_tokens_details": None}
+        return _event("message_start", message=message)
 
     def begin_part(self, part: Part) -> bytes:
         return _event("content_block_start", index=part.position, content_block=_block(part, "", ""))
