@@ -157,8 +157,8 @@ def _decide_streaming(
         return Streaming.AS_ASKED
     if is_doubtful:
         return Streaming.ALWAYS
-    if first.stops.stopper is Stopper.SIDECAR:  # or the engine would write on past the stop string
-        return Streaming.ALWAYS
+    if first.stops.stopper is Stopper.SIDECAR and not request.choice.forced:
+        return Streaming.ALWAYS  # or the engine would write on past the stop string in the answer
     return _streaming_for_runaways(context, request, first, Cause.LOOP in causes)
 
 

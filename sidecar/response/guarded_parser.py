@@ -27,6 +27,7 @@ class GuardedParser:
             json_answer=reading.json_answer,
             drops_closers=reading.resumes and not reading.json_answer,
             marks_bad_calls=marks_bad_calls,
+            under_grammar=reading.under_grammar,
         )
 
     def feed(self, text: str) -> list[Event]:
