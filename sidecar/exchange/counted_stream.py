@@ -1,7 +1,8 @@
 """A stream whose every chunk carries the engine's token counts, because the sidecar may end it before its usage."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from sidecar.apis.base import Encoder
 from sidecar.exchange.parsed import ParsedStream
@@ -11,8 +12,18 @@ from sidecar.response.sse import EVENT_END, EventBuffer, split_events
 
 # Quotes inside a JSON string are escaped, so the model's own text cannot match these.
 _USAGE = b',"usage":{'
+_KEY_LENGTH = len(_USAGE) - 1
 _NO_CHOICES = b'"choices":[]'
 _object_at = re.compile(rb"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}").match
+
+
+class _Layout(NamedTuple):
+    """Where an event had its counts. The places are counted from its end."""
+
+    start: int
+    end: int
+    after: bytes
+    report: Callable[[bytes], None]
 
 
 class CountedStream(ParsedStream):
@@ -25,8 +36,15 @@ class CountedStream(ParsedStream):
         super().__init__(encoder, reading, max_held, retry=retry)
         self._keeps_next = keeps_first
         self._whole_events = EventBuffer()
+        self._last: _Layout | None = None
 
     def feed(self, data: bytes) -> bytes:
+        # A model that is generating sends one event a read, which ends like the last but for the digits of its counts.
+        if self._last and not self._whole_events.pending and data.find(b"\n") == len(data) - len(EVENT_END):
+            start, end, after, report = self._last
+            if data.startswith(_USAGE, start) and data.endswith(after) and _NO_CHOICES not in data:
+                report(data[start + _KEY_LENGTH : end])
+                return ParsedStream.feed(self, data[:start] + after)
         written = b""
         for event in split_events(self._whole_events.feed(data)):
             if event and not self.stopped and not (self._keeps_next and _only_opens(event)):
@@ -37,7 +55,7 @@ class CountedStream(ParsedStream):
         return super().feed(self._whole_events.rest()) + super().end()
 
     def begin_second(self, reading: Reading, indexes: Sequence[int]) -> bytes:
-        self._whole_events = EventBuffer()
+        self._whole_events, self._last = EventBuffer(), None
         return super().begin_second(reading, indexes)
 
     def _without_counts(self, event: bytes) -> bytes:
@@ -47,11 +65,15 @@ class CountedStream(ParsedStream):
         if self._keeps_next:
             self._keeps_next = False
             return event
-        counts = _object_at(event, start + len(_USAGE) - 1)
+        counts = _object_at(event, start + _KEY_LENGTH)
         if counts is None:
             return event
-        self.assembler.choice_for(0).generating.transcript.running.report(counts[0])
-        return event[:start] + event[counts.end() :]
+        report = self.assembler.choice_for(0).generating.transcript.running.report
+        report(counts[0])
+        after = event[counts.end() :]
+        length = len(event) + len(EVENT_END)
+        self._last = _Layout(start - length, counts.end() - length, after + EVENT_END, report)
+        return event[:start] + after
 
 
 def _only_opens(event: bytes) -> bool:

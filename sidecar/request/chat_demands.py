@@ -10,7 +10,8 @@ from sidecar.schema.check import Check
 
 def decide_demands(profile: Profile, request: ChatRequest, choice: ToolChoice, sampling: Sampling) -> Demands:
     """A rule that says `pass` asks for what the model wrote, however wrong that is."""
-    call = choice.forced and profile.on_missing_call == "retry"
+    can_be_read = profile.syntax.calls is not None or bool(profile.engine.parses_tools)  # or a call comes as text
+    call = choice.forced and can_be_read and profile.on_missing_call == "retry"
     toolset = choice.toolset
     if profile.on_bad_call == "pass":
         return Demands(toolset, call)

@@ -158,7 +158,9 @@ def _decide_streaming(
     if is_doubtful:
         return Streaming.ALWAYS
     if first.stops.stopper is Stopper.SIDECAR and not request.choice.forced:
-        return Streaming.ALWAYS  # or the engine would write on past the stop string in the answer
+        return (
+            Streaming.IF_TRANSLATED if first.engine_reads_calls and request.choice.toolset else Streaming.ALWAYS
+        )  # or the engine would write on past the stop string in the answer
     return _streaming_for_runaways(context, request, first, Cause.LOOP in causes)
 
 

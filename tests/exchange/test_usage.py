@@ -28,10 +28,11 @@ def usages_in(data):
     return [each["usage"] for each in events(data) if each.get("usage")]
 
 
-@pytest.mark.parametrize("read_size", [7, 100_000])
+@pytest.mark.parametrize("read_size", [7, 100_000, None])
 def test_at_a_stop_string_the_counts_are_the_engines(read_size):
     exchange, sent = begin(plan(on=VLLM_BARE, stop="END", **USAGE)), b"".join(counted(TEXTS))
-    data = answer(exchange, *(sent[at : at + read_size] for at in range(0, len(sent), read_size))) + exchange.close()
+    reads = [sent[at : at + read_size] for at in range(0, len(sent), read_size)] if read_size else counted(TEXTS)
+    data = answer(exchange, *reads) + exchange.close()
     assert bodies(exchange)[0]["stream_options"]["continuous_usage_stats"] is True
     assert read(data)[1] == "One two three four five six seven "
     assert usages_in(data) == [counts(20, **CACHED, completion_tokens_details={"reasoning_tokens": 3})]
