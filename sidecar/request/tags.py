@@ -6,8 +6,9 @@ from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.engines import Engine
-from sidecar.formats import Syntax, Tool, answer_tag, calls_tag
+from sidecar.formats import Tool, answer_tag, calls_tag
 from sidecar.formats.tags.basic import basic_tag
+from sidecar.formats.tags.calls import free_text
 from sidecar.jsonio import Json
 from sidecar.request.constraints import Constraint, whole_tag
 from sidecar.request.ownership import Section
@@ -44,7 +45,7 @@ def build_tag(
         if answer:
             options.append(answer_tag(syntax, answer.as_format()))
         if not options:
-            options.append(answer_tag(syntax, _free_text(syntax)))
+            options.append(free_text(syntax))
         rest = options[0] if len(options) == 1 else {"type": "or", "elements": options}
         whole = section.before(syntax, rest, exact_answer=answer is not None and answer.exact_answer)
         return encode_tag(whole, engine) or _NO_TAG
@@ -79,12 +80,6 @@ def call_array(tools: list[Tool], *, parallel: bool) -> Json:
     if not parallel:
         schema["maxItems"] = 1
     return {"type": "json_schema", "json_schema": {"name": "calls", "schema": schema}}
-
-
-def _free_text(syntax: Syntax) -> Json:
-    """An answer after a capped reasoning block, in which the model cannot start to reason again."""
-    reasoning = syntax.reasoning
-    return {"type": "any_text", "excludes": [reasoning.opener, reasoning.closer] if reasoning else []}
 
 
 def _rebased(schema: Any, root: str) -> Any:

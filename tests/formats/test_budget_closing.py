@@ -34,6 +34,12 @@ def test_reasoning_that_ends_in_time_is_closed_as_the_model_likes():
     assert generates(tag, "Hm." + call("hermes"))
 
 
+def test_a_model_may_double_its_closer_but_not_think_again():
+    tag = capped("hermes", "auto")
+    assert generates(tag, "Hm.</think>\n</think>\nFour.")
+    assert not generates(tag, "Hm.</think>\n<think>More.</think>Four.")
+
+
 def test_the_message_comes_before_the_closer():
     tag = capped("hermes", "auto", message="\n\nEnough.")
     assert generates(tag, f"{SPENT}\n\nEnough.\n</think>\nFour.")

@@ -55,7 +55,8 @@ async def score(kind, url):
 async def score_task(url):
     try:
         return await finishes_task(url)
-    except _FAILURES:
+    except _FAILURES as error:
+        print(f"{url} task: {error!r}", file=sys.stderr)
         return False
 
 

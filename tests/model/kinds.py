@@ -100,7 +100,7 @@ def two_calls(number):
     return Case(Request([question], 72, tools=(WEATHER,), tool_choice="required"), calls_for(*cities))
 
 
-def after_result(**fields):
+def after_result(max_tokens=72, **fields):
     def case(number):
         city, degrees = CITIES[number], str(11 + 3 * number)
         function = {"name": "get_weather", "arguments": json.dumps({"city": city})}
@@ -109,7 +109,7 @@ def after_result(**fields):
             {"role": "assistant", "tool_calls": [{"id": "call_1", "type": "function", "function": function}]},
             {"role": "tool", "tool_call_id": "call_1", "content": f"Sunny, {degrees} degrees."},
         ]
-        return Case(Request(messages, 72, tools=(WEATHER,), **fields), says(degrees))
+        return Case(Request(messages, max_tokens, tools=(WEATHER,), **fields), says(degrees))
 
     return case
 
@@ -153,7 +153,7 @@ KINDS = (
     Kind("A required call after a budget", call(_GREETING, budget=BUDGET, tool_choice="required")),
     Kind("An answer after a result", after_result()),
     Kind("The same, after a budget", after_result(budget=BUDGET)),
-    Kind("The same, after a whole thought", after_result(budget=2 * BUDGET)),
+    Kind("The same, after a whole thought", after_result(96, budget=2 * BUDGET)),
     Kind("A stop before the required call", call(budget=BUDGET, tool_choice="required", members=_STOPS_EARLY), _CHAT),
     Kind("A stop before the answer", fact(budget=BUDGET, schema=ANSWER, members=_STOPS_EARLY), _CHAT),
     Kind("A broken call", call(members={"logit_bias": {ARGUMENTS: -100}}), _CHAT),

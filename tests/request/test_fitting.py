@@ -199,7 +199,7 @@ def test_results_are_put_in_order_for_a_template_that_cannot_be_asked_and_nothin
 
 def test_a_result_with_a_wrong_id_still_answers_the_only_open_call():
     messages = history("UCX")
-    assert fitted(set(Shape) - {Shape.RESULT}, messages)[0][-1] == messages[-1]
+    assert fitted(set(Shape) - {Shape.RESULT, Shape.CALL}, messages)[0][-1] == messages[-1]
 
 
 def test_a_late_system_message_reads_the_same_as_parts_and_as_a_string():

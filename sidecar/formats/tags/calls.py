@@ -24,7 +24,7 @@ def calls_tag(
     """
     calls, answer = syntax.calls, syntax.answer
     if calls is None or not tools:
-        return answer_tag(syntax, any_text(_never_in_text(syntax)))
+        return free_text(syntax)
     if read_by is not None:
         calls = calls.read_by.get(read_by, calls)
     layouts = [layout for layout in calls.layouts if any(form.in_tag for form in layout.forms)]
@@ -60,11 +60,20 @@ def _closer(answer: AnswerBlock) -> Node | None:
     return optional(one_of(*map(const, answer.closers)))
 
 
+def free_text(syntax: Syntax) -> Node:
+    """An answer in which the model cannot start to reason again."""
+    return answer_tag(syntax, any_text(_never_in_text(syntax)))
+
+
 def _never_in_text(syntax: Syntax) -> list[str]:
-    """Markers that would make the parser, or the model, leave the answer."""
-    markers = [syntax.reasoning.opener.strip(), syntax.reasoning.closer] if syntax.reasoning else []
+    """Markers that would make the parser, or the model, leave the answer.
+
+    The reasoning's closer is not one. SmolLM3 doubles it after a tool's result, and gives no answer if it may not.
+    """
+    markers = [syntax.reasoning.opener.strip()] if syntax.reasoning else []
     if syntax.answer:
-        markers += [*syntax.answer.enders, *syntax.call_openers]
+        markers += [*([syntax.reasoning.closer] if syntax.reasoning else []), *syntax.answer.enders]
+        markers += syntax.call_openers
     return markers
 
 
