@@ -35,9 +35,9 @@ class FastPath:
         self._sent_as: TextKind = Content if like.content else Reasoning
         self._assembler = assembler
         self._encoder = encoder
-        self._stop_characters = {stop[0] for stop in assembler.reading.answer_stops}
-        self._needs_a_look = _finder(assembler.reading.syntax, self._stop_characters)
         self._choice = assembler.choice_for(like.index)
+        self._stop_characters = self._choice.generating.stop_characters
+        self._needs_a_look = _finder(assembler.reading.syntax, self._stop_characters)
         self._transcript = self._choice.generating.transcript
         self._transcribe = self._transcript.plain.append
         self._write_plain: TextWriter = str.encode
@@ -108,7 +108,7 @@ class FastPath:
         self._room = choice.watch.chunks_to_skip(self._transcript) if kind is Reasoning else _CHUNKS_OF_ANSWER
 
 
-def _finder(syntax: Syntax, stop_characters: set[str]) -> Callable[[str], object]:
+def _finder(syntax: Syntax, stop_characters: frozenset[str]) -> Callable[[str], object]:
     """Finds a character that could begin a marker or a stop string."""
     if not stop_characters:
         return syntax.wakes

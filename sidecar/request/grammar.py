@@ -136,6 +136,8 @@ def _with_tags(context: Context, needs: Needs) -> Grammar | None:
     if choice.forced and profile.engine_offers_own_tag and owner.value != "sidecar":
         return _without_tags(context, needs, owner, f"{context.engine.name} would offer its own tag beside ours")
     why = _reason_for_tag(profile, needs, section)
+    if why is None and _can_bound_whitespace(profile, needs):
+        return _bounded_answer(context, needs, owner)
     if why is None:
         return _without_tags(context, needs, owner, "nothing needs one")
     read_by = context.engine.kind if needs.engine_reads_calls else None
@@ -143,6 +145,20 @@ def _with_tags(context: Context, needs: Needs) -> Grammar | None:
     if tag is None:
         return None
     return Grammar(GrammarKind.SIDECARS_TAG, owner, Decision("sidecar", why), tag, holds_budget=budget is not None)
+
+
+def _can_bound_whitespace(profile: Profile, needs: Needs) -> bool:
+    """Whether the engine would treat a tag that holds the answer's schema as it treats the schema itself."""
+    if needs.answer is None or needs.answer.kind != "json" or needs.choice.toolset is not None:
+        return False
+    return not profile.engine.basic_tags_only and not profile.quirks.prints_response_format
+
+
+def _bounded_answer(context: Context, needs: Needs, owner: Decision) -> Grammar:
+    """The grammar that the engine would have compiled, but for its limit on whitespace."""
+    assert needs.answer is not None
+    decision = Decision("sidecar", f"{context.engine.name} would let the JSON answer idle in whitespace")
+    return Grammar(GrammarKind.SIDECARS_TAG, owner, decision, encode_tag(needs.answer.as_format(), context.engine))
 
 
 def _without_tags(context: Context, needs: Needs, owner: Decision, why: str) -> Grammar:

@@ -8,6 +8,7 @@ from sidecar.request.context import Context
 from sidecar.request.grammar import GrammarKind
 from sidecar.request.plan import AdditionKind, Cause, Reading, Upstream
 from sidecar.request.profile import misreads
+from sidecar.request.runaways import ends_runaways
 from sidecar.request.stops import Stopper
 
 
@@ -26,11 +27,10 @@ def skips_reasoning_parser(context: Context, request: ChatRequest, decided: Chat
 def would_only_show_end_tokens(context: Context, request: ChatRequest, decided: ChatDecisions, is_raw: bool) -> bool:
     """Whether asking for special tokens would bring the model's end token into the text, and no marker to read."""
     syntax = context.profile.syntax
-    writes_end_token = request.keeps_stop or bool(decided.sampling.values.get("ignore_eos"))
     engine_splits = context.engine.parses_reasoning and not is_raw
     reads_reasoning = syntax.reasoning is not None and not engine_splits
     reads_markers = reads_reasoning or decided.choice.toolset is not None or syntax.answer is not None
-    return writes_end_token and not reads_markers
+    return (request.keeps_stop or _ignores_eos(decided)) and not reads_markers
 
 
 def decide_reading(
@@ -79,18 +79,29 @@ def decide_reading(
         json_answer=constraint is not None or call_array,
         answer_stops=decided.stops.strings if decided.stops.stopper is Stopper.SIDECAR else (),
         keeps_stop=request.keeps_stop,
-        drops_end_token=_brings_unwanted_end_token(context, request, decided, is_raw),
+        drops_end_token=_brings_unwanted_end_token(context, request, decided, stops),
+        under_grammar=grammar.present,
+        ignores_eos=_ignores_eos(decided),
+        ends_runaways=ends_runaways(context, request, decided.sampling),
         hides_usage=decided.hides_usage,
         style=reply_style(engine),
         resumes=second_try is not None and second_try.cause is not Cause.STOP,
     )
 
 
-def _brings_unwanted_end_token(context: Context, request: ChatRequest, decided: ChatDecisions, is_raw: bool) -> bool:
-    """An engine that keeps a stop string keeps the end token too, and shows it once the sidecar asks for markers."""
-    if not request.keeps_stop or request.wants_special_tokens or context.withholds(AdditionKind.PARSING):
+def _brings_unwanted_end_token(
+    context: Context, request: ChatRequest, decided: ChatDecisions, stops: tuple[str, ...]
+) -> bool:
+    """An engine that keeps a stop string, or ignores the end token, shows it once the sidecar asks for markers."""
+    if stops and not _ignores_eos(decided):  # the client did not ask for the last token, special or not
+        return True
+    if request.wants_special_tokens or context.withholds(AdditionKind.PARSING):
         return False
-    return not would_only_show_end_tokens(context, request, decided, is_raw)
+    return request.keeps_stop or _ignores_eos(decided)
+
+
+def _ignores_eos(decided: ChatDecisions) -> bool:
+    return bool(decided.sampling.values.get("ignore_eos"))
 
 
 def _prefers_own_parser(context: Context, decided: ChatDecisions) -> bool:

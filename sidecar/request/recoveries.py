@@ -158,9 +158,9 @@ def _decide_streaming(
     if is_doubtful:
         return Streaming.ALWAYS
     if first.stops.stopper is Stopper.SIDECAR and not request.choice.forced:
-        return (
-            Streaming.IF_TRANSLATED if first.engine_reads_calls and request.choice.toolset else Streaming.ALWAYS
-        )  # or the engine would write on past the stop string in the answer
+        # Otherwise the engine would write on past a stop string in the answer.
+        engine_has_calls = first.engine_reads_calls and request.choice.toolset
+        return Streaming.IF_TRANSLATED if engine_has_calls else Streaming.ALWAYS
     return _streaming_for_runaways(context, request, first, Cause.LOOP in causes)
 
 

@@ -19,7 +19,8 @@ _SHORTEST_MARKER_PIECE = 4  # a shorter stop string, such as ">", is in a marker
 class Stopper(Enum):
     ENGINE = auto()
     ENGINE_FIRST = auto()
-    """For a whole reply. Nothing has been sent by its end, so if a stop came too early it can be asked for again."""
+    """For a whole reply with no calls. Nothing has been sent by its end, so if a stop came in the reasoning it can be
+    asked for again. A stop in or between calls would leave no such trace."""
     SIDECAR = auto()
     """The engine is not sent them."""
 
@@ -44,12 +45,14 @@ def decide_stops(
     reasons = opening.thinks != "off" and profile.syntax.reasoning is not None
     if not strings or profile.stop_applies == "everywhere" or not (reasons or writes_calls):
         return Stops(strings, Stopper.ENGINE)
-    # The engines look for no stop before `min_tokens`, and the tokens of a whole reply cannot be cut with its text.
-    needs_engine = sampling.values.get("min_tokens") or (request.wants_token_details and not request.stream)
+    # The engines look for no stop before `min_tokens`, and tokens cannot be cut with their text. SGLang also sends
+    # their details only after its own finish.
+    needs_engine = sampling.values.get("min_tokens") or request.wants_token_details
     if needs_engine or any(_is_meant_for_markup(string, profile.syntax) for string in strings):
         return Stops(strings, Stopper.ENGINE)
     stopped_too_early = second_try is not None and second_try.cause is Cause.STOP
-    if request.stream or stopped_too_early or (choice.forced and writes_calls):
+    may_cut_markup = writes_calls or any(_is_part_of_framing(string, profile.syntax) for string in strings)
+    if request.stream or stopped_too_early or may_cut_markup or not request.can_be_resent:
         context.ledger.decide("stop_checked_by", "sidecar", "stop_applies answer")
         return Stops(strings, Stopper.SIDECAR)
     return Stops(strings, Stopper.ENGINE_FIRST)
@@ -60,6 +63,11 @@ def _is_meant_for_markup(stop: str, syntax: Syntax) -> bool:
     markers = (*syntax.markers, *call_closers(syntax))
     word = stop.strip()
     return len(word) >= _SHORTEST_MARKER_PIECE and any(word in marker or _holds(word, marker) for marker in markers)
+
+
+def _is_part_of_framing(stop: str, syntax: Syntax) -> bool:
+    """The engine would stop inside the marker, whose first half would then be taken for the answer."""
+    return any(stop in marker for marker in syntax.markers if marker not in syntax.call_openers)
 
 
 def _holds(word: str, marker: str) -> bool:

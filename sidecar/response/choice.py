@@ -8,7 +8,10 @@ from sidecar.response.engine_calls import EngineCalls
 from sidecar.response.events import CallPieces, ChoiceEvent, Delta, Finish, TextKind
 from sidecar.response.guarded_parser import GuardedParser
 from sidecar.response.outcomes import Fault
-from sidecar.response.stops import EndTokenTrimmer, StopFinder, StopTrimmer, without_end_token
+from sidecar.response.repeats import RepeatedCalls
+from sidecar.response.silence import SilenceWatch
+from sidecar.response.stops import StopFinder
+from sidecar.response.surplus import Surplus
 from sidecar.response.transcript import Transcript
 
 ABORTS = ("abort", "server_interrupted")  # the second is SGLang 1.0.1's word for Kimi K3
@@ -39,10 +42,12 @@ class Choice:
         self._passes_calls = passes_calls and reading.syntax.calls is None
         self._text: GuardedParser | None = None
         self._engine_calls: EngineCalls | None = None
-        self._trimmers: dict[TextKind, StopTrimmer] = {}
-        if reading.stops:
-            self._trimmers = {Reasoning: StopTrimmer(reading.stops), Content: StopTrimmer(reading.stops)}
-        self._end_token = EndTokenTrimmer() if reading.drops_end_token else None
+        self._surplus: dict[TextKind, Surplus] = {}
+        if reading.stops or reading.drops_end_token:
+            self._surplus = {Reasoning: Surplus(reading), Content: Surplus(reading)}
+        self._repeats = RepeatedCalls() if reading.ends_runaways and reading.tools else None
+        self._silence = SilenceWatch(reading) if reading.ends_runaways else None
+        self._ran_away_in_silence = False
         self._stop_finder: StopFinder | None = None
         if reading.answer_stops:
             self._stop_finder = StopFinder(reading.answer_stops, keeps_stop=reading.keeps_stop)
@@ -72,18 +77,29 @@ class Choice:
         return parsed + (self._engine_calls.count if self._engine_calls else 0)
 
     @property
+    def stop_characters(self) -> frozenset[str]:
+        """Those that can begin a stop string in the answer."""
+        return self._stop_finder.first_characters if self._stop_finder else frozenset()
+
+    @property
+    def _repeated_calls(self) -> bool:
+        return self._repeats is not None and self._repeats.ran_away
+
+    @property
     def text_before_calls(self) -> str:
         return self.transcript.answer.text()[: self._length_before_calls]
 
     @property
     def stopped_outside_answer(self) -> bool:
-        """Whether one of the request's stop strings ended it before its answer, or inside a call."""
+        """Whether one of the request's stop strings ended it before its answer."""
         if self.finish is None or self.finish.stop_string not in self.reading.requested_stops:
             return False
-        if Fault.CALL_CUT_OFF in self.faults():
-            return True
-        was_to_come = self.transcript.reasoning.length > 0 or self.in_reasoning or self.reading.engine_parses_calls
-        return was_to_come and not self.has_content and not self.has_calls
+        return not self.has_content and (self.transcript.reasoning.length > 0 or self._was_to_reason)
+
+    @property
+    def _was_to_reason(self) -> bool:
+        """A stop string such as a line break can match before the first word of the reasoning."""
+        return self.reading.start is not Start.AFTER or self.reading.engine_parses_reasoning
 
     def notes(self) -> set[str]:
         mends = set(self._text.parser.mended if self._text else ())
@@ -91,6 +107,10 @@ class Choice:
         notes = {f"mended_{kind}" for kind in mends}
         if self.parser_failed:
             notes.add("parser_fault")
+        if self._repeated_calls:
+            notes.add("calls_repeated")
+        if self._silence and self._silence.answer_idles:
+            notes.add("blank_answer_ended")
         return notes
 
     def plain_text_kind(self, sent_as: TextKind) -> TextKind | None:
@@ -98,7 +118,7 @@ class Choice:
 
         Plain text has nothing that could begin a marker or one of `answer_stops`, and does not end in whitespace.
         """
-        if self.finish or self._trimmers or self._end_token or self.reading.call_array:
+        if self.finish or self._surplus or self.reading.call_array or (self._repeats and self._repeats.is_holding):
             return None
         if sent_as is Reasoning:
             return Reasoning if self._engine_found_reasoning else None
@@ -112,6 +132,8 @@ class Choice:
     def pass_text(self, text: str) -> tuple[str, bool] | None:
         """For a content in the middle of a text: what goes out now, and whether any is held. None at any markup."""
         assert self._text is not None
+        if self.reading.json_answer and text.isspace():
+            return None  # it has to be counted
         parser = self._text.parser
         ready = parser.pass_text(text)
         if ready is None:
@@ -122,23 +144,23 @@ class Choice:
     def take(self, delta: Delta) -> list[ChoiceEvent]:
         """The events of one delta, without the Finish, which is left in `finish`."""
         reasoning, content, finish = delta.reasoning, delta.content, delta.finish
-        cut = finish is not None and (finish.reason in _CUTS or finish.stop_string is not None)
-        if finish and self._trimmers and not cut:
-            reasoning, content = without_end_token(reasoning), without_end_token(content)
+        if self._silence and self.transcript.plain:
+            self._silence.reset()
         self.transcript.catch_up()
         if reasoning or content or delta.call_pieces:
             self.transcript.add_chunk(reasoning + content, in_reasoning=self.in_reasoning)
         events: list[ChoiceEvent] = []
         if reasoning:
             events += self._take_reasoning(self._trimmed(Reasoning, reasoning))
-        if content and self._end_token:
-            content = self._end_token.feed(content)
         if content:
             events += self._take_content(self._trimmed(Content, content))
         if delta.call_pieces:
             events += self._take_calls(delta)
         if finish:
-            events += self._release(finish, cut=cut)
+            events += self._release(finish, cut=finish.reason in _CUTS or finish.stop_string is not None)
+        elif self._ran_away_in_silence:
+            self.was_abandoned = True
+            events += self._release(Finish("length"), cut=True)  # as it would have ended, left to itself
         return self._given_out(events)
 
     def end(self, finish: Finish, *, cut: bool) -> list[ChoiceEvent]:
@@ -153,10 +175,22 @@ class Choice:
     def _given_out(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
         if self._stop_finder:
             events = self._up_to_stop(self._stop_finder, events)
+        if self._repeats and self.has_calls:
+            events = self._without_runaway(self._repeats, events)
         for event in events:
             if self._length_before_calls is None and not isinstance(event, Reasoning | Content):
                 self._length_before_calls = self.transcript.answer.length
             self.transcript.add_event(event)
+        return events
+
+    def _without_runaway(self, repeats: RepeatedCalls, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
+        """Calls that are written over and over end the choice, after their first round."""
+        events = repeats.feed(events)
+        if self.finish and not repeats.ran_away:
+            events += repeats.finish(out_of_tokens=self.finish.reason == "length")
+        if repeats.ran_away:
+            self.was_abandoned = self.was_abandoned or self.finish is None
+            self.finish = Finish("tool_calls")
         return events
 
     def _up_to_stop(self, finder: StopFinder, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
@@ -183,11 +217,9 @@ class Choice:
 
     def _release(self, finish: Finish, *, cut: bool) -> list[ChoiceEvent]:
         events: list[ChoiceEvent] = []
-        if cut and self._end_token and (held := self._end_token.rest()):
-            events += self._take_content(held)
-        if self._trimmers:
-            events += self._take_reasoning(self._trimmers[Reasoning].rest())
-            events += self._take_content(self._trimmers[Content].rest())
+        if self._surplus:
+            events += self._take_reasoning(self._surplus[Reasoning].rest(cut=cut))
+            events += self._take_content(self._surplus[Content].rest(cut=cut))
         if self._text:
             events += self._sifted(self._text.finish(cut))
         if self._array:
@@ -210,7 +242,7 @@ class Choice:
         faults = set()
         if reason in ABORTS:
             faults.add(Fault.ENGINE_ERROR)
-        if any(reader.cut_off for reader in call_readers):
+        if any(reader.cut_off for reader in call_readers) and not self._repeated_calls:
             faults.add(Fault.CALL_CUT_OFF)
         elif reason == "length" and not self.has_content and not self.has_calls:
             faults |= self._why_no_answer(tokens_after_reasoning)
@@ -245,7 +277,7 @@ class Choice:
         return None if reason is None else "stop"
 
     def _trimmed(self, kind: TextKind, text: str) -> str:
-        return self._trimmers[kind].feed(text) if self._trimmers else text
+        return self._surplus[kind].feed(text) if self._surplus else text
 
     def _take_reasoning(self, text: str) -> list[ChoiceEvent]:
         """Text that the engine's own parser found to be reasoning."""
@@ -263,6 +295,8 @@ class Choice:
         events = self._text.feed(text)
         if self._text.parser.overflowed:
             raise CallTooLongError
+        if self._silence and not self._text.failed:
+            self._ran_away_in_silence = self._silence.runs_away(text, self._text.parser, gave_events=bool(events))
         return self._sifted(events) if events else []
 
     def _sifted(self, events: list[Event]) -> list[ChoiceEvent]:

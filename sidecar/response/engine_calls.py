@@ -48,6 +48,7 @@ class EngineCalls:
         self._format = reading.syntax.calls
         self._first_index = reading.first_index
         self._incremental = reading.incremental
+        self._keeps_ids = not reading.mends
         self._marks_bad_calls = marks_bad_calls
         self._toolbox = Toolbox(reading.tools) if reading.mends and reading.tools else None
         self._held: dict[object, _HeldCall] = {}
@@ -143,6 +144,8 @@ class EngineCalls:
     def _id(self, call: _HeldCall) -> str:
         index = self._first_index + self.count
         self.count += 1
+        if call.id and self._keeps_ids:
+            return call.id
         if self._format is None:
             return call.id or f"call_{secrets.token_hex(12)}"
         if call.id:

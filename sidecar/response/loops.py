@@ -1,8 +1,8 @@
 """Tells reasoning that has fallen into a loop from reasoning that merely repeats something.
 
 A loop is the same characters again and again, up to the very end of the text, and it does not stop. So a table, a list
-or code whose rows differ in anything is never one. Rows can also be equal on purpose, so text that does not read as
-prose has to repeat for far longer.
+or code whose rows differ in anything is never one. A task can also ask for one sentence a hundred times, or for equal
+rows, so a loop has to go on for longer than that.
 """
 
 import re
@@ -10,11 +10,11 @@ import re
 _LONGEST_UNIT = 4096
 _PROBE = 48  # characters at the end, whose earlier copies give the candidates for a unit's length
 _MOST_CANDIDATES = 8
-_LEAST_REPEATS = 4
-_PROSE_SPAN = 1024
+_ROUNDS_OF_A_LOOP = 128  # or as many as fit in the window
+_PROSE_SPAN = 4096
 _OTHER_SPAN = 8192
 
-WINDOW = _LEAST_REPEATS * _LONGEST_UNIT
+WINDOW = 4 * _LONGEST_UNIT
 """The characters at the end of a text that decide."""
 
 _WORD = re.compile(r"[^\W\d_]")
@@ -52,7 +52,7 @@ def without_loop(text: str) -> str:
 
 
 def _repeats(tail: str, length: int, least_span: int) -> bool:
-    span = max(least_span, _LEAST_REPEATS * length)
+    span = max(least_span, min(_ROUNDS_OF_A_LOOP * length, WINDOW))
     return span <= len(tail) and tail[-span:-length] == tail[length - span :]
 
 

@@ -1,10 +1,11 @@
 """Stop strings: taken back out of text in which the engine left them, or found in an answer by the sidecar."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 
-# The engine then leaves the end-of-text token in too, unless its parser drops it.
-_END_TOKEN = re.compile(r"(?:<[|｜][^<>\s]+[|｜]>|</s>|<eos>|<end_of_turn>|<turn\|>|<seed:eos>|\[e~\[)\Z")
+# An engine that leaves a stop string in the text leaves the end token in too, unless its parser drops it.
+UNBARRED_END_TOKENS = r"</s>|<eos>|<end_of_turn>|<turn\|>|<seed:eos>|\[e~\[|\[EOS\]"
+LAST_TOKEN = re.compile(rf"(?:<[|｜][^<>\s]+[|｜]>|{UNBARRED_END_TOKENS})\Z")
 
 
 class StopTrimmer:
@@ -15,7 +16,7 @@ class StopTrimmer:
 
     def __init__(self, stops: tuple[str, ...]) -> None:
         self._stops = sorted(stops)
-        self._first_characters = frozenset(stop[0] for stop in stops)
+        self.first_characters = frozenset(stop[0] for stop in stops)
         self._longest = max(map(len, stops))
         self._held = ""
 
@@ -33,7 +34,7 @@ class StopTrimmer:
 
     def _start_of_possible_stop(self, text: str) -> int:
         for start in range(max(len(text) - self._longest, 0), len(text)):
-            if text[start] in self._first_characters and self._begins_a_stop(text[start:]):
+            if text[start] in self.first_characters and self._begins_a_stop(text[start:]):
                 return start
         return len(text)
 
@@ -43,12 +44,17 @@ class StopTrimmer:
 
 
 class StopFinder(StopTrimmer):
-    """For text that goes on after a stop string, because the engine was not told of it."""
+    """For text that goes on after a stop string, because the engine was not told of it.
+
+    Each new character is tried once as the end of a stop string, by a binary search, so their number hardly matters.
+    """
 
     def __init__(self, stops: tuple[str, ...], *, keeps_stop: bool) -> None:
         super().__init__(stops)
         self.found: str | None = None
         self._keeps_stop = keeps_stop
+        self._last_characters = frozenset(stop[-1] for stop in stops)
+        self._endings = _shortest_endings(stops)
 
     @property
     def is_holding(self) -> bool:
@@ -56,32 +62,33 @@ class StopFinder(StopTrimmer):
 
     def feed(self, text: str) -> str:
         joined = self._held + text
-        # The engine would have stopped at the one that ends first.
-        ends = [(start + len(stop), start) for stop in self._stops if (start := joined.find(stop)) >= 0]
-        if not ends:
+        end = self._end_of_first_stop(joined)
+        if end is None:
             return super().feed(text)
-        end, start = min(ends)
-        self.found, self._held = joined[start:end], ""
-        return joined[: end if self._keeps_stop else start]
-
-
-class EndTokenTrimmer:
-    """Holds what looks like an end token until the next delta, since SGLang finishes in a chunk of its own."""
-
-    def __init__(self) -> None:
+        self.found = max((stop for stop in self._stops if joined.endswith(stop, 0, end)), key=len)
         self._held = ""
+        return joined[: end if self._keeps_stop else end - len(self.found)]
 
-    def feed(self, text: str) -> str:
-        text = self._held + text
-        kept = without_end_token(text)
-        self._held = text[len(kept) :]
-        return kept
+    def _end_of_first_stop(self, joined: str) -> int | None:
+        """The engine would have stopped at the one that ends first."""
+        for end in range(len(self._held) + 1, len(joined) + 1):
+            if joined[end - 1] not in self._last_characters:
+                continue
+            backwards = joined[max(end - self._longest, 0) : end][::-1]
+            position = bisect_right(self._endings, backwards)
+            if position and backwards.startswith(self._endings[position - 1]):
+                return end
+        return None
 
-    def rest(self) -> str:
-        """What is held was text after all."""
-        held, self._held = self._held, ""
-        return held
+
+def _shortest_endings(stops: tuple[str, ...]) -> list[str]:
+    """The stop strings written backwards and sorted, less those that end in another. At most one then fits a place."""
+    endings: list[str] = []
+    for ending in sorted(stop[::-1] for stop in stops):
+        if not endings or not ending.startswith(endings[-1]):
+            endings.append(ending)
+    return endings
 
 
 def without_end_token(text: str) -> str:
-    return _END_TOKEN.sub("", text)
+    return LAST_TOKEN.sub("", text)

@@ -6,6 +6,7 @@ from sidecar.response.transcript import Transcript
 
 CHUNKS_BETWEEN_LOOKS = 64
 _LEAST_NEW_TEXT = 256
+_MOST_TOKENS_IN_A_CHUNK = 64  # under speculative decoding or a stream interval, a chunk holds several
 
 
 class ReasoningWatch:
@@ -21,13 +22,13 @@ class ReasoningWatch:
     def chunks_to_skip(self, transcript: Transcript) -> int:
         """How many more may pass unseen."""
         until_next = CHUNKS_BETWEEN_LOOKS - transcript.chunks % CHUNKS_BETWEEN_LOOKS
-        if self._budget is not None and transcript.chunks < self._budget:
-            until_next = min(until_next, self._budget - transcript.chunks)
-        return until_next - 1
+        if self._budget is None:
+            return until_next - 1
+        return min(until_next - 1, max(self._budget - transcript.tokens - 1, 0) // _MOST_TOKENS_IN_A_CHUNK)
 
     def verdict(self, transcript: Transcript) -> Cause | None:
         """After a chunk that leaves the model in its reasoning."""
-        if self._budget is not None and transcript.chunks >= max(self._budget, 1):
+        if self._budget is not None and transcript.tokens >= max(self._budget, 1):
             return Cause.BUDGET
         is_due = transcript.chunks % CHUNKS_BETWEEN_LOOKS == 0
         if is_due and transcript.reasoning.length - self._seen >= _LEAST_NEW_TEXT and self.sees_loop(transcript):

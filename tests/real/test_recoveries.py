@@ -8,7 +8,7 @@ import json
 
 import pytest
 
-from tests.real.setups import ARGUMENTS, CALL, END, FOUR, REQUIRED, WRONG
+from tests.real.setups import ARGUMENTS, CALL, END, FOUR, REQUIRED, WRONG, kimi_calls
 
 TOOLS = REQUIRED["tools"]
 BROKEN = CALL.replace('": "Paris", ', '" "Paris" ] ')
@@ -37,11 +37,28 @@ async def test_a_bad_call_is_written_again(serve, stream):
 
 
 @pytest.mark.on(FOUR[1], FOUR[2])
-async def test_a_loop_is_closed(serve, stream):
-    caller, loop = await serve("on_loop answer"), " This is a simple greeting." * 60
-    reply = await caller.ask(stream, say(say("Hello"), loop), max_tokens=600, **with_usage(stream))
-    assert (reply.content, reply.finish, len(reply.reasoning) < len(loop)) == ("Hello", "stop", True)
-    assert 0 < reply.usage.completion_tokens_details.reasoning_tokens < reply.usage.completion_tokens <= 600
+async def test_a_loop_is_closed(setup, serve, stream):
+    """A loop is too long for a script in the prompt. So the answer is the same text, which a stop string ends."""
+    caller, loop = await serve("on_loop watch"), " This is a simple greeting." * 200
+    reply = await caller.ask(stream, stop=[" simple"], max_tokens=1800, **setup.wishing(loop), **with_usage(stream))
+    assert (reply.content.strip(), reply.finish) == ("This is a", "stop")
+    assert len(reply.reasoning) < len(loop)
+    assert 0 < reply.usage.completion_tokens_details.reasoning_tokens < reply.usage.completion_tokens <= 1800
+
+
+@pytest.mark.on(FOUR[0], FOUR[3])
+async def test_a_call_that_is_written_over_and_over_arrives_once(setup, serve, stream):
+    wish = setup.wishing("Hm.", "</think>", kimi_calls(*[("get_weather", ARGUMENTS)] * 20))
+    reply = await (await serve()).ask(stream, tools=TOOLS, tool_choice="required", max_tokens=400, **wish)
+    assert (reply.calls, reply.finish) == ([("get_weather", ARGUMENTS)], "tool_calls")
+
+
+async def test_a_json_answer_cannot_idle_in_whitespace(setup, serve, stream):
+    schema = {"type": "object", "properties": {"kind": {"enum": ["a"]}}, "required": ["kind"]}
+    fields = {"response_format": {"type": "json_schema", "json_schema": {"name": "kind", "schema": schema}}}
+    wish = setup.wishing('{"kind":', *[" "] * 400)
+    reply = await (await serve()).ask(stream, thinking=False, max_tokens=300, **fields, **wish)
+    assert (json.loads(reply.content), reply.finish) == ({"kind": "a"}, "stop")
 
 
 async def test_a_stop_string_ends_only_the_answer(setup, serve, stream):

@@ -135,7 +135,12 @@ def test_with_no_gate_a_constraint_holds_the_answer_and_not_the_reasoning(on, fi
     made = plan(on=on, **fields)
     assert (accepts(made.tag, "Hm.</think>" + answer), accepts(made.tag, "Hm.</think>Hi")) == (True, False)
     assert json.loads(made.body).keys().isdisjoint(("regex", "ebnf", "structured_outputs"))
-    assert sent(on=on, thinking=False, **fields).items() >= fields.items()
+    unthinking = plan(on=on, thinking=False, **fields)
+    if answer == ANSWER:  # for the tag's limit on whitespace
+        assert accepts(unthinking.tag, answer)
+        assert not accepts(unthinking.tag, answer.replace(" ", " " * 33))
+    else:
+        assert json.loads(unthinking.body).items() >= fields.items()
 
 
 def test_with_tools_and_a_schema_the_model_may_do_either():

@@ -8,9 +8,8 @@ A basic tag takes the same arguments as the tag it was made from. Its free text 
 reasoning must be closed before a call.
 """
 
-from os.path import commonprefix
-
 from sidecar.formats.tags.nodes import GAP, Node, const, one_of
+from sidecar.formats.template import shared_start
 
 _NOTHING: Node = {"type": "grammar", "grammar": 'root ::= ""'}
 _ANY_TEXT: Node = {"type": "any_text"}
@@ -118,7 +117,7 @@ def _repeated(calls: list[Node], separator: str) -> Node:
     """One call or more. Where nothing separates them, the text that they all begin with serves as the separator."""
     if separator:
         return {"type": "tags_with_separator", "tags": calls, "separator": separator, "at_least_one": True}
-    opener = commonprefix([call["begin"] for call in calls])  # noqa: RUF071 (text, not paths)
+    opener = shared_start([call["begin"] for call in calls])
     if not opener:
         raise _NotBasicError
     rests = [call | {"begin": call["begin"].removeprefix(opener)} for call in calls]

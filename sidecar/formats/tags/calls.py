@@ -1,7 +1,6 @@
 """The grammar of what follows the reasoning: calls, an answer, or both."""
 
 from collections.abc import Sequence
-from os.path import commonprefix
 
 from sidecar.formats.codecs.json_text import quoted
 from sidecar.formats.model import AnswerBlock, CallForm, CallFormat, Codec, Layout, Tool
@@ -9,7 +8,7 @@ from sidecar.formats.syntax import Syntax
 from sidecar.formats.tags.arguments import ArgumentsWriter
 from sidecar.formats.tags.nodes import GAP, INDENTATION, Node, any_text, const, one_of, optional, regex, sequence, tag
 from sidecar.formats.tags.shared import as_one_tag
-from sidecar.formats.template import SPACE, Template
+from sidecar.formats.template import SPACE, Template, shared_start
 
 _INDEX = regex("[0-9]{1,6}")
 _ID = regex("[A-Za-z0-9_-]{1,64}")
@@ -228,7 +227,7 @@ def _either(heads: list[list[Node | str]]) -> list[Node | str]:
     if len(heads) == 1:
         return heads[0]
     tags = [tag(*head) for head in heads]
-    common = commonprefix([entry["begin"] for entry in tags])  # noqa: RUF071 (text, not paths)
+    common = shared_start([entry["begin"] for entry in tags])
     rests = (sequence(entry["begin"][len(common) :], entry["content"], entry["end"]) for entry in tags)
     return [common, one_of(*rests)]
 

@@ -4,10 +4,9 @@ xgrammar compiles each `grammar` node by itself, with its own rules for strings,
 opening text letter by letter. In one grammar, the tools share all that.
 """
 
-from os.path import commonprefix
-
 from sidecar.formats.tags.ebnf import Rules, literal
 from sidecar.formats.tags.nodes import GAP, Node, sequence
+from sidecar.formats.template import shared_start
 
 
 def fragment(ebnf: str) -> Node:
@@ -17,7 +16,7 @@ def fragment(ebnf: str) -> Node:
 
 def as_one_tag(rules: Rules, tags: list[Node]) -> Node:
     """Any one of the tags, which have the same end. What they all begin with stays where a trigger can find it."""
-    begin = commonprefix([entry["begin"] for entry in tags])  # noqa: RUF071 (text, not paths)
+    begin = shared_start([entry["begin"] for entry in tags])
     rests = [sequence(entry["begin"].removeprefix(begin), entry["content"]) for entry in tags]
     grammar = rules.render(" | ".join(_written(rules, rest) for rest in rests))
     return tags[0] | {"begin": begin, "content": {"type": "grammar", "grammar": grammar}}

@@ -46,6 +46,17 @@ def _was_stopped_in_its_reasoning(difference):
     return bool(difference.case.body.get("stop")) and was_empty and bool(difference.through.said().content)
 
 
+def _is_whole_with_tools_and_stopped(difference):
+    body, members = difference.case.body, difference.bare.members
+    matched = members.get("choices.0.matched_stop") or members.get("choices.0.stop_reason")
+    return bool(body.get("tools")) and not body.get("stream") and isinstance(matched, str)
+
+
+def _lacks_only_end_tokens(difference):
+    without_them = str(difference.was).replace("<|im_end|>", "")
+    return bool(difference.case.body.get("ignore_eos")) and difference.now == without_them
+
+
 def _has_a_strict_tool(difference):
     is_strict = any(tool.get("function", {}).get("strict") for tool in difference.case.body.get("tools", ()))
     return is_strict and -6 < _prompt_growth(difference) < 0
@@ -150,6 +161,17 @@ INTENDED = (
         "A stop string ends only the answer, so a reply that the bare engine ends in its reasoning goes on.",
         r"\.(matched_stop|stop_reason)$",
         _was_stopped_in_its_reasoning,
+    ),
+    Intended(
+        "End tokens that the model writes past are dropped. Bare SGLang shows them when it parses calls.",
+        r"\.message\.content$",
+        _lacks_only_end_tokens,
+    ),
+    Intended(
+        "With tools, the sidecar looks for the stop strings, since one inside a call would lose it. The engine writes "
+        "a whole reply to its end, and the counts say so.",
+        r"^usage\.(completion|total)_tokens$|weight_versions",
+        _is_whole_with_tools_and_stopped,
     ),
     Intended(
         "On vLLM the word `strict` is taken out of a tool, and so out of the prompt. The sidecar's tag enforces the "
