@@ -28,7 +28,7 @@ from tokenizers import Tokenizer
 from benchmarks.agent_tools import CALLS, TOOLS, choice, integer, strict, text, tool
 from sidecar.engines import assumed_engine
 from sidecar.loader import load
-from sidecar.request import CHAT, plan_request
+from sidecar.planner import CHAT, plan_request
 from tests.formats.wire import WRITERS
 from tests.real.setups import END, HOME, KIMI, SCRIPT
 

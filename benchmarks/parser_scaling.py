@@ -10,10 +10,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sidecar.formats import Parser
-from sidecar.request import Plan
+from sidecar.planner import Plan
 from tests.formats.wire import WRITERS, schema_for
-from tests.request.planning import plan, tool
-from tests.response.wire import DONE, chunk, streaming
+from tests.planner.planning import plan, tool
+from tests.reply.wire import DONE, chunk, streaming
 
 SMALL, LARGE, CHUNK = 100_000, 1_000_000, 4
 WORST_RATIO = 20

@@ -14,7 +14,7 @@ from benchmarks.script import MODEL, Script
 from benchmarks.servers import Server, Servers
 from sidecar.engines import assumed_engine
 from sidecar.exchange import Exchange
-from sidecar.request import CHAT, plan_request
+from sidecar.planner import CHAT, plan_request
 from sidecar.rules import parse_rules
 
 MINIMAX = "MiniMaxAI/MiniMax-M3"

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from sidecar import loader
+from sidecar.commands.check import compile_tags
 from sidecar.server.routes import is_open
-from sidecar.verify.tags import compile_tags
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted((ROOT / "examples").glob("*.rules"))

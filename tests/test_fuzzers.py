@@ -6,9 +6,9 @@ from benchmarks.fuzz import campaign
 from benchmarks.fuzz.__main__ import TARGETS
 from benchmarks.fuzz.translators import Setup
 from sidecar.errors import RequestError
-from sidecar.request import CHAT, plan_request
+from sidecar.planner import CHAT, plan_request
 from sidecar.rules import parse_rules
-from tests.request.planning import BARE
+from tests.planner.planning import BARE
 
 _IN_A_TURN = '{"messages":[{"role":"assistant","content":[%s]}]}'
 

@@ -15,7 +15,7 @@ from sidecar.engines import assumed_engine
 from sidecar.errors import ConfigError, RequestError
 from sidecar.formats import Catalog, Start
 from sidecar.formats.catalog import FORMAT_SUFFIX
-from sidecar.request import CHAT, plan_request
+from sidecar.planner import CHAT, plan_request
 from sidecar.rules import RuleSet
 from sidecar.rules.settings import CONDITIONS, SETTINGS, WIRING, WIRING_CHOICES
 from tests.formats.support import parse, syntax_of

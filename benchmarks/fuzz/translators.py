@@ -19,8 +19,8 @@ from sidecar.body import Body
 from sidecar.engines import Engine, assumed_engine
 from sidecar.engines.errors import Refusal
 from sidecar.errors import RequestError
-from sidecar.request import CHAT, plan_request
-from sidecar.request.profile import profile_for
+from sidecar.planner import CHAT, plan_request
+from sidecar.profile.profile import profile_for
 from sidecar.rules import parse_rules
 
 _MODELS = ("moonshotai/Kimi-K2.6", "Qwen/Qwen3-8B", "openai/gpt-oss-20b", "acme/unknown")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 from sidecar.engines.errors import Refusal
-from sidecar.request import Plan, Reading
-from sidecar.response.events import Envelope, Item, TextKind
+from sidecar.planner import Plan, Reading
+from sidecar.reply.events import Envelope, Item, TextKind
 
 TextWriter = Callable[[str], bytes]
 

@@ -13,8 +13,8 @@ from sidecar.apis.chat.stream import ChatStreamEncoder
 from sidecar.apis.chat.whole import ChatEncoder
 from sidecar.engines.errors import Refusal
 from sidecar.jsonio import Json
-from sidecar.request import Plan, Reading
-from sidecar.response.sse import data_event
+from sidecar.planner import Plan, Reading
+from sidecar.reply.sse import data_event
 
 
 class NativeApi(Api):

@@ -10,8 +10,8 @@ from sidecar.apis.base import Encoder
 from sidecar.engines.errors import Refusal
 from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
 from sidecar.jsonio import Json
-from sidecar.response.choice import ABORTS
-from sidecar.response.events import ChoiceEvent, Envelope, Failure, Finish, Item, Update, Usage
+from sidecar.reply.choice import ABORTS
+from sidecar.reply.events import ChoiceEvent, Envelope, Failure, Finish, Item, Update, Usage
 
 _ENGINES_MEMBERS = ("kv_transfer_params", "ec_transfer_params", "metrics")
 _NULL = Raw(b"null")

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from sidecar.apis.responses import ids
 from sidecar.body import Body
 from sidecar.errors import RequestError
-from sidecar.request.profile import Profile
+from sidecar.profile.profile import Profile
 
 RESPONSES = "/v1/responses"
 MESSAGES = "/v1/messages"

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 
 from sidecar.formats import Tool, Toolbox
 from sidecar.jsonio import Json
-from sidecar.request.profile import Profile
+from sidecar.profile.profile import Profile
 
 ONLY_CHATS = (
     *("n", "logprobs", "prompt_logprobs", "echo", "use_beam_search", "functions", "function_call"),

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import click
 
+from sidecar.commands.check import can_compile, compile_tags
 from sidecar.loader import load
 from sidecar.rules import RuleSet
 from sidecar.terminal import printable
-from sidecar.verify.tags import can_compile, compile_tags
 
 
 @click.command()

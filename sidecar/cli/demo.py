@@ -9,12 +9,12 @@ from pathlib import Path
 
 import click
 
-from sidecar.demo.engine import replay_engine
-from sidecar.demo.recording import recording
-from sidecar.demo.scenes import SCENES, play
+from sidecar.commands.demo.engine import replay_engine
+from sidecar.commands.demo.recording import recording
+from sidecar.commands.demo.scenes import SCENES, play
 from sidecar.engines.client import Client, new_session
 from sidecar.errors import ConfigError, SidecarError
-from sidecar.request import CHAT
+from sidecar.planner import CHAT
 from sidecar.server import Settings, Sidecar, running
 
 

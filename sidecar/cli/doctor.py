@@ -16,14 +16,14 @@ from tqdm import tqdm
 
 from sidecar.captured import Captured, read_request_or_capture
 from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url, rules_option
-from sidecar.doctor import Examination, Replay, Subject, examine, replay
-from sidecar.doctor.printing import examination_json, print_examination, print_replay
-from sidecar.doctor.showing_capture import print_capture
+from sidecar.commands.doctor import Examination, Replay, Subject, examine, replay
+from sidecar.commands.doctor.printing import examination_json, print_examination, print_replay
+from sidecar.commands.doctor.showing_capture import print_capture
 from sidecar.engines.client import Client, bearer, new_session
 from sidecar.engines.probe import probe
 from sidecar.errors import SidecarError
 from sidecar.loader import load
-from sidecar.request import CHAT
+from sidecar.planner import CHAT
 from sidecar.rules import RuleSet
 from sidecar.terminal import printable
 

@@ -14,12 +14,12 @@ from sidecar.cli.options import THINKING, api_key, default_thinking_option, engi
 from sidecar.engines import Engine, assumed_engine
 from sidecar.errors import RequestError, SidecarError
 from sidecar.loader import load
-from sidecar.request import CHAT, PLANNED_ROUTES, Plan, Request
+from sidecar.loader.planning import plan_as_served
+from sidecar.loader.rule_tests import shown
+from sidecar.planner import CHAT, PLANNED_ROUTES, Plan, Request
 from sidecar.rules import RuleSet
 from sidecar.rules.source import did_you_mean, quoted
 from sidecar.terminal import printable
-from sidecar.verify.cases import shown
-from sidecar.verify.planning import plan_as_served
 
 _PARSERS = ("reasoning", "tools")
 _WIDEST_VALUE = 24

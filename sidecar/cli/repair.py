@@ -12,12 +12,12 @@ import click
 from tqdm import tqdm
 
 from sidecar import loader
+from sidecar.commands.repair import Counts, Mender, Splitter, repair_file
+from sidecar.commands.repair.files import check_output
+from sidecar.commands.repair.rows import tools_in
 from sidecar.engines.base import REASONING_FIELDS
 from sidecar.errors import SidecarError
 from sidecar.formats import Tool
-from sidecar.repair import Counts, Mender, Splitter, repair_file
-from sidecar.repair.files import check_output
-from sidecar.repair.rows import tools_in
 from sidecar.terminal import printable
 from sidecar.textfile import read_request
 

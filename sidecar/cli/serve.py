@@ -12,12 +12,13 @@ import click
 
 from sidecar.cli.options import KEY_VARIABLE, THINKING, api_key
 from sidecar.errors import SidecarError
-from sidecar.server import logs, process, shared, workers
+from sidecar.server import process, shared, workers
 from sidecar.server.app import listen, url_of
-from sidecar.server.capture import prepare_folder
-from sidecar.server.loops import refuse_own_upstream
-from sidecar.server.reload import LiveRules
+from sidecar.server.http.loops import refuse_own_upstream
+from sidecar.server.report import log as logs
+from sidecar.server.report.capture import prepare_folder
 from sidecar.server.settings import MB, Address, Settings
+from sidecar.server.watch.rules import LiveRules
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from sidecar import jsonio
 from sidecar.engines.errors import Refusal, refusal_in_event
 from sidecar.exchange.attempt import Purpose
-from sidecar.response.sse import EventBuffer, split_events, take_data
+from sidecar.reply.sse import EventBuffer, split_events, take_data
 
 
 @dataclass(slots=True)

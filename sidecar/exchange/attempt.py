@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from sidecar.request import Plan
+from sidecar.planner import Plan
 
 
 class Purpose(Enum):

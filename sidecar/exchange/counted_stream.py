@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from sidecar.apis.base import Encoder
 from sidecar.exchange.parsed import ParsedStream
-from sidecar.request import Reading
-from sidecar.request.plan import Retry
-from sidecar.response.sse import EVENT_END, EventBuffer, split_events
+from sidecar.planner import Reading
+from sidecar.planner.plan import Retry
+from sidecar.reply.sse import EVENT_END, EventBuffer, split_events
 
 # Quotes inside a JSON string are escaped, so the model's own text cannot match these.
 _USAGE = b',"usage":{'

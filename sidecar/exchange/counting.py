@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.exchange.attempt import Attempt, Purpose
-from sidecar.request import Plan
-from sidecar.response.assembler import Assembler
-from sidecar.response.tally import Tally, Uncounted, estimated_tokens
+from sidecar.planner import Plan
+from sidecar.reply.assembler import Assembler
+from sidecar.reply.tally import Tally, Uncounted, estimated_tokens
 
 _PROMPT_MEMBERS = (
     *("model", "messages", "tools", "chat_template_kwargs"),

@@ -19,12 +19,12 @@ from sidecar.exchange.passed import PassedBody, PassedStream
 from sidecar.exchange.recovery import Recovery, choose_recovery
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.formats import Start, Syntax
-from sidecar.request import Amendments, Plan, Reading, plan_attempt
-from sidecar.request.demands import NO_DEMANDS
-from sidecar.request.plan import Cause
-from sidecar.response.assembler import Assembler
-from sidecar.response.outcomes import Fault, outcome_of
-from sidecar.response.tally import TokenCounts, counts_in
+from sidecar.planner import Amendments, Plan, Reading, plan_attempt
+from sidecar.planner.demands import NO_DEMANDS
+from sidecar.planner.plan import Cause
+from sidecar.reply.assembler import Assembler
+from sidecar.reply.outcomes import Fault, outcome_of
+from sidecar.reply.tally import TokenCounts, counts_in
 
 DEFAULT_MAX_HELD = 16 * 2**20
 

@@ -13,8 +13,8 @@ from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
 from sidecar.formats import Content, Reasoning, Syntax
 from sidecar.formats.tape import WHITESPACE
-from sidecar.response.assembler import Assembler
-from sidecar.response.events import Decoded, Delta, TextKind
+from sidecar.reply.assembler import Assembler
+from sidecar.reply.events import Decoded, Delta, TextKind
 
 _CHUNKS_OF_ANSWER = 256  # nothing watches an answer, but the transcript has to join its pieces now and then
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from sidecar.apis.base import Api
 from sidecar.body import Body
-from sidecar.request import Plan
-from sidecar.request.plan import Streaming
+from sidecar.planner import Plan
+from sidecar.planner.plan import Streaming
 
 
 class Fetching(NamedTuple):

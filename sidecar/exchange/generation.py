@@ -8,7 +8,7 @@ from sidecar.errors import RequestError
 from sidecar.exchange.attempt import Attempt, Purpose
 from sidecar.exchange.fetching import AS_ASKED, Fetching
 from sidecar.exchange.refusals import amended, named_additions
-from sidecar.request import Amendments, Plan, plan_attempt
+from sidecar.planner import Amendments, Plan, plan_attempt
 
 MAX_RESENDS = 3
 

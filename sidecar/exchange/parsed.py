@@ -9,13 +9,13 @@ from sidecar.errors import CallTooLongError, EngineError
 from sidecar.exchange.fast_path import FastPath, learn
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.jsonio import Json
-from sidecar.request import Plan, Reading
-from sidecar.request.plan import Retry
-from sidecar.response.assembler import Assembler
-from sidecar.response.decoder import decode_event, decode_whole, is_whole_event
-from sidecar.response.events import Decoded, Done, Failure, Item
-from sidecar.response.outcomes import Fault
-from sidecar.response.sse import EVENT_END, EventBuffer, split_events
+from sidecar.planner import Plan, Reading
+from sidecar.planner.plan import Retry
+from sidecar.reply.assembler import Assembler
+from sidecar.reply.decoder import decode_event, decode_whole, is_whole_event
+from sidecar.reply.events import Decoded, Done, Failure, Item
+from sidecar.reply.outcomes import Fault
+from sidecar.reply.sse import EVENT_END, EventBuffer, split_events
 
 
 class ParsedReply(ClientReply):

@@ -8,9 +8,9 @@ from sidecar.apis.native import clients_echoes, error_event, with_echoes
 from sidecar.engines.errors import Refusal
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.jsonio import Json, as_object
-from sidecar.request import Plan
-from sidecar.response.outcomes import Fault
-from sidecar.response.sse import DONE, EVENT_END, EventBuffer, data_event, split_events, take_data
+from sidecar.planner import Plan
+from sidecar.reply.outcomes import Fault
+from sidecar.reply.sse import DONE, EVENT_END, EventBuffer, data_event, split_events, take_data
 
 # Quotes inside a JSON string are escaped, so the model's own text cannot match these.
 _ERROR = re.compile(rb'^data: ?\{\s*"(?:error"|(?:type|object)": ?"error")', re.MULTILINE)

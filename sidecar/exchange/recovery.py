@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from sidecar.request.plan import SecondTry
-from sidecar.response.client_choice import Shortfall
+from sidecar.planner.plan import SecondTry
+from sidecar.reply.client_choice import Shortfall
 
 
 @dataclass(frozen=True, slots=True)

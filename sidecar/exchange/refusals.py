@@ -6,8 +6,8 @@ Nothing is remembered from one request to the next: a resend that works does not
 from dataclasses import replace
 
 from sidecar.engines.errors import Overflow, Refusal
-from sidecar.request import Amendments, Plan
-from sidecar.request.plan import AdditionKind
+from sidecar.planner import Amendments, Plan
+from sidecar.planner.plan import AdditionKind
 
 _BAD_REQUEST = (400, 422)
 _ENGINE_FAULT = (500, 501)

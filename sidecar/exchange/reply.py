@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from sidecar.engines.errors import Refusal
 from sidecar.jsonio import Json
-from sidecar.response.outcomes import Fault
+from sidecar.reply.outcomes import Fault
 
 
 class ClientReply(ABC):

@@ -1,4 +1,4 @@
-"""`test` blocks, checked and ready to run. `sidecar.verify` runs them."""
+"""`test` blocks, checked and ready to run. `sidecar.commands.check` runs them."""
 
 import json
 from collections.abc import Mapping

@@ -11,13 +11,13 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from sidecar.errors import SidecarError
-from sidecar.server.clients import ClientConnection, close_stalled
-from sidecar.server.logs import log_fault
-from sidecar.server.monitor import Monitor
+from sidecar.server.http.clients import ClientConnection, close_stalled
 from sidecar.server.proxy import Proxy
-from sidecar.server.reload import LiveRules
+from sidecar.server.report.log import log_fault
+from sidecar.server.report.monitor import Monitor
 from sidecar.server.settings import Address, Settings, bracketed
-from sidecar.server.watch import EngineWatch
+from sidecar.server.watch.engine import EngineWatch
+from sidecar.server.watch.rules import LiveRules
 
 log = logging.getLogger(__name__)
 

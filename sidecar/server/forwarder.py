@@ -12,13 +12,15 @@ from sidecar.apis.chat.errors import error_body
 from sidecar.engines.errors import Refusal
 from sidecar.errors import EngineError, SidecarError
 from sidecar.exchange import Attempt, Exchange, Purpose
-from sidecar.response.sse import EVENT_END, data_event
-from sidecar.server import causes, headers, routes
-from sidecar.server.connection import Reply
-from sidecar.server.logs import log_fault
-from sidecar.server.pool import Pool
-from sidecar.server.record import Record
-from sidecar.server.relay import Relay
+from sidecar.reply.sse import EVENT_END, data_event
+from sidecar.server import routes
+from sidecar.server.http import headers
+from sidecar.server.http.connection import Reply
+from sidecar.server.http.pool import Pool
+from sidecar.server.http.relay import Relay
+from sidecar.server.report import causes
+from sidecar.server.report.log import log_fault
+from sidecar.server.report.record import Record
 from sidecar.server.settings import Address
 
 log = logging.getLogger(__name__)

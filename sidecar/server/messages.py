@@ -9,8 +9,8 @@ from sidecar.apis.messages.counting import TOKENIZE, count_reply, tokenize_reque
 from sidecar.apis.native import NATIVE
 from sidecar.apis.routing import COUNT_TOKENS, MESSAGES, Way, choose_way
 from sidecar.engines.errors import read_refusal
-from sidecar.request import CHAT
-from sidecar.server.turn import Turn
+from sidecar.planner import CHAT
+from sidecar.server.client_request import Turn
 
 ROUTES = frozenset({MESSAGES, COUNT_TOKENS})
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import uvloop
 
 from sidecar.server.app import Sidecar
-from sidecar.server.reload import LiveRules
 from sidecar.server.settings import MB, Settings
+from sidecar.server.watch.rules import LiveRules
 
 SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3

@@ -11,20 +11,22 @@ from aiohttp import web
 from sidecar.apis.models import alias_card, list_models
 from sidecar.engines.errors import Refusal
 from sidecar.errors import EngineError, RequestError
-from sidecar.server import causes, headers, messages, responses, routes
-from sidecar.server.bodies import BodyBudget, Claim, read_body
-from sidecar.server.capture import Captures
-from sidecar.server.clients import ClientConnection
-from sidecar.server.cors import Cors
+from sidecar.server import messages, responses, routes
+from sidecar.server.client_request import Services, Turn
 from sidecar.server.forwarder import OWN_FAULT
-from sidecar.server.logs import log_fault
-from sidecar.server.monitor import Monitor
-from sidecar.server.pool import Pool
-from sidecar.server.record import Record
-from sidecar.server.reload import LiveRules
+from sidecar.server.http import headers
+from sidecar.server.http.bodies import BodyBudget, Claim, read_body
+from sidecar.server.http.clients import ClientConnection
+from sidecar.server.http.cors import Cors
+from sidecar.server.http.pool import Pool
+from sidecar.server.report import causes
+from sidecar.server.report.capture import Captures
+from sidecar.server.report.log import log_fault
+from sidecar.server.report.monitor import Monitor
+from sidecar.server.report.record import Record
 from sidecar.server.settings import Address, Settings
-from sidecar.server.turn import Services, Turn
-from sidecar.server.watch import EngineWatch
+from sidecar.server.watch.engine import EngineWatch
+from sidecar.server.watch.rules import LiveRules
 
 log = logging.getLogger(__name__)
 

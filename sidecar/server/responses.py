@@ -16,13 +16,14 @@ from sidecar.apis.responses.wire import EngineOnlyError
 from sidecar.apis.routing import Way, choose_way
 from sidecar.body import Body
 from sidecar.errors import RequestError
-from sidecar.request import CHAT, Plan
-from sidecar.request.profile import Profile
-from sidecar.server import headers, routes
-from sidecar.server.bodies import Claim
+from sidecar.planner import CHAT, Plan
+from sidecar.profile.profile import Profile
+from sidecar.server import routes
+from sidecar.server.client_request import Turn
+from sidecar.server.http import headers
+from sidecar.server.http.bodies import Claim
 from sidecar.server.settings import Settings
 from sidecar.server.stored import StoredReader, not_stored
-from sidecar.server.turn import Turn
 from sidecar.store import Owner, ResponseStore, StoreError, open_store
 
 ROUTE = "/v1/responses"

@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 
 from sidecar import jsonio
 from sidecar.errors import RequestError
-from sidecar.request import ALIAS_ROUTES, CHAT, PLANNED_ROUTES
+from sidecar.planner import ALIAS_ROUTES, CHAT, PLANNED_ROUTES
 from sidecar.rules import RuleSet
 
 OWN = "/_sidecar/"

@@ -8,7 +8,7 @@ from sidecar.apis.responses import ResponsesRequest, ids
 from sidecar.apis.responses.errors import NOT_STORED
 from sidecar.errors import RequestError
 from sidecar.jsonio import Members
-from sidecar.server.bodies import Claim
+from sidecar.server.http.bodies import Claim
 from sidecar.server.settings import MB, Settings
 from sidecar.store import Conversation, Owner, ResponseStore
 

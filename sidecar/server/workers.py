@@ -16,10 +16,10 @@ from pathlib import Path
 
 from sidecar.errors import ConfigError
 from sidecar.server import process
-from sidecar.server.logs import log_fault
-from sidecar.server.reload import LiveRules
+from sidecar.server.report.log import log_fault
 from sidecar.server.settings import Settings
 from sidecar.server.shared import forget_worker, leave_folder, new_folder
+from sidecar.server.watch.rules import LiveRules
 from sidecar.store import open_store
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from sidecar.cli import main
-from sidecar.verify import tags
+from sidecar.commands import check as tags
 from tests.rules.support import EXAMPLE, rules
 
 

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from sidecar.cli import main
-from sidecar.repair import files
+from sidecar.commands.repair import files
 from tests.support.serving import PATIENCE, ROOT
 
 BROKEN = '{"messages": [{"role": "assistant", "content": "<think>Hm.</think>天 😀"}]}'.encode()

@@ -7,9 +7,9 @@ import pytest
 from sidecar.apis.responses import ids
 from sidecar.engines import assumed_engine
 from sidecar.engines.probe import probe_url
-from sidecar.request import CHAT, Request
+from sidecar.loader.planning import plan_as_served
+from sidecar.planner import CHAT, Request
 from sidecar.rules import parse_rules
-from sidecar.verify.planning import plan_as_served
 from tests.support.engine import Json, ScriptedEngine
 from tests.support.serving import chat, sidecar_for
 

@@ -14,13 +14,13 @@ from sidecar.apis.responses import ResponsesApi, ResponsesRequest
 from sidecar.body import Body
 from sidecar.errors import EngineError
 from sidecar.exchange import Exchange, Purpose
-from sidecar.request import CHAT, plan_request
-from sidecar.request.profile import profile_for
+from sidecar.planner import CHAT, plan_request
+from sidecar.profile.profile import profile_for
 from sidecar.rules import parse_rules
 from tests.formats.wire import WRITERS
 from tests.messages.support import events_in
-from tests.request.planning import BARE, CITY, KIMI, PARSING, QWEN, VLLM_BARE, VLLM_PARSING, tool
-from tests.response.wire import DONE, chunk, events, read, usage_chunk, whole
+from tests.planner.planning import BARE, CITY, KIMI, PARSING, QWEN, VLLM_BARE, VLLM_PARSING, tool
+from tests.reply.wire import DONE, chunk, events, read, usage_chunk, whole
 from tests.responses.support import response_in
 
 MODELS = {KIMI: "kimi_k2", QWEN: "hermes", "Qwen/Qwen3.5-9B": "qwen3_coder", "zai-org/GLM-4.7": "glm47"}

@@ -9,8 +9,8 @@ import pytest
 from sidecar.apis.native import NATIVE
 from sidecar.exchange.parsed import ParsedStream
 from sidecar.formats import Parser
-from tests.request.planning import CALL, KIMI, OPENS, PARSING, QWEN, TOOLS, VLLM_PARSING, plan
-from tests.response.wire import DONE, chunk, piece, read
+from tests.planner.planning import CALL, KIMI, OPENS, PARSING, QWEN, TOOLS, VLLM_PARSING, plan
+from tests.reply.wire import DONE, chunk, piece, read
 
 WORDS = ["a", " b", "é", " 思考", "🙂", '"', "\\", "\x7f", "\0", "x\ny", '"},"x":"', "END"]
 ODD = ["", "\n", " ", ".\n\n", "<", "</thi", "nk>", "\ud83d", '{"name": "get_weather", "arguments": {}}']

@@ -7,8 +7,8 @@ import pytest
 from sidecar.engines import Engine
 from sidecar.engines.histories import Histories, Shape
 from sidecar.exchange import Purpose
-from sidecar.request.plan import Cause, Streaming
-from tests.request.planning import (
+from sidecar.planner.plan import Cause, Streaming
+from tests.planner.planning import (
     BARE,
     CALL,
     CLOSES,
@@ -21,7 +21,7 @@ from tests.request.planning import (
     kimi_call,
     plan,
 )
-from tests.response.wire import (
+from tests.reply.wire import (
     DONE,
     answer,
     begin,

@@ -7,8 +7,8 @@ import pytest
 from sidecar.engines.errors import Overflow, Refusal
 from sidecar.errors import EngineError
 from sidecar.exchange import Head, Purpose
-from tests.request.planning import CALL, PARSING, TOOLS, plan, tool
-from tests.response.wire import DONE, answer, begin, bodies, converse, event, events, read, stream, whole
+from tests.planner.planning import CALL, PARSING, TOOLS, plan, tool
+from tests.reply.wire import DONE, answer, begin, bodies, converse, event, events, read, stream, whole
 
 TOO_MUCH = (
     "Requested token count exceeds the model's maximum context length. This model's maximum context length is 4096 "

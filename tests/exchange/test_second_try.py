@@ -5,9 +5,9 @@ import json
 
 import pytest
 
-from sidecar.request.plan import Cause, Retry
-from tests.request.planning import BARE, CALL, CLOSES, OPENS, PARSING, TOOLS, VLLM_PARSING, kimi_call, plan
-from tests.response.wire import (
+from sidecar.planner.plan import Cause, Retry
+from tests.planner.planning import BARE, CALL, CLOSES, OPENS, PARSING, TOOLS, VLLM_PARSING, kimi_call, plan
+from tests.reply.wire import (
     DONE,
     answer,
     begin,

@@ -6,8 +6,8 @@ import pytest
 
 from sidecar.apis.messages import MessagesApi
 from sidecar.exchange import Purpose
-from tests.request.planning import BARE, VLLM_BARE, plan
-from tests.response.wire import DONE, answer, begin, bodies, chunk, events, read, stream, usage_chunk
+from tests.planner.planning import BARE, VLLM_BARE, plan
+from tests.reply.wire import DONE, answer, begin, bodies, chunk, events, read, stream, usage_chunk
 
 USAGE = {"stream": True, "stream_options": {"include_usage": True}}
 TEXTS = ("So it is.", "</think>", "One two three", " four five six", " seven END eight", " nine")

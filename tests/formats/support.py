@@ -6,7 +6,7 @@ from functools import cache
 
 from sidecar.engines import assumed_engine
 from sidecar.formats import Call, CallArguments, CallStart, Catalog, Content, Parser, Reasoning, Start, Tool
-from sidecar.request import CHAT, plan_request
+from sidecar.planner import CHAT, plan_request
 from sidecar.rules import parse_rules
 from tests.formats.replay import request_for
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.formats.support import CATALOG, wiring_of
-from tests.request.planning import plan
+from tests.planner.planning import plan
 
 # The reasoning format, the call format and what the model does unasked; "-" for none.
 MODELS = {

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sidecar.formats import Start
-from tests.request.planning import plan
+from tests.planner.planning import plan
 
 OFF = {"reasoning_effort": "no_think"}
 

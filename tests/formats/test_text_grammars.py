@@ -10,7 +10,7 @@ from lark import Lark, LarkError
 from sidecar.formats import Call, Parser, Start, Tool, calls_tag
 from sidecar.formats.text_grammars import MOST_CHARACTERS, GrammarReader
 from tests.formats.grammar import accepts, babble
-from tests.request.planning import plan
+from tests.planner.planning import plan
 
 SCHEMA = {
     "type": "object",

@@ -14,7 +14,7 @@ from benchmarks.templates.model import ASK, TOOLS, Model
 from benchmarks.templates.renaming import Renaming
 from benchmarks.templates.round_trip import ask, learned, wrong_parts
 from sidecar.cli import main
-from sidecar.server import learning
+from sidecar.server.watch import learning
 from tests.formats.grammar import accepts
 from tests.learn import templates as t
 from tests.support.serving import command, eventually, sidecar_for

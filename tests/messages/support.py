@@ -4,9 +4,9 @@ import json
 from functools import cache
 
 from sidecar.apis.messages import read_request, to_chat
-from sidecar.request.profile import profile_for
+from sidecar.profile.profile import profile_for
 from sidecar.rules import parse_rules
-from tests.request.planning import BARE, CITY, KIMI
+from tests.planner.planning import BARE, CITY, KIMI
 
 ROUTE = "/v1/messages"
 WEATHER = {"name": "get_weather", "description": "The weather.", "input_schema": CITY}

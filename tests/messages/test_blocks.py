@@ -7,7 +7,7 @@ import pytest
 from sidecar import jsonio
 from tests.messages.support import ROUTE, WEATHER, events_in, request, result, text, user
 from tests.messages.test_replies import ask, both_ways, completion
-from tests.request.planning import CALL, CLOSES, OPENS, kimi_call
+from tests.planner.planning import CALL, CLOSES, OPENS, kimi_call
 
 
 @both_ways

@@ -10,9 +10,9 @@ import pytest
 from sidecar.apis.messages import MessagesApi
 from sidecar.engines.errors import Refusal
 from sidecar.exchange.parsed import ParsedStream
-from sidecar.server import relay
+from sidecar.server.http import relay
 from tests.messages.support import ROUTE, WEATHER, assistant, events_in, request, result, text, use, user
-from tests.request.planning import CALL, CLOSES, KIMI, OPENS, TOOLS, kimi_call, plan
+from tests.planner.planning import CALL, CLOSES, KIMI, OPENS, TOOLS, kimi_call, plan
 from tests.support.engine import DIE, Json, Raw, Say, ScriptedEngine
 from tests.support.serving import sidecar_for
 

@@ -8,10 +8,10 @@ import pytest
 
 from sidecar.engines.histories import Histories
 from sidecar.errors import RequestError
-from sidecar.request import CHAT, plan_request
+from sidecar.planner import CHAT, plan_request
 from sidecar.rules import parse_rules
 from tests.messages.support import PICTURE, WEATHER, assistant, chat_of, request, result, text, translation, use, user
-from tests.request.planning import BARE, CITY, VLLM_BARE, VLLM_PARSING, engine
+from tests.planner.planning import BARE, CITY, VLLM_BARE, VLLM_PARSING, engine
 
 THOUGHT = {"type": "thinking", "thinking": "Hm.", "signature": "x"}
 PDF = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AAAA"}}

@@ -5,11 +5,11 @@ import itertools
 import json
 
 from sidecar import jsonio
-from sidecar.demo.recording import GREETING, PATH, TOOLS, WEATHER, take_name
+from sidecar.commands.demo.recording import GREETING, PATH, TOOLS, WEATHER, take_name
 from sidecar.engines.client import Client, new_session
 from sidecar.engines.probe import probe
 from sidecar.loader import load
-from sidecar.request import CHAT, plan_request
+from sidecar.planner import CHAT, plan_request
 from tests.real.setups import FOUR
 from tests.support.serving import events
 

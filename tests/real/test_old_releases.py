@@ -16,6 +16,7 @@ from sidecar.errors import RequestError
 from sidecar.formats import Start, after_gate, calls_tag, with_reasoning
 from sidecar.formats.tags.basic import basic_tag
 from tests.formats.support import CATALOG, WEATHER, syntax_of
+from tests.planner.planning import engine, sent, tool
 from tests.real.client import Caller
 from tests.real.setups import (
     ARGUMENTS,
@@ -30,7 +31,6 @@ from tests.real.setups import (
     kimi_calls,
 )
 from tests.real.test_doctor import doctor
-from tests.request.planning import engine, sent, tool
 from tests.schema.test_any_schema import any_schema
 from tests.support.serving import Client, events
 

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sidecar.commands.repair import Mender, Splitter
 from sidecar.errors import SidecarError
-from sidecar.repair import Mender, Splitter
 from sidecar.rules import parse_rules
 
 KIMI, QWEN = "moonshotai/Kimi-K2.6", "Qwen/Qwen3-8B"

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sidecar.repair import Mender, Splitter, documents, repair_file
+from sidecar.commands.repair import Mender, Splitter, documents, repair_file
 from sidecar.rules import parse_rules
 
 SPLITTER = Splitter.for_model("Qwen/Qwen3-8B", parse_rules({}))

@@ -8,9 +8,9 @@ from pydantic import Field, TypeAdapter
 
 from sidecar.apis.responses import ResponsesRequest
 from sidecar.body import Body
-from sidecar.request.profile import profile_for
+from sidecar.profile.profile import profile_for
 from sidecar.rules import parse_rules
-from tests.request.planning import BARE, CITY, CLOSES, KIMI, OPENS, kimi_call
+from tests.planner.planning import BARE, CITY, CLOSES, KIMI, OPENS, kimi_call
 
 ROUTE = "/v1/responses"
 WEATHER = {"type": "function", "name": "get_weather", "parameters": CITY}

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from tests.messages.test_replies import ask, both_ways
-from tests.request.planning import KIMI
+from tests.planner.planning import KIMI
 from tests.responses.support import ROUTE, calling, request, response_in
 
 ROUND = {"type": "object", "properties": {"n": {"type": "integer", "multipleOf": 100}}, "required": ["n"]}

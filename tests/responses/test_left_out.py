@@ -6,7 +6,7 @@ import json
 import pytest
 
 from sidecar.apis.responses.wire import EngineOnlyError
-from tests.request.planning import BARE, PARSING, VLLM_BARE, VLLM_PARSING
+from tests.planner.planning import BARE, PARSING, VLLM_BARE, VLLM_PARSING
 from tests.responses.support import WEATHER, chat, request, translation, user
 
 GPT_OSS = "openai/gpt-oss-20b"

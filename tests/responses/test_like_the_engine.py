@@ -5,8 +5,8 @@ import tracemalloc
 
 import pytest
 
-from tests.request.planning import KIMI
-from tests.response.wire import chunk, whole
+from tests.planner.planning import KIMI
+from tests.reply.wire import chunk, whole
 from tests.responses.support import ROUTE, WEATHER, calling, create, refused, request, said, user
 from tests.responses.test_properties import reply_for
 from tests.support.engine import Json, Raw

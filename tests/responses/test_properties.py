@@ -10,10 +10,10 @@ from sidecar.apis.responses import ResponsesApi, ResponsesRequest, resource
 from sidecar.apis.responses.encoder import ResponseStreamEncoder
 from sidecar.body import Body
 from sidecar.exchange.parsed import ParsedStream
-from sidecar.request.profile import profile_for
+from sidecar.profile.profile import profile_for
 from tests.exchange.test_fast_path import engine_reads
-from tests.request.planning import BARE, CALL, CITY, KIMI, OPENS, PARSING, QWEN, plan
-from tests.response.wire import chunk
+from tests.planner.planning import BARE, CALL, CITY, KIMI, OPENS, PARSING, QWEN, plan
+from tests.reply.wire import chunk
 from tests.responses.support import NO_RULES, ROUTE, WEATHER, calling, create, request, user
 
 SETUPS = [

@@ -6,9 +6,9 @@ import json
 import pytest
 from openai import APIError, AsyncOpenAI
 
-from sidecar.server import relay
-from tests.request.planning import KIMI, OPENS
-from tests.response.wire import DONE, chunk, whole
+from sidecar.server.http import relay
+from tests.planner.planning import KIMI, OPENS
+from tests.reply.wire import DONE, chunk, whole
 from tests.responses.support import (
     ROUTE,
     WEATHER,

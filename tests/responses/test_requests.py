@@ -7,7 +7,7 @@ import pytest
 from sidecar.apis.sealed import seal
 from sidecar.errors import RequestError
 from tests.formats.grammar import accepts
-from tests.request.planning import CITY, plan
+from tests.planner.planning import CITY, plan
 from tests.responses.support import WEATHER, calling, chat, translation, user
 
 SEARCH = {"type": "tool_search", "execution": "client", "parameters": {"type": "object"}}

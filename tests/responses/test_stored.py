@@ -9,7 +9,7 @@ from openai import AsyncOpenAI
 
 from sidecar.store import responses as stored
 from sidecar.store.sqlite import SqliteBackend
-from tests.request.planning import KIMI
+from tests.planner.planning import KIMI
 from tests.responses.support import ROUTE, WEATHER, calling, create, events_in, key, refused, request, said, user
 from tests.support.engine import DIE, Json, Say, ScriptedEngine
 from tests.support.serving import Client, eventually, sidecar_for

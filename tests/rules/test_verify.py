@@ -1,7 +1,7 @@
 import pytest
 
 from sidecar.errors import ConfigError
-from sidecar.verify.cases import run_tests
+from sidecar.loader.rule_tests import run_tests
 from tests.rules.support import EXAMPLE, rules
 
 KIMI = '"model": "moonshotai/Kimi-K2.6"'

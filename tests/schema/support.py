@@ -3,7 +3,7 @@
 import json
 
 from sidecar.formats import calls_tag
-from sidecar.request.toolset import ToolSet
+from sidecar.planner.grammar.toolset import ToolSet
 from tests.formats.grammar import accepts
 from tests.formats.support import syntax_of
 from tests.formats.wire import WRITERS

@@ -12,7 +12,7 @@ import xgrammar
 from benchmarks.agent_tools import CALLS, TOOLS
 from sidecar.formats import Enforcement, Tool, calls_tag
 from sidecar.formats.tags.reasoning import after_gate
-from sidecar.request.toolset import ToolSet
+from sidecar.planner.grammar.toolset import ToolSet
 from tests.formats.grammar import accepts
 from tests.formats.support import syntax_of
 from tests.formats.wire import WRITERS
@@ -24,7 +24,7 @@ import json
 from benchmarks.agent_tools import TOOLS, record, strict, tool
 from sidecar.engines import assumed_engine
 from sidecar.loader import load
-from sidecar.request import CHAT, plan_request
+from sidecar.planner import CHAT, plan_request
 
 unions = tool("unions", "", "a b", a={"type": ["null", "string", "integer", "array"]}, b={}, c={"enum": [1, "x", None]},
               d={"allOf": [record("p q r", p={}, q={}, r={}), record("s t", s={"type": "number"}, t={})]})

@@ -6,7 +6,7 @@ import pytest
 from msgspec import Raw
 
 from sidecar.errors import RequestError
-from sidecar.request import toolset as toolsets
+from sidecar.planner.grammar import toolset as toolsets
 from tests.schema.support import INTEGER, NOTATIONS, STRING, an_object, broken, holding, tag_for, takes, toolset
 
 

@@ -5,7 +5,7 @@ import pytest
 from sidecar.errors import RequestError
 from sidecar.schema.check import MAX_BACKTRACKED
 from sidecar.schema.drafts import in_current_draft
-from tests.request.planning import BARE, VLLM_BARE, sent
+from tests.planner.planning import BARE, VLLM_BARE, sent
 from tests.schema.support import INTEGER, NOTATIONS, STRING, an_object, broken, holding, tag_for, takes, toolset
 
 UNENFORCED = [

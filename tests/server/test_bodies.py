@@ -9,7 +9,7 @@ import pytest
 
 from sidecar.body import Body
 from sidecar.errors import RequestError
-from sidecar.server.compression import zstd
+from sidecar.server.http.compression import zstd
 from sidecar.server.settings import MB
 from tests.support.serving import TOOLS, chat, sidecar_for
 

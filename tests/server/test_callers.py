@@ -5,8 +5,8 @@ import logging
 
 import pytest
 
-from sidecar.response.outcomes import Fault
-from sidecar.server import causes
+from sidecar.reply.outcomes import Fault
+from sidecar.server.report import causes
 from tests.support.engine import Json
 from tests.support.serving import CHAT, chat, sidecar_for
 

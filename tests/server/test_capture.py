@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from sidecar.cli import main
-from sidecar.server import capture
+from sidecar.server.report import capture
 from tests.support.engine import DIE, Json, Say
 from tests.support.serving import chat, eventually, sidecar_for
 

@@ -7,8 +7,8 @@ import openai
 import pytest
 
 from sidecar.formats import Parser
-from sidecar.response.choice import Choice
-from sidecar.server import turn
+from sidecar.reply.choice import Choice
+from sidecar.server import client_request as turn
 from tests.support.engine import DIE, Json, Raw, Say
 from tests.support.serving import CALL_OPENS, CHAT, TOOLS, chat, events, eventually, said, sidecar_for
 

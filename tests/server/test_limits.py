@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from sidecar.server import clients
-from sidecar.server.compression import MOST_FRAMES, unpack, zstd
+from sidecar.server.http import clients
+from sidecar.server.http.compression import MOST_FRAMES, unpack, zstd
 from sidecar.server.settings import MB
 from tests.support.engine import Say
 from tests.support.serving import CHAT, PATIENCE, chat, eventually, said, sidecar_for

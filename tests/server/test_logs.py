@@ -3,8 +3,8 @@ import logging
 import os
 import re
 
-from sidecar.server import logs
-from sidecar.server.record import Record
+from sidecar.server.report import log as logs
+from sidecar.server.report.record import Record
 
 
 def entry(message, **extra):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from sidecar.errors import SidecarError
-from sidecar.server.loops import refuse_own_upstream
+from sidecar.server.http.loops import refuse_own_upstream
 from sidecar.server.settings import Address
 from tests.support.serving import ROOT
 

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from sidecar.server import pool
+from sidecar.server.http import pool
 from tests.support.engine import DIE, Json, Say, ScriptedEngine
 from tests.support.serving import chat, eventually, sidecar_for
 

@@ -9,7 +9,7 @@ import openai
 import pytest
 
 from sidecar.apis.chat.stream import COMMENT
-from sidecar.server import relay
+from sidecar.server.http import relay
 from tests.support.engine import Json, Raw, Say
 from tests.support.serving import CALL_CLOSES, CALL_OPENS, TOOLS, chat, events, eventually, said, sidecar_for
 

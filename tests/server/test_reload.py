@@ -9,7 +9,7 @@ import pytest
 from sidecar import loader
 from sidecar.errors import ConfigError
 from sidecar.server import Settings, running
-from sidecar.server.reload import LiveRules, Pace
+from sidecar.server.watch.rules import LiveRules, Pace
 from tests.support.engine import Say, ScriptedEngine
 
 QUICK = Pace(poll=0.005, settle=0.02, settle_loss=0.04)

@@ -6,7 +6,7 @@ import logging
 import pytest
 
 from sidecar.engines.base import PROBE_TEXT
-from sidecar.server import watch
+from sidecar.server.watch import engine as watch
 from tests.engines.test_probe import as_vllm
 from tests.server.test_watch import after_some_looks, asked, becomes
 from tests.support.engine import Json, Say, ScriptedEngine

@@ -6,7 +6,8 @@ import logging
 import pytest
 
 from sidecar.engines import client as engine_client
-from sidecar.server import health, watch
+from sidecar.server.watch import engine as watch
+from sidecar.server.watch import health
 from tests.support.engine import DIE, Json, Say, ScriptedEngine
 from tests.support.serving import TOOLS, chat, eventually, sidecar_for
 

@@ -23,8 +23,8 @@ sys.stdin.read()
 # The limit on a file's size stands in for a full disk. Python ignores the signal that comes with it.
 METRICS_ON_A_FULL_DISK = """
 import pathlib, resource, sys
-from sidecar.server.metrics import Metrics
-from sidecar.server.record import Record
+from sidecar.server.report.metrics import Metrics
+from sidecar.server.report.record import Record
 
 folder = pathlib.Path(sys.argv[1])
 metrics = Metrics(folder)

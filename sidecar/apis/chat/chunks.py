@@ -12,7 +12,7 @@ from sidecar import jsonio
 from sidecar.apis.chat.deltas import TEXT_FIELDS, TOKEN_MEMBERS
 from sidecar.engines.base import REASONING_FIELDS
 from sidecar.jsonio import HOLE, Json
-from sidecar.response.sse import data_event
+from sidecar.reply.sse import data_event
 
 _REPEATED_IN_CHUNK = frozenset(("id", "object", "created", "model", "system_fingerprint", "service_tier", "choices"))
 _REPEATED_IN_CHOICE = frozenset(("index", "delta", "finish_reason"))

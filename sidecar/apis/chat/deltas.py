@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from sidecar.engines.base import REASONING_FIELDS
 from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
 from sidecar.jsonio import Json
-from sidecar.request import Reading
-from sidecar.response.events import CallPieces, ChoiceEvent, Finish, TextKind
+from sidecar.planner import Reading
+from sidecar.reply.events import CallPieces, ChoiceEvent, Finish, TextKind
 
 TEXT_FIELDS = ("content", *REASONING_FIELDS)
 TOKEN_MEMBERS = ("logprobs", "token_ids", "response_token_ids")

@@ -2,8 +2,8 @@
 
 from sidecar.apis.chat.whole import ChatEncoder
 from sidecar.jsonio import Json
-from sidecar.request import Reading
-from sidecar.response.events import Envelope, Item, Update, Usage
+from sidecar.planner import Reading
+from sidecar.reply.events import Envelope, Item, Update, Usage
 
 
 class FoldedChatEncoder(ChatEncoder):

@@ -3,10 +3,10 @@
 from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
 from sidecar.jsonio import Json, as_object, as_objects
-from sidecar.request import Plan
-from sidecar.request.fitting.functions import OFFERED_AS_TOOLS
-from sidecar.response.events import Envelope, Item, TextKind
-from sidecar.response.sse import data_event, split_events, take_data
+from sidecar.planner import Plan
+from sidecar.planner.history.functions import OFFERED_AS_TOOLS
+from sidecar.reply.events import Envelope, Item, TextKind
+from sidecar.reply.sse import data_event, split_events, take_data
 
 
 def in_clients_form(encoder: Encoder, plan: Plan) -> Encoder:

@@ -10,9 +10,9 @@ from sidecar.apis.chat.chunks import ChunkWriter, without_cargo
 from sidecar.apis.chat.deltas import DeltaWriter, as_shown
 from sidecar.apis.chat.errors import error_body
 from sidecar.jsonio import Json
-from sidecar.request import Reading
-from sidecar.response.events import Done, Envelope, Failure, Finish, Foreign, Item, Notice, TextKind, Update, Usage
-from sidecar.response.sse import DONE, data_event
+from sidecar.planner import Reading
+from sidecar.reply.events import Done, Envelope, Failure, Finish, Foreign, Item, Notice, TextKind, Update, Usage
+from sidecar.reply.sse import DONE, data_event
 
 COMMENT = b": keep-alive\n\n"
 

@@ -8,8 +8,8 @@ from sidecar.apis.base import Encoder
 from sidecar.apis.chat.deltas import TEXT_FIELDS, DeltaWriter, as_shown
 from sidecar.engines.base import REASONING_FIELDS
 from sidecar.jsonio import Json
-from sidecar.request import Reading
-from sidecar.response.events import Finish, Item, Update, Usage
+from sidecar.planner import Reading
+from sidecar.reply.events import Finish, Item, Update, Usage
 
 _REPLACED = (*REASONING_FIELDS, "tool_calls")
 

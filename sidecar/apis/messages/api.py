@@ -6,7 +6,7 @@ from sidecar.apis.base import Api, Encoder, ErrorReply
 from sidecar.apis.messages.errors import error_body
 from sidecar.apis.messages.reply import PING, MessageEncoder, MessageStreamEncoder
 from sidecar.engines.errors import Refusal
-from sidecar.request import Plan, Reading
+from sidecar.planner import Plan, Reading
 
 
 class MessagesApi(Api):

@@ -5,10 +5,10 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.errors import EngineError
 from sidecar.formats import Syntax
-from sidecar.request import Plan
-from sidecar.request.conversation import Conversation
-from sidecar.request.fitting.parts import replace_parts
-from sidecar.request.words import KWARGS
+from sidecar.planner import Plan
+from sidecar.planner.history.conversation import Conversation
+from sidecar.planner.history.parts import replace_parts
+from sidecar.profile.words import KWARGS
 
 TOKENIZE = "/tokenize"
 _PROMPT_MEMBERS = (

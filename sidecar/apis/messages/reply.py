@@ -14,9 +14,9 @@ from sidecar.apis.sealed import seal
 from sidecar.errors import EngineError
 from sidecar.formats import Call, CallStart, Content, Reasoning
 from sidecar.jsonio import Json, as_object
-from sidecar.request import Reading
-from sidecar.request.fitting.arguments import as_object_text
-from sidecar.response.events import ChoiceEvent, Envelope, Item, TextKind, Update
+from sidecar.planner import Reading
+from sidecar.planner.history.arguments import as_object_text
+from sidecar.reply.events import ChoiceEvent, Envelope, Item, TextKind, Update
 
 SIGNATURE = "c2lkZWNhcg=="
 """Clients drop a thinking block that has none. It proves nothing: a chat's history is the client's to write."""

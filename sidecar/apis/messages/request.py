@@ -16,9 +16,9 @@ from sidecar.body import Body
 from sidecar.engines.base import REASONING_FIELDS, thinking_kwargs
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json, as_object, as_objects
-from sidecar.request.fitting import roles
-from sidecar.request.profile import Profile
-from sidecar.request.words import KWARGS
+from sidecar.planner.history import roles
+from sidecar.profile.profile import Profile
+from sidecar.profile.words import KWARGS
 
 _TRANSLATED = (
     *("system", "messages", "tools", "tool_choice", "stop_sequences"),

@@ -7,7 +7,7 @@ from sidecar.apis.responses.request import ResponsesRequest, Translation
 from sidecar.apis.responses.resource import new_resource
 from sidecar.engines.errors import Refusal
 from sidecar.jsonio import Json
-from sidecar.request import Plan, Reading
+from sidecar.planner import Plan, Reading
 
 
 class _Errors(Api):

@@ -19,8 +19,8 @@ from sidecar.apis.responses.request import Translation
 from sidecar.apis.responses.resource import usage_object
 from sidecar.formats import Content, Reasoning
 from sidecar.jsonio import HOLE, Json, Members
-from sidecar.request import Reading
-from sidecar.response.events import Envelope, Item, TextKind, Update
+from sidecar.planner import Reading
+from sidecar.reply.events import Envelope, Item, TextKind, Update
 
 _CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _PART_KINDS = {Reasoning: PartKind.REASONING, Content: PartKind.TEXT}

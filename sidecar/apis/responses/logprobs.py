@@ -6,7 +6,7 @@ from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.jsonio import Json, Members, as_objects, as_text
-from sidecar.response.events import Envelope
+from sidecar.reply.events import Envelope
 
 
 def tokens_in(envelope: Envelope) -> list[Members]:

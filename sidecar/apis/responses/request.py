@@ -16,7 +16,7 @@ from sidecar.apis.translating import ONLY_CHATS, continuing
 from sidecar.body import Body, checked
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json
-from sidecar.request.profile import Profile
+from sidecar.profile.profile import Profile
 
 _ENGINES_OWN = ("previous_input_messages", "enable_response_messages")  # vLLM's, for Harmony's own messages
 _NEEDS_OPENAI = {

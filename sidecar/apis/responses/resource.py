@@ -8,8 +8,8 @@ from sidecar import jsonio
 from sidecar.apis.responses.ids import new_response_id
 from sidecar.body import Body
 from sidecar.jsonio import Json, as_object
-from sidecar.response.events import Usage
-from sidecar.response.tally import counts_in
+from sidecar.reply.events import Usage
+from sidecar.reply.tally import counts_in
 
 # The API requires every one of these, so where the request is silent its own defaults stand in.
 _ECHOED: Json = {

@@ -1,0 +1,1 @@
+"""What the commands other than `serve` do. `cli` holds their flags."""

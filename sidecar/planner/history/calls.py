@@ -1,0 +1,108 @@
+"""Fits the assistant's earlier turns: its calls, their arguments, and its reasoning."""
+
+import json
+from typing import Any
+
+from sidecar import jsonio
+from sidecar.engines.base import REASONING_FIELDS
+from sidecar.engines.histories import Shape
+from sidecar.formats import CallFormat
+from sidecar.jsonio import Json, as_object, as_objects, as_text
+from sidecar.planner.history.arguments import as_object_text
+from sidecar.planner.history.call_text import EarlierCall, before_calls, calls_text
+from sidecar.planner.history.conversation import Conversation, has_calls, has_parts, read
+from sidecar.planner.history.texts import content_of, joined
+
+_THINKING_TYPES = ("thinking", "reasoning")
+
+
+def fit_arguments(conversation: Conversation, taken: frozenset[Shape]) -> None:
+    """SGLang 1.0.1 refuses arguments that are no object's text. vLLM 0.35 empties them, and refuses an object."""
+    for message in conversation.messages:
+        if "tool_calls" not in message:
+            continue
+        calls = read(message, "tool_calls")
+        for call in as_objects(calls):
+            function = as_object(call.get("function"))
+            given = function.get("arguments")
+            shape = Shape.OBJECT_ARGUMENTS if isinstance(given, dict) else Shape.BROKEN_ARGUMENTS
+            if function and shape not in taken and (needed := _arguments_text(given)) != given:
+                function["arguments"], message["tool_calls"] = needed, calls
+                conversation.note("arguments_fitted")
+
+
+def _arguments_text(given: Any) -> str:
+    return as_object_text(given if isinstance(given, str) else jsonio.dumps(given).decode())
+
+
+def write_calls_as_text(conversation: Conversation, syntax: CallFormat | None) -> None:
+    """For a template that does not show calls. A model that cannot see its call makes it again, for ever."""
+    for message in filter(has_calls, conversation.messages):
+        given = read(message, "tool_calls")
+        calls = [call for entry in as_objects(given) if (call := _earlier_call(entry))]
+        if not calls or len(calls) != len(given):
+            continue
+        text = content_of(message)
+        if isinstance(text, str):
+            text = text.rstrip()
+        written = before_calls(syntax, after_text=bool(text)) + calls_text(calls, syntax)
+        message["content"] = joined(text, written, gap="")
+        del message["tool_calls"]
+        conversation.note("calls_fitted")
+
+
+def _earlier_call(call: Json) -> EarlierCall | None:
+    function = as_object(call.get("function"))
+    if not (name := as_text(function.get("name"))):
+        return None
+    try:
+        return EarlierCall(as_text(call.get("id")), name, json.loads(_arguments_text(function.get("arguments"))))
+    except ValueError:  # a number of thousands of digits
+        return None
+
+
+def write_reasoning_as_text(conversation: Conversation) -> None:
+    """For a template that shows the text of a turn with calls as its reasoning, and not the reasoning field."""
+    for message in filter(has_calls, conversation.messages):
+        thought = next(filter(None, (as_text(read(message, name)) for name in REASONING_FIELDS)), "")
+        if not thought:
+            continue
+        message["content"] = joined(thought, content_of(message))
+        for name in REASONING_FIELDS:
+            message.pop(name, None)
+        conversation.note("reasoning_fitted")
+
+
+def lift_thinking_parts(conversation: Conversation, field: str) -> None:
+    for message, role in zip(conversation.messages, conversation.roles, strict=True):
+        if role != "assistant" or not has_parts(message):
+            continue
+        parts = read(message, "content")
+        thoughts = [_thought(part) for part in parts if _is_thinking(part)]
+        if not thoughts:
+            continue
+        lifted = "".join(thoughts)
+        in_fields = [as_text(read(message, name)) for name in REASONING_FIELDS]
+        for name in REASONING_FIELDS:
+            message.pop(name, None)
+        message[field] = "\n".join(filter(None, dict.fromkeys([*in_fields, lifted])))
+        message["content"] = [part for part in parts if not _is_thinking(part)] or ""
+        conversation.note("reasoning_fitted")
+
+
+def add_empty_reasoning(conversation: Conversation, field: str) -> None:
+    for message, role in zip(conversation.messages, conversation.roles, strict=True):
+        if role == "assistant" and read(message, field) is None:
+            message[field] = next(filter(None, (read(message, name) for name in REASONING_FIELDS)), "")
+            conversation.note("reasoning_fitted")
+
+
+def _is_thinking(part: Any) -> bool:
+    return as_object(part).get("type") in _THINKING_TYPES
+
+
+def _thought(part: Json) -> str:
+    given = part.get("thinking") or part.get("text") or part.get("reasoning")
+    if isinstance(given, list):  # Mistral's API nests text parts
+        return "".join(as_text(inner.get("text")) for inner in as_objects(given))
+    return as_text(given)

@@ -1,0 +1,236 @@
+"""The messages of a chat: what the planner may know of them, and the edits that it may ask for."""
+
+import re
+from typing import Any
+
+from msgspec import DecodeError, Raw, Struct
+from msgspec.json import Decoder
+
+from sidecar import jsonio
+from sidecar.engines.base import REASONING_FIELDS
+from sidecar.errors import RequestError
+from sidecar.formats import Padding, Parser, PromptSwitch, Start, Syntax
+from sidecar.jsonio import as_objects, as_text
+from sidecar.profile.words import Mode
+
+Message = dict[str, Any]
+"""Values are `Raw` until one is replaced."""
+
+_DECLARING_ROLES = ("root", "system", "developer")  # whose tools SGLang 1.0.1 offers
+_STRINGS = Decoder(list[str])
+
+
+class Continuation(Struct, frozen=True):
+    """The unfinished assistant turn that the model is asked to go on with."""
+
+    is_blank: bool = True
+    holds_closer: bool = False
+    has_reasoning_field: bool = False
+    """Its reasoning is finished, and is in a field rather than in its text."""
+    open_from: frozenset[Start] = frozenset()
+    """The starts from which its text leaves the model inside its reasoning."""
+    ends_in_text: bool = False
+    """It breaks off in the middle of a thought or an answer, rather than after a marker."""
+
+
+class ConversationFacts(Struct, frozen=True):
+    """All that the planner knows of the messages. Chats that agree in these share their decisions."""
+
+    after_tool_result: bool
+    declared_tools: bytes | None
+    """The JSON array of the tools that system messages declare."""
+    prompt_modes: tuple[Mode, ...]
+    """What words in the first message ask for, which the template obeys over its arguments; the stronger first."""
+    continuation: Continuation | None
+    notes: tuple[str, ...] = ()
+    """What had to be fitted."""
+
+
+class InlineBlock(Struct, frozen=True):
+    """How to write reasoning into a turn's text."""
+
+    opener: str
+    """Empty if the prompt has opened the block."""
+    padding: Padding
+
+    def around(self, thought: str, closer: str) -> str:
+        padding = self.padding
+        if padding.after_opener:
+            thought = thought.lstrip("\n")
+        if padding.before_closer:
+            thought = thought.rstrip()
+        opening = self.opener + padding.after_opener if self.opener else ""
+        return opening + thought + padding.before_closer + closer + padding.after_closer
+
+
+class MessageEdits(Struct, frozen=True):
+    """What the planner wants changed in the messages."""
+
+    remove_prompt_switch: bool = False
+    resume_after: Message | None = None
+    """The members of an assistant turn to append, for the model to go on with."""
+    inline_reasoning: InlineBlock | None = None
+    """Move the continued turn's reasoning field into its text, as a closed block."""
+
+
+class Conversation:
+    """Opens a message's text only when it has to: a long chat is mostly text that nothing here needs.
+
+    Whoever changes `messages` sets `changed`; until then the client's own bytes are sent. `roles` has the
+    role of each message.
+    """
+
+    __slots__ = ("_syntax", "changed", "messages", "notes", "roles")
+
+    def __init__(self, raw: Raw | None, syntax: Syntax) -> None:
+        try:
+            self.messages: list[Message] = [] if raw is None else jsonio.objects(raw)
+        except ValueError:
+            raise RequestError("messages must be an array of objects", "messages") from None
+        self.roles = _roles_of(self.messages)
+        self.changed = False
+        self.notes: tuple[str, ...] = ()
+        self._syntax = syntax
+
+    def note(self, note: str) -> None:
+        """Something was changed that the client did not ask for."""
+        self.changed = True
+        if note not in self.notes:
+            self.notes += (note,)
+
+    def replace(self, messages: list[Message], note: str) -> None:
+        self.messages, self.roles = messages, _roles_of(messages)
+        self.note(note)
+
+    def facts(self, *, continued: bool) -> ConversationFacts:
+        """`continued`: the request asks to go on with its last message."""
+        last_role = self.roles[-1] if self.roles else None
+        continuation = self._continuation() if continued and last_role == "assistant" else None
+        after_result = last_role == "tool"
+        return ConversationFacts(after_result, self._declared_tools(), self._prompt_modes(), continuation, self.notes)
+
+    def is_text(self) -> bool:
+        for message in self.messages:
+            content = read(message, "content")
+            if isinstance(content, list) and any(jsonio.as_object(part).get("type") != "text" for part in content):
+                return False
+        return True
+
+    def apply(self, edits: MessageEdits) -> None:
+        reasoning = self._syntax.reasoning
+        if edits.remove_prompt_switch and reasoning and reasoning.prompt_switch:
+            self._remove_prompt_switch(reasoning.prompt_switch)
+        if edits.resume_after is not None:
+            self.messages.append({"role": "assistant", **edits.resume_after})
+            self.roles.append("assistant")
+        if edits.inline_reasoning is not None and reasoning:
+            self._inline_reasoning(edits.inline_reasoning, reasoning.closer)
+        self.changed = True
+
+    def _declared_tools(self) -> bytes | None:
+        tools: list[Any] = []
+        for message in self.messages:
+            if "tools" in message and as_text(read(message, "role")).lower() in _DECLARING_ROLES:
+                tools += as_objects(read(message, "tools"))
+        return jsonio.dumps(tools) if tools else None
+
+    def _prompt_modes(self) -> tuple[Mode, ...]:
+        reasoning = self._syntax.reasoning
+        if reasoning is None or reasoning.prompt_switch is None or not self.messages:
+            return ()
+        switch, first = reasoning.prompt_switch, self.messages[0]
+        if read(first, "role") != switch.role:
+            return ()
+        text = _text(read(first, "content"))
+        words: dict[Mode, str] = {"off": switch.off, "on": switch.on}
+        return tuple(mode for mode, word in words.items() if word in text)
+
+    def _continuation(self) -> Continuation:
+        last, reasoning = self.messages[-1], self._syntax.reasoning
+        content = read(last, "content")
+        text = _text(content)
+        written = text.rstrip()
+        ends_in_text = bool(written) and not written.endswith(self._syntax.markers)
+        if reasoning is None:
+            return Continuation(is_blank=not written, ends_in_text=ends_in_text)
+        has_marker = reasoning.opener in text or reasoning.closer in text
+        return Continuation(
+            is_blank=not written,
+            holds_closer=reasoning.closer in text,
+            has_reasoning_field=bool(_reasoning_of(last)) and not has_marker and not isinstance(content, list),
+            open_from=frozenset(start for start in Start if self._ends_in_reasoning(text, start)),
+            ends_in_text=ends_in_text,
+        )
+
+    def _ends_in_reasoning(self, text: str, start: Start) -> bool:
+        parser = Parser(self._syntax, start, None)
+        parser.feed(text)
+        return parser.in_reasoning
+
+    def _remove_prompt_switch(self, switch: PromptSwitch) -> None:
+        first = self.messages[0]
+        content = read(first, "content")
+        if isinstance(content, str):
+            first["content"] = _without_switch(content, switch)
+            return
+        for part in as_objects(content):
+            if isinstance(part.get("text"), str):
+                part["text"] = _without_switch(part["text"], switch)
+        first["content"] = content
+
+    def _inline_reasoning(self, block: InlineBlock, closer: str) -> None:
+        last, answer = self.messages[-1], self._syntax.answer
+        text = as_text(read(last, "content"))
+        if text and answer:
+            text = answer.joiner + answer.openers[0].render() + text
+        last["content"] = block.around(_reasoning_of(last), closer) + text
+        for name in REASONING_FIELDS:
+            last.pop(name, None)
+
+
+def read(message: Message, name: str) -> Any:
+    value = message.get(name)
+    if not isinstance(value, Raw):
+        return value
+    try:
+        return jsonio.loads(value)
+    except ValueError as error:
+        raise RequestError(f"the {name} of a message is not valid JSON: {error}", "messages") from None
+
+
+def _roles_of(messages: list[Message]) -> list[str]:
+    """Read together, which is several times quicker than one by one."""
+    try:
+        return _STRINGS.decode(jsonio.dumps([message.get("role") for message in messages]))
+    except (DecodeError, UnicodeError):
+        return [as_text(read(message, "role")) for message in messages]
+
+
+def has_calls(message: Message) -> bool:
+    calls = message.get("tool_calls")
+    if isinstance(calls, Raw):
+        return b"{" in bytes(calls)
+    return bool(calls)
+
+
+def has_parts(message: Message) -> bool:
+    content = message.get("content")
+    if isinstance(content, Raw):
+        return memoryview(content)[0] == ord("[")
+    return isinstance(content, list)
+
+
+def _reasoning_of(message: Message) -> str:
+    return next(filter(None, (as_text(read(message, name)) for name in REASONING_FIELDS)), "")
+
+
+def _text(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(as_text(part.get("text")) for part in as_objects(content))
+    return as_text(content)
+
+
+def _without_switch(text: str, switch: PromptSwitch) -> str:
+    words = re.compile(f"{re.escape(switch.off)}|{re.escape(switch.on)}")
+    # Taking a word out can join the halves of another. A space in that one's place joins nothing.
+    return words.sub(" ", words.sub("", text))

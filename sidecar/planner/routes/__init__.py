@@ -1,0 +1,1 @@
+"""Plans the routes whose replies are not parsed."""

@@ -1,0 +1,108 @@
+"""Where the client wrote the prompt, no rule can shape it. A request that would get round one is refused."""
+
+from msgspec import Raw
+
+from sidecar import jsonio
+from sidecar.errors import RequestError
+from sidecar.planner.context import Context
+from sidecar.planner.controls import report_clients_prompt
+from sidecar.planner.thinking.budget import decide_budget, ignore_budget
+from sidecar.planner.thinking.mode import Thinking
+from sidecar.planner.thinking.requested import Asked
+from sidecar.profile.decisions import RuleSource
+from sidecar.profile.facts import block_state, generation_prompt
+from sidecar.profile.profile import Profile
+from sidecar.rules import Policy, RuleSet
+
+WRITTEN_BY_CLIENT = "the client wrote the prompt"
+_TAIL = 200  # characters
+
+# One prompt or a list of them, each a text or token ids.
+Prompts = Raw | None
+
+
+def refuse_unless_exposed(rules: RuleSet, context: Context, origin: str, wanted: str, cause: str) -> None:
+    """To `expose` a route is to accept that some rules do not hold there. They are then only reported."""
+    route = context.route
+    if not rules.exposes(route):
+        raise RequestError(
+            f"This server's rules {wanted}, which cannot be done on {route}: {cause}. "
+            f'Send a chat as messages instead. The rule `expose "{route}"` would let this request through.'
+        )
+    context.ledger.report(origin, wanted, f"on {route} {cause}: remove that route from `expose`")
+
+
+def _shown_modes(prompts: Prompts, profile: Profile) -> set[str | None]:
+    """The thinking modes that their ends show. Most prompts that are no chat show none."""
+    written = bytes(prompts or b"")
+    if b'"' not in written:
+        return set(modes_of_ids(written, profile))
+    given = jsonio.loads(written)
+    texts = given if isinstance(given, list) else [given]
+    return {_mode_of_text(text, profile) for text in texts if isinstance(text, str)}
+
+
+def modes_of_ids(lists: bytes, profile: Profile) -> list[str | None]:
+    """For each list of token ids, the thinking mode in which the template ends a prompt with the same tokens.
+
+    The ids are read as text: decoded, millions of them would take many times their size.
+    """
+    endings = profile.engine.endings
+    length = max(map(len, endings), default=0)
+    known = {tuple(b"%d" % token for token in ending): mode for ending, mode in endings.items()}
+    modes: list[str | None] = []
+    for ids in lists.split(b"]"):
+        if ids.strip():
+            tail = ids.rpartition(b"[")[2].rsplit(b",", length)[-length:]
+            modes.append(known.get(tuple(token.strip() for token in tail)))
+    return modes or [None]
+
+
+def _mode_of_text(prompt: str, profile: Profile) -> str | None:
+    reasoning, rendered = profile.syntax.reasoning, profile.engine.prompts
+    if reasoning is None:
+        return None
+    if block_state(prompt, reasoning) == "open":
+        return "on"
+    empty_block = "".join((reasoning.opener + reasoning.closer).split())
+    if "".join(prompt[-_TAIL:].split()).endswith(empty_block):
+        return "off"
+    endings = {mode: generation_prompt(rendered[mode]) for mode in ("on", "off") if mode in rendered}
+    matching = [mode for mode, ending in endings.items() if ending.strip() and prompt.endswith(ending)]
+    return matching[0] if len(matching) == 1 else None
+
+
+def hold_thinking(rules: RuleSet, context: Context, prompts: Prompts, thinking: Thinking) -> None:
+    """Refuse a prompt whose end shows the mode that a `force` or a `limit` has ruled out."""
+    report_clients_prompt(context)
+    profile = context.profile
+    origin = _binding_origin(context)
+    if origin is None or not profile.switchable or thinking.mode == "adaptive":
+        return
+    ruled_out = "on" if thinking.mode == "off" else "off"
+    if ruled_out in _shown_modes(prompts, profile):
+        cause = f"the client's prompt has thinking {ruled_out}"
+        refuse_unless_exposed(rules, context, origin, f"keep thinking {thinking.mode}", cause)
+
+
+def _binding_origin(context: Context) -> str | None:
+    """Of the rule, if any, that leaves a client no choice of the thinking mode."""
+    limits = context.profile.scope.policy().limit
+    for setting, off in (("thinking", "off"), ("effort", "none")):
+        if setting in limits and limits[setting].value == off:
+            return limits[setting].origin
+    source = context.ledger.decisions["thinking"].source
+    return source.origin if isinstance(source, RuleSource) and source.strength == "force" else None
+
+
+def hold_budget(
+    rules: RuleSet, context: Context, prompts: Prompts, policy: Policy, thinking: Thinking, length: float
+) -> None:
+    """Nothing ends the reasoning here, so a prompt that opens it may ask for no more tokens than a rule's budget."""
+    budget = decide_budget(context, Asked(), policy, thinking.acts)
+    if budget is None:
+        return
+    if budget.binding and length > budget.tokens and "on" in _shown_modes(prompts, context.profile):
+        cause = "the client's prompt has thinking on, and max_tokens is above the budget"
+        refuse_unless_exposed(rules, context, budget.decision.origin, "limit thinking_budget", cause)
+    ignore_budget(context, budget, f"on {context.route} {WRITTEN_BY_CLIENT}: use `limit max_tokens`")

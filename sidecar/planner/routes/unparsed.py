@@ -1,0 +1,169 @@
+"""Plans the requests whose replies are not parsed: aliases, thinking and sampling rules still hold there."""
+
+import math
+
+from sidecar.body import Body, checked
+from sidecar.errors import RequestError
+from sidecar.formats import Start
+from sidecar.jsonio import as_object
+from sidecar.planner.chat.request import CHAT_MEMBERS
+from sidecar.planner.context import Context
+from sidecar.planner.controls import decide_length, report_clients_prompt, select_policy, write_length
+from sidecar.planner.grammar.tools import read_choice_kind
+from sidecar.planner.history.conversation import Conversation
+from sidecar.planner.history.fit import fit_history, fit_offered_tools, may_fit
+from sidecar.planner.plan import Plan, Reading, Request
+from sidecar.planner.routes.raw_prompt import hold_budget, hold_thinking
+from sidecar.planner.sampling import RouteMembers, Sampling, decide_sampling, read_sampling, write_sampling
+from sidecar.planner.thinking.budget import Budget, decide_budget, give_to_engine, ignore_budget, write_budget
+from sidecar.planner.thinking.efforts import common_levels, nearest
+from sidecar.planner.thinking.mode import Thinking, decide_thinking
+from sidecar.planner.thinking.requested import Asked, read_asked
+from sidecar.planner.thinking.switch import (
+    Spelling,
+    decide_spelling,
+    list_spelling,
+    write_spelling,
+    write_switch,
+)
+from sidecar.profile.words import KWARGS
+from sidecar.rules import EFFORTS, Policy
+
+_RESPONSES = RouteMembers({"max_tokens": ("max_output_tokens",)})
+_COMPLETIONS = RouteMembers(has_template=False, unset_length=16)
+
+
+def plan_chat_without_format(request: Request, body: Body, context: Context) -> Plan:
+    """Only thinking and sampling are the sidecar's business."""
+    profile = context.profile
+    for name in ("messages", "tools"):
+        raw = body.raw(name)
+        if raw is not None and memoryview(raw)[0] != ord("["):
+            raise RequestError(f"{name} must be an array", name)
+    _fit_messages(body, context)
+    context.ledger.notes += fit_offered_tools(body, profile)
+    _fit_effort(body, context)
+    asked = _read_if_needed(body, context)
+
+    thinking = decide_thinking(context, asked)
+    if context.engine.brings_prompt(body):
+        report_clients_prompt(context)
+    spelling = _decide_spelling(context, asked, thinking)
+    policy, sampling = decide_route_sampling(context, body, thinking, CHAT_MEMBERS)
+    length = decide_length(context, sampling)
+    budget = decide_budget(context, asked, policy, thinking.acts)
+    engine_budget = give_to_engine(context, budget) if budget else None
+    context.ledger.decide("tag", "none", "no format")
+    reading, strays = None, profile.strays
+    if "reasoning_field" in profile.scope.wiring:
+        choices = checked(sampling.values.get("n"), int, "n") or 1
+        reading = Reading(profile.syntax, Start.AFTER, choices=choices, reasoning_field=profile.reasoning_field)
+        strays = ()
+
+    if spelling:
+        write_spelling(body, profile, spelling)
+    write_sampling(body, sampling)
+    write_length(body, CHAT_MEMBERS, sampling, length)
+    write_budget(body, context, budget, engine_budget)
+    return context.finish(body, request, length=length, reading=reading, strays=strays)
+
+
+def plan_responses(request: Request, body: Body, context: Context) -> Plan:
+    engine = context.engine
+    asked = _read_if_needed(body, context)
+    asked.root_effort = as_object(body.get("reasoning")).get("effort")
+
+    thinking = decide_thinking(context, asked)
+    spelling = _decide_spelling(context, asked, thinking, engine.efforts or EFFORTS)  # no engine takes a number here
+    policy, sampling = decide_route_sampling(context, body, thinking, _RESPONSES)
+    length = decide_length(context, sampling)
+    budget = decide_budget(context, asked, policy, thinking.acts)
+    engine_budget = give_outside_chat(context, budget)
+
+    if spelling:
+        write_switch(body, context.profile, spelling)
+        would_imply_effort = engine.implies_responses_effort and body.get("reasoning") is not None
+        if spelling.effort is not None or (would_imply_effort and (thinking.ruled or thinking.mode == "off")):
+            body.merge("reasoning", {"effort": spelling.effort})
+    write_sampling(body, sampling)
+    write_length(body, _RESPONSES, sampling, length)
+    if engine.budgets_everywhere:
+        write_budget(body, context, budget, engine_budget)
+    return context.finish(body, request, length=length)
+
+
+def plan_completions(request: Request, body: Body, context: Context) -> Plan:
+    """The client wrote the prompt, so the deployment's thinking mode only selects `when` rules."""
+    asked = Asked()
+    thinking = decide_thinking(context, asked)
+    policy, sampling = decide_route_sampling(context, body, thinking, _COMPLETIONS)
+    unset_length = None if "max_tokens" in body else _COMPLETIONS.unset_length  # null lifts the route's own
+    length = sampling.length or unset_length or math.inf
+    hold_thinking(request.rules, context, body.raw("prompt"), thinking)
+    hold_budget(request.rules, context, body.raw("prompt"), policy, thinking, length)
+
+    write_sampling(body, sampling)
+    return context.finish(body, request)
+
+
+def _fit_messages(body: Body, context: Context) -> None:
+    if not may_fit(body, context.profile):
+        return
+    conversation = Conversation(body.raw("messages"), context.profile.syntax)
+    fit_history(conversation, context.profile, body)
+    if conversation.changed:
+        body.set("messages", conversation.messages)
+        context.ledger.notes += conversation.notes
+
+
+def _fit_effort(body: Body, context: Context) -> None:
+    """Where no parser and no rule applies, nothing else would replace an effort that the template refuses."""
+    profile, effort = context.profile, body.get("reasoning_effort")
+    levels = profile.engine.histories.efforts
+    if not levels or profile.wired or profile.rules_thinking or not may_fit(body, profile):
+        return
+    if effort in EFFORTS and effort not in levels and (taken := common_levels(levels, profile.engine.efforts)):
+        body.set("reasoning_effort", nearest(effort, taken, None))
+        context.ledger.notes.append("effort_fitted")
+
+
+def _read_if_needed(body: Body, context: Context) -> Asked:
+    """Where nothing concerns the sidecar, the engine is the judge of a spelling that is not understood."""
+    profile = context.profile
+    try:
+        return read_asked(body, profile, strict=False)
+    except RequestError:
+        if profile.wired or profile.rules_thinking or context.default_thinking:
+            raise
+        return Asked()
+
+
+def _decide_spelling(
+    context: Context, asked: Asked, thinking: Thinking, route_levels: tuple[str, ...] = ()
+) -> Spelling | None:
+    """None: the request's own spellings stay."""
+    if not (context.profile.wired or thinking.ruled):
+        return None
+    spelling = decide_spelling(context, asked, thinking.written, thinking.effort, route_levels)
+    list_spelling(context, asked, spelling)
+    return spelling
+
+
+def decide_route_sampling(
+    context: Context, body: Body, thinking: Thinking, route: RouteMembers
+) -> tuple[Policy, Sampling]:
+    names_choice = body.get("tool_choice") is not None
+    policy = select_policy(context, thinking, read_choice_kind(body), names_choice=names_choice)
+    arguments = as_object(body.get(KWARGS))
+    return policy, decide_sampling(context, read_sampling(body, route), arguments, policy, route)
+
+
+def give_outside_chat(context: Context, budget: Budget | None) -> int | None:
+    if budget is None:
+        return None
+    if context.engine.budgets_everywhere:
+        return give_to_engine(context, budget)
+    if not budget.decision.by_request or budget.binding:
+        cause = f"{context.engine.name} takes no budget on {context.route}: use `limit max_tokens`"
+        ignore_budget(context, budget, cause)
+    return None

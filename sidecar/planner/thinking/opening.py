@@ -1,0 +1,74 @@
+"""Where a reply begins: inside a reasoning block, before one, or past any."""
+
+from msgspec import Struct
+
+from sidecar.formats import Start
+from sidecar.planner.context import Context
+from sidecar.planner.history.conversation import Continuation, ConversationFacts
+from sidecar.planner.thinking.mode import Thinking
+from sidecar.profile.profile import Profile
+from sidecar.profile.words import Mode
+
+_STARTS_AFTER_TOOL = {"prompt": Start.INSIDE, "output": Start.BEFORE, "closed": Start.AFTER}
+
+
+class Opening(Struct, frozen=True):
+    start: Start
+    thinks: Mode
+    """Whether reasoning is still to come."""
+    why: str = ""
+    gate_would_wait: bool = False
+    """Thinking is nominally on but none will come, so a gate that reads the template arguments would wait for ever."""
+    prompt_holds_reasoning: bool = False
+    """The prompt already holds this turn's reasoning, so switching thinking off would spoil it."""
+
+
+def decide_opening(context: Context, thinking: Thinking, conversation: ConversationFacts) -> Opening:
+    opening = _opening(context.profile, thinking.acts or "on", conversation)
+    context.ledger.decide("starts_in_reasoning", opening.start is Start.INSIDE, opening.why)
+    return opening
+
+
+def usual_start(profile: Profile, thinks: str | None) -> Start:
+    """Where the reply to a user's message begins."""
+    if profile.syntax.reasoning is None or profile.native_thinking == "never":
+        return Start.AFTER
+    if profile.reasoning_starts == "output" or thinks == "adaptive":
+        return Start.BEFORE  # also with thinking off: a model that opens a block regardless is still parsed
+    if thinks == "on":
+        return Start.INSIDE
+    return Start.AFTER
+
+
+def _opening(profile: Profile, thinks: Mode, conversation: ConversationFacts) -> Opening:
+    reasoning = profile.syntax.reasoning
+    if reasoning is None:
+        return Opening(Start.AFTER, thinks, "no reasoning format")
+    start = usual_start(profile, thinks)
+    why = f"thinking {thinks}, reasoning_starts {profile.reasoning_starts}"
+    if thinks == "off":
+        return Opening(start, "off", why, gate_would_wait=profile.native_thinking == "never")
+    if reasoning.starts_after_tool and conversation.after_tool_result:
+        start = _STARTS_AFTER_TOOL[reasoning.starts_after_tool]
+        why = f"the last message is a tool result, in the {reasoning.name} format"
+
+    holds_reasoning = False
+    if continued := conversation.continuation:
+        start = _after(continued, start, profile)
+        why = "the end of the continued message"
+        holds_reasoning = continued.holds_closer or continued.has_reasoning_field
+    if start is Start.AFTER:
+        return Opening(start, "off", why, gate_would_wait=True, prompt_holds_reasoning=holds_reasoning)
+    return Opening(start, thinks, why)
+
+
+def _after(continued: Continuation, start: Start, profile: Profile) -> Start:
+    if continued.has_reasoning_field:
+        return Start.AFTER
+    if not profile.engine.appends_continuation:
+        start = Start.BEFORE  # the template has rendered a turn, with no block left open
+    elif continued.is_blank:
+        return start
+    if start in continued.open_from:
+        return Start.INSIDE
+    return Start.AFTER

@@ -1,0 +1,160 @@
+"""Spells a thinking mode and an effort as the model's template, the engine's parser and its gate all read them."""
+
+from msgspec import Struct
+
+from sidecar.body import Body
+from sidecar.engines.base import THINKING_KWARGS
+from sidecar.jsonio import Json, as_object
+from sidecar.planner.context import Context
+from sidecar.planner.plan import AdditionKind
+from sidecar.planner.thinking.efforts import common_levels, exceeds, nearest
+from sidecar.planner.thinking.mode import can_write_switch
+from sidecar.planner.thinking.requested import (
+    KWARGS_ALIAS,
+    REASONING_EFFORTS,
+    REASONING_SWITCHES,
+    THINKING_MEMBERS,
+    Asked,
+    effort_arguments,
+)
+from sidecar.profile.profile import Profile
+from sidecar.profile.words import KWARGS, Effort, Mode
+
+
+class Spelling(Struct, frozen=True):
+    mode: Mode | None
+    switches: Json
+    """The template's arguments that switch thinking."""
+    effort: Effort | None
+    """For the route's own member."""
+    effort_arguments: Json
+
+
+def decide_spelling(
+    context: Context, asked: Asked, mode: Mode | None, effort: Effort | None, route_levels: tuple[str, ...] = ()
+) -> Spelling:
+    """`route_levels`: the efforts that the route takes, where they are fewer than the engine's."""
+    profile = context.profile
+    if not can_write_switch(context) and profile.thinking_switch == "kwargs":
+        switches = {key: asked.arguments[key] for key in THINKING_KWARGS if key in asked.arguments}
+    elif mode and profile.thinking_switch == "kwargs":
+        switches = context.engine.thinking_kwargs(mode)
+    else:
+        switches = {}
+
+    if effort is None and (mode is None or profile.thinking_switch != "effort"):
+        return Spelling(mode, switches, None, {})
+    if context.withholds(AdditionKind.EFFORT) and not profile.binds_thinking:
+        return Spelling(mode, switches, effort if effort == asked.root_effort else None, {})
+    reasoning = profile.syntax.reasoning
+    if mode == "off" and reasoning and reasoning.off_effort:  # the engines take it only as a template's argument
+        return Spelling(mode, switches, None, {"reasoning_effort": reasoning.off_effort})
+    if _is_templates_own(effort, asked, profile):
+        return Spelling(mode, switches, None, {effort_arguments(profile)[-1]: effort})
+
+    sent = effort_to_send(profile, mode, effort, route_levels)
+    _report_exceeded_limit(context, sent)
+    if sent is not None and template_efforts(profile) and effort not in template_efforts(profile):
+        context.ledger.notes.append("effort_fitted")
+    if reasoning and reasoning.effort_kwarg and sent not in (None, "none"):
+        return Spelling(mode, switches, sent, {reasoning.effort_kwarg: sent})
+    return Spelling(mode, switches, sent, {})
+
+
+def effort_to_send(
+    profile: Profile, mode: str | None, effort: Effort | None, route_levels: tuple[str, ...] = ()
+) -> Effort | None:
+    """An effort that agrees with the mode, and that the model's template, the engine and the route all accept."""
+    switch, engine = profile.thinking_switch, profile.engine
+    if switch == "effort" and not profile.switchable:
+        return None  # the tokenizer of a model with no switch refuses any effort
+    if mode == "off":
+        is_wanted = switch == "effort" or (switch == "kwargs" and effort == "none")
+        accepted = (engine.efforts, profile.quirks.efforts, route_levels, template_efforts(profile))
+        is_taken = all("none" in levels for levels in accepted if levels)
+        return "none" if is_wanted and is_taken else None
+    if mode == "adaptive" and switch == "kwargs":
+        return None  # both engines would turn an effort into `enable_thinking: true`
+    if effort is None or effort == "none":
+        if switch != "effort" or mode is None:
+            return None
+        effort = "high"
+
+    engine_levels = route_levels or engine.efforts
+    if not isinstance(effort, str) and not engine_levels:
+        return effort  # SGLang also takes a fraction
+    reasoning = profile.syntax.reasoning
+    model_levels = profile.quirks.efforts or (reasoning.efforts if reasoning else ())
+    limit = profile.scope.policy().limit.get("effort")
+    levels = common_levels(model_levels, engine_levels, template_efforts(profile))
+    return nearest(effort, levels or common_levels(model_levels, engine_levels), limit.value if limit else None)
+
+
+def template_efforts(profile: Profile) -> tuple[str, ...]:
+    """The efforts that the probe saw the template take; empty for any. Some tokenizers refuse the probe's spelling."""
+    if profile.fit_history == "off" or profile.thinking_switch == "effort":
+        return ()
+    return profile.engine.histories.efforts
+
+
+def _is_templates_own(effort: Effort | None, asked: Asked, profile: Profile) -> bool:
+    """Whether it is a value that the engines take only among the template's arguments."""
+    if effort is None or profile.thinking_switch == "effort":
+        return False
+    is_whole = isinstance(effort, int) and effort >= 1
+    return effort == asked.template_effort or (is_whole and profile.quirks.takes_whole_effort)
+
+
+def _report_exceeded_limit(context: Context, sent: Effort | None) -> None:
+    limit = context.profile.scope.policy().limit.get("effort")
+    if limit and sent is not None and exceeds(sent, limit.value):
+        cause = f"the least that can be sent is {sent}: write `limit effort {sent}`"
+        context.ledger.report(limit.origin, f"limit effort {limit.value}", cause)
+
+
+def list_spelling(context: Context, asked: Asked, spelling: Spelling) -> None:
+    """List as additions the parts that the request did not hold already."""
+    if context.profile.binds_thinking:
+        return
+    if spelling.switches and not spelling.switches.items() <= asked.arguments.items():
+        context.add(AdditionKind.THINKING, spelling.switches, KWARGS)
+    if spelling.effort is not None and (spelling.effort != asked.root_effort or spelling.effort_arguments):
+        context.add(AdditionKind.EFFORT, {"reasoning_effort": spelling.effort, **spelling.effort_arguments}, "effort")
+
+
+def write_spelling(body: Body, profile: Profile, spelling: Spelling) -> None:
+    """Leave one account of thinking in a chat request, so that template, gate and parser cannot read different ones."""
+    write_switch(body, profile, spelling)
+    if spelling.effort is not None:
+        body.set("reasoning_effort", spelling.effort)
+
+
+def write_switch(body: Body, profile: Profile, spelling: Spelling) -> None:
+    """Replace every spelling of thinking and effort with the template's arguments."""
+    write_arguments(body, profile, spelling)
+    body.remove("enable_thinking", "reasoning_effort")
+    if "reasoning" in body:
+        body.remove_members("reasoning", *REASONING_SWITCHES, *REASONING_EFFORTS)
+    if "thinking" not in body:
+        return
+    # Members that we do not know are a template's, and stay. SGLang reads an object with no type as on.
+    extras = {key: value for key, value in as_object(body.get("thinking")).items() if key not in THINKING_MEMBERS}
+    if extras and spelling.mode == "on":
+        body.set("thinking", {"type": "enabled", **extras})
+    elif extras and spelling.mode == "off":
+        body.set("thinking", {"type": "disabled", **extras})
+    else:
+        body.remove("thinking")
+
+
+def write_arguments(body: Body, profile: Profile, spelling: Spelling) -> None:
+    arguments = {**as_object(body.get(KWARGS_ALIAS)), **as_object(body.get(KWARGS))}
+    if arguments:
+        for key in (*THINKING_KWARGS, *effort_arguments(profile)):
+            arguments.pop(key, None)
+    arguments |= spelling.switches | spelling.effort_arguments
+    body.remove(KWARGS_ALIAS)
+    if not arguments:
+        body.remove(KWARGS)  # vLLM refuses template arguments for some tokenizers
+    elif arguments != body.get(KWARGS) or spelling.switches:
+        body.set(KWARGS, arguments)

@@ -1,0 +1,1 @@
+"""What follows from the rules, the engine, the model and the caller, worked out once."""

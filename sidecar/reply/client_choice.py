@@ -1,0 +1,275 @@
+"""One choice as the client sees it, made of one generated choice or of two."""
+
+from dataclasses import dataclass, replace
+
+from sidecar.engines.errors import Refusal
+from sidecar.formats import Call, Content, Reasoning
+from sidecar.planner import Reading
+from sidecar.planner.plan import Cause, Retry
+from sidecar.reply.choice import Choice
+from sidecar.reply.events import ChoiceEvent, Delta, Finish, TextKind
+from sidecar.reply.held_calls import HeldCalls
+from sidecar.reply.loops import without_loop
+from sidecar.reply.outcomes import Fault
+from sidecar.reply.watch import ReasoningWatch
+
+_NO_CAUSES: frozenset[Cause] = frozenset()
+_FAILED = Finish("error")
+_UNMET_DEMAND = 502  # which clients retry, and another sample may well meet it
+_CALL_FAULTS = frozenset({Fault.CALL_MALFORMED, Fault.CALL_CUT_OFF, Fault.REQUIRED_CALL_MISSING})
+
+
+@dataclass(frozen=True, slots=True)
+class Shortfall:
+    """A choice that ended without what the request needs of it."""
+
+    index: int
+    cause: Cause
+    reasoning: str
+    content: str
+    tools: tuple[str, ...]
+    most_tokens_used: int
+
+
+class ClientChoice:
+    """What always holds:
+
+    - Nothing that was given out is taken back or repeated, and there is at most one Finish.
+    - While it is `waiting`, its Finish is held back, and so is whatever a second generation may replace.
+    - Until the second generation has given out something, `close` ends it as if there had been none.
+    - One that ends by itself has met the client's demands, or has a `failure`.
+    """
+
+    def __init__(self, index: int, reading: Reading, retry: Retry | None, max_held: int, *, passes_calls: bool) -> None:
+        self.index = index
+        self.waiting = False
+        self.second_has_spoken = False
+        self.second: Choice | None = None
+        self.failure: Refusal | None = None
+        self._fault: Fault | None = None
+        self._armed = retry.causes if retry else _NO_CAUSES
+        rewrites_calls = Cause.BAD_CALL in self._armed
+        self.first = Choice(reading, max_held, passes_calls=passes_calls, marks_bad_calls=rewrites_calls)
+        self.generating = self.first
+        self.watch = ReasoningWatch(retry)
+        self._max_held = max_held
+        self._passes_calls = passes_calls
+        self._doubts_gate = retry is not None and retry.doubts_gate
+        self._budget_message = retry.budget.message if retry and retry.budget else ""
+        self._cause: Cause | None = None
+        self._withheld: list[ChoiceEvent] = []
+        """What the first generation ended with, where the second is to take its place."""
+        self._calls: HeldCalls | None = None
+        if rewrites_calls or reading.check_arguments or reading.demands.offered:
+            self._calls = HeldCalls(reading, max_held, holds=rewrites_calls)
+        self._calls_were_mended = False
+
+    @property
+    def has_recovered(self) -> bool:
+        return self.second_has_spoken or self._calls_were_mended
+
+    @property
+    def first_can_stand(self) -> bool:
+        """One that the sidecar cut short, in order to continue it, cannot."""
+        return not self.second_has_spoken and not self.first.was_abandoned
+
+    @property
+    def ends_empty(self) -> bool:
+        """Whether the model reasoned and stopped, and the client gets nothing but that."""
+        first = self.first
+        if first.has_content or first.has_calls or self.has_recovered or first.reading.needs_call:
+            return False
+        return first.finish is not None and first.finish.reason == "stop" and first.transcript.reasoning.length > 0
+
+    @property
+    def finish(self) -> Finish | None:
+        """The one that the client gets."""
+        if self.failure:
+            return _FAILED
+        if self._calls_were_mended:
+            return Finish("tool_calls")
+        if self.second is not None and self._second_counts:
+            return self.second.finish
+        return self.first.finish
+
+    def plain_text_kind(self, sent_as: TextKind) -> TextKind | None:
+        """What plain text would now come out as, with no other effect; None if it has to be taken as a Delta."""
+        kind = self.generating.plain_text_kind(sent_as)
+        if self.second is not None:
+            return kind if kind is Content and self._passes_second_content and self.second_has_spoken else None
+        if kind and self._calls is not None and self._calls.is_holding:
+            return None
+        return kind
+
+    def take(self, delta: Delta) -> list[ChoiceEvent]:
+        choice = self.generating
+        if choice.finish:
+            return []
+        events = choice.take(delta)
+        if choice.finish is None and self.second is None and (cause := self._reason_to_interrupt()):
+            return self._interrupt(cause, events)
+        return self._for_client(events)
+
+    def end(self, *, failed: bool) -> list[ChoiceEvent]:
+        """Nothing more will come from the generation being read. After a failure there is no Finish."""
+        if self.generating.finish:
+            return []
+        if failed:
+            self._armed = _NO_CAUSES
+        events = self._for_client(self.generating.end(Finish(None), cut=failed))
+        return [event for event in events if not (failed and isinstance(event, Finish))]
+
+    def begin_second(self, reading: Reading) -> None:
+        if self._calls and self._cause is not Cause.BAD_CALL:
+            self._calls = HeldCalls(reading, self._max_held, holds=False)
+        reading = replace(reading, first_index=reading.first_index + self.first.calls)
+        self.second = self.generating = Choice(reading, self._max_held, passes_calls=self._passes_calls)
+
+    def close(self) -> list[ChoiceEvent]:
+        """The last events."""
+        self.waiting = False
+        events: list[ChoiceEvent] = []
+        if not self.second_has_spoken:
+            events += self._checked(self._withheld)
+        self._withheld = []
+        if self._calls:
+            self._calls_were_mended = self._calls.is_mended
+            events += self._calls.release()
+        self._check_demands()
+        assert self.finish is not None
+        return [*events, self.finish]
+
+    def fail(self, fault: Fault, refusal: Refusal) -> None:
+        self._fault, self.failure = fault, refusal
+
+    def shortfall(self, tokens_used: int) -> Shortfall:
+        assert self._cause is not None
+        reasoning = self.first.transcript.reasoning.text()
+        if self._cause is Cause.LOOP:
+            reasoning = without_loop(reasoning)
+        elif self._cause is Cause.BUDGET:
+            reasoning += self._budget_message
+        if self._cause is not Cause.BAD_CALL or self._calls is None:
+            return Shortfall(self.index, self._cause, reasoning, "", (), tokens_used)
+        # In a format with an answer block, a call cannot follow text whose block is still open.
+        content = "" if self.first.reading.syntax.answer else self.first.text_before_calls
+        return Shortfall(self.index, self._cause, reasoning, content, self._calls.tools_to_rewrite(), tokens_used)
+
+    def faults(self, tokens_after_reasoning: int) -> set[Fault]:
+        faults = set()
+        if self.second is not None and self._second_counts:
+            faults = self.second.faults()
+        elif self.first.finish:
+            faults = self.first.faults(tokens_after_reasoning)
+        if self._calls_were_mended:
+            faults -= _CALL_FAULTS
+        if self._calls and self._calls.has_invalid:
+            faults.add(Fault.CALL_INVALID)
+        if self._fault:
+            faults.add(self._fault)
+        return faults
+
+    @property
+    def _second_counts(self) -> bool:
+        has_finished = self.second is not None and self.second.finish is not None
+        return has_finished and (self.second_has_spoken or self._cause is Cause.MISSING_CALL)
+
+    @property
+    def _passes_second_content(self) -> bool:
+        if self._cause is Cause.MISSING_CALL:
+            return not self.first.has_content or bool(self._withheld)  # or the client has had its text
+        return self._cause is not Cause.BAD_CALL
+
+    def _check_demands(self) -> None:
+        """A reply that a length, the client's stop string or the engine cut short says so already."""
+        finish, reading = self.finish, self.first.reading
+        if finish is None or finish.reason not in ("stop", "tool_calls"):
+            return
+        if unmet := self._calls and self._calls.unmet():
+            self.fail(Fault.CALL_INVALID, Refusal(_UNMET_DEMAND, unmet))
+            return
+        if finish.reason == "tool_calls" or finish.stop_string in reading.requested_stops:
+            return
+        if reading.demands.call:
+            message = "tool_choice requires a tool call, and the model made none"
+            self.fail(Fault.REQUIRED_CALL_MISSING, Refusal(_UNMET_DEMAND, message))
+            return
+        last = self.generating if self._second_counts else self.first
+        if reading.demands.answer is None or not self._is_transcribed(last):
+            return
+        if unmet := reading.demands.unmet_by_answer(last.transcript.answer.text()):
+            self.fail(Fault.ANSWER_INVALID, Refusal(_UNMET_DEMAND, unmet))
+
+    def _is_transcribed(self, choice: Choice) -> bool:
+        """False for a text so long that only its start was kept, which can be neither continued nor checked."""
+        return max(choice.transcript.reasoning.length, choice.transcript.answer.length) < self._max_held
+
+    def _reason_to_interrupt(self) -> Cause | None:
+        first = self.first
+        if first.in_reasoning and self._is_transcribed(first):
+            return self.watch.verdict(first.transcript)
+        if self._doubts_gate and first.has_content and not first.has_calls:
+            return Cause.MISSING_CALL
+        return None
+
+    def _interrupt(self, cause: Cause, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
+        """Left to itself, the generation would have used up its tokens, so that is how it ends if no second helps."""
+        events += self.first.abandon(Finish("length"))
+        if cause is Cause.BUDGET and self._budget_message:
+            events.append(Reasoning(self._budget_message))
+        self._cause, self.waiting = cause, True
+        self._withheld = [event for event in events if not isinstance(event, Reasoning)]
+        return [event for event in events if isinstance(event, Reasoning)]
+
+    def _for_client(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
+        if self.second is not None:
+            events = self._from_second(events)
+            return [*events, *self.close()] if self.second.finish else events
+        if self.first.finish is None:
+            return self._checked(events)
+        if Cause.STOP in self._armed and self.first.stopped_outside_answer:
+            self._cause, self.waiting, self._withheld = Cause.STOP, True, events
+            return []
+        events = self._checked(events)
+        cause = self._what_is_lacking()
+        if cause not in self._armed or not self._is_transcribed(self.first):
+            return [*events, *self.close()]
+        self._cause, self.waiting = cause, True
+        return events
+
+    def _from_second(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
+        if self._cause is Cause.BAD_CALL and self._calls:
+            for event in events:
+                if isinstance(event, Call):
+                    self._calls.fill(event)
+            return []
+        is_blank = not self.generating.has_content
+        if is_blank or not self._passes_second_content:
+            events = [event for event in events if not isinstance(event, Content)]
+        without_reasoning: list[ChoiceEvent] = [event for event in events if not isinstance(event, Reasoning)]
+        if without_reasoning:
+            self.second_has_spoken = True
+        if self._cause is Cause.STOP and self.second_has_spoken:  # a whole reply, in place of the first
+            return self._checked(events)
+        return self._checked(without_reasoning)  # the client has had the reasoning, and that is closed
+
+    def _checked(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
+        return self._calls.sift(events) if self._calls and events else events
+
+    def _what_is_lacking(self) -> Cause | None:
+        first, finish = self.first, self.first.finish
+        assert finish is not None
+        if first.parser_failed:
+            return None
+        if finish.reason == "length":
+            return Cause.LOOP if first.in_reasoning and self.watch.sees_loop(first.transcript) else None
+        if finish.reason not in ("stop", "tool_calls"):
+            return None
+        if self._calls and self._calls.is_holding:
+            return Cause.BAD_CALL if self._calls.tools_to_rewrite() else None
+        if first.has_calls or Fault.CALL_CUT_OFF in first.faults():
+            return None
+        if first.reading.needs_call:
+            return Cause.MISSING_CALL
+        is_empty = not first.has_content and first.transcript.reasoning.length > 0
+        return Cause.EMPTY_ANSWER if is_empty and finish.stop_string is None else None

@@ -1,0 +1,183 @@
+"""Calls that reach us already parsed, by the engine's tool parser."""
+
+import json
+import secrets
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any
+
+from sidecar import jsonio
+from sidecar.formats import BadCall, Call, CallArguments, CallStart, Toolbox, mend_call
+from sidecar.planner import Reading
+from sidecar.reply.events import ChoiceEvent
+
+_NO_ARGUMENTS = "{}"
+
+
+class _Shape(Enum):
+    """What the text of a call's arguments is."""
+
+    OBJECT = auto()
+    CUT = auto()  # the start of some JSON object
+    MALFORMED = auto()
+
+
+@dataclass(slots=True)
+class _HeldCall:
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    started: bool = False
+    pieces_sent: int = 0
+
+
+class EngineCalls:
+    """Engines stream a call's pieces with no signal of its end, and report `tool_calls` even for one that was cut.
+
+    Calls come out in the order in which they began. One that was cut is dropped; any other stays a call, even if its
+    arguments are not JSON, since agents report that to the model.
+    """
+
+    def __init__(self, reading: Reading, *, marks_bad_calls: bool) -> None:
+        """`marks_bad_calls`: a call that the model itself broke off is reported, as it can be written again."""
+        self.cut_off = False
+        self.malformed = False
+        self.mended: set[str] = set()
+        self.count = 0
+        self.held_size = 0
+        self._format = reading.syntax.calls
+        self._first_index = reading.first_index
+        self._incremental = reading.incremental
+        self._keeps_ids = not reading.mends
+        self._marks_bad_calls = marks_bad_calls
+        self._toolbox = Toolbox(reading.tools) if reading.mends and reading.tools else None
+        self._held: dict[object, _HeldCall] = {}
+
+    def feed(self, pieces: list[Any]) -> list[ChoiceEvent]:
+        events: list[ChoiceEvent] = []
+        for position, piece in enumerate(pieces):
+            key = piece.get("index")
+            if key is None:
+                key = position
+            if key not in self._held:
+                events += self._release_earlier()
+                self._held[key] = _HeldCall()
+            call = self._held[key]
+            self._add(call, piece)
+            if self._incremental and call.name:
+                events += self._stream(call)
+        return events
+
+    def finish(self, cut: bool) -> list[ChoiceEvent]:
+        """Release all that is held. `cut`: the text may have been stopped inside a call."""
+        calls = list(self._held.values())
+        self._held, self.held_size = {}, 0
+        events: list[ChoiceEvent] = []
+        for call in calls:
+            events += self._release(call, may_be_cut=cut and call is calls[-1])
+        return events
+
+    def _add(self, call: _HeldCall, piece: Any) -> None:
+        function = piece.get("function") or {}
+        call.id = call.id or piece.get("id") or ""
+        call.name = call.name or function.get("name") or ""
+        arguments = function.get("arguments")
+        if not arguments:
+            return
+        if not isinstance(arguments, str):
+            arguments = jsonio.dumps(arguments).decode()
+        call.pieces.append(arguments)
+        self.held_size += len(arguments)
+
+    def _release_earlier(self) -> list[ChoiceEvent]:
+        """A new call has begun, so the one before is over, unless the engine interleaves them."""
+        if self._incremental:
+            return self.finish(cut=False)
+        if len(self._held) != 1:
+            return []
+        (call,) = self._held.values()
+        if call.name and _shape("".join(call.pieces)) is _Shape.OBJECT:
+            return self.finish(cut=False)
+        return []
+
+    def _release(self, call: _HeldCall, *, may_be_cut: bool) -> list[ChoiceEvent]:
+        written = self._without_closers("".join(call.pieces))
+        arguments = _unquoted(written) or _NO_ARGUMENTS
+        if self._toolbox and call.name and not call.started:
+            mended = mend_call(call.name, arguments, self._toolbox)
+            call.name, arguments = mended.name, mended.arguments
+            self.mended |= mended.mended
+        shape = _shape(arguments)
+        # vLLM 0.35 makes up `{}` for a call that was cut before its arguments.
+        may_be_made_up = may_be_cut and arguments.strip() in ("", _NO_ARGUMENTS)
+        if shape is _Shape.CUT or may_be_made_up or not call.name:
+            self.cut_off = True
+            can_be_rewritten = self._marks_bad_calls and not may_be_cut and not call.started
+            return [BadCall(call.name)] if can_be_rewritten else []
+        if shape is _Shape.MALFORMED:
+            self.malformed = True
+        if not call.started:
+            return [Call(self._id(call), call.name, arguments)]
+        if not written:
+            return [CallArguments(_NO_ARGUMENTS)]
+        return []
+
+    def _without_closers(self, arguments: str) -> str:
+        """vLLM 0.35 streams the markers that end a call as arguments, when the model spells them in plain tokens."""
+        end = arguments.rfind("}") + 1
+        rest = arguments[end:].lstrip()
+        if self._format is None or not end or not rest:
+            return arguments
+        forms = [form for layout in self._format.layouts for form in layout.forms]
+        if rest.startswith(tuple(token for form in forms for token in form.tail.tokens)):
+            return arguments[:end]
+        return arguments
+
+    def _stream(self, call: _HeldCall) -> list[ChoiceEvent]:
+        events: list[ChoiceEvent] = []
+        if not call.started:
+            events.append(CallStart(self._id(call), call.name))
+        events += map(CallArguments, call.pieces[call.pieces_sent :])
+        call.started, call.pieces_sent = True, len(call.pieces)
+        return events
+
+    def _id(self, call: _HeldCall) -> str:
+        index = self._first_index + self.count
+        self.count += 1
+        if call.id and self._keeps_ids:
+            return call.id
+        if self._format is None:
+            return call.id or f"call_{secrets.token_hex(12)}"
+        if call.id:
+            return self._format.history_id(call.id, call.name, index)
+        return self._format.new_id(call.name, index)
+
+
+def _unquoted(arguments: str) -> str:
+    """Some models write their arguments as a JSON string that holds the object."""
+    if not arguments.lstrip().startswith('"'):
+        return arguments
+    try:
+        inner: str = json.loads(arguments, strict=False)
+    except ValueError:
+        return arguments
+    return inner if _shape(inner) is _Shape.OBJECT else arguments
+
+
+def _shape(arguments: str) -> _Shape:
+    try:
+        value = json.loads(arguments, strict=False)
+    except json.JSONDecodeError as error:
+        return _Shape.CUT if _ends_early(arguments, error) else _Shape.MALFORMED
+    except (ValueError, RecursionError):
+        return _Shape.MALFORMED
+    return _Shape.OBJECT if isinstance(value, dict) else _Shape.MALFORMED
+
+
+def _ends_early(arguments: str, error: json.JSONDecodeError) -> bool:
+    """Whether the text stops inside a value, with nothing wrong before that."""
+    if error.msg == "Extra data" or arguments.lstrip()[:1] not in ("", "{", '"'):
+        return False
+    if error.msg.startswith("Unterminated"):
+        return True
+    return not any(mark in arguments[error.pos :] for mark in ',:"}]')

@@ -1,0 +1,193 @@
+"""Holds a choice's bad calls back for a second try, so that the client never sees both a call and its rewriting."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from sidecar import jsonio
+from sidecar.formats import BadCall, Call, CallArguments, CallStart, Content, Reasoning
+from sidecar.planner import Reading
+from sidecar.planner.chat.stops import call_closers
+from sidecar.reply.events import ChoiceEvent
+
+_WORD = re.compile(r"\w{2}")
+_MOST_OPENING_ITEMS = 64
+_SENTENCE_ENDS = (".", "!", "?", "。", "`")
+
+
+@dataclass(slots=True)
+class _Gap:
+    """The place of a bad call."""
+
+    name: str
+    written: Call | None
+    """None: it was too broken to be a call, so its text, if any, is among what follows."""
+    rewritten: Call | None = None
+
+
+class HeldCalls:
+    """Calls keep their order: from the first bad one on, everything is held until `release`.
+
+    A call that breaks a demand is never given out, and neither is any after it, which might depend on it.
+    """
+
+    def __init__(self, reading: Reading, max_held: int, *, holds: bool) -> None:
+        """`holds` is False if no second try can come. Calls are then only checked."""
+        self.has_invalid = False
+        self._reading = reading
+        self._room = max_held
+        self._holds = holds
+        self._held: list[_Gap | ChoiceEvent] = []
+        self._good: list[Call] = []
+        self._unmet: str | None = None
+        self._streamed: list[tuple[str, list[str]]] = []
+        """The name and the pieces of each call that was given out as it was written."""
+        self._calls_begun = 0
+        self._drops_pieces = False
+
+    @property
+    def is_holding(self) -> bool:
+        return bool(self._held)
+
+    @property
+    def is_mended(self) -> bool:
+        return self.is_holding and all(gap.rewritten for gap in self._gaps())
+
+    def tools_to_rewrite(self) -> tuple[str, ...]:
+        """Once the choice has finished."""
+        if self._is_an_example():
+            return ()
+        return tuple(dict.fromkeys(gap.name for gap in self._gaps()))
+
+    def unmet(self) -> str | None:
+        """The demand that a call broke, once the choice has come to its own end and all is released."""
+        demands, streamed, self._streamed = self._reading.demands, self._streamed, []
+        for name, pieces in streamed:
+            arguments = "".join(pieces)
+            self._unmet = self._unmet or demands.unmet_by_call(name, arguments)
+            self._note_fit(name, arguments)
+        return self._unmet
+
+    def sift(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
+        if not self._held and len(events) == 1 and isinstance(events[0], Reasoning | Content):
+            return events
+        sifted: list[ChoiceEvent] = []
+        for event in events:
+            item = self._judged(event)
+            if item is None:
+                continue
+            if self._held or isinstance(item, _Gap):
+                self._held.append(item)
+            else:
+                sifted.append(item)
+        if self._held:
+            self._room -= sum(len(event.text) for event in events if isinstance(event, Content))
+        if self._held and (self._room < 0 or not self._holds):
+            self._holds = False
+            sifted += self.release()
+        return sifted
+
+    def fill(self, call: Call) -> None:
+        """Take a call of the second try, which has not seen the good calls and so may repeat one."""
+        if not self._is_valid(call) or _meaning(call) in map(_meaning, self._good):
+            return
+        for gap in self._gaps():
+            if gap.rewritten is None and (gap.name == call.name or not self._reading.demands.allows(gap.name)):
+                call_id = gap.written.id if gap.written and gap.name == call.name else call.id
+                gap.rewritten = Call(call_id, call.name, call.arguments)
+                self._good.append(call)
+                return
+
+    def release(self) -> list[ChoiceEvent]:
+        """With every gap filled, the calls alone. Otherwise what the model first wrote."""
+        is_mended = self.is_mended
+        held, self._held = self._held, []
+        events: list[ChoiceEvent] = []
+        for item in held:
+            if not isinstance(item, _Gap):
+                is_dropped = is_mended if isinstance(item, Content) else self._unmet and isinstance(item, Call)
+                if not is_dropped:
+                    events.append(item)
+            elif is_mended and item.rewritten:
+                events.append(item.rewritten)
+            elif item.written:
+                self.has_invalid = self.has_invalid or not self._is_valid(item.written)
+                self._unmet = self._unmet or self._unmet_by(item.written)
+                if not self._unmet:
+                    events.append(item.written)
+        return events
+
+    def _judged(self, event: ChoiceEvent) -> _Gap | ChoiceEvent | None:
+        if isinstance(event, BadCall):
+            if event.name is None or not self._is_offered(event.name) or self._has_only_opened():
+                return None
+            return _Gap(event.name, None)
+        if isinstance(event, CallStart | CallArguments):
+            return self._judged_piece(event)
+        if not isinstance(event, Call):
+            return event
+        if not self._admits_another():
+            return None
+        is_broken = jsonio.object_in(event.arguments) is None and self._is_offered(event.name)
+        if is_broken or not self._is_valid(event):
+            return _Gap(event.name, event)
+        self._note_fit(event.name, event.arguments)
+        self._good.append(event)
+        return event
+
+    def _judged_piece(self, event: CallStart | CallArguments) -> ChoiceEvent | None:
+        """Of a streamed call, only the name can be judged in time to hold it back."""
+        if isinstance(event, CallStart):
+            if not self._reading.demands.allows(event.name):
+                self._unmet = self._unmet or self._reading.demands.unmet_by_call(event.name, "")
+            self._drops_pieces = not self._admits_another()
+            if not self._drops_pieces:
+                self._streamed.append((event.name, []))
+        elif not self._drops_pieces:
+            self._streamed[-1][1].append(event.text)
+        return None if self._drops_pieces else event
+
+    def _admits_another(self) -> bool:
+        self._calls_begun += 1
+        is_surplus = self._reading.demands.one_call_at_most and self._calls_begun > 1
+        return not is_surplus and not self._unmet
+
+    def _note_fit(self, name: str, arguments: str) -> None:
+        self.has_invalid = self.has_invalid or not self._reading.demands.fits_offer(name, arguments)
+
+    def _unmet_by(self, call: Call) -> str | None:
+        return self._reading.demands.unmet_by_call(call.name, call.arguments)
+
+    def _has_only_opened(self) -> bool:
+        """The parser reports a bad call at the marker of its run, and again at its own."""
+        calls, since_last_gap = self._reading.syntax.calls, ""
+        for item in reversed(self._held[-_MOST_OPENING_ITEMS:]):
+            if isinstance(item, _Gap):
+                return calls is not None and since_last_gap.strip() in calls.openers
+            if isinstance(item, Content):
+                since_last_gap = item.text + since_last_gap
+        return False
+
+    def _is_an_example(self) -> bool:
+        """Whether the held text goes on as prose, which a model that meant to call would not have written."""
+        if all(gap.written for gap in self._gaps()):
+            return False
+        text = "".join(item.text for item in self._held if isinstance(item, Content)).rstrip()
+        ends = [text.rfind(closer) + len(closer) for closer in call_closers(self._reading.syntax) if closer in text]
+        if ends:
+            return _WORD.search(text, max(ends)) is not None
+        return text.endswith(_SENTENCE_ENDS)
+
+    def _gaps(self) -> list[_Gap]:
+        return [item for item in self._held if isinstance(item, _Gap)]
+
+    def _is_offered(self, name: str) -> bool:
+        return any(tool.name == name for tool in self._reading.tools or ())
+
+    def _is_valid(self, call: Call) -> bool:
+        check = self._reading.check_arguments
+        return self._unmet_by(call) is None and (check is None or check(call.name, call.arguments) is None)
+
+
+def _meaning(call: Call) -> tuple[str, Any]:
+    return call.name, jsonio.object_in(call.arguments)

@@ -1,0 +1,50 @@
+"""Watches the text that comes to nothing: what the parser holds back, and whitespace in a JSON answer."""
+
+import sys
+
+from sidecar.formats import Parser, Start
+from sidecar.planner import Reading
+from sidecar.reply.guarded_parser import GuardedParser
+from sidecar.reply.repeats import RepeatedCalls
+
+_LONGEST_BLANK = 1024
+_FIRST_LOOK = 1024  # characters held. Each later look waits for half as many again, which keeps the work linear.
+
+
+class SilenceWatch:
+    """The parser holds a run of calls in open reasoning, since only what follows tells whether they were a draft."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._held = 0
+        self._next_look = _FIRST_LOOK
+        self._blank = 0
+
+    @property
+    def answer_idles(self) -> bool:
+        return self._blank >= _LONGEST_BLANK
+
+    def reset(self) -> None:
+        """Some text has gone out."""
+        self._held, self._next_look, self._blank = 0, _FIRST_LOOK, 0
+
+    def runs_away(self, text: str, parser: Parser, *, gave_events: bool) -> bool:
+        """After the parser has been fed this text."""
+        if not parser.in_reasoning:
+            self._blank = self._blank + len(text) if self._reading.json_answer and text.isspace() else 0
+            return self.answer_idles
+        if gave_events:
+            self.reset()
+            return False
+        self._held += len(text)
+        if self._held < self._next_look:
+            return False
+        self._next_look = self._held * 3 // 2
+        return self._repeats_calls(parser.held())
+
+    def _repeats_calls(self, held: str) -> bool:
+        """Reads the text as if the generation were ended here."""
+        parser = GuardedParser(self._reading, Start.INSIDE, sys.maxsize, marks_bad_calls=False)
+        calls = RepeatedCalls()
+        calls.feed([*parser.feed(held), *parser.finish(cut=True)])
+        return calls.ran_away

@@ -1,0 +1,1 @@
+"""The connections to clients and to the engine, and the bytes that cross them."""

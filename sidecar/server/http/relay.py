@@ -1,0 +1,168 @@
+"""Writes a stream to the client as it arrives: one write for each read, and no faster than the client reads."""
+
+import asyncio
+from collections.abc import Callable
+from time import perf_counter
+
+from aiohttp import HttpVersion11, web
+
+from sidecar.exchange import Exchange
+from sidecar.exchange.reply import ClientReply
+from sidecar.server.http.connection import Reply
+from sidecar.server.report.record import Record
+
+MAX_UNSENT = 256 * 1024
+HEARTBEAT_SECONDS = 2.0
+
+
+class Relay:
+    """The body of one streamed response. aiohttp sends its head and its end; the rest goes straight to the socket.
+
+    Bytes that come before the head has gone out wait in `_early`, since only a task can send the head.
+    """
+
+    def __init__(self, request: web.BaseRequest, record: Record, exchange: Exchange | None = None) -> None:
+        """With no `exchange`, the engine's bytes pass as they are."""
+        if request.transport is None:
+            raise ConnectionResetError
+        self.response: web.StreamResponse | None = None
+        self._request = request
+        self._record = record
+        self._exchange = exchange
+        self._transport = request.transport
+        self._chunked = False
+        self._early = b""
+        self._reply: Reply | None = None
+        self._fault: Exception | None = None
+        self._timer: asyncio.TimerHandle | None = None
+        self._last_write = perf_counter()
+        self._holding = False
+        """Whether the client is kept waiting by the sidecar, rather than by the engine."""
+
+    async def start(self, response: web.StreamResponse) -> None:
+        self._chunked = response.content_length is None and self._request.version >= HttpVersion11
+        if response.content_length is None and not self._chunked:
+            response.force_close()  # in HTTP/1.0 only the close can end a body of unknown length
+        await response.prepare(self._request)
+        self.response, self._record.status = response, response.status
+        early, self._early = self._early, b""
+        self.write(early)
+
+    async def pump(self, reply: Reply, new_response: Callable[[], web.StreamResponse] | None = None) -> None:
+        """Send `reply` on until it ends, well or badly, or is abandoned. A bug in the exchange is raised here.
+
+        `new_response` makes the head, for the moment at which the exchange has settled on one.
+        """
+        self._reply = reply
+        if self._exchange and self._timer is None:
+            self._set_timer(HEARTBEAT_SECONDS)
+        try:
+            reply.divert(self._on_read if self._record.first_token else self._on_first_read)
+            while not reply.ended:
+                if new_response and self._head_is_due:
+                    await self.start(new_response())
+                if self._transport.get_write_buffer_size() > MAX_UNSENT:
+                    await self._request.writer.drain()
+                reply.resume()
+                if not reply.ended:
+                    await reply.changed()
+        finally:
+            reply.close()
+        if self._fault is not None:
+            raise self._fault
+
+    def write(self, data: bytes) -> None:
+        if self.response is None:
+            self._early += data
+        elif data and not self._transport.is_closing():
+            self._transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+
+    def hold(self) -> None:
+        """Send heartbeats until the next bytes, so that nothing in front takes the wait for a dead stream."""
+        self._holding = True
+
+    def stop(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+
+    def break_off(self) -> None:
+        """Close without ending the body, so that the client cannot take it for whole."""
+        self._transport.close()
+
+    @property
+    def _head_is_due(self) -> bool:
+        return self.response is None and self._exchange is not None and self._exchange.client_head is not None
+
+    def _on_first_read(self, data: bytes) -> None:
+        assert self._reply is not None
+        self._record.first_token = perf_counter()
+        self._reply.divert(self._on_read)
+        self._on_read(data)
+
+    def _on_read(self, data: bytes) -> None:
+        exchange, reply = self._exchange, self._reply
+        assert reply is not None
+        if exchange is not None:
+            began = perf_counter()
+            try:
+                data = exchange.feed(data)
+            except Exception as fault:
+                self._fail(fault)
+                return
+            self._record.overhead += perf_counter() - began
+            if exchange.abandon_attempt:
+                reply.close()
+            self._holding = not data
+            if data:
+                self._last_write = began
+        self.write(data)
+        if self._head_is_due or self._transport.get_write_buffer_size() > MAX_UNSENT:
+            reply.pause()
+        if exchange is not None and exchange.reader is not None and self.response is not None and self._chunked:
+            reply.divert(self._token_reader(exchange.reader, reply))
+
+    def _token_reader(self, reader: ClientReply, reply: Reply) -> Callable[[bytes], None]:
+        """`_on_read` for a stream that is under way. It runs for every token, when each call that it makes is felt."""
+        feed, record, transport = reader.feed, self._record, self._transport
+
+        def on_token(data: bytes) -> None:
+            began = perf_counter()
+            try:
+                data = feed(data)
+            except Exception as fault:
+                self._fail(fault)
+                return
+            record.overhead += perf_counter() - began
+            if reader.stopped:
+                reply.close()
+            self._holding = not data
+            if data and not transport.is_closing():
+                self._last_write = began
+                transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+                if transport.get_write_buffer_size() > MAX_UNSENT:
+                    reply.pause()
+
+        return on_token
+
+    def _fail(self, fault: Exception) -> None:
+        assert self._reply is not None
+        self._fault = fault
+        self._reply.close()
+
+    def _set_timer(self, seconds: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._on_timer)
+
+    def _on_timer(self) -> None:
+        assert self._exchange is not None and self._reply is not None
+        quiet_for = perf_counter() - self._last_write
+        if quiet_for < HEARTBEAT_SECONDS / 2:
+            self._set_timer(HEARTBEAT_SECONDS - quiet_for)
+            return
+        self._set_timer(HEARTBEAT_SECONDS)
+        if self.response is None:
+            self.write(self._exchange.heartbeat())
+            if self._head_is_due:
+                self._reply.wake()
+        elif (self._holding or self._exchange.beats_when_idle) and not self._transport.get_write_buffer_size():
+            self.write(self._exchange.heartbeat())

@@ -1,0 +1,1 @@
+"""Keeps the facts about the engine, and the rules, current."""
