@@ -16,11 +16,10 @@ from typing import Any
 import msgspec
 
 from sidecar import jsonio
-from sidecar.captured import VERSION, Captured, CapturedAttempt
+from sidecar.captured import VERSION, Captured, CapturedAttempt, blotted, could_be_key, without_keys
 from sidecar.errors import SidecarError
 from sidecar.exchange import Attempt, Exchange
 from sidecar.jsonio import Json
-from sidecar.redaction import blotted, could_be_key, without_keys
 from sidecar.server.report.log import fields_of, log_fault
 from sidecar.server.report.metrics import release
 from sidecar.server.report.record import Record

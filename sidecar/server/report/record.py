@@ -39,6 +39,8 @@ class Record:
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     reasoning_tokens: int | None = None
+    recovery_tokens: int | None = None
+    """The completion tokens of a second generation. None: none ran."""
     finish: str | None = None
     attempts: int = 0
     capture: str = ""

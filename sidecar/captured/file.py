@@ -1,4 +1,4 @@
-"""The file that `serve --capture` writes for a bad reply, and that `doctor` and `explain` read."""
+"""The layout of a capture, and how one is read."""
 
 from pathlib import Path
 from typing import Any
