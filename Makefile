@@ -42,7 +42,10 @@ bench: .venv-bench/installed .venv/installed
 soak fleet: .venv-bench/installed
 	PATH="$(CURDIR)/.venv-bench/bin:$$PATH" python -m benchmarks.$@
 
-accuracy conformance fuzz histories ownership scaling templates: .venv/installed
+fuzz: .venv/installed
+	.venv/bin/python -m tests.fuzz
+
+accuracy conformance histories ownership scaling templates: .venv/installed
 	.venv/bin/python -m benchmarks.$@
 
 clean:

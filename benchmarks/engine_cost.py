@@ -21,8 +21,8 @@ from pathlib import Path
 import aiohttp
 import click
 
-from benchmarks.agent_tools import TOOLS
 from tests.real.setups import FOUR, Setup
+from tests.schema.agent_tools import TOOLS
 from tests.support.serving import CHAT, Client, command, events
 
 ENGINES = [setup for setup in FOUR if setup.has_parsers]

@@ -15,9 +15,9 @@ from collections import Counter
 
 import uvloop
 
-from benchmarks.load import Caller
-from benchmarks.script import Heard, Script
-from benchmarks.servers import Server, Servers
+from benchmarks.load.client import Caller
+from benchmarks.load.script import Heard, Script
+from benchmarks.load.servers import Server, Servers
 
 ROUTER_FLAGS = ("--health-check-endpoint", "/_sidecar/ready", "--health-check-interval-secs", 1)
 CUT = "begun before the kill, and visibly cut by it"

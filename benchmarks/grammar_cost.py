@@ -25,12 +25,12 @@ import click
 import xgrammar
 from tokenizers import Tokenizer
 
-from benchmarks.agent_tools import CALLS, TOOLS, choice, integer, strict, text, tool
 from sidecar.engines import assumed_engine
 from sidecar.loader import load
 from sidecar.planner import CHAT, plan_request
 from tests.formats.wire import WRITERS
 from tests.real.setups import END, HOME, KIMI, SCRIPT
+from tests.schema.agent_tools import CALLS, TOOLS, choice, integer, strict, text, tool
 
 ENGINES = {"sglang": "SGLang", "vllm": "vLLM"}
 MODELS = {"kimi_k2": KIMI, "qwen3_coder": "Qwen/Qwen3.5-27B"}

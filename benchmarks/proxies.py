@@ -20,10 +20,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks.load import CHAT, Answer, Caller
-from benchmarks.script import MODEL, WORDS, Heard, Script, tool
-from benchmarks.servers import Server, Servers
-from benchmarks.translations import MESSAGES, RESPONSES, is_right, translated
+from benchmarks.load.client import CHAT, Answer, Caller
+from benchmarks.load.script import MODEL, WORDS, Heard, Script, tool
+from benchmarks.load.servers import Server, Servers
+from benchmarks.load.translations import MESSAGES, RESPONSES, is_right, translated
 
 TURN = "".join(WORDS * 16)[:4900]
 HISTORY = tuple({"role": ("user", "assistant")[turn % 2], "content": f"{turn}.{TURN}"} for turn in range(199))

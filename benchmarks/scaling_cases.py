@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from benchmarks.script import MODEL, Script
-from benchmarks.servers import Server, Servers
+from benchmarks.load.script import MODEL, Script
+from benchmarks.load.servers import Server, Servers
 from sidecar.engines import assumed_engine
 from sidecar.exchange import Exchange
 from sidecar.planner import CHAT, plan_request

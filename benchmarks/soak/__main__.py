@@ -19,7 +19,7 @@ from typing import NamedTuple
 import aiohttp
 import uvloop
 
-from benchmarks.servers import Server, Servers
+from benchmarks.load.servers import Server, Servers
 from benchmarks.soak.clients import RIGHT, UNEXPLAINED, WRONG, Clients
 from benchmarks.soak.scenes import Plot
 

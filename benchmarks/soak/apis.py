@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 
 import msgspec
 
-from benchmarks.script import MODEL, tool
+from benchmarks.load.script import MODEL, tool
 from benchmarks.soak.scenes import STOP, TOOL, Heard, Plot, Scene
 
 _DATA = re.compile(rb"^data: (\{.*\})\n", re.MULTILINE)

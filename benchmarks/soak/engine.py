@@ -1,24 +1,26 @@
-"""A mock of SGLang with no parsers that plays each request's Scene, and refuses a history that is not the scene's own.
+"""The load engine, made to play each request's Scene, and to refuse a history that is not the scene's own.
 
 python -m benchmarks.soak.engine PORT
 """
 
 import asyncio
-import contextlib
 import sys
 from dataclasses import dataclass
 from itertools import accumulate
 
 import msgspec
 import uvloop
-from aiohttp import web
 
-from benchmarks.mock_engine import ROUTES
-from benchmarks.script import MODEL
+from benchmarks.load.engine import STREAM_HEAD, Connection, framed, serve, whole
+from benchmarks.load.script import MODEL
 from benchmarks.soak.scenes import Plot, Scene
 
 PACE_SECONDS = 0.1
 TOKENS_A_CHUNK = 3  # more than one, so that the sidecar has to ask /tokenize for the reasoning's count
+
+
+class WrongHistoryError(Exception):
+    pass
 
 
 @dataclass
@@ -71,9 +73,9 @@ def generation_for(body: dict) -> Generation:
     if scene is None:  # a check that the server is up
         return Generation("none", ["Hello.", "</think>", "Hello."])
     if [each.name for each in scenes] != [f"{scene.conversation}.{turn}" for turn in range(scene.turn + 1)]:
-        raise web.HTTPBadRequest(text=f"the history of {scene.name} has lost or gained a turn")
+        raise WrongHistoryError(f"the history of {scene.name} has lost or gained a turn")
     if any(each.name not in str(messages[at + 1]) for each, at in zip(scenes[:-1], questions, strict=False)):
-        raise web.HTTPBadRequest(text=f"the history of {scene.name} has lost a reply")
+        raise WrongHistoryError(f"the history of {scene.name} has lost a reply")
 
     is_second = messages[-1]["role"] == "assistant" or body.get("chat_template_kwargs", {}).get("thinking") is False
     generation = Generation(scene.name, scene.second_generation() if is_second else scene.first_generation())
@@ -84,36 +86,32 @@ def generation_for(body: dict) -> Generation:
     return generation
 
 
-async def chat(request: web.Request) -> web.StreamResponse:
-    body = msgspec.json.decode(await request.read())
-    generation = generation_for(body)
-    if not body.get("stream"):
-        await asyncio.sleep(PACE_SECONDS * len(generation.chunks()))
-        return web.json_response(generation.whole())
-    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-    with contextlib.suppress(ConnectionError):
-        await response.prepare(request)
-        await response.write(generation.text_event(role="assistant", content=""))
+class SceneConnection(Connection):
+    playing: asyncio.Task | None = None
+
+    def answer_chat(self, request):
+        body = msgspec.json.decode(request)
+        try:
+            self.playing = asyncio.create_task(self.play(generation_for(body), body))
+        except WrongHistoryError as error:
+            self.transport.write(whole({"message": str(error)}, b"400 Bad Request"))
+
+    def connection_lost(self, exc):
+        if self.playing:
+            self.playing.cancel()
+
+    async def play(self, generation: Generation, body: dict) -> None:
+        if not body.get("stream"):
+            await asyncio.sleep(PACE_SECONDS * len(generation.chunks()))
+            self.transport.write(whole(generation.whole()))
+            return
+        self.transport.write(STREAM_HEAD + framed(generation.text_event(role="assistant", content="")))
         for text in generation.chunks():
             await asyncio.sleep(PACE_SECONDS)
-            await response.write(generation.text_event(content=text))
-        await response.write_eof(generation.last_events(body.get("stream_options", {}).get("include_usage", False)))
-    return response
-
-
-async def tokenize(request: web.Request) -> web.Response:
-    return web.json_response({"count": len((await request.read()).split())})
-
-
-async def facts(request: web.Request) -> web.Response:
-    if request.method != "GET" or request.path.encode() not in ROUTES:
-        raise web.HTTPNotFound
-    return web.json_response(ROUTES[request.path.encode()])
+            self.transport.write(framed(generation.text_event(content=text)))
+        with_usage = body.get("stream_options", {}).get("include_usage", False)
+        self.transport.write(framed(generation.last_events(with_usage)) + framed(b""))
 
 
 if __name__ == "__main__":
-    app = web.Application()
-    app.add_routes(
-        [web.post("/v1/chat/completions", chat), web.post("/tokenize", tokenize), web.route("*", "/{any:.*}", facts)]
-    )
-    web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), backlog=4096, loop=uvloop.new_event_loop())
+    uvloop.run(serve(int(sys.argv[1]), SceneConnection))

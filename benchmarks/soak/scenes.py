@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import cycle, islice
 
-from benchmarks.script import WORDS
+from benchmarks.load.script import WORDS
 
 TOOL = "get_weather"
 STOP = "Observation:"

@@ -9,19 +9,19 @@ import sys
 import pytest
 import xgrammar
 
-from benchmarks.agent_tools import CALLS, TOOLS
 from sidecar.formats import Enforcement, Tool, calls_tag
 from sidecar.formats.tags.reasoning import after_gate
 from sidecar.planner.grammar.toolset import ToolSet
 from tests.formats.grammar import accepts
 from tests.formats.support import syntax_of
 from tests.formats.wire import WRITERS
+from tests.schema.agent_tools import CALLS, TOOLS
 from tests.schema.support import INTEGER, NOTATIONS, STRING, an_object, holding, tag_for
 from tests.support.serving import ROOT
 
 PRINT_TAGS = """
 import json
-from benchmarks.agent_tools import TOOLS, record, strict, tool
+from tests.schema.agent_tools import TOOLS, record, strict, tool
 from sidecar.engines import assumed_engine
 from sidecar.loader import load
 from sidecar.planner import CHAT, plan_request

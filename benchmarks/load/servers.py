@@ -17,9 +17,9 @@ from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from benchmarks.script import MODEL, Script
+from benchmarks.load.script import MODEL, Script
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 NGINX = """
 daemon off; master_process off; pid {folder}/nginx.pid; error_log stderr;
 events {{ worker_connections 8192; }}
@@ -96,7 +96,7 @@ class Servers(contextlib.ExitStack):
 
     def engine(self, port: int | None = None) -> Server:
         port = port or _free_port()
-        return self._start("engine", port, sys.executable, "-m", "benchmarks.mock_engine", port)
+        return self._start("engine", port, sys.executable, "-m", "benchmarks.load.engine", port)
 
     def sidecar(self, engine: Server, *flags: object, name: str = "sidecar", checkout: Path = ROOT) -> Server:
         port = _free_port()

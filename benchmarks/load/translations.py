@@ -5,7 +5,7 @@ import re
 
 import msgspec
 
-from benchmarks.script import Script
+from benchmarks.load.script import Script
 
 RESPONSES = "/v1/responses"
 MESSAGES = "/v1/messages"

@@ -2,7 +2,7 @@
 
 A request with the member `counts_reasoning` gets the usage of an engine that has a reasoning parser.
 
-    python -m benchmarks.mock_engine PORT
+    python -m benchmarks.load.engine PORT
 """
 
 import asyncio
@@ -14,7 +14,7 @@ from functools import lru_cache
 import httptools
 import uvloop
 
-from benchmarks.script import MODEL, Script
+from benchmarks.load.script import MODEL, Script
 
 STAND_IN = "0123456789abcdef"  # for a script's name, so that replies of one length are built once
 INFO = {"model_path": MODEL, "served_model_name": MODEL, "is_generation": True, "version": "1.0.1"}
@@ -36,6 +36,13 @@ def encoded(value: object) -> bytes:
 def whole(value: object, status: bytes = b"200 OK") -> bytes:
     body = encoded(value)
     return b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (status, len(body), body)
+
+
+NOT_FOUND = whole({}, b"404 Not Found")
+
+
+def framed(data: bytes) -> bytes:
+    return b"%x\r\n%b\r\n" % (len(data), data)
 
 
 def envelope(kind: str, key: str, part: dict, finish: str | None) -> dict:
@@ -63,9 +70,6 @@ def chunks(words: int, with_usage: bool = False) -> list[bytes]:
         chunk = envelope("chat.completion.chunk", "delta", {"reasoning_content": None, **delta}, finish)
         return framed(b"data: %b\n\n" % encoded(chunk))
 
-    def framed(data: bytes) -> bytes:
-        return b"%x\r\n%b\r\n" % (len(data), data)
-
     texts = [event({"content": piece}) for piece in Script(words, name=STAND_IN).pieces()]
     counts = {**envelope("chat.completion.chunk", "delta", {}, None), "choices": [], "usage": usage(words)}
     ending = event({}, "stop") + (framed(b"data: %b\n\n" % encoded(counts)) if with_usage else b"")
@@ -74,6 +78,8 @@ def chunks(words: int, with_usage: bool = False) -> list[bytes]:
 
 
 class Connection(asyncio.Protocol):
+    """A subclass may answer chats in its own way."""
+
     def connection_made(self, transport):
         self.transport = transport
         self.body = []
@@ -89,12 +95,17 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self):
         request = b"".join(self.body)
         self.body.clear()
-        script = Script.found_in(request) if self.path == b"/v1/chat/completions" else None
-        if self.path == b"/tokenize" and b'"prompt"' in request:
+        if self.path == b"/v1/chat/completions" and request:
+            self.answer_chat(request)
+        elif self.path == b"/tokenize" and b'"prompt"' in request:
             self.transport.write(whole({"count": request.count(b" ") + 1}))
-        elif script is None:
-            known = self.path in ROUTES
-            self.transport.write(whole(ROUTES[self.path]) if known else whole({}, b"404 Not Found"))
+        else:
+            self.transport.write(whole(ROUTES[self.path]) if self.path in ROUTES else NOT_FOUND)
+
+    def answer_chat(self, request):
+        script = Script.found_in(request)
+        if script is None:
+            self.transport.write(NOT_FOUND)
         elif not STREAMED.search(request):
             self.write(script, whole_reply(script.words, b'"counts_reasoning"' in request))
         elif script.pace_ms:
@@ -112,8 +123,8 @@ class Connection(asyncio.Protocol):
             asyncio.get_running_loop().call_later(script.pace_ms / 1000, self.write_paced, script, rest)
 
 
-async def serve(port: int) -> None:
-    server = await asyncio.get_running_loop().create_server(Connection, "127.0.0.1", port, backlog=4096)
+async def serve(port: int, connection: type[Connection] = Connection) -> None:
+    server = await asyncio.get_running_loop().create_server(connection, "127.0.0.1", port, backlog=4096)
     await server.serve_forever()
 
 

@@ -5,12 +5,12 @@ import re
 from random import Random
 from typing import NamedTuple
 
-from benchmarks.fuzz.campaign import Case
-from benchmarks.fuzz.mutation import spoiled_text
 from sidecar.formats import Mend, Start, Tool
 from tests.formats.invariants import SENTINEL, TOOLS, fragments
 from tests.formats.support import CATALOG, parse, syntax_of
 from tests.formats.wire import WRITERS
+from tests.fuzz.campaign import Case
+from tests.fuzz.mutation import spoiled_text
 
 _TOKEN = re.compile(r"<[^<>]*>|\[[A-Z_/]+\]|\w+|\s+|.")
 _WORDS = (SENTINEL, SENTINEL, "\n", "\n\n", " ", "words here", "null", "True", "1e999", "\\u", "```", "```json\n")

@@ -8,8 +8,6 @@ from functools import cache
 from random import Random
 from typing import NamedTuple
 
-from benchmarks.fuzz.campaign import Case
-from benchmarks.fuzz.mutation import spoiled_text
 from sidecar import loader, shipped
 from sidecar.engines import assumed_engine
 from sidecar.errors import ConfigError, RequestError
@@ -19,6 +17,8 @@ from sidecar.planner import CHAT, plan_request
 from sidecar.rules import RuleSet
 from sidecar.rules.settings import CONDITIONS, SETTINGS, WIRING, WIRING_CHOICES
 from tests.formats.support import parse, syntax_of
+from tests.fuzz.campaign import Case
+from tests.fuzz.mutation import spoiled_text
 
 _RULES, _FORMAT = "a.rules", f"mine{FORMAT_SUFFIX}"
 _FORMAT_SHARE = 0.01  # such a file takes far longer

@@ -2,12 +2,12 @@
 
 import pytest
 
-from benchmarks.fuzz import campaign
-from benchmarks.fuzz.__main__ import TARGETS
-from benchmarks.fuzz.translators import Setup
 from sidecar.errors import RequestError
 from sidecar.planner import CHAT, plan_request
 from sidecar.rules import parse_rules
+from tests.fuzz import campaign
+from tests.fuzz.__main__ import TARGETS
+from tests.fuzz.translators import Setup
 from tests.planner.planning import BARE
 
 _IN_A_TURN = '{"messages":[{"role":"assistant","content":[%s]}]}'

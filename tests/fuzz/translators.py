@@ -7,9 +7,6 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any, NamedTuple
 
-from benchmarks.fuzz import requests
-from benchmarks.fuzz.campaign import Case
-from benchmarks.fuzz.mutation import JsonSpoiler, spoiled_text
 from sidecar import jsonio
 from sidecar.apis import messages, responses
 from sidecar.apis.base import Api
@@ -22,6 +19,9 @@ from sidecar.errors import RequestError
 from sidecar.planner import CHAT, plan_request
 from sidecar.profile.profile import profile_for
 from sidecar.rules import parse_rules
+from tests.fuzz import requests
+from tests.fuzz.campaign import Case
+from tests.fuzz.mutation import JsonSpoiler, spoiled_text
 
 _MODELS = ("moonshotai/Kimi-K2.6", "Qwen/Qwen3-8B", "openai/gpt-oss-20b", "acme/unknown")
 _ENGINES = (assumed_engine("sglang"), assumed_engine("vllm"), assumed_engine("vllm", ("reasoning", "tools")))

@@ -1,6 +1,6 @@
 """Feeds spoiled inputs, no two alike, to the format parsers, the rules loader and the two translators.
 
-    python -m benchmarks.fuzz [TARGET ...] [--inputs N] [--seed S]
+    python -m tests.fuzz [TARGET ...] [--inputs N] [--seed S]
 
 Exits 1, with a small input for each, if anything raises an error that it does not state or breaks an invariant.
 """
@@ -11,10 +11,10 @@ import logging
 import sys
 import time
 
-from benchmarks.fuzz import campaign
-from benchmarks.fuzz.parsers import Parsers
-from benchmarks.fuzz.rules import Rules
-from benchmarks.fuzz.translators import Messages, Responses
+from tests.fuzz import campaign
+from tests.fuzz.parsers import Parsers
+from tests.fuzz.rules import Rules
+from tests.fuzz.translators import Messages, Responses
 
 TARGETS = {"parsers": Parsers, "rules": Rules, "responses": Responses, "messages": Messages}
 
