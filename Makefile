@@ -9,7 +9,7 @@ demo: .venv-demo/installed
 	@.venv-demo/bin/sidecar demo
 
 test: .venv/installed
-	.venv/bin/pytest -q
+	.venv/bin/pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 
 # With `make -j2`, the two engines are tested side by side.
 test-engines: test-vllm test-sglang
