@@ -8,6 +8,9 @@ from collections.abc import Collection
 from msgspec import Raw
 
 from sidecar import jsonio
+from sidecar.apis.strings import (
+    literal,
+)
 from sidecar.jsonio import Json
 
 _LONGEST_NAME = 64
@@ -16,7 +19,7 @@ _MOST_NAMES = 20
 
 def left_out(what: str) -> Raw:
     """A JSON string that stands where `what` stood."""
-    return Raw(jsonio.dumps(f"[Left out here, because you cannot read it: {what}.]"))
+    return literal(f"[Left out here, because you cannot read it: {what}.]")
 
 
 def of_type(noun: str, kind: str | None) -> str:

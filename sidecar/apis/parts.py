@@ -4,17 +4,18 @@ from abc import abstractmethod
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from msgspec import Raw
-
+from sidecar import jsonio
 from sidecar.apis.base import Encoder
+from sidecar.apis.strings import (
+    NULL,
+)
 from sidecar.engines.errors import Refusal
 from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
 from sidecar.jsonio import Json
 from sidecar.reply.choice import ABORTS
-from sidecar.reply.events import ChoiceEvent, Envelope, Failure, Finish, Item, Update, Usage
+from sidecar.reply.events import ChoiceEvent, Envelope, Failure, Finish, Item, TextKind, Update, Usage
 
 _ENGINES_MEMBERS = ("kv_transfer_params", "ec_transfer_params", "metrics")
-_NULL = Raw(b"null")
 
 
 class PartKind(Enum):
@@ -23,8 +24,11 @@ class PartKind(Enum):
     CALL = auto()
 
 
+_PART_KINDS: dict[TextKind, PartKind] = {Reasoning: PartKind.REASONING, Content: PartKind.TEXT}
+
+
 @dataclass(slots=True)
-class Part:
+class ReplyPart:
     kind: PartKind
     position: int
     call_id: str = ""
@@ -51,8 +55,8 @@ class PartEncoder(Encoder):
     """
 
     def __init__(self) -> None:
-        self.parts: list[Part] = []
-        self.open_part: Part | None = None
+        self.parts: list[ReplyPart] = []
+        self.open_part: ReplyPart | None = None
         self.finish: Finish | None = None
         self.usage: Usage | None = None
         self.failure: Refusal | None = None
@@ -60,18 +64,18 @@ class PartEncoder(Encoder):
         """What the engine adds to a reply, such as what a prefill server tells its router."""
         self._begun = False
 
-    @abstractmethod
-    def begin_reply(self) -> bytes: ...
+    def begin_reply(self) -> bytes:
+        return b""
 
-    @abstractmethod
-    def begin_part(self, part: Part) -> bytes: ...
+    def begin_part(self, part: ReplyPart) -> bytes:
+        return b""
 
-    @abstractmethod
-    def add_to_part(self, part: Part, text: str) -> bytes:
+    def add_to_part(self, part: ReplyPart, text: str) -> bytes:
         """`text` is in `part.pieces` already. A `text_writer` has to put it there itself."""
+        return b""
 
-    @abstractmethod
-    def end_part(self, part: Part) -> bytes: ...
+    def end_part(self, part: ReplyPart) -> bytes:
+        return b""
 
     @abstractmethod
     def end_reply(self) -> bytes:
@@ -91,9 +95,16 @@ class PartEncoder(Encoder):
     def close(self) -> bytes:
         return self._begin() + self._end_open_part() + self.end_reply()
 
+    def part_continued_by(self, index: int, kind: TextKind) -> ReplyPart | None:
+        """The open part, if text of this kind in this choice belongs to it."""
+        part = self.open_part
+        if index != 0 or part is None or part.kind is not _PART_KINDS[kind]:
+            return None
+        return part
+
     def _keep_engines_members(self, envelope: Envelope) -> None:
         for name in _ENGINES_MEMBERS:
-            if envelope.reply.get(name) not in (None, _NULL):
+            if envelope.reply.get(name) not in (None, NULL):
                 self.engines_members[name] = envelope.reply[name]
 
     def _begin(self) -> bytes:
@@ -127,7 +138,7 @@ class PartEncoder(Encoder):
 
     def _open(self, kind: PartKind, call_id: str = "", name: str = "") -> bytes:
         ended = self._end_open_part()
-        self.open_part = Part(kind, len(self.parts), call_id, name)
+        self.open_part = ReplyPart(kind, len(self.parts), call_id, name)
         self.parts.append(self.open_part)
         return ended + self.begin_part(self.open_part)
 
@@ -139,3 +150,8 @@ class PartEncoder(Encoder):
     def _end_open_part(self) -> bytes:
         part, self.open_part = self.open_part, None
         return b"" if part is None else self.end_part(part)
+
+
+def named_event(kind: str, /, **members: object) -> bytes:
+    """An event of a stream, which both APIs name in its `event` line and again in its data."""
+    return b"event: %b\ndata: %b\n\n" % (kind.encode(), jsonio.dumps({"type": kind, **members}))

@@ -1,10 +1,29 @@
 """What the Responses and Messages translations do alike."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TypeVar
 
+import msgspec
+from msgspec import Raw
+
+from sidecar import jsonio
+from sidecar.apis.strings import (
+    EMPTY,
+    LINE,
+    joined,
+)
+from sidecar.body import Body
+from sidecar.errors import RequestError
 from sidecar.formats import Tool, Toolbox
 from sidecar.jsonio import Json
 from sidecar.profile.profile import Profile
+
+T = TypeVar("T")
+
+Piece = Raw | Json
+"""A text as a JSON string, or one of chat's media parts."""
 
 ONLY_CHATS = (
     *("n", "logprobs", "prompt_logprobs", "echo", "use_beam_search", "functions", "function_call"),
@@ -12,6 +31,85 @@ ONLY_CHATS = (
     *("continue_final_message", "add_generation_prompt"),
 )
 """Members that the engines' own routes ignore in both APIs, and that would take effect in the chat."""
+
+
+@contextmanager
+def refusing_unreadable() -> Iterator[None]:
+    """A value's depth and its bytes are first checked when it is opened, which can be at any step."""
+    try:
+        yield
+    except RecursionError:
+        raise RequestError("the request is nested too deeply") from None
+    except UnicodeDecodeError:
+        raise RequestError("the request is not valid UTF-8") from None
+
+
+def read_request(data: bytes) -> Body:
+    with refusing_unreadable():
+        return Body(data)
+
+
+def with_whole_characters(body: Body, notes: set[str]) -> Body:
+    if not body.is_standard and (mended := jsonio.replace_lone_surrogates(body.encode())):
+        notes.add("text_mended")
+        return Body(mended)
+    return body
+
+
+def read(decoder: "msgspec.json.Decoder[T]", value: Raw, member: str) -> T:
+    """Raises a 400 that names the place inside `member`, which is the path of `value` in the request."""
+    try:
+        return decoder.decode(value)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        cause, _, place = str(error).partition(" - at `$")
+        raise refused(member + place.removesuffix("`"), cause[:200]) from None
+
+
+def refused(member: str, cause: str) -> RequestError:
+    return RequestError(f"{member}: {cause}", member)
+
+
+@dataclass(slots=True)
+class AssistantTurn:
+    """One generation, which may have come as several messages or items."""
+
+    reasoning: list[Raw] = field(default_factory=list)
+    content: list[Piece] = field(default_factory=list)
+    calls: list[Json | Raw] = field(default_factory=list)
+
+    def message(self, separator: bytes, reasoning_fields: Iterable[str]) -> Json:
+        content = [piece for piece in self.content if piece != EMPTY]
+        message: Json = {"role": "assistant", "content": as_one_text(content, separator)}
+        if self.reasoning:
+            message.update(dict.fromkeys(reasoning_fields, joined(self.reasoning, LINE)))
+        if self.calls:
+            message["tool_calls"] = self.calls
+        return message
+
+
+def tool_call(call_id: str, name: str, arguments: Raw | str) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def texts_in(pieces: list[Piece]) -> list[Raw]:
+    return [piece for piece in pieces if isinstance(piece, Raw)]
+
+
+def as_parts(pieces: list[Piece]) -> Raw | list[Json]:
+    """One text is a string. Several stay apart, for the engine to join as it does on its own route."""
+    if not pieces:
+        return EMPTY
+    if len(pieces) == 1 and isinstance(pieces[0], Raw):
+        return pieces[0]
+    return [{"type": "text", "text": piece} if isinstance(piece, Raw) else piece for piece in pieces]
+
+
+def as_one_text(pieces: list[Piece], separator: bytes) -> Raw | list[Json]:
+    """For the roles whose content many templates take only as a string. With media it has to stay a list."""
+    texts = texts_in(pieces)
+    if len(texts) < len(pieces):
+        return as_parts(pieces)
+    return joined(texts, separator)
 
 
 def continuing(prefill: Json, reasoning_field: str, profile: Profile) -> Json:

@@ -40,27 +40,35 @@ class Services:
     captures: Captures | None = None
 
 
-class Turn:
-    """A turn keeps its rules to the end. An error that is raised from it reaches the client in the shape of `api`."""
+class ClientRequest:
+    """It keeps its rules to the end. An error that is raised from it reaches the client in the shape of `api`."""
 
-    __slots__ = ("_caller", "_recorded", "_services", "api", "forwarder", "record", "request", "rules", "target")
+    __slots__ = ("_caller", "_recorded", "_services", "api", "forwarder", "http", "record", "rules", "target")
 
-    def __init__(self, services: Services, request: web.BaseRequest, record: Record) -> None:
+    def __init__(self, services: Services, http: web.BaseRequest, record: Record) -> None:
         self._services = services
-        self.request = request
+        self.http = http
         self.record = record
         self.rules: RuleSet = services.rules.current
-        self.forwarder = Forwarder(request, record, services.pool, services.address)
+        self.forwarder = Forwarder(http, record, services.pool, services.address)
         self.api: Api = NATIVE
         self.target = ""
         """The plain path and the query."""
         self._recorded: RecordedExchange | None = None
-        self._caller = record.caller = self.rules.callers.by_headers(request.headers)
+        self._caller = record.caller = self.rules.callers.by_headers(http.headers)
 
     def end(self) -> None:
         """The outcome is settled, and is about to be logged."""
         if self._recorded is not None and self._services.captures is not None:
-            self._services.captures.finish(self._recorded, self.record, keys_in(self.request.headers))
+            self._services.captures.finish(self._recorded, self.record, keys_in(self.http.headers))
+
+    def note(self, *notes: str) -> None:
+        self.record.notes = {*self.record.notes, *notes}
+
+    def json_reply(self, status: int, body: bytes) -> web.Response:
+        """A reply that the sidecar writes itself."""
+        own = {"content-type": "application/json", "x-request-id": self.record.identify()}
+        return web.Response(status=status, headers=own, body=body)
 
     async def profile(self, model: str | None) -> Profile:
         await self._wait_for_probe()
@@ -68,8 +76,7 @@ class Turn:
 
     async def plan(self, route: str, body: bytes) -> Plan:
         services, record = self._services, self.record
-        if not services.watch.settled:
-            await self._wait_for_probe()
+        await self._wait_for_probe()
         began = perf_counter()
         plan = plan_request(
             route, body, self.rules, services.watch.engine, services.settings.default_thinking, self._caller
@@ -125,4 +132,4 @@ class Turn:
     async def _wait_for_probe(self) -> None:
         watch = self._services.watch
         if not watch.settled:
-            await watch.settle(headers.authorization(self.request))
+            await watch.settle(headers.authorization(self.http))

@@ -7,43 +7,40 @@ from aiohttp import web
 from sidecar.apis.messages import MessagesApi, read_request, to_chat
 from sidecar.apis.messages.counting import TOKENIZE, count_reply, tokenize_request
 from sidecar.apis.native import NATIVE
-from sidecar.apis.routing import COUNT_TOKENS, MESSAGES, Way, choose_way
+from sidecar.apis.routing import Way, choose_way
 from sidecar.engines.errors import read_refusal
 from sidecar.planner import CHAT
-from sidecar.server.client_request import Turn
-
-ROUTES = frozenset({MESSAGES, COUNT_TOKENS})
+from sidecar.server.client_request import ClientRequest
 
 
-async def answer(turn: Turn, data: bytes) -> web.StreamResponse:
-    """A POST to one of `ROUTES`."""
-    turn.api = MessagesApi()
-    route, body = turn.record.path, read_request(data)
+async def answer(client: ClientRequest, data: bytes) -> web.StreamResponse:
+    """A request for a message, or for its count of tokens."""
+    client.api = MessagesApi()
+    route, body = client.record.path, read_request(data)
     model = body.get("model", str)
-    profile = await turn.profile(model)
+    profile = await client.profile(model)
     way = choose_way(route, body, profile)
     if way is Way.OWN_ROUTE:
-        turn.api = NATIVE
-        return await turn.native(route, data)
+        client.api = NATIVE
+        return await client.native(route, data)
 
     began = perf_counter()
     translation = to_chat(body, profile)
     del body, data  # a stream may last an hour
-    turn.record.overhead += perf_counter() - began
-    turn.record.notes = (*turn.record.notes, *translation.notes)
+    client.record.overhead += perf_counter() - began
+    client.note(*translation.notes)
     if way is Way.TOKENIZE:
-        return await _count_tokens(turn, translation.chat)
-    turn.api = MessagesApi(model, translation.call_ids, omits_thinking=translation.omits_thinking)
-    return await turn.translated(translation.chat)
+        return await _count_tokens(client, translation.chat)
+    client.api = MessagesApi(model, translation.call_ids, omits_thinking=translation.omits_thinking)
+    return await client.translated(translation.chat)
 
 
-async def _count_tokens(turn: Turn, chat: bytes) -> web.Response:
-    plan = await turn.plan(CHAT, chat)
-    status, reply = await turn.ask_engine("POST", TOKENIZE, tokenize_request(plan))
+async def _count_tokens(client: ClientRequest, chat: bytes) -> web.Response:
+    plan = await client.plan(CHAT, chat)
+    status, reply = await client.ask_engine("POST", TOKENIZE, tokenize_request(plan))
     if status == 200:
         reply = count_reply(reply)
     else:
-        turn.record.fail("engine_refused" if status < 500 else "engine_error")
-        status, reply = turn.api.error_reply(read_refusal(status, reply))
-    headers = {"content-type": "application/json", "x-request-id": turn.record.identify()}
-    return web.Response(status=status, headers=headers, body=reply)
+        client.record.fail("engine_refused" if status < 500 else "engine_error")
+        status, reply = client.api.error_reply(read_refusal(status, reply))
+    return client.json_reply(status, reply)

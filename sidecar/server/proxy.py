@@ -12,7 +12,7 @@ from sidecar.apis.models import alias_card, list_models
 from sidecar.engines.errors import Refusal
 from sidecar.errors import EngineError, RequestError
 from sidecar.server import messages, responses, routes
-from sidecar.server.client_request import Services, Turn
+from sidecar.server.client_request import ClientRequest, Services
 from sidecar.server.forwarder import OWN_FAULT
 from sidecar.server.http import headers
 from sidecar.server.http.bodies import BodyBudget, Claim, read_body
@@ -24,6 +24,7 @@ from sidecar.server.report.capture import Captures
 from sidecar.server.report.log import log_fault
 from sidecar.server.report.monitor import Monitor
 from sidecar.server.report.record import Record
+from sidecar.server.routes import Handler
 from sidecar.server.settings import Address, Settings
 from sidecar.server.watch.engine import EngineWatch
 from sidecar.server.watch.rules import LiveRules
@@ -68,10 +69,10 @@ class Proxy:
             return await self._monitor.answer(request.method, name, headers.authorization(request))
         record = Record(request.method, request.headers.get("x-request-id"))
         record.traceparent = request.headers.get("traceparent")
-        turn = Turn(self._services, request, record)
+        client = ClientRequest(self._services, request, record)
         self._monitor.began()
         try:
-            response = await self._answer(turn, raw_path, query)
+            response = await self._answer(client, raw_path, query)
             record.status = response.status
             if self._monitor.draining or request.content.exception() is not None:
                 response.force_close()
@@ -80,21 +81,21 @@ class Proxy:
             self._left(record)
             raise
         finally:
-            turn.end()
+            client.end()
             self._monitor.ended(record)
 
-    async def _answer(self, turn: Turn, raw_path: str, query: str) -> web.StreamResponse:
-        request, record = turn.request, turn.record
+    async def _answer(self, client: ClientRequest, raw_path: str, query: str) -> web.StreamResponse:
+        request, record = client.http, client.record
         origin = request.headers.get("origin")
         claim = Claim(self._budget)
         try:
             record.path = routes.plain_path(raw_path)
-            turn.target = routes.target(record.path, query)
-            response = await self._forward(turn, claim)
+            client.target = routes.target(record.path, query)
+            response = await self._forward(client, claim)
         except ConnectionError:
             raise asyncio.CancelledError from None  # the client left, and aiohttp is about to cancel this handler
         except Exception as failure:
-            error = _error(turn, self._refusal_for(await self._as_told_to(request, failure), record))
+            error = _error(client, self._refusal_for(await self._as_told_to(request, failure), record))
             engine_failed = isinstance(failure, EngineError)
         else:
             if origin is not None:
@@ -129,27 +130,34 @@ class Proxy:
         record.fail("engine_error", str(failure))
         return Refusal(502, f"The request failed: {failure}.")
 
-    async def _forward(self, turn: Turn, claim: Claim) -> web.StreamResponse:
-        rules, path, method = turn.rules, turn.record.path, turn.request.method
+    async def _forward(self, client: ClientRequest, claim: Claim) -> web.StreamResponse:
+        rules, path, method = client.rules, client.record.path, client.http.method
         routes.admit(path, rules)
         if self._monitor.draining:
             raise RequestError("The sidecar is shutting down. Send the request again.", status=503)
-        body = await read_body(turn.request, claim)
-        if path == responses.ROUTE or path.startswith(f"{responses.ROUTE}/"):
-            return await self.responses.answer(turn, body, claim)
-        if body or method == "POST":  # any method counts, since SGLang also generates on PUT
-            if path in messages.ROUTES:
-                return await messages.answer(turn, body)
-            if route := routes.planned_as(path, body):
-                return await turn.native(route, body)
-        forwarder = turn.forwarder
-        if method == "GET" and rules.aliases:
-            if path == routes.MODELS:
-                return await forwarder.edited(turn.target, lambda listing: list_models(listing, rules))
-            name = path.removeprefix(f"{routes.MODELS}/")
-            if name != path and (alias := rules.alias_for(name, self._watch.engine.roots)):
-                return await forwarder.edited(routes.MODELS, lambda listing: alias_card(listing, alias, name))
-        return await forwarder.unchanged(turn.target, body)
+        body = await read_body(client.http, claim)
+        routing = routes.choose_handler(method, path, body, rules, self._watch.engine.roots)
+        match routing.handler:
+            case Handler.PLANNED:
+                return await client.native(routing.planned_as, body)
+            case Handler.MESSAGES:
+                return await messages.answer(client, body)
+            case Handler.NEW_RESPONSE:
+                return await self.responses.create(client, body, claim)
+            case Handler.STORED_RESPONSE:
+                return await self.responses.about_stored(client, claim)
+            case Handler.ENGINES_RESPONSE:
+                return await responses.about_engines_own(client, body)
+            case Handler.COMPACT:
+                return await responses.compact(client, body)
+            case Handler.MODEL_LIST:
+                return await client.forwarder.edited(client.target, lambda listing: list_models(listing, rules))
+            case Handler.ALIAS_CARD:
+                alias, name = routing.alias, routes.model_named_by(path)
+                assert alias is not None
+                return await client.forwarder.edited(routes.MODELS, lambda listing: alias_card(listing, alias, name))
+            case Handler.UNCHANGED:
+                return await client.forwarder.unchanged(client.target, body)
 
     async def _look_again(self) -> None:
         """Let the watch notice a dead engine, so that whoever gets the 502 finds readiness already off."""
@@ -171,9 +179,8 @@ def _origin_form(request: web.BaseRequest) -> str:
     return request.raw_path if request.raw_path.startswith("/") else request.rel_url.raw_path_qs
 
 
-def _error(turn: Turn, refusal: Refusal) -> web.Response:
-    own = {"content-type": "application/json", "x-request-id": turn.record.identify()}
+def _error(client: ClientRequest, refusal: Refusal) -> web.Response:
+    reply = client.json_reply(*client.api.error_reply(refusal))
     if refusal.status == 503:
-        own["retry-after"] = str(RETRY_AFTER_SECONDS)
-    status, body = turn.api.error_reply(refusal)
-    return web.Response(status=status, headers=own, body=body)
+        reply.headers["retry-after"] = str(RETRY_AFTER_SECONDS)
+    return reply

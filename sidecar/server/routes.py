@@ -1,19 +1,26 @@
-"""Which routes are open.
+"""Which routes are open, and what answers each.
 
 A path is first reduced to one plain spelling. That spelling is what is judged, planned and sent on, so the engine
 cannot read a path in another way than the sidecar did.
 """
 
 import re
+from collections.abc import Mapping
+from enum import Enum, auto
+from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from sidecar import jsonio
+from sidecar.apis.responses import ids
+from sidecar.apis.responses.engines_own import system_prompts
+from sidecar.apis.routing import COUNT_TOKENS, MESSAGES, RESPONSES
 from sidecar.errors import RequestError
 from sidecar.planner import ALIAS_ROUTES, CHAT, PLANNED_ROUTES
-from sidecar.rules import RuleSet
+from sidecar.rules import Alias, RuleSet
 
 OWN = "/_sidecar/"
 MODELS = "/v1/models"
+COMPACT = f"{RESPONSES}/compact"
 HEALTH = frozenset({"/health", "/health_generate", "/ready"})
 POLLED = HEALTH | {"/metrics"}
 _OPEN = POLLED | {"/generate", "/version", "/model_info", "/get_model_info", "/tokenize", "/detokenize"}
@@ -30,6 +37,62 @@ KNOWN = _OPEN | PLANNED_ROUTES | {MODELS, "/v1/embeddings", "/v1/tokenize", "/v1
 
 # What some server would decode again, take for a separator, or let a route's `$` skip (a last newline).
 _AMBIGUOUS = re.compile(r"[\x00-\x1f\x7f%\\;?#\ud800-\udfff]")
+
+
+class Handler(Enum):
+    UNCHANGED = auto()
+    PLANNED = auto()
+    """The engine's route of the same name, under the rules."""
+    MESSAGES = auto()
+    NEW_RESPONSE = auto()
+    STORED_RESPONSE = auto()
+    ENGINES_RESPONSE = auto()
+    """One that the engine keeps, and that may hold the operator's system prompt."""
+    COMPACT = auto()
+    MODEL_LIST = auto()
+    ALIAS_CARD = auto()
+
+
+class Routing(NamedTuple):
+    handler: Handler
+    planned_as: str = ""
+    """The route whose rules govern the request, if any do."""
+    alias: Alias | None = None
+
+
+def choose_handler(method: str, path: str, body: bytes, rules: RuleSet, roots: Mapping[str, str]) -> Routing:
+    """For an open path. Whether a new message or response is then translated is up to `apis.routing.choose_way`."""
+    if path == RESPONSES and method == "POST":
+        return Routing(Handler.NEW_RESPONSE, path)
+    if path.startswith(f"{RESPONSES}/"):
+        response_id, action = response_named_by(path)
+        if ids.is_own(response_id) and method != "OPTIONS":
+            return Routing(Handler.STORED_RESPONSE)
+        if path == COMPACT and method == "POST":
+            return Routing(Handler.COMPACT)
+        if (method == "GET" or action == "cancel") and system_prompts(rules):
+            return Routing(Handler.ENGINES_RESPONSE)
+    if body or method == "POST":  # any method counts, since SGLang also generates on PUT
+        if path in (MESSAGES, COUNT_TOKENS):
+            return Routing(Handler.MESSAGES, path)
+        if route := _planned_as(path, body):
+            return Routing(Handler.PLANNED, route)
+    if method == "GET" and rules.aliases:
+        if path == MODELS:
+            return Routing(Handler.MODEL_LIST)
+        if path.startswith(f"{MODELS}/") and (alias := rules.alias_for(model_named_by(path), roots)):
+            return Routing(Handler.ALIAS_CARD, alias=alias)
+    return Routing(Handler.UNCHANGED)
+
+
+def response_named_by(path: str) -> tuple[str, str]:
+    """Its id, and what follows that."""
+    response_id, _, action = path.removeprefix(f"{RESPONSES}/").partition("/")
+    return response_id, action
+
+
+def model_named_by(path: str) -> str:
+    return path.removeprefix(f"{MODELS}/")
 
 
 def plain_path(raw: str) -> str:
@@ -72,8 +135,7 @@ def admit(path: str, rules: RuleSet) -> None:
         raise RequestError(f"The sidecar does not forward {shown}. {cure}", status=404)
 
 
-def planned_as(path: str, body: bytes) -> str | None:
-    """The route whose rules govern this request, if any."""
+def _planned_as(path: str, body: bytes) -> str | None:
     if path in PLANNED_ROUTES or (body and path in ALIAS_ROUTES):
         return path
     if path != "/invocations" or not body:

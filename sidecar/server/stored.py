@@ -10,7 +10,7 @@ from sidecar.errors import RequestError
 from sidecar.jsonio import Members
 from sidecar.server.http.bodies import Claim
 from sidecar.server.settings import MB, Settings
-from sidecar.store import Conversation, Owner, ResponseStore
+from sidecar.store import Owner, ResponseStore, StoredConversation
 
 MOST_REFERENCED_RESPONSES = 10_000
 
@@ -29,7 +29,7 @@ class StoredReader:
     async def response(self, response_id: str) -> Members | None:
         return await self._store.response(self._owner, response_id, self._reserve)
 
-    async def conversation(self, response_id: str) -> Conversation | None:
+    async def conversation(self, response_id: str) -> StoredConversation | None:
         return await self._store.conversation(self._owner, response_id, self._reserve)
 
     async def resolve(self, request: ResponsesRequest) -> None:

@@ -5,9 +5,9 @@ from pathlib import Path
 from sidecar.errors import SidecarError
 from sidecar.store.backend import Backend, Bounds, StoreError
 from sidecar.store.records import Owner
-from sidecar.store.responses import Conversation, ResponseStore
+from sidecar.store.responses import ResponseStore, StoredConversation
 
-__all__ = ["Conversation", "Owner", "ResponseStore", "StoreError", "open_store"]
+__all__ = ["Owner", "ResponseStore", "StoreError", "StoredConversation", "open_store"]
 
 MEMORY_BYTES = 256 * 2**20
 OTHER_BYTES = 1024 * 2**20

@@ -38,7 +38,7 @@ class Owner:
         return digest.hexdigest()[:32]
 
 
-class Record(msgspec.Struct, array_like=True):
+class StoredRecord(msgspec.Struct, array_like=True):
     members: dict[str, bytes]
     """Of the response object, as JSON."""
     long_members: dict[str, str]
@@ -48,7 +48,7 @@ class Record(msgspec.Struct, array_like=True):
     """The items after the last full block."""
 
 
-_RECORD = msgspec.msgpack.Decoder(Record)
+_RECORD = msgspec.msgpack.Decoder(StoredRecord)
 
 
 def pack(owner: Owner, members: dict[str, bytes], items: Sequence[Raw]) -> tuple[bytes, dict[str, bytes]]:
@@ -69,10 +69,10 @@ def pack(owner: Owner, members: dict[str, bytes], items: Sequence[Raw]) -> tuple
         if size >= BLOCK_BYTES:
             input_blocks.append(add_block(jsonio.dumps(waiting)))
             waiting, size = [], 0
-    return msgspec.msgpack.encode(Record(members, long_members, input_blocks, jsonio.dumps(waiting))), blocks
+    return msgspec.msgpack.encode(StoredRecord(members, long_members, input_blocks, jsonio.dumps(waiting))), blocks
 
 
-def read_record(value: bytes) -> Record:
+def read_record(value: bytes) -> StoredRecord:
     try:
         return _RECORD.decode(value)
     except msgspec.DecodeError:

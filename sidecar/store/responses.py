@@ -14,7 +14,7 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.jsonio import Json, Members
 from sidecar.store.backend import Backend, Bounds, StoreError, counted_size
-from sidecar.store.records import Owner, Record, pack, read_record
+from sidecar.store.records import Owner, StoredRecord, pack, read_record
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ _PACKED_IN_A_THREAD = 2**20  # bytes
 _ITEMS = msgspec.json.Decoder(list[Raw])
 
 
-class Conversation(NamedTuple):
+class StoredConversation(NamedTuple):
     input: list[Raw]
     """All that the model was given but the instructions, with the earlier turns."""
     output: list[Raw]
@@ -89,13 +89,13 @@ class ResponseStore:
         members = record.members | dict(zip(record.long_members, blocks, strict=True))
         return {name: Raw(value) for name, value in members.items()}
 
-    async def conversation(self, owner: Owner, response_id: str, reserve: Reserve) -> Conversation | None:
+    async def conversation(self, owner: Owner, response_id: str, reserve: Reserve) -> StoredConversation | None:
         record = (await self._records(owner, [response_id], reserve)).get(response_id)
         blocks = await self._blocks(record.input_blocks, reserve) if record else None
         if record is None or blocks is None:
             return None
         items = [item for block in (*blocks, record.last_input) for item in _ITEMS.decode(block)]
-        return Conversation(items, _ITEMS.decode(record.members["output"]))
+        return StoredConversation(items, _ITEMS.decode(record.members["output"]))
 
     async def outputs(self, owner: Owner, response_ids: Collection[str], reserve: Reserve) -> dict[str, list[Raw]]:
         """The output items of those responses that are there."""
@@ -126,7 +126,7 @@ class ResponseStore:
                 with contextlib.suppress(ValueError):  # newer keys have pushed it out
                     self._unconfirmed.remove(key)
 
-    async def _records(self, owner: Owner, response_ids: Collection[str], reserve: Reserve) -> dict[str, Record]:
+    async def _records(self, owner: Owner, response_ids: Collection[str], reserve: Reserve) -> dict[str, StoredRecord]:
         values = await self._get([owner.response_key(response_id) for response_id in response_ids], reserve)
         return {name: read_record(value) for name, value in zip(response_ids, values, strict=True) if value}
 

@@ -8,7 +8,7 @@ import pytest
 
 from sidecar.formats import Parser
 from sidecar.reply.choice import Choice
-from sidecar.server import client_request as turn
+from sidecar.server import client_request
 from tests.support.engine import DIE, Json, Raw, Say
 from tests.support.serving import CALL_OPENS, CHAT, TOOLS, chat, events, eventually, said, sidecar_for
 
@@ -141,7 +141,7 @@ async def test_a_bug_in_planning_fails_one_request_and_is_logged_without_the_pro
     engine, client, monkeypatch, caplog
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(turn, "plan_request", fail)
+        patch.setattr(client_request, "plan_request", fail)
         response = await client.ask(chat("my secret"))
     assert response.status == 500 and not engine.requests
     assert "ValueError" in caplog.text and response.headers["x-request-id"] in caplog.text

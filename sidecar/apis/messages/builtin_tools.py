@@ -1,13 +1,13 @@
 """The tools that Anthropic defines and the client runs. Only Claude knows them untold, so here are their schemas."""
 
-from sidecar.apis.messages.shapes import Tool
+from sidecar.apis.messages.shapes import ToolDefinition
 from sidecar.jsonio import Json
 
 _FIRST_EDITOR_WITHOUT_UNDO = "text_editor_20250429"
 _FIRST_COMPUTER_WITH_SCROLL = "computer_20250124"
 
 
-def builtin_function(tool: Tool) -> Json | None:
+def builtin_function(tool: ToolDefinition) -> Json | None:
     """None for a tool of any other type."""
     match (tool.type or "").rpartition("_")[0]:
         case "bash":
@@ -21,7 +21,7 @@ def builtin_function(tool: Tool) -> Json | None:
     return None
 
 
-def _bash(tool: Tool) -> Json:
+def _bash(tool: ToolDefinition) -> Json:
     properties = {
         "command": _string("The command to run. Required unless restart is true."),
         "restart": {"type": "boolean", "description": "Start a new shell."},
@@ -29,7 +29,7 @@ def _bash(tool: Tool) -> Json:
     return _function(tool.name or "bash", "Runs a command in a bash shell, which keeps its state.", properties, [])
 
 
-def _editor(tool: Tool) -> Json:
+def _editor(tool: ToolDefinition) -> Json:
     commands = ["view", "create", "str_replace", "insert"]
     properties = _file_arguments()
     if (tool.type or "") < _FIRST_EDITOR_WITHOUT_UNDO:
@@ -42,7 +42,7 @@ def _editor(tool: Tool) -> Json:
     return _function(name, "Views, creates and edits text files.", properties, ["command", "path"])
 
 
-def _memory(tool: Tool) -> Json:
+def _memory(tool: ToolDefinition) -> Json:
     properties = {
         "command": {"type": "string", "enum": ["view", "create", "str_replace", "insert", "delete", "rename"]},
         **_file_arguments(),
@@ -53,7 +53,7 @@ def _memory(tool: Tool) -> Json:
     return _function(tool.name or "memory", description, properties, ["command"])
 
 
-def _computer(tool: Tool) -> Json:
+def _computer(tool: ToolDefinition) -> Json:
     actions = ["screenshot", "cursor_position", "mouse_move", "key", "type"]
     actions += ["left_click", "right_click", "middle_click", "double_click", "left_click_drag"]
     properties = {

@@ -4,39 +4,49 @@ from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.apis.left_out import left_out, of_type
-from sidecar.apis.messages.shapes import ARRAY, BLOCK, BLOCKS, MEMBERS, SOURCE, Block, Source, decoded, refused
-from sidecar.apis.messages.strings import ABSENT, EMPTY, concatenated, is_string, lines, literal
+from sidecar.apis.messages.shapes import ARRAY, BLOCK, BLOCKS, MEMBERS, SOURCE, ContentBlock, MediaSource
+from sidecar.apis.strings import (
+    EMPTY,
+    LINE,
+    NULL,
+    is_string,
+    joined,
+    literal,
+)
+from sidecar.apis.translating import (
+    Piece,
+    as_one_text,
+    read,
+    refused,
+)
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json, as_object, as_text
-
-Piece = Raw | Json
-"""A text, or the content part of an image."""
 
 SKIPPED = "block_skipped"
 _PAIRED_BY_ID = ("tool_use", "tool_result")
 
 
-def blocks_in(content: Raw, member: str) -> list[Block]:
+def blocks_in(content: Raw, member: str) -> list[ContentBlock]:
     if is_string(content):
-        return [Block("text", text=content)]
+        return [ContentBlock("text", text=content)]
     try:
-        return decoded(BLOCKS, content, member)
+        return read(BLOCKS, content, member)
     except RequestError:
-        blocks = decoded(ARRAY, content, member)
+        blocks = read(ARRAY, content, member)
         return [_odd_block(block, f"{member}[{position}]") for position, block in enumerate(blocks)]
 
 
-def _odd_block(raw: Raw, member: str) -> Block:
-    """A block of another type may use the name of one of `Block`'s members for something else."""
+def _odd_block(raw: Raw, member: str) -> ContentBlock:
+    """A block of another type may use the name of one of `ContentBlock`'s members for something else."""
     try:
-        return decoded(BLOCK, raw, member)
+        return read(BLOCK, raw, member)
     except RequestError:
-        members = decoded(MEMBERS, raw, member)
-        kind = as_text(jsonio.loads(members["type"])) if is_string(members.get("type", ABSENT)) else ""
+        members = read(MEMBERS, raw, member)
+        kind = as_text(jsonio.loads(members["type"])) if is_string(members.get("type", NULL)) else ""
         if kind in _PAIRED_BY_ID:
             raise
-        text, source, content = (members.get(name, ABSENT) for name in ("text", "source", "content"))
-        return Block(kind, text=text, source=source, content=content)
+        text, source, content = (members.get(name, NULL) for name in ("text", "source", "content"))
+        return ContentBlock(kind, text=text, source=source, content=content)
 
 
 def stand_in(what: str, notes: set[str]) -> Raw:
@@ -52,12 +62,12 @@ def string_in(value: Raw, member: str, name: str) -> Raw:
 
 def text_in(value: Raw, member: str, name: str) -> Raw:
     """A block with no text is empty, as vLLM 0.35 reads it."""
-    if value == ABSENT:
+    if value == NULL:
         return EMPTY
     return string_in(value, member, name)
 
 
-def pieces_of(block: Block, member: str, notes: set[str]) -> list[Piece]:
+def pieces_of(block: ContentBlock, member: str, notes: set[str]) -> list[Piece]:
     match block.type:
         case "text":
             return [text_in(block.text, member, "text")]
@@ -72,20 +82,10 @@ def pieces_of(block: Block, member: str, notes: set[str]) -> list[Piece]:
 
 def chat_content(pieces: list[Piece]) -> Raw | list[Json]:
     """A string unless there is an image, since some templates print a list of parts as Python would."""
-    pieces = [piece for piece in pieces if piece != EMPTY]
-    texts = [piece for piece in pieces if isinstance(piece, Raw)]
-    if len(texts) == len(pieces):
-        return lines(texts)
-    return [_part(piece) for piece in pieces]
+    return as_one_text([piece for piece in pieces if piece != EMPTY], LINE)
 
 
-def _part(piece: Piece) -> Json:
-    if isinstance(piece, Raw):
-        return {"type": "text", "text": piece}
-    return piece
-
-
-def _other(block: Block, notes: set[str]) -> Raw:
+def _other(block: ContentBlock, notes: set[str]) -> Raw:
     """Its text, if it plainly has one, as a `compaction` block does."""
     for value in (block.text, block.content):
         if is_string(value):
@@ -93,23 +93,23 @@ def _other(block: Block, notes: set[str]) -> Raw:
     return stand_in(of_type("a block", block.type), notes)
 
 
-def _image(block: Block, member: str, notes: set[str]) -> Piece:
-    source = decoded(SOURCE, block.source, member)
-    if source.url != ABSENT:
+def _image(block: ContentBlock, member: str, notes: set[str]) -> Piece:
+    source = read(SOURCE, block.source, member)
+    if source.url != NULL:
         url = string_in(source.url, member, "url")
     elif source.type == "base64":
-        url = concatenated(literal(f"data:{source.media_type};base64,"), string_in(source.data, member, "data"))
+        url = joined([literal(f"data:{source.media_type};base64,"), string_in(source.data, member, "data")])
     else:
         return stand_in("an image", notes)
     return {"type": "image_url", "image_url": {"url": url}}
 
 
-def _document(block: Block, member: str, notes: set[str]) -> list[Piece]:
+def _document(block: ContentBlock, member: str, notes: set[str]) -> list[Piece]:
     heading = _labelled(Title=block.title, Context=block.context)
-    return [*heading, *_document_body(decoded(SOURCE, block.source, member), member, notes)]
+    return [*heading, *_document_body(read(SOURCE, block.source, member), member, notes)]
 
 
-def _document_body(source: Source, member: str, notes: set[str]) -> list[Piece]:
+def _document_body(source: MediaSource, member: str, notes: set[str]) -> list[Piece]:
     if source.type == "text":
         return [string_in(source.data, member, "data")]
     if source.type == "content":
@@ -117,13 +117,13 @@ def _document_body(source: Source, member: str, notes: set[str]) -> list[Piece]:
     return [stand_in("a document that is not text", notes)]
 
 
-def _search_result(block: Block, member: str, notes: set[str]) -> list[Piece]:
+def _search_result(block: ContentBlock, member: str, notes: set[str]) -> list[Piece]:
     try:
         source = jsonio.loads(block.source)
     except ValueError as error:
         raise refused(f"{member}.source", str(error)[:200]) from None
     heading = _labelled(Title=block.title, Source=as_text(source) or as_text(as_object(source).get("url")))
-    if block.content == ABSENT:
+    if block.content == NULL:
         return heading
     return [*heading, *_inner_pieces(block.content, f"{member}.content", notes)]
 

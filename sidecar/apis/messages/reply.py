@@ -9,10 +9,10 @@ from msgspec.json import Encoder as JsonEncoder
 from sidecar import jsonio
 from sidecar.apis.base import TextWriter
 from sidecar.apis.messages.errors import error_body
-from sidecar.apis.parts import Part, PartEncoder, PartKind
+from sidecar.apis.parts import PartEncoder, PartKind, ReplyPart, named_event
 from sidecar.apis.sealed import seal
 from sidecar.errors import EngineError
-from sidecar.formats import Call, CallStart, Content, Reasoning
+from sidecar.formats import Call, CallStart, Reasoning
 from sidecar.jsonio import Json, as_object
 from sidecar.planner import Reading
 from sidecar.planner.history.arguments import as_object_text
@@ -23,7 +23,6 @@ SIGNATURE = "c2lkZWNhcg=="
 
 PING = b'event: ping\ndata: {"type":"ping"}\n\n'
 
-_PART_KINDS: dict[TextKind, PartKind] = {Reasoning: PartKind.REASONING, Content: PartKind.TEXT}
 _DELTAS = {
     PartKind.REASONING: b'"thinking_delta","thinking"',
     PartKind.TEXT: b'"text_delta","text"',
@@ -59,10 +58,10 @@ class _MessageParts(PartEncoder):
             return super().close()
         return self._begin() + self._open(PartKind.TEXT) + super().close()
 
-    def _is_omitted(self, part: Part) -> bool:
+    def _is_omitted(self, part: ReplyPart) -> bool:
         return self._omits_thinking and part.kind is PartKind.REASONING
 
-    def _signature(self, part: Part) -> str:
+    def _signature(self, part: ReplyPart) -> str:
         return seal(part.text) if self._is_omitted(part) else SIGNATURE
 
     def _for_client(self, event: ChoiceEvent) -> ChoiceEvent:
@@ -121,18 +120,6 @@ class _MessageParts(PartEncoder):
 
 
 class MessageEncoder(_MessageParts):
-    def begin_reply(self) -> bytes:
-        return b""
-
-    def begin_part(self, part: Part) -> bytes:
-        return b""
-
-    def add_to_part(self, part: Part, text: str) -> bytes:
-        return b""
-
-    def end_part(self, part: Part) -> bytes:
-        return b""
-
     def end_reply(self) -> bytes:
         if self.failure is not None:
             raise EngineError(self.failure.message)  # a message has no way to say that it broke off
@@ -150,36 +137,36 @@ class MessageStreamEncoder(_MessageParts):
     def begin_reply(self) -> bytes:
         message = self._message([], _stop_members(None))
         message["usage"] |= {"output_tokens": 0, "output_tokens_details": None}
-        return _event("message_start", message=message)
+        return named_event("message_start", message=message)
 
-    def begin_part(self, part: Part) -> bytes:
-        return _event("content_block_start", index=part.position, content_block=_block(part, "", ""))
+    def begin_part(self, part: ReplyPart) -> bytes:
+        return named_event("content_block_start", index=part.position, content_block=_block(part, "", ""))
 
-    def add_to_part(self, part: Part, text: str) -> bytes:
+    def add_to_part(self, part: ReplyPart, text: str) -> bytes:
         if self._is_omitted(part):
             return b""
         part.pieces.clear()
         return _delta_opens(part) + jsonio.dumps(text) + _DELTA_CLOSES
 
-    def end_part(self, part: Part) -> bytes:
-        stop = _event("content_block_stop", index=part.position)
+    def end_part(self, part: ReplyPart) -> bytes:
+        stop = named_event("content_block_stop", index=part.position)
         if part.kind is not PartKind.REASONING:
             return stop
         signature = {"type": "signature_delta", "signature": self._signature(part)}
-        return _event("content_block_delta", index=part.position, delta=signature) + stop
+        return named_event("content_block_delta", index=part.position, delta=signature) + stop
 
     def end_reply(self) -> bytes:
         self.delivered = True
         if self.failure is not None:
             return b"event: error\ndata: %b\n\n" % error_body(self.failure)
-        return _event("message_delta", delta=self._stop(), usage=self._counts()) + _event("message_stop")
+        return named_event("message_delta", delta=self._stop(), usage=self._counts()) + named_event("message_stop")
 
     def heartbeat(self) -> bytes:
         return self._begin() + PING
 
     def text_writer(self, index: int, kind: TextKind, envelope: Envelope) -> TextWriter | None:
-        part = self.open_part
-        if index != 0 or part is None or part.kind is not _PART_KINDS[kind]:
+        part = self.part_continued_by(index, kind)
+        if part is None:
             return None
         if self._is_omitted(part):
             return part.keep
@@ -187,7 +174,7 @@ class MessageStreamEncoder(_MessageParts):
         return lambda text: template % _encode_text(text)
 
 
-def _block(part: Part, text: str, signature: str) -> Json:
+def _block(part: ReplyPart, text: str, signature: str) -> Json:
     if part.kind is PartKind.REASONING:
         return {"type": "thinking", "thinking": text, "signature": signature}
     if part.kind is PartKind.TEXT:
@@ -205,9 +192,5 @@ def _count(usage: Json, name: str) -> int:
     return count if isinstance(count, int) else 0
 
 
-def _delta_opens(part: Part) -> bytes:
+def _delta_opens(part: ReplyPart) -> bytes:
     return _DELTA_OPENS % (part.position, _DELTAS[part.kind])
-
-
-def _event(kind: str, **members: object) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (kind.encode(), jsonio.dumps({"type": kind, **members}))

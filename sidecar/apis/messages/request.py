@@ -4,17 +4,25 @@ from dataclasses import dataclass
 
 from msgspec import Raw
 
-from sidecar import jsonio
 from sidecar.apis.left_out import tell_of_missing_tools
 from sidecar.apis.messages import shapes
-from sidecar.apis.messages.shapes import OutputConfig, Turn, decoded, refused
-from sidecar.apis.messages.strings import ABSENT, is_object
+from sidecar.apis.messages.shapes import InputMessage, OutputConfig
 from sidecar.apis.messages.tools import Offer
 from sidecar.apis.messages.turns import Transcriber
-from sidecar.apis.translating import ONLY_CHATS, continuing
+from sidecar.apis.strings import (
+    NULL,
+    is_object,
+)
+from sidecar.apis.translating import (
+    ONLY_CHATS,
+    continuing,
+    read,
+    refused,
+    refusing_unreadable,
+    with_whole_characters,
+)
 from sidecar.body import Body
 from sidecar.engines.base import REASONING_FIELDS, thinking_kwargs
-from sidecar.errors import RequestError
 from sidecar.jsonio import Json, as_object, as_objects
 from sidecar.planner.history import roles
 from sidecar.profile.profile import Profile
@@ -33,7 +41,6 @@ _WITHOUT_EFFECT = (
 _ONLY_CHATS = (*ONLY_CHATS, "stream_options", "stop", "top_logprobs", "parallel_tool_calls")
 _NULLABLE = ("stream", "temperature", "top_p", "top_k", "thinking")
 """Null stands for absent in this API, but not for all of these in SGLang's chat."""
-_TOO_DEEP = "the request is nested too deeply"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,34 +52,21 @@ class Translation:
     omits_thinking: bool
 
 
-def read_request(data: bytes) -> Body:
-    try:
-        return Body(data)
-    except RecursionError:
-        raise RequestError(_TOO_DEEP) from None
-
-
 def to_chat(body: Body, profile: Profile) -> Translation:
     """Uses up `body`. Raises RequestError, naming the member, for what a chat cannot express."""
     notes: set[str] = set()
-    try:
-        if not body.is_standard and (mended := jsonio.replace_lone_surrogates(body.encode())):
-            body = Body(mended)
-            notes.add("text_mended")
+    with refusing_unreadable():
+        body = with_whole_characters(body, notes)
         omits_thinking = as_object(body.get("thinking")).get("display") == "omitted"
         call_ids = _translate(body, profile, notes)
         return Translation(body.encode(), frozenset(call_ids), frozenset(notes), omits_thinking)
-    except RecursionError:
-        raise RequestError(_TOO_DEEP) from None
-    except UnicodeDecodeError:  # a value's bytes are first checked when it is opened
-        raise RequestError("the request is not valid UTF-8") from None
 
 
 def _translate(body: Body, profile: Profile, notes: set[str]) -> set[str]:
     for name in _HOSTED:
         if body.get(name):
             raise refused(name, "only Anthropic's servers can serve it")
-    turns = decoded(shapes.TURNS, body.raw("messages") or ABSENT, "messages")
+    turns = read(shapes.TURNS, body.raw("messages") or NULL, "messages")
     offer = Offer(body.raw("tools"), notes)
     transcriber = Transcriber(offer, _reasoning_fields(profile), notes)
     if system := body.raw("system"):
@@ -128,26 +122,26 @@ def _reasoning_fields(profile: Profile) -> tuple[str, ...]:
     return REASONING_FIELDS
 
 
-def _output_members(body: Body, turns: list[Turn], notes: set[str]) -> Json:
+def _output_members(body: Body, turns: list[InputMessage], notes: set[str]) -> Json:
     config = OutputConfig()
     if given := body.raw("output_config"):
-        config = decoded(shapes.OUTPUT_CONFIG, given, "output_config")
+        config = read(shapes.OUTPUT_CONFIG, given, "output_config")
     members: Json = {}
     for each in (config, *(turn.output_config for turn in turns)):  # a system message may change the effort
         if each is not None and each.effort:
             members["reasoning_effort"] = each.effort
-    if config.task_budget != ABSENT:
+    if config.task_budget != NULL:
         notes.add("member_ignored")
     if config.format is not None:
         members["response_format"] = _response_format(config.format.schema, "output_config.format")
     elif older := body.raw("output_format"):
-        schema = decoded(shapes.OUTPUT_FORMAT, older, "output_format").schema
+        schema = read(shapes.OUTPUT_FORMAT, older, "output_format").schema
         members["response_format"] = _response_format(schema, "output_format")
     return members
 
 
 def _response_format(schema: Raw, member: str) -> Json:
-    if schema == ABSENT:
+    if schema == NULL:
         return {"type": "json_object"}
     if not is_object(schema):
         raise refused(f"{member}.schema", "must be an object")
@@ -164,7 +158,7 @@ def _write_thinking(body: Body, profile: Profile) -> None:
     given = body.raw("thinking")
     if given is None or not is_object(given):
         return  # the planner reads true and false, and refuses the rest
-    thinking = decoded(shapes.THINKING, given, "thinking")
+    thinking = read(shapes.THINKING, given, "thinking")
     kind = thinking.type
     if kind == "adaptive" and profile.native_thinking != "adaptive":
         kind = "enabled"  # as on both engines' own routes: a model that cannot choose is asked to think

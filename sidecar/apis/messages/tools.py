@@ -4,9 +4,17 @@ from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.apis.messages.builtin_tools import builtin_function
-from sidecar.apis.messages.shapes import TOOL_CHANGE, TOOL_CHOICE, TOOLS, Block, Tool, decoded, refused
-from sidecar.apis.messages.strings import ABSENT, is_object, is_string
-from sidecar.apis.translating import mistakable
+from sidecar.apis.messages.shapes import TOOL_CHANGE, TOOL_CHOICE, TOOLS, ContentBlock, ToolDefinition
+from sidecar.apis.strings import (
+    NULL,
+    is_object,
+    is_string,
+)
+from sidecar.apis.translating import (
+    mistakable,
+    read,
+    refused,
+)
 from sidecar.jsonio import Json
 
 _HOSTED_SEARCH = "tool_search_tool_"
@@ -23,7 +31,7 @@ class Offer:
         self._declared: dict[str, Json] = {}
         self._offered: dict[str, Json] = {}
         self._removed: set[str] = set()
-        listed = [] if tools is None else decoded(TOOLS, tools, "tools")
+        listed = [] if tools is None else read(TOOLS, tools, "tools")
         # Only Anthropic's servers can run their search, so nothing would ever load the tools behind it.
         defers = not any((tool.type or "").startswith(_HOSTED_SEARCH) for tool in listed)
         defers = defers and not all(tool.defer_loading for tool in listed)
@@ -37,9 +45,9 @@ class Offer:
         if name in self._declared and name not in self._removed:
             self._offered[name] = self._declared[name]
 
-    def change(self, block: Block, member: str) -> None:
+    def change(self, block: ContentBlock, member: str) -> None:
         """Obey a `tool_addition` or a `tool_removal`."""
-        change = decoded(TOOL_CHANGE, block.tool, f"{member}.tool")
+        change = read(TOOL_CHANGE, block.tool, f"{member}.tool")
         name = change.name or change.tool_name or ""
         if change.definition is not None:
             name = self._declare(change.definition, f"{member}.tool.definition")
@@ -60,7 +68,7 @@ class Offer:
         return {"tools": list(self._offered.values()), **members}
 
     def _choice_members(self, tool_choice: Raw) -> Json:
-        choice = decoded(TOOL_CHOICE, tool_choice, "tool_choice")
+        choice = read(TOOL_CHOICE, tool_choice, "tool_choice")
         members: Json = {}
         if choice.type == "tool":
             name = choice.name or ""
@@ -76,10 +84,10 @@ class Offer:
             members["parallel_tool_calls"] = False
         return members
 
-    def _declare(self, tool: Tool, member: str) -> str:
+    def _declare(self, tool: ToolDefinition, member: str) -> str:
         """Returns its name."""
         kind = tool.type or "custom"
-        has_own_schema = kind == "custom" or tool.input_schema != ABSENT
+        has_own_schema = kind == "custom" or tool.input_schema != NULL
         function = _function(tool, member) if has_own_schema else builtin_function(tool)
         if function is None:
             self._notes.add("tool_skipped")
@@ -91,7 +99,7 @@ class Offer:
         return name
 
 
-def _function(tool: Tool, member: str) -> Json:
+def _function(tool: ToolDefinition, member: str) -> Json:
     if not tool.name:
         raise refused(f"{member}.name", "is required")
     if not is_object(tool.input_schema):
@@ -99,7 +107,7 @@ def _function(tool: Tool, member: str) -> Json:
     function: Json = {"name": tool.name}
     if is_string(tool.description):
         function["description"] = tool.description
-    elif tool.description != ABSENT:
+    elif tool.description != NULL:
         raise refused(f"{member}.description", "must be a string")
     function["parameters"] = tool.input_schema
     if "type" not in (schema := jsonio.members(tool.input_schema)):

@@ -1,29 +1,19 @@
 """A conversation's system prompt and turns, as chat messages."""
 
-from dataclasses import dataclass, field
-
 from msgspec import Raw
 
 from sidecar import jsonio
-from sidecar.apis.messages.content import SKIPPED, Piece, blocks_in, chat_content, pieces_of, stand_in, text_in
-from sidecar.apis.messages.shapes import Block, Turn
-from sidecar.apis.messages.strings import ABSENT, EMPTY, concatenated, is_string, lines, literal, starts_with
+from sidecar.apis.messages.content import SKIPPED, blocks_in, chat_content, pieces_of, stand_in, text_in
+from sidecar.apis.messages.shapes import ContentBlock, InputMessage
 from sidecar.apis.messages.tools import Offer
 from sidecar.apis.sealed import unseal
+from sidecar.apis.strings import EMPTY, LINE, NULL, is_string, joined, literal, starts_with
+from sidecar.apis.translating import AssistantTurn, Piece, texts_in, tool_call
 from sidecar.jsonio import Json
 
 # Claude Code's first system block. It differs between sessions, which would then share no cached prefix.
 _BILLING = b"x-anthropic-billing-header:"
 _FAILED = literal("Error: ")
-
-
-@dataclass(slots=True)
-class _Said:
-    """One turn of the assistant's, which may have come as several messages."""
-
-    thoughts: list[Raw] = field(default_factory=list)
-    pieces: list[Piece] = field(default_factory=list)
-    calls: list[Json] = field(default_factory=list)
 
 
 class Transcriber:
@@ -37,7 +27,7 @@ class Transcriber:
         self._offer = offer
         self._reasoning_fields = reasoning_fields
         self._notes = notes
-        self._said: _Said | None = None
+        self._said: AssistantTurn | None = None
 
     def add_system(self, content: Raw, member: str) -> None:
         pieces: list[Piece] = []
@@ -53,7 +43,7 @@ class Transcriber:
             self._end_assistants_turn()
             self.messages.append({"role": "system", "content": text})
 
-    def add_turns(self, turns: list[Turn]) -> None:
+    def add_turns(self, turns: list[InputMessage]) -> None:
         last_user = max((position for position, turn in enumerate(turns) if turn.role == "user"), default=-1)
         for position, turn in enumerate(turns):
             member = f"messages[{position}].content"
@@ -69,7 +59,7 @@ class Transcriber:
         said = self._said
         if said is None:
             return
-        is_empty = not said.calls and not said.thoughts and chat_content(said.pieces) == EMPTY
+        is_empty = not said.calls and not said.reasoning and chat_content(said.content) == EMPTY
         if not is_empty:
             self.has_prefill = bool(self.messages) and not said.calls
             self._end_assistants_turn()
@@ -90,26 +80,26 @@ class Transcriber:
         if text != EMPTY or not has_results:
             self.messages.append({"role": "user", "content": text})
 
-    def _add_result(self, block: Block, member: str) -> list[Piece]:
+    def _add_result(self, block: ContentBlock, member: str) -> list[Piece]:
         """Returns its images, which go in a user's message: few templates show one inside a result."""
         pieces = self._result_pieces(block, member)
-        text = lines([piece for piece in pieces if isinstance(piece, Raw)])
+        text = joined(texts_in(pieces), LINE)
         if block.is_error:
-            text = concatenated(_FAILED, text)
+            text = joined([_FAILED, text])
         call_id = block.tool_use_id or block.id or ""
         self.call_ids.add(call_id)
         self.messages.append({"role": "tool", "tool_call_id": call_id, "content": text})
         return [piece for piece in pieces if not isinstance(piece, Raw)]
 
-    def _result_pieces(self, result: Block, member: str) -> list[Piece]:
-        if result.content == ABSENT:
+    def _result_pieces(self, result: ContentBlock, member: str) -> list[Piece]:
+        if result.content == NULL:
             return []
         pieces: list[Piece] = []
         for position, block in enumerate(blocks_in(result.content, f"{member}.content")):
             pieces += self._pieces(block, f"{member}.content[{position}]")
         return pieces
 
-    def _pieces(self, block: Block, member: str) -> list[Piece]:
+    def _pieces(self, block: ContentBlock, member: str) -> list[Piece]:
         if block.type in ("redacted_thinking", "thinking"):  # unreadable, or outside the assistant's turn
             self._notes.add(SKIPPED)
             return []
@@ -120,39 +110,33 @@ class Transcriber:
         return [literal(f"The tool {name} is now available.")]
 
     def _add_assistant(self, content: Raw, member: str) -> None:
-        said = self._said = self._said or _Said()
+        said = self._said = self._said or AssistantTurn()
         for position, block in enumerate(blocks_in(content, member)):
             where = f"{member}[{position}]"
             if block.type == "tool_use" and block.name:
                 said.calls.append(self._call(block, block.name))
             elif block.type == "thinking":
-                said.thoughts += _thoughts_in(block, where)
+                said.reasoning += _thoughts_in(block, where)
             elif block.type == "tool_result":
-                said.pieces += self._result_pieces(block, where)
+                said.content += self._result_pieces(block, where)
             else:
-                said.pieces += self._pieces(block, where)
+                said.content += self._pieces(block, where)
 
-    def _call(self, block: Block, name: str) -> Json:
+    def _call(self, block: ContentBlock, name: str) -> Json:
         """An input that is no object is fitted with the chat."""
-        arguments = "{}" if block.input == ABSENT else str(block.input, "utf-8")
+        arguments = "{}" if block.input == NULL else str(block.input, "utf-8")
         call_id = block.id or ""
         self.call_ids.add(call_id)
         self._offer.load(name)
-        return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+        return tool_call(call_id, name, arguments)
 
     def _end_assistants_turn(self) -> None:
-        said, self._said = self._said, None
-        if said is None:
-            return
-        message: Json = {"role": "assistant", "content": chat_content(said.pieces)}
-        if said.thoughts:
-            message.update(dict.fromkeys(self._reasoning_fields, lines(said.thoughts)))
-        if said.calls:
-            message["tool_calls"] = said.calls
-        self.messages.append(message)
+        if self._said is not None:
+            self.messages.append(self._said.message(LINE, self._reasoning_fields))
+            self._said = None
 
 
-def _thoughts_in(block: Block, member: str) -> list[Raw]:
+def _thoughts_in(block: ContentBlock, member: str) -> list[Raw]:
     """Thinking that was omitted from its reply comes back in the signature."""
     if text_in(block.thinking, member, "thinking") != EMPTY:
         return [block.thinking]

@@ -6,5 +6,6 @@
 
 from sidecar.apis.responses.api import ERRORS, ResponsesApi
 from sidecar.apis.responses.request import ResponsesRequest
+from sidecar.apis.responses.wire import EngineOnlyError
 
-__all__ = ["ERRORS", "ResponsesApi", "ResponsesRequest"]
+__all__ = ["ERRORS", "EngineOnlyError", "ResponsesApi", "ResponsesRequest"]

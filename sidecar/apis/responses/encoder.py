@@ -11,19 +11,17 @@ from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.apis.base import TextWriter
-from sidecar.apis.parts import Part, PartEncoder, PartKind
+from sidecar.apis.parts import PartEncoder, PartKind, ReplyPart, named_event
 from sidecar.apis.responses import logprobs
 from sidecar.apis.responses.errors import error_object
 from sidecar.apis.responses.output import Event, Message, OutputItem, item_for
 from sidecar.apis.responses.request import Translation
 from sidecar.apis.responses.resource import usage_object
-from sidecar.formats import Content, Reasoning
 from sidecar.jsonio import HOLE, Json, Members
 from sidecar.planner import Reading
 from sidecar.reply.events import Envelope, Item, TextKind, Update
 
 _CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
-_PART_KINDS = {Reasoning: PartKind.REASONING, Content: PartKind.TEXT}
 
 _json = msgspec.json.Encoder().encode
 
@@ -87,20 +85,17 @@ class ResponseEncoder(PartEncoder):
             self._unplaced_logprobs = tokens  # only these may hold the start of an answer that the parser keeps back
         return written
 
-    def begin_reply(self) -> bytes:
-        return b""
-
-    def begin_part(self, part: Part) -> bytes:
+    def begin_part(self, part: ReplyPart) -> bytes:
         self._writer = None
         if part.kind is not PartKind.REASONING or not self._hides_reasoning:
             self._item = item_for(part, self._draft.resource["id"], len(self._output), self._draft.translation)
         return b""
 
-    def add_to_part(self, part: Part, text: str) -> bytes:
+    def add_to_part(self, part: ReplyPart, text: str) -> bytes:
         self._place_logprobs(part, text)
         return b""
 
-    def end_part(self, part: Part) -> bytes:
+    def end_part(self, part: ReplyPart) -> bytes:
         item, self._item = self._item, None
         if isinstance(item, Message):
             item.ends_reply = self.finish is not None and self.finish.reason != "tool_calls"
@@ -113,18 +108,18 @@ class ResponseEncoder(PartEncoder):
         return jsonio.dumps(self._conclude())
 
     def text_writer(self, index: int, kind: TextKind, envelope: Envelope) -> TextWriter | None:
-        part = self.open_part
-        if index != 0 or part is None or part.kind is not _PART_KINDS[kind] or self._wants_logprobs:
+        part = self.part_continued_by(index, kind)
+        if part is None or self._wants_logprobs:
             return None
         if self._writer is None:
             self._writer = self._new_writer(part)
         return self._writer
 
-    def _new_writer(self, part: Part) -> TextWriter:
+    def _new_writer(self, part: ReplyPart) -> TextWriter:
         """A whole reply may be fetched as a stream."""
         return part.keep
 
-    def _place_logprobs(self, part: Part, text: str) -> list[Raw]:
+    def _place_logprobs(self, part: ReplyPart, text: str) -> list[Raw]:
         """Give a message the tokens that have come since its last text. Before its first, some were not its own."""
         if not self._unplaced_logprobs or not isinstance(self._item, Message):
             return []
@@ -165,7 +160,7 @@ class ResponseStreamEncoder(ResponseEncoder):
     def begin_reply(self) -> bytes:
         return self._draft.announce()
 
-    def begin_part(self, part: Part) -> bytes:
+    def begin_part(self, part: ReplyPart) -> bytes:
         super().begin_part(part)
         item, self._delta = self._item, None
         if item is None:
@@ -175,7 +170,7 @@ class ResponseStreamEncoder(ResponseEncoder):
         added = self._draft.event("output_item.added", output_index=item.position, item=item.begun())
         return added + self._about(item, item.opening())
 
-    def add_to_part(self, part: Part, text: str) -> bytes:
+    def add_to_part(self, part: ReplyPart, text: str) -> bytes:
         if self._delta is None:
             return b""
         if entries := self._place_logprobs(part, text):
@@ -185,7 +180,7 @@ class ResponseStreamEncoder(ResponseEncoder):
         head, middle, tail = self._delta
         return b"".join((head, _json(next(self._draft.sequence)), middle, jsonio.dumps(text), tail))
 
-    def end_part(self, part: Part) -> bytes:
+    def end_part(self, part: ReplyPart) -> bytes:
         item = self._item
         super().end_part(part)
         if item is None:
@@ -206,7 +201,7 @@ class ResponseStreamEncoder(ResponseEncoder):
     def heartbeat(self) -> bytes:
         return self._draft.heartbeat()
 
-    def _new_writer(self, part: Part) -> TextWriter:
+    def _new_writer(self, part: ReplyPart) -> TextWriter:
         if self._delta is None:
             return super()._new_writer(part)
         (head, middle, tail), pieces, sequence = self._delta, part.pieces, self._draft.sequence
@@ -223,8 +218,7 @@ class ResponseStreamEncoder(ResponseEncoder):
 
 
 def _event(kind: str, number: int | Raw, members: Json) -> bytes:
-    data = jsonio.dumps({"type": kind, "sequence_number": number, **members})
-    return b"event: %b\ndata: %b\n\n" % (kind.encode(), data)
+    return named_event(kind, sequence_number=number, **members)
 
 
 def _template(item: OutputItem, delta: Event) -> list[bytes]:

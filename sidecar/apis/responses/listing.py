@@ -7,6 +7,9 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.apis.responses import wire
 from sidecar.apis.responses.ids import input_item_id
+from sidecar.apis.strings import (
+    is_string,
+)
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json
 
@@ -51,7 +54,7 @@ def _in_full(item_id: str, raw: Raw) -> Json:
     """Requests may spell a message in short."""
     item, members = wire.read_item(raw, "input"), jsonio.members(raw)
     full: Json = {**members, "id": item_id, "type": item.kind, "status": item.status or "completed"}
-    if item.kind == "message" and wire.is_string(item.content):
+    if item.kind == "message" and is_string(item.content):
         if item.role == "assistant":
             full["content"] = [{"type": "output_text", "text": item.content, "annotations": []}]
         else:

@@ -6,7 +6,7 @@ from typing import ClassVar
 from msgspec import Raw
 
 from sidecar import jsonio
-from sidecar.apis.parts import Part, PartKind
+from sidecar.apis.parts import PartKind, ReplyPart
 from sidecar.apis.responses.builtin_tools import BUILTINS
 from sidecar.apis.responses.ids import output_item_id
 from sidecar.apis.responses.request import ReasoningEvents, Translation
@@ -21,7 +21,7 @@ Event = tuple[str, Json]
 class OutputItem(ABC):
     id_prefix: ClassVar[str]
 
-    def __init__(self, response_id: str, position: int, part: Part) -> None:
+    def __init__(self, response_id: str, position: int, part: ReplyPart) -> None:
         self.id = output_item_id(self.id_prefix, response_id, position)
         self.position = position
         self.part = part
@@ -46,7 +46,7 @@ class OutputItem(ABC):
 class Message(OutputItem):
     id_prefix = "msg"
 
-    def __init__(self, response_id: str, position: int, part: Part) -> None:
+    def __init__(self, response_id: str, position: int, part: ReplyPart) -> None:
         super().__init__(response_id, position, part)
         self.logprobs: list[Raw] = []
         self.ends_reply = False
@@ -74,11 +74,11 @@ class Message(OutputItem):
         return {"type": "output_text", "text": text, "annotations": [], "logprobs": self.logprobs}
 
 
-class Reasoning(OutputItem):
+class ReasoningItem(OutputItem):
     id_prefix = "rs"
     event_name: ClassVar[str] = "reasoning_text"
 
-    def __init__(self, response_id: str, position: int, part: Part, *, sealed: bool) -> None:
+    def __init__(self, response_id: str, position: int, part: ReplyPart, *, sealed: bool) -> None:
         super().__init__(response_id, position, part)
         self._sealed = sealed
 
@@ -104,13 +104,13 @@ class Reasoning(OutputItem):
         ]
 
 
-class OpenResponsesReasoning(Reasoning):
+class OpenResponsesReasoning(ReasoningItem):
     """That specification has its own name for the same events."""
 
     event_name = "reasoning"
 
 
-class SummarisedReasoning(Reasoning):
+class SummarisedReasoning(ReasoningItem):
     """Clients that ask for a summary show nothing else. The whole text stands for it, and is streamed as it."""
 
     def ended(self, text: str, status: str) -> Json:
@@ -132,7 +132,7 @@ class SummarisedReasoning(Reasoning):
 class _Call(OutputItem):
     item_type: ClassVar[str]
 
-    def __init__(self, response_id: str, position: int, part: Part, tool: ToolName) -> None:
+    def __init__(self, response_id: str, position: int, part: ReplyPart, tool: ToolName) -> None:
         super().__init__(response_id, position, part)
         self._tool = tool
 
@@ -201,8 +201,8 @@ class BuiltinCall(_Call):
         return self._item(status, type=f"{self._tool.name}_call", **{builtin.member: arguments})
 
 
-_REASONINGS: dict[ReasoningEvents, type[Reasoning]] = {
-    ReasoningEvents.OPENAI: Reasoning,
+_REASONINGS: dict[ReasoningEvents, type[ReasoningItem]] = {
+    ReasoningEvents.OPENAI: ReasoningItem,
     ReasoningEvents.SUMMARY: SummarisedReasoning,
     ReasoningEvents.OPEN_RESPONSES: OpenResponsesReasoning,
 }
@@ -214,14 +214,14 @@ _CALLS: dict[ToolKind, type[FunctionCall | CustomCall | SearchCall | BuiltinCall
 }
 
 
-def item_for(part: Part, response_id: str, position: int, translation: Translation) -> OutputItem:
+def item_for(part: ReplyPart, response_id: str, position: int, translation: Translation) -> OutputItem:
     if part.kind is PartKind.TEXT:
         return Message(response_id, position, part)
     if part.kind is PartKind.REASONING:
         wishes = translation.wishes
         shown_as = _REASONINGS[wishes.reasoning_events]
         return shown_as(response_id, position, part, sealed=wishes.sealed_reasoning)
-    kind, tool = translation.toolbox.called(part.name)
+    kind, tool = translation.offer.called(part.name)
     return _CALLS[kind](response_id, position, part, tool)
 
 

@@ -10,9 +10,21 @@ from sidecar import jsonio
 from sidecar.apis.left_out import tell_of_missing_tools
 from sidecar.apis.responses import wire
 from sidecar.apis.responses.history import History
-from sidecar.apis.responses.tools import Toolbox
-from sidecar.apis.responses.wire import ARRAY, NULL, EngineOnlyError, Item, read, read_item
-from sidecar.apis.translating import ONLY_CHATS, continuing
+from sidecar.apis.responses.tools import Offer
+from sidecar.apis.responses.wire import ARRAY, EngineOnlyError, Item, read_item
+from sidecar.apis.strings import (
+    EMPTY,
+    NULL,
+    is_array,
+    is_string,
+)
+from sidecar.apis.translating import (
+    ONLY_CHATS,
+    continuing,
+    read,
+    refusing_unreadable,
+    with_whole_characters,
+)
 from sidecar.body import Body, checked
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json
@@ -57,7 +69,7 @@ class Wishes:
 @dataclass(frozen=True, slots=True)
 class Translation:
     chat: bytes
-    toolbox: Toolbox
+    offer: Offer
     wishes: Wishes
     notes: frozenset[str]
 
@@ -70,10 +82,7 @@ class ResponsesRequest:
 
     def __init__(self, body: Body) -> None:
         self._notes: set[str] = set()
-        if not body.is_standard and (mended := jsonio.replace_lone_surrogates(body.encode())):
-            body = Body(mended)
-            self._notes.add("text_mended")
-        self.body = body
+        body = self.body = with_whole_characters(body, self._notes)
         self.previous_id = body.get("previous_response_id", str) or None
         self.wants_store = body.get("store", bool) is not False
         self.items = _input_items(body)
@@ -98,10 +107,8 @@ class ResponsesRequest:
 
     def to_chat(self, profile: Profile) -> Translation:
         """Raises EngineOnlyError for a request that has to go to the engine's own route."""
-        try:
+        with refusing_unreadable():
             return self._translate(profile)
-        except UnicodeDecodeError:  # a value's bytes are first checked when it is opened
-            raise RequestError("the request is not valid UTF-8") from None
 
     def _translate(self, profile: Profile) -> Translation:
         body = self.body
@@ -117,29 +124,29 @@ class ResponsesRequest:
         _check_model(body.get("model", str), profile)
 
         format_name = profile.syntax.calls.name if profile.syntax.calls else None
-        toolbox = Toolbox(profile.engine.hosted_tools(format_name))
-        toolbox.declare(body.raw("tools") or NULL, "tools")
-        history = self._filled(History(toolbox, profile.engine.extra_roles.get(format_name or "", ())))
+        offer = Offer(profile.engine.hosted_tools(format_name))
+        offer.declare(body.raw("tools") or NULL, "tools")
+        history = self._filled(History(offer, profile.engine.extra_roles.get(format_name or "", ())))
         wishes = _wishes(body, ReasoningEvents(profile["reasoning_events"]))
         chat: Json = self._without(_NOT_PASSED)
         messages = chat["messages"] = history.messages()
-        tell_of_missing_tools(messages, toolbox.unavailable)
-        _write_tools(chat, body, toolbox)
+        tell_of_missing_tools(messages, offer.unavailable)
+        _write_tools(chat, body, offer)
         _write_reasoning(chat, body)
         _write_format(chat, body)
         _write_options(chat, body, wishes)
         if self._ends_unfinished() and messages[-1]["role"] == "assistant" and profile.engine.histories.can_continue:
             chat |= continuing(messages[-1], "reasoning_content", profile)
-        return Translation(jsonio.dumps(chat), toolbox, wishes, frozenset(self._notes | toolbox.notes | history.notes))
+        return Translation(jsonio.dumps(chat), offer, wishes, frozenset(self._notes | offer.notes | history.notes))
 
     def _without(self, names: Collection[str]) -> jsonio.Members:
         return jsonio.members(self.body.split(names)[1])
 
     def _filled(self, history: History) -> History:
         instructions = self.body.raw("instructions")
-        if instructions is not None and not wire.is_string(instructions):
+        if instructions is not None and not is_string(instructions):
             raise RequestError("instructions must be a string", "instructions")
-        if instructions is not None and instructions != wire.EMPTY_STRING:
+        if instructions is not None and instructions != EMPTY:
             history.add(Item(role="system", content=instructions), "instructions")
         for index, item in enumerate(self._read, -self._earlier):
             history.add(item, f"input[{index}]" if index >= 0 else "previous_response_id")
@@ -168,9 +175,9 @@ def _input_items(body: Body) -> list[Raw]:
     given = body.raw("input")
     if given is None:
         return []
-    if wire.is_string(given):
+    if is_string(given):
         return [Raw(jsonio.dumps({"role": "user", "content": given}))]
-    if not wire.is_array(given):
+    if not is_array(given):
         raise RequestError("input must be a string or an array of items", "input")
     return read(ARRAY, given, "input")
 
@@ -187,9 +194,9 @@ def _wishes(body: Body, unasked: ReasoningEvents) -> Wishes:
     )
 
 
-def _write_tools(chat: Json, body: Body, toolbox: Toolbox) -> None:
-    choice = toolbox.chat_choice(body.get("tool_choice"))
-    if tools := toolbox.chat_tools():
+def _write_tools(chat: Json, body: Body, offer: Offer) -> None:
+    choice = offer.chat_choice(body.get("tool_choice"))
+    if tools := offer.chat_tools():
         chat["tools"] = tools
         if choice is not None:
             chat["tool_choice"] = choice

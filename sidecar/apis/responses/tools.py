@@ -10,8 +10,16 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.apis.responses import wire
 from sidecar.apis.responses.builtin_tools import BUILTINS
-from sidecar.apis.responses.wire import NULL, STRING, EngineOnlyError, read
-from sidecar.apis.translating import mistakable
+from sidecar.apis.responses.wire import STRING, EngineOnlyError
+from sidecar.apis.strings import (
+    EMPTY,
+    NULL,
+    literal,
+)
+from sidecar.apis.translating import (
+    mistakable,
+    read,
+)
 from sidecar.errors import RequestError
 from sidecar.formats import text_grammars
 from sidecar.jsonio import Json, Members, as_object
@@ -38,7 +46,7 @@ class ToolName(NamedTuple):
     name: str
 
 
-class _Grammar(NamedTuple):
+class _InputGrammar(NamedTuple):
     syntax: str
     definition: str
 
@@ -54,7 +62,7 @@ _OPTIONAL_STRING = msgspec.json.Decoder(str | None)
 
 
 @dataclass(slots=True)
-class Offer:
+class OfferedTool:
     kind: ToolKind
     known_as: ToolName
     entry: Json
@@ -62,7 +70,7 @@ class Offer:
     deferred: bool
 
 
-class Toolbox:
+class Offer:
     """What always holds: each of the client's tools has one flat name, which no other has, and keeps its first place.
 
     So the prompt's list of tools only grows at its end while a conversation adds to it.
@@ -74,7 +82,7 @@ class Toolbox:
         self.unavailable: dict[str, None] = {}
         """The types of the tools that nothing can run."""
         self._hosted = hosted
-        self._offers: dict[str, Offer] = {}
+        self._tools: dict[str, OfferedTool] = {}
         self._flat_names: dict[ToolName, str] = {}
         self._loose_names: dict[str, str] = {}
         """The flat name for each other way in which a choice may name a tool of a namespace."""
@@ -87,24 +95,24 @@ class Toolbox:
             self._declare(tool, f"{where}[{index}]")
 
     def load(self, tools: Raw, where: str) -> list[str]:
-        """Offer the tools that a search found. Returns their flat names."""
+        """OfferedTool the tools that a search found. Returns their flat names."""
         names = []
         for index, tool in enumerate(_objects(tools, where)):
             names += self._declare(tool, f"{where}[{index}]")
         for name in names:
-            offer = self._offers[name]
-            if offer.deferred:
-                offer.deferred = False
-                self._offers[name] = self._offers.pop(name)
+            found = self._tools[name]
+            if found.deferred:
+                found.deferred = False
+                self._tools[name] = self._tools.pop(name)
         return names
 
     def chat_tools(self) -> list[Json]:
         """Deferred tools wait for a search only if the client can run one."""
         if not self._client_searches:
-            return [offer.entry for offer in self._offers.values()]
-        offered = [name for name, offer in self._offers.items() if not offer.deferred]
-        deferred = [name for name, offer in self._offers.items() if offer.deferred]
-        return [self._offers[name].entry for name in (*offered, *mistakable(deferred, offered))]
+            return [tool.entry for tool in self._tools.values()]
+        offered = [name for name, tool in self._tools.items() if not tool.deferred]
+        deferred = [name for name, tool in self._tools.items() if tool.deferred]
+        return [self._tools[name].entry for name in (*offered, *mistakable(deferred, offered))]
 
     def chat_choice(self, choice: Any) -> Any:
         if not isinstance(choice, dict):
@@ -127,8 +135,8 @@ class Toolbox:
 
     def called(self, flat_name: str) -> tuple[ToolKind, ToolName]:
         """A name that was never offered goes to the client as the model wrote it."""
-        if offer := self._offers.get(flat_name):
-            return offer.kind, offer.known_as
+        if tool := self._tools.get(flat_name):
+            return tool.kind, tool.known_as
         return ToolKind.FUNCTION, ToolName(None, flat_name)
 
     def _declare(self, tool: Members, where: str) -> list[str]:
@@ -170,7 +178,7 @@ class Toolbox:
             about = _text(group, "description", where) if not names else None
             if about:  # said once, since chat has no place for it
                 described = f"{_text(tool, 'description', place) or ''}\n\nAbout the {namespace} tools: {about}"
-                tool["description"] = Raw(jsonio.dumps(described.lstrip()))
+                tool["description"] = literal(described.lstrip())
             names.append(self._offer(ToolKind(kind), ToolName(namespace, _name(tool, place)), tool, place))
         self._namespaces.setdefault(namespace, []).extend(names)
         return names
@@ -184,13 +192,13 @@ class Toolbox:
         else:
             kept = {key: tool[key] for key in ("description", "parameters", "strict") if tool.get(key, NULL) != NULL}
             entry = {"type": "function", "function": {"name": name, **kept}}
-        earlier = self._offers.get(name)
+        earlier = self._tools.get(name)
         deferred = earlier.deferred if earlier else tool.get("defer_loading") == _TRUE
         self._flat_names[known_as] = name
         if known_as.namespace:
             self._loose_names.setdefault(known_as.name, name)
             self._loose_names[f"{known_as.namespace}.{known_as.name}"] = name
-        self._offers[name] = Offer(kind, known_as, entry, deferred)
+        self._tools[name] = OfferedTool(kind, known_as, entry, deferred)
         return name
 
     def _custom_entry(self, name: str, tool: Members, where: str) -> Json:
@@ -210,12 +218,12 @@ class Toolbox:
 
     def _unused_name(self, known_as: ToolName) -> str:
         name = _flattened(known_as)
-        while name in self._offers:
-            name += f"_{len(self._offers)}"
+        while name in self._tools:
+            name += f"_{len(self._tools)}"
         return name
 
     def _allowed(self, choice: Json) -> Any:
-        """A tool that is not on offer cannot be called anyway, so it may be listed."""
+        """A tool that is not on tool cannot be called anyway, so it may be listed."""
         mode, listed = choice.get("mode") or "auto", choice.get("tools")
         if mode == "none":
             return "none"
@@ -235,11 +243,11 @@ class Toolbox:
         return "none"
 
     def _chosen(self, flat_name: str) -> Json:
-        self._offers[flat_name].deferred = False
+        self._tools[flat_name].deferred = False
         return {"type": "function", "function": {"name": flat_name}}
 
     def _find(self, choice: Json, where: str) -> str | None:
-        """The flat name of the tool that a choice names, if that is on offer."""
+        """The flat name of the tool that a choice names, if that is on tool."""
         kind = jsonio.as_text(choice.get("type"))
         if not kind:
             raise wire.missing(f"{where}.type")
@@ -252,7 +260,7 @@ class Toolbox:
             raise wire.missing(f"{where}.name")
         if namespace := jsonio.as_text(choice.get("namespace")):
             return self._flat_names.get(ToolName(namespace, name))
-        if name in self._offers:
+        if name in self._tools:
             return name
         return self._loose_names.get(name)
 
@@ -269,7 +277,7 @@ def _flattened(known_as: ToolName) -> str:
     return f"{known_as.namespace.rstrip('_')}__{known_as.name}"
 
 
-def _grammar(tool: Members, where: str) -> _Grammar | None:
+def _grammar(tool: Members, where: str) -> _InputGrammar | None:
     given = read(_FORMAT, tool.get("format", NULL), where)
     if given is None or given.type == "text":
         return None
@@ -279,7 +287,7 @@ def _grammar(tool: Members, where: str) -> _Grammar | None:
         raise wire.untranslatable(f"{where}.syntax", given.syntax)
     if given.definition is None:
         raise wire.missing(f"{where}.definition")
-    return _Grammar(given.syntax, given.definition)
+    return _InputGrammar(given.syntax, given.definition)
 
 
 def _objects(tools: Raw, where: str) -> list[Members]:
@@ -296,6 +304,6 @@ def _text(tool: Members, name: str, where: str) -> str | None:
 
 
 def _name(tool: Members, where: str) -> str:
-    if tool.get("name", NULL) in (NULL, wire.EMPTY_STRING):
+    if tool.get("name", NULL) in (NULL, EMPTY):
         raise wire.missing(f"{where}.name")
     return read(STRING, tool["name"], f"{where}.name")

@@ -1,20 +1,15 @@
 """The objects of a request, as far as they are read. Texts stay JSON, since they are only copied."""
 
-import re
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
+from sidecar.apis.strings import NULL
+from sidecar.apis.translating import read
 from sidecar.errors import RequestError
 
-T = TypeVar("T")
-
-NULL = Raw(b"null")
-EMPTY_STRING = Raw(b'""')
-_QUOTE, _BRACKET = b'"['
 _ALWAYS_READ = ("", "message", "reasoning", "function_call", "function_call_output", "item_reference")
-_PLACE = re.compile(r"(.*?)(?: - at `\$(.*)`)?", re.DOTALL)
 
 
 class Item(Struct, gc=False):
@@ -73,17 +68,6 @@ class EngineOnlyError(Exception):
     """The request asks for something that only the engine's own route can do."""
 
 
-def read(decoder: "msgspec.json.Decoder[T]", raw: Raw, where: str) -> T:
-    """Raises a RequestError that names the member at fault. `where` is the path of `raw` in the request."""
-    try:
-        return decoder.decode(raw)
-    except (msgspec.DecodeError, UnicodeError) as error:
-        found = _PLACE.fullmatch(str(error))
-        assert found is not None
-        member = where + (found[2] or "")
-        raise RequestError(f"{member}: {found[1]}", member) from None
-
-
 def read_item(raw: Raw, where: str) -> Item:
     """An item of a rarer type may mean something else by one of `Item`'s members. It is then left unread."""
     try:
@@ -93,21 +77,6 @@ def read_item(raw: Raw, where: str) -> Item:
         if kind in _ALWAYS_READ:
             raise
         return Item(type=kind)
-
-
-def is_string(raw: Raw) -> bool:
-    return memoryview(raw)[0] == _QUOTE
-
-
-def is_array(raw: Raw) -> bool:
-    return memoryview(raw)[0] == _BRACKET
-
-
-def joined(strings: list[Raw], separator: bytes) -> Raw:
-    """JSON strings as one, without decoding them. `separator` is escaped already."""
-    if len(strings) == 1:
-        return strings[0]
-    return Raw(b'"%b"' % separator.join([memoryview(string)[1:-1] for string in strings]))
 
 
 def missing(member: str) -> RequestError:

@@ -16,7 +16,7 @@ _UP_TO_A_BRACE = re.compile(rb'(?:[^"{}]++|%b)*+' % _STRING)
 _OPEN_STRING = re.compile(_STRING.removesuffix(b'"') + rb"\\?\Z")
 
 
-class Kind(Enum):
+class PieceKind(Enum):
     ROW = auto()
     BETWEEN = auto()
     """Brackets, commas, space, and values that are not objects."""
@@ -25,7 +25,7 @@ class Kind(Enum):
 
 
 class Piece(NamedTuple):
-    kind: Kind
+    kind: PieceKind
     data: bytes
 
 
@@ -40,19 +40,19 @@ def pieces_of(lines: Iterator[bytes]) -> Iterator[Piece]:
         sign = text[position : position + 1]
         if sign == b"{":
             if depth == 0:
-                yield Piece(Kind.BETWEEN, text[start:position])
+                yield Piece(PieceKind.BETWEEN, text[start:position])
                 start = position
             depth, position = depth + 1, position + 1
             continue
         if sign == b"}" and depth > 0:
             depth, position = depth - 1, position + 1
             if depth == 0:
-                yield Piece(Kind.ROW, text[start:position])
+                yield Piece(PieceKind.ROW, text[start:position])
                 start = position
             continue
 
         if depth == 0:
-            yield Piece(Kind.BETWEEN, text[start:position])
+            yield Piece(PieceKind.BETWEEN, text[start:position])
             start = position
         held = len(text) - start
         may_go_on = not sign or _OPEN_STRING.match(text, position) is not None
@@ -61,8 +61,8 @@ def pieces_of(lines: Iterator[bytes]) -> Iterator[Piece]:
             break
         text, start, position = text[start:] + more, 0, position - start
     if start < len(text):
-        yield Piece(Kind.BROKEN, text[start:])
-        yield from (Piece(Kind.BETWEEN, line) for line in lines)
+        yield Piece(PieceKind.BROKEN, text[start:])
+        yield from (Piece(PieceKind.BETWEEN, line) for line in lines)
 
 
 def _read(lines: Iterator[bytes], least: int) -> bytes:

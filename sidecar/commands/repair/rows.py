@@ -19,7 +19,7 @@ _WRAPPERS = ("request", "response", "body")
 
 
 @dataclass
-class Turn:
+class SavedTurn:
     """An assistant's text at `holder[key]`. Reasoning and calls go beside it."""
 
     holder: dict[str, Any]
@@ -67,7 +67,7 @@ class Mender:
                 findings.paths.add(path)
         return findings
 
-    def _mend_turns(self, turns: Iterator[Turn], tools: Sequence[Tool], findings: Findings) -> None:
+    def _mend_turns(self, turns: Iterator[SavedTurn], tools: Sequence[Tool], findings: Findings) -> None:
         calls_so_far = 0
         for turn in turns:
             findings.turns += 1
@@ -76,7 +76,7 @@ class Mender:
             if not is_alternative and isinstance(calls := turn.holder.get("tool_calls"), list):
                 calls_so_far += len(calls)
 
-    def _mend_turn(self, turn: Turn, tools: Sequence[Tool], first_index: int, findings: Findings) -> None:
+    def _mend_turn(self, turn: SavedTurn, tools: Sequence[Tool], first_index: int, findings: Findings) -> None:
         reasoned = any(_filled(turn.holder.get(name)) for name in REASONING_FIELDS if name != turn.key)
         called = _filled(turn.holder.get("tool_calls"))
         cut = (turn.choice or turn.holder).get("finish_reason") in ("length", "abort")
@@ -106,7 +106,7 @@ class Mender:
             self._write(turn, parts)
             _record(parts, findings)
 
-    def _write(self, turn: Turn, parts: Split) -> None:
+    def _write(self, turn: SavedTurn, parts: Split) -> None:
         holder = turn.holder
         holder[turn.key] = _answer_like(turn, parts)
         if parts.reasoning:
@@ -121,7 +121,7 @@ class Mender:
         if turn.named:
             turn.named.save()
 
-    def _ids(self, turn: Turn, parts: Split) -> Sequence[str]:
+    def _ids(self, turn: SavedTurn, parts: Split) -> Sequence[str]:
         """Tool results are not ours to change, so calls take the ids that those use, if the family allows any id."""
         family = self.splitter.syntax.calls
         if len(turn.result_ids) == len(parts.calls) and family and not family.rewrites_history:
@@ -140,7 +140,7 @@ def _record(parts: Split, findings: Findings) -> None:
         findings.warnings.append("a malformed call stays in the text")
 
 
-def _answer_like(turn: Turn, parts: Split) -> Any:
+def _answer_like(turn: SavedTurn, parts: Split) -> Any:
     """The answer, in the shape that the turn's text had."""
     before = turn.holder[turn.key]
     if isinstance(before, list):
@@ -179,7 +179,7 @@ def _speaker(message: dict[str, Any]) -> str | None:
     return speaker.strip().lower()
 
 
-def _turns_in(value: Any) -> Iterator[Turn]:
+def _turns_in(value: Any) -> Iterator[SavedTurn]:
     """The assistant turns of a message, a conversation, a response, or a row that wraps any of them."""
     if isinstance(value, list):
         yield from _conversation(as_objects(value))
@@ -190,16 +190,16 @@ def _turns_in(value: Any) -> Iterator[Turn]:
         for choice in as_objects(value.get("choices")):
             message = choice.get("message")
             if isinstance(message, dict) and _speaker(message) in (None, *_ASSISTANT):
-                yield Turn(message, "content", choice)
+                yield SavedTurn(message, "content", choice)
         for name in _WRAPPERS:
             yield from _turns_in(value.get(name))
 
 
-def _conversation(messages: list[dict[str, Any]]) -> Iterator[Turn]:
+def _conversation(messages: list[dict[str, Any]]) -> Iterator[SavedTurn]:
     for index, message in enumerate(messages):
         key = "content" if "role" in message else "value"
         if _speaker(message) in _ASSISTANT and (key in message or "tool_calls" in message):
-            yield Turn(message, key, result_ids=_result_ids(messages, index + 1))
+            yield SavedTurn(message, key, result_ids=_result_ids(messages, index + 1))
 
 
 def _result_ids(messages: list[dict[str, Any]], start: int) -> list[str]:
@@ -211,7 +211,7 @@ def _result_ids(messages: list[dict[str, Any]], start: int) -> list[str]:
     return ids
 
 
-def _turns_at(value: Any, path: str, has_sibling: bool) -> Iterator[Turn]:
+def _turns_at(value: Any, path: str, has_sibling: bool) -> Iterator[SavedTurn]:
     """The turns under a dotted path. A number in it picks an item of a list; with none, every item is followed.
 
     `has_sibling`: another field of the same object is mended too, so the two cannot share `reasoning`.
@@ -234,24 +234,24 @@ def _turns_at(value: Any, path: str, has_sibling: bool) -> Iterator[Turn]:
                 yield from _listed_turns(value, head, tuple(map(int, rest.split("."))))
 
 
-def _turns_of_member(holder: dict[str, Any], key: str, has_sibling: bool) -> Iterator[Turn]:
+def _turns_of_member(holder: dict[str, Any], key: str, has_sibling: bool) -> Iterator[SavedTurn]:
     member = holder[key]
     if member is not None and _text_of(member) is None:
         yield from _turns_in(member)
         yield from _listed_turns(holder, key)
     elif _speaker(holder) in (None, *_ASSISTANT):
-        yield _named_turn(NamedText(holder, key)) if has_sibling else Turn(holder, key)
+        yield _named_turn(NamedText(holder, key)) if has_sibling else SavedTurn(holder, key)
 
 
-def _listed_turns(holder: dict[str, Any], key: str, picked: tuple[int, ...] = ()) -> Iterator[Turn]:
+def _listed_turns(holder: dict[str, Any], key: str, picked: tuple[int, ...] = ()) -> Iterator[SavedTurn]:
     if isinstance(holder.get(key), list) and _speaker(holder) in (None, *_ASSISTANT):
         for indexes in texts_in(holder[key]):
             if indexes[: len(picked)] == picked:
                 yield _named_turn(NamedText(holder, key, indexes))
 
 
-def _named_turn(named: NamedText) -> Turn:
-    return Turn(named.message, TEXT, named=named)
+def _named_turn(named: NamedText) -> SavedTurn:
+    return SavedTurn(named.message, TEXT, named=named)
 
 
 def tools_in(row: dict[str, Any]) -> list[Tool]:

@@ -13,7 +13,7 @@ import msgspec
 
 from sidecar import jsonio
 from sidecar.commands.repair import documents, files
-from sidecar.commands.repair.documents import Kind
+from sidecar.commands.repair.documents import PieceKind
 from sidecar.commands.repair.rows import Findings, Mender
 from sidecar.errors import SidecarError
 from sidecar.terminal import printable
@@ -174,9 +174,9 @@ def _mended_lines(lines: Iterator[bytes], mender: Mender, counts: Counts) -> Ite
 def _mended_document(lines: Iterator[bytes], mender: Mender, counts: Counts) -> Iterator[_Written]:
     number = 1
     for kind, data in documents.pieces_of(lines):
-        if kind is Kind.ROW:
+        if kind is PieceKind.ROW:
             yield _Written(number, *_mend_or_copy(data, mender, counts))
-        elif kind is Kind.BROKEN:
+        elif kind is PieceKind.BROKEN:
             counts.unreadable += 1
             yield _Written(number, data, [_BROKEN_DOCUMENT])
         else:

@@ -1,4 +1,4 @@
-"""Strings that stay JSON text, since most of a request is text that only has to be moved."""
+"""Values that stay JSON text, since most of a request is text that only has to be moved."""
 
 from collections.abc import Sequence
 
@@ -6,16 +6,24 @@ from msgspec import Raw
 
 from sidecar import jsonio
 
-ABSENT = Raw(b"null")
+NULL = Raw(b"null")
+"""Also stands for a member that is absent."""
 EMPTY = Raw(b'""')
+LINE, PARAGRAPH = rb"\n", rb"\n\n"
+
+_QUOTE, _BRACE, _BRACKET = b'"{['
 
 
 def is_string(value: Raw) -> bool:
-    return memoryview(value)[0] == ord('"')
+    return memoryview(value)[0] == _QUOTE
 
 
 def is_object(value: Raw) -> bool:
-    return memoryview(value)[0] == ord("{")
+    return memoryview(value)[0] == _BRACE
+
+
+def is_array(value: Raw) -> bool:
+    return memoryview(value)[0] == _BRACKET
 
 
 def starts_with(string: Raw, prefix: bytes) -> bool:
@@ -27,16 +35,8 @@ def literal(text: str) -> Raw:
     return Raw(jsonio.dumps(text))
 
 
-def concatenated(*strings: Raw) -> Raw:
-    return _joined(strings, b"")
-
-
-def lines(strings: Sequence[Raw]) -> Raw:
-    """One string with a line break between these, as both engines join blocks."""
+def joined(strings: Sequence[Raw], separator: bytes = b"") -> Raw:
+    """Several strings as one. `separator` is escaped already."""
     if len(strings) == 1:
         return strings[0]
-    return _joined(strings, b"\\n")
-
-
-def _joined(strings: Sequence[Raw], separator: bytes) -> Raw:
     return Raw(b'"%b"' % separator.join([memoryview(string)[1:-1] for string in strings]))
