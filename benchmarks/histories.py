@@ -20,11 +20,11 @@ from pathlib import Path
 
 import click
 
-from benchmarks.templates.engine import TemplateEngine
-from benchmarks.templates.model import TOOLS, Model
-from benchmarks.templates.round_trip import learned
 from benchmarks.templates.sources import fetch, rows
 from tests.support.serving import sidecar_for
+from tests.support.templates.engine import TemplateEngine
+from tests.support.templates.model import TOOLS, Model
+from tests.support.templates.round_trip import learned
 
 FLOOR = 0.99
 TURNS = 20
@@ -130,7 +130,7 @@ def is_whole(prompt, chat):
 
 def last_prompt(engine):
     """Of the last first generation. The stand-in never closes its reasoning, so a second one may have continued it."""
-    chats = reversed(engine.bodies["/chat/completions"])
+    chats = (request.json for request in reversed(engine.requests))
     return prompt_of(engine, next(chat for chat in chats if not chat.get("continue_final_message")))
 
 
@@ -158,7 +158,7 @@ async def cached_share(engine, client, name):
 async def judge(engine, name, counts):
     """Returns the histories that did not arrive whole, and the cached share."""
     failed = []
-    async with engine.serving(), sidecar_for(engine.url) as client:
+    async with engine, sidecar_for(engine.url) as client:
         await learned(client)
         for case, members in cases_for(engine).items():
             chat = {"model": name, "tools": TOOLS, **members}

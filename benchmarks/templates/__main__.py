@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import click
 
-from benchmarks.templates.model import Model
-from benchmarks.templates.renaming import Renaming
-from benchmarks.templates.round_trip import ANONYMOUS, wrong_parts
 from benchmarks.templates.sources import fetch, rows
+from tests.support.templates.model import Model
+from tests.support.templates.renaming import Renaming
+from tests.support.templates.round_trip import ANONYMOUS, wrong_parts
 
 
 class Trial(NamedTuple):

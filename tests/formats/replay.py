@@ -2,13 +2,11 @@
 
 import contextlib
 import json
-import tempfile
-from pathlib import Path
 
 from canitoolcall.results import StreamAccumulator
 
 from tests.support.engine import ScriptedEngine
-from tests.support.serving import command, events
+from tests.support.serving import events, sidecar_for
 
 QUESTION = {"role": "user", "content": "Hi"}
 _EARLIER_CALL = {"id": "call_1", "type": "function", "function": {"name": "get_weather", "arguments": "{}"}}
@@ -25,10 +23,9 @@ def request_for(model, tools, thinking, after_tool):
 
 @contextlib.asynccontextmanager
 async def served(model):
-    """An engine with no parsers, and a client of `sidecar serve` with no rules in front of it."""
-    with tempfile.TemporaryDirectory() as folder:
-        async with ScriptedEngine(model) as engine, command(Path(folder), "--upstream", engine.url) as client:
-            yield engine, client
+    """An engine with no parsers, and a client of a sidecar with no rules in front of it."""
+    async with ScriptedEngine(model) as engine, sidecar_for(engine.url) as client:
+        yield engine, client
 
 
 async def replay(engine, client, body, text, finish="stop"):

@@ -1,10 +1,10 @@
 import asyncio
 import json
 
-from benchmarks.templates.engine import TemplateEngine
 from sidecar.engines.base import thinking_kwargs
 from sidecar.learn import collect, learn
 from tests.learn.templates import model
+from tests.support.templates.engine import TemplateEngine
 
 
 def learned_from(source, refuses=lambda request: False, reads=dict):

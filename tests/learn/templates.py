@@ -1,6 +1,6 @@
 """Chat templates of invented families, one for each shape that learning has to cope with."""
 
-from benchmarks.templates.model import Model
+from tests.support.templates.model import Model
 
 END = "<|stop|>"
 

@@ -6,11 +6,11 @@ import re
 
 import pytest
 
-from benchmarks.templates.model import TOOLS
 from sidecar.formats import Call, Catalog, Content, Parser, Reasoning, Start, Syntax, Tool
 from sidecar.learn.result import is_derived
 from tests.learn import templates as t
 from tests.learn.support import learned_from
+from tests.support.templates.model import TOOLS
 
 
 def read(syntax, output):

@@ -2,22 +2,21 @@
 
 import asyncio
 import contextlib
-import json
 import logging
 
 import pytest
-from aiohttp import web
 from click.testing import CliRunner
 
-from benchmarks.templates.engine import TemplateEngine
-from benchmarks.templates.model import ASK, TOOLS, Model
-from benchmarks.templates.renaming import Renaming
-from benchmarks.templates.round_trip import ask, learned, wrong_parts
 from sidecar.cli import main
 from sidecar.server.watch import learning
 from tests.formats.grammar import accepts
 from tests.learn import templates as t
+from tests.support.engine import Json
 from tests.support.serving import command, eventually, sidecar_for
+from tests.support.templates.engine import TemplateEngine
+from tests.support.templates.model import ASK, TOOLS, Model
+from tests.support.templates.renaming import Renaming
+from tests.support.templates.round_trip import ask, learned, wrong_parts
 
 QWEN = "Qwen/Qwen3-8B"
 ANSWER, CALL, _ = t.model(t.PAIRS).turns()
@@ -28,16 +27,15 @@ class StallingEngine(TemplateEngine):
 
     instead = None
 
-    async def answer(self, request):
-        if self.instead and "find_route" in await request.text():
-            return await self.instead()
-        return await super().answer(request)
+    def script_for(self, request):
+        script = super().script_for(request)
+        return self.instead if self.instead and b"find_route" in request.body else script
 
 
 @contextlib.asynccontextmanager
 async def serving(source=t.PAIRS, name="prod-model", rules=None, **info):
     engine = TemplateEngine(t.model(source), name, **info)
-    async with engine.serving(), sidecar_for(engine.url, rules=rules) as client:
+    async with engine, sidecar_for(engine.url, rules=rules) as client:
         yield engine, client
 
 
@@ -51,7 +49,7 @@ def rules_file(folder, text):
 
 
 def last_chat(engine):
-    return engine.bodies["/chat/completions"][-1]
+    return engine.requests[-1].json
 
 
 @pytest.mark.parametrize("brackets", ["<>", "⟦⟧", ("@@|", "|@@")])
@@ -64,7 +62,7 @@ async def test_a_template_with_every_marker_renamed_round_trips(name, brackets):
 
 async def test_an_unknown_model_is_read_from_its_first_request_and_nothing_is_generated_for_it():
     async with serving() as (engine, client):
-        assert "/chat/completions" not in engine.bodies
+        assert engine.requests == []
         assert await ask(client, saying(CALL[0], tool_choice="required")) == CALL[1]
         assert accepts(last_chat(engine)["response_format"]["format"], CALL[0])
         assert await ask(client, saying("Hi.", thinking=False)) == ("", "Hi.", [])
@@ -100,7 +98,7 @@ async def test_learn_format_off_asks_nothing_until_the_rule_is_gone(tmp_path):
     async with serving(rules=rules) as (engine, client):
         assert (await learned(client)).startswith("nothing: learn_format off")
         assert (await ask(client, saying(ANSWER[0]))).content == ANSWER[0]
-        assert "find_route" not in json.dumps(engine.bodies)
+        assert not any(b"find_route" in request.body for request in engine.seen)
         rules.write_text("learn_format on")
 
         async def is_split():
@@ -138,32 +136,33 @@ async def test_a_call_that_the_engine_forces_is_not_taken_for_reasoning():
 
 async def test_an_adapter_has_its_base_models_format_and_is_never_asked():
     async with serving() as (engine, client):
-        engine.cards.append({"id": "llama-3-sql", "owned_by": "sglang", "root": "/adapters/a", "parent": "prod-model"})
+        adapter = {"id": "llama-3-sql", "owned_by": "sglang", "root": "/adapters/a", "parent": "prod-model"}
+        engine.routes["/v1/models"].value["data"].append(adapter)
 
         async def is_listed():
             return "llama-3-sql" in (await client.status())["engine"]["models"]
 
         await eventually(is_listed)
         assert await ask(client, saying(CALL[0], "llama-3-sql")) == CALL[1]
-        assert {body["model"] for body in engine.bodies["/tokenize"]} == {"prod-model"}
+        assert {each.json["model"] for each in engine.seen if each.path.endswith("/tokenize")} == {"prod-model"}
 
 
 @pytest.mark.parametrize("name", [QWEN, "prod-model"])
 async def test_a_known_model_never_waits_and_an_unknown_one_not_for_long(name, monkeypatch):
     monkeypatch.setattr(learning, "WAIT_SECONDS", 3600 if name == QWEN else 0.05)
-    async with StallingEngine(t.model(t.HERMES), name).serving() as engine:
-        engine.instead = asyncio.Event().wait
+    async with StallingEngine(t.model(t.HERMES), name) as engine:
+        engine.instead = lambda request, wire: asyncio.Event().wait()
         async with sidecar_for(engine.url) as client:
             assert (await ask(client, saying("Hm.</think>Hi.", name))).content.endswith("Hi.")
             assert (await client.status())["learned"] == "nothing yet"
 
 
 async def test_renderings_that_fail_for_a_while_are_asked_for_again():
-    async with StallingEngine(t.model(t.PAIRS), "prod-model").serving() as engine:
+    async with StallingEngine(t.model(t.PAIRS), "prod-model") as engine:
 
-        async def fail_once():
+        async def fail_once(request, wire):
             engine.instead = None
-            return web.json_response({}, status=503)
+            await Json({}, 503)(request, wire)
 
         engine.instead = fail_once
         async with sidecar_for(engine.url) as client:
@@ -172,7 +171,7 @@ async def test_renderings_that_fail_for_a_while_are_asked_for_again():
 
 async def test_every_worker_learns(tmp_path):
     engine = TemplateEngine(t.model(t.PAIRS), "prod-model")
-    async with engine.serving(), command(tmp_path, "--upstream", engine.url, "--workers", 2) as client:
+    async with engine, command(tmp_path, "--upstream", engine.url, "--workers", 2) as client:
         replies = await asyncio.gather(*(ask(client, saying(CALL[0])) for _ in range(12)))
     assert replies == [CALL[1]] * 12
 
@@ -182,7 +181,7 @@ async def test_a_template_with_its_own_words_for_thinking_mode_is_not_sent_ours(
     async with serving(guard + t.HERMES, QWEN) as (engine, client):
         assert (await client.status())["engine"]["renders_prompts"]
         assert await ask(client, saying("Hi.", QWEN, chat_template_kwargs={"thinking_mode": "chat"})) == ("", "Hi.", [])
-        [sent] = engine.bodies["/chat/completions"]
+        [sent] = [request.json for request in engine.requests]
     assert sent["chat_template_kwargs"] == {"thinking": False, "enable_thinking": False}
 
 
@@ -191,9 +190,9 @@ async def run(*arguments):
 
 
 async def test_the_printed_file_can_be_kept_and_named_in_a_rule(tmp_path):
-    async with TemplateEngine(t.model(t.PAIRS), "prod-model").serving() as engine:
+    async with TemplateEngine(t.model(t.PAIRS), "prod-model") as engine:
         printed = await run("learn", "--upstream", engine.url)
-        assert "/chat/completions" not in engine.bodies
+        assert engine.requests == []
     (tmp_path / "mine.format.toml").write_bytes(printed.stdout_bytes)
     rules_file(tmp_path, "reasoning_parser mine\ntool_parser mine")
     async with serving(rules=tmp_path) as (_, client):

@@ -2,9 +2,9 @@
 
 import json
 
-from benchmarks.templates.engine import TemplateEngine
-from benchmarks.templates.model import ASK, TOOLS, Parts
 from tests.support.serving import events, eventually, sidecar_for
+from tests.support.templates.engine import TemplateEngine
+from tests.support.templates.model import ASK, TOOLS, Parts
 
 ANONYMOUS = "prod-model"
 
@@ -35,7 +35,7 @@ async def ask(client, body):
 async def wrong_parts(model, name):
     """The names of the parts that some turn gets wrong."""
     wrong = set()
-    async with TemplateEngine(model, name).serving() as engine, sidecar_for(engine.url) as client:
+    async with TemplateEngine(model, name) as engine, sidecar_for(engine.url) as client:
         await learned(client)
         body = {"model": name, "messages": ASK, "tools": TOOLS, "chat_template_kwargs": model.thinking_on}
         for output, wanted in model.turns():

@@ -4,7 +4,7 @@ from collections import Counter
 
 from canitoolcall.results import Status
 
-from benchmarks.conformance import PASSING, judge
+from tests.conformance.judging import PASSING, judge
 
 # Both expect text to be thrown away, which the sidecar does only to a call that was cut off.
 MISSES = {"kimi/k2i-vllm-noise-between-markers", "gpt-oss/llamacpp-builtin-python-recipient"}
