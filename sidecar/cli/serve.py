@@ -18,7 +18,7 @@ from sidecar.server.http.loops import refuse_own_upstream
 from sidecar.server.report import log as logs
 from sidecar.server.report.capture import prepare_folder
 from sidecar.server.settings import MB, Address, Settings
-from sidecar.server.watch.rules import LiveRules
+from sidecar.server.watch.rules import WatchedRules
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +64,7 @@ _HOUR = 3600
 @_option("--upstream", required=True, metavar="URL", callback=_address, help="The engine's URL.")
 @_option("--listen", default="127.0.0.1:8080", metavar="HOST:PORT", callback=_host_and_port, help="Where to serve.")
 @_option("--rules", type=click.Path(path_type=Path), metavar="FILE_OR_FOLDER", help="Rules, reloaded when they change.")
+@_option("--preview-rules", type=click.Path(path_type=Path), metavar="PATH", help="Rules to compare, and not apply.")
 @_option("--default-thinking-mode", type=_one_of("enabled", "disabled"), help="When neither request nor rule says.")
 @_option("--engine", type=_one_of("auto", "sglang", "vllm"), default="auto", help="Which engine it is.")
 @_option("--workers", type=click.IntRange(1), default=1, metavar="N", help="Processes that share the port.")
@@ -82,7 +83,7 @@ def serve(**flags: Any) -> None:
     """Serve in front of an engine. SIGHUP reloads the rules; SIGTERM lets requests finish, then exits."""
     signal.pthread_sigmask(signal.SIG_BLOCK, process.SIGNALS)  # they wait until their handlers are in place
     settings = _settings(flags)
-    rules = LiveRules(settings.rules)
+    rules = WatchedRules.load(settings.rules, settings.preview_rules)
     listener = listen(settings)
     refuse_own_upstream(flags["upstream"], listener)
     if settings.capture:
@@ -112,6 +113,7 @@ def _settings(flags: dict[str, Any]) -> Settings:
         host=host,
         port=port,
         rules=flags["rules"],
+        preview_rules=flags["preview_rules"],
         default_thinking=THINKING[flags["default_thinking_mode"]],
         engine=flags["engine"],
         api_key=api_key(),

@@ -15,9 +15,10 @@ from sidecar.server.http.clients import ClientConnection, close_stalled
 from sidecar.server.proxy import Proxy
 from sidecar.server.report.log import log_fault
 from sidecar.server.report.monitor import Monitor
+from sidecar.server.report.preview import Preview
 from sidecar.server.settings import Address, Settings, bracketed
 from sidecar.server.watch.engine import EngineWatch
-from sidecar.server.watch.rules import LiveRules
+from sidecar.server.watch.rules import WatchedRules
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +34,15 @@ _http_log.addFilter(lambda entry: not (entry.exc_info and isinstance(entry.exc_i
 class Sidecar:
     """One server on the running event loop."""
 
-    def __init__(self, settings: Settings, rules: LiveRules, listener: socket.socket, shared: Path | None = None):
+    def __init__(self, settings: Settings, watched: WatchedRules, listener: socket.socket, shared: Path | None = None):
         address = Address.parse(settings.upstream)
         self.url = url_of(listener)
-        self.rules = rules
+        self.rules = rules = watched.live
+        self.preview_rules = watched.preview
+        self._preview = Preview(rules, watched.preview, shared) if watched.preview else None
         self.watch = EngineWatch(address.url, settings.engine, settings.api_key, lambda: rules.current)
         self._listener = listener
-        self._monitor = Monitor(address, rules, self.watch, shared)
+        self._monitor = Monitor(address, rules, self.watch, shared, self._preview)
         self._proxy = Proxy(settings, address, rules, self.watch, self._monitor, shared)
         # Cancelling its handler is how a client's leaving reaches the engine.
         self._http = web.Server(self._proxy.handle, handler_cancellation=True)
@@ -59,6 +62,9 @@ class Sidecar:
             "sweeping the store": self._proxy.responses.keep_sweeping,
             "asking which pages the engine allows": self._follow_cors,
         }
+        if self.preview_rules and self._preview:
+            jobs["watching the preview rules"] = self.preview_rules.watch
+            jobs["sharing the preview's counts"] = self._preview.keep_sharing
         self._tasks = [asyncio.create_task(_keep_running(job, what)) for what, job in jobs.items()]
         return self
 
@@ -116,7 +122,7 @@ class Sidecar:
 @asynccontextmanager
 async def running(settings: Settings) -> AsyncIterator[Sidecar]:
     """Serve on the running loop, without touching signals or the log's set-up."""
-    rules = LiveRules(settings.rules)
+    rules = WatchedRules.load(settings.rules, settings.preview_rules)
     with listen(settings) as listener:
         async with Sidecar(settings, rules, listener) as sidecar:
             yield sidecar

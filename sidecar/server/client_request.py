@@ -9,7 +9,7 @@ from aiohttp import web
 from sidecar.apis.base import Api
 from sidecar.apis.native import NATIVE
 from sidecar.exchange import Exchange
-from sidecar.planner import CHAT, Plan, plan_request
+from sidecar.planner import CHAT, Plan, Request, plan_request
 from sidecar.profile.profile import Profile, profile_for
 from sidecar.rules import RuleSet
 from sidecar.rules.callers import keys_in
@@ -18,7 +18,8 @@ from sidecar.server.http import headers
 from sidecar.server.http.pool import Pool
 from sidecar.server.report.capture import Captures, RecordedExchange
 from sidecar.server.report.monitor import Monitor
-from sidecar.server.report.record import Record
+from sidecar.server.report.preview import Preview, Served
+from sidecar.server.report.record import KEY_REFUSED, Record
 from sidecar.server.settings import Address, Settings
 from sidecar.server.watch.engine import EngineWatch
 from sidecar.server.watch.rules import LiveRules
@@ -43,7 +44,20 @@ class Services:
 class ClientRequest:
     """It keeps its rules to the end. An error that is raised from it reaches the client in the shape of `api`."""
 
-    __slots__ = ("_caller", "_recorded", "_services", "api", "forwarder", "http", "record", "rules", "target")
+    __slots__ = (
+        "_caller",
+        "_plan",
+        "_recorded",
+        "_services",
+        "api",
+        "body",
+        "forwarder",
+        "http",
+        "planned_as",
+        "record",
+        "rules",
+        "target",
+    )
 
     def __init__(self, services: Services, http: web.BaseRequest, record: Record) -> None:
         self._services = services
@@ -54,6 +68,10 @@ class ClientRequest:
         self.api: Api = NATIVE
         self.target = ""
         """The plain path and the query."""
+        self.body = b""
+        self.planned_as = ""
+        """The route whose rules govern it, once its body has been read."""
+        self._plan: Plan | None = None
         self._recorded: RecordedExchange | None = None
         self._caller = record.caller = self.rules.callers.by_headers(http.headers)
 
@@ -61,6 +79,17 @@ class ClientRequest:
         """The outcome is settled, and is about to be logged."""
         if self._recorded is not None and self._services.captures is not None:
             self._services.captures.finish(self._recorded, self.record, keys_in(self.http.headers))
+        if preview := self._services.monitor.preview:
+            self._offer_to(preview)
+
+    def _offer_to(self, preview: Preview) -> None:
+        services = self._services
+        if not self.record.path or self.record.status in KEY_REFUSED or not services.watch.settled:
+            return
+        engine, flag = services.watch.engine, services.settings.default_thinking
+        request = Request(self.planned_as, self.body, self.rules, engine, flag, self._caller)
+        plan = self._plan if self._plan and self._plan.request == request else None  # not that of a translation
+        preview.compare_soon(Served(self.record.path, self.http.headers, request, plan))
 
     def note(self, *notes: str) -> None:
         self.record.notes = {*self.record.notes, *notes}
@@ -78,7 +107,7 @@ class ClientRequest:
         services, record = self._services, self.record
         await self._wait_for_probe()
         began = perf_counter()
-        plan = plan_request(
+        plan = self._plan = plan_request(
             route, body, self.rules, services.watch.engine, services.settings.default_thinking, self._caller
         )
         record.overhead += perf_counter() - began

@@ -8,13 +8,14 @@ import resource
 import signal
 import socket
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import uvloop
 
 from sidecar.server.app import Sidecar
 from sidecar.server.settings import MB, Settings
-from sidecar.server.watch.rules import LiveRules
+from sidecar.server.watch.rules import WatchedRules
 
 SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -27,16 +28,16 @@ class Crew:
     shared: Path
     """A folder for metrics, and for the default store."""
     line: socket.socket
-    """Takes a byte for each reload, and closes when the supervisor dies."""
+    """Takes a byte for each reload, which is an index into `WatchedRules.each`, and closes when the supervisor dies."""
 
 
-def serve(settings: Settings, rules: LiveRules, listener: socket.socket, crew: Crew | None = None) -> None:
+def serve(settings: Settings, rules: WatchedRules, listener: socket.socket, crew: Crew | None = None) -> None:
     """Serve until SIGTERM or SIGINT, then drain. The caller may block `SIGNALS`, so that none comes too early."""
     _tune()
     uvloop.run(_serve(settings, rules, listener, crew))
 
 
-async def _serve(settings: Settings, rules: LiveRules, listener: socket.socket, crew: Crew | None) -> None:
+async def _serve(settings: Settings, rules: WatchedRules, listener: socket.socket, crew: Crew | None) -> None:
     loop = asyncio.get_running_loop()
     stop, hurry = asyncio.Event(), asyncio.Event()
 
@@ -62,21 +63,22 @@ async def _serve(settings: Settings, rules: LiveRules, listener: socket.socket, 
         signal.signal(number, signal.SIG_IGN)
 
 
-def _join(crew: Crew, rules: LiveRules, stop: asyncio.Event) -> None:
+def _join(crew: Crew, rules: WatchedRules, stop: asyncio.Event) -> None:
     loop = asyncio.get_running_loop()
 
     def orphaned() -> None:
         loop.remove_reader(crew.line.fileno())
         stop.set()
 
-    def reloaded(success: bool) -> None:
+    def reloaded(index: int, success: bool) -> None:
         if success:
             with contextlib.suppress(OSError):
-                crew.line.send(b".")
+                crew.line.send(bytes([index]))
 
     crew.line.setblocking(False)
     loop.add_reader(crew.line.fileno(), orphaned)
-    rules.on_reload.append(reloaded)
+    for index, watched in enumerate(rules.each):
+        watched.on_reload.append(partial(reloaded, index))
 
 
 def _tune() -> None:

@@ -137,6 +137,7 @@ class Proxy:
             raise RequestError("The sidecar is shutting down. Send the request again.", status=503)
         body = await read_body(client.http, claim)
         routing = routes.choose_handler(method, path, body, rules, self._watch.engine.roots)
+        client.planned_as, client.body = routing.planned_as, body
         match routing.handler:
             case Handler.PLANNED:
                 return await client.native(routing.planned_as, body)

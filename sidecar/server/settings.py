@@ -16,6 +16,7 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 8080
     rules: Path | None = None
+    preview_rules: Path | None = None
     default_thinking: str | None = None
     engine: str = "auto"
     api_key: str | None = field(default=None, repr=False)

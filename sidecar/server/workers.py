@@ -19,7 +19,7 @@ from sidecar.server import process
 from sidecar.server.report.log import log_fault
 from sidecar.server.settings import Settings
 from sidecar.server.shared import forget_worker, leave_folder, new_folder
-from sidecar.server.watch.rules import LiveRules
+from sidecar.server.watch.rules import WatchedRules
 from sidecar.store import open_store
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ KILL_AFTER_DRAIN_SECONDS = 5.0
 
 
 def supervise(
-    settings: Settings, rules: LiveRules, listener: socket.socket, count: int, start_log: Callable[[], None]
+    settings: Settings, rules: WatchedRules, listener: socket.socket, count: int, start_log: Callable[[], None]
 ) -> None:
     """Serve until SIGTERM or SIGINT. Each worker first calls `start_log`."""
     shared = new_folder()
@@ -46,7 +46,12 @@ class _Supervisor:
     """`_workers` holds the children that are not yet reaped. Once `_stopping` is set, none is started."""
 
     def __init__(
-        self, settings: Settings, rules: LiveRules, listener: socket.socket, shared: Path, start_log: Callable[[], None]
+        self,
+        settings: Settings,
+        rules: WatchedRules,
+        listener: socket.socket,
+        shared: Path,
+        start_log: Callable[[], None],
     ) -> None:
         self._settings = settings
         self._rules = rules
@@ -70,9 +75,9 @@ class _Supervisor:
                     self._start_worker(replacing=next_start > 0)
                 next_start = time.monotonic() + RESTART_SECONDS
             if select.select([self._line], [], [], 0.1)[0]:
-                self._line.recv(4096)
-                with contextlib.suppress(ConfigError):
-                    self._rules = LiveRules(self._settings.rules)
+                for index in set(self._line.recv(4096)):
+                    with contextlib.suppress(ConfigError):
+                        self._rules.each[index].load()
             self._reap()
         self._wind_up()
 

@@ -19,6 +19,7 @@ from sidecar.server import routes
 from sidecar.server.report import metrics
 from sidecar.server.report.access import KeyCheck, without_names
 from sidecar.server.report.log import log_fault, log_request
+from sidecar.server.report.preview import Preview
 from sidecar.server.report.record import Record
 from sidecar.server.settings import Address
 from sidecar.server.watch.engine import EngineWatch
@@ -35,10 +36,13 @@ _PUBLIC_FACTS = ("kind",)  # which the wording of its 401 shows
 class Monitor:
     """`in_flight` counts the requests between `began` and `ended`. What is unmet or unmatched is so now."""
 
-    def __init__(self, address: Address, rules: LiveRules, watch: EngineWatch, shared: Path | None) -> None:
+    def __init__(
+        self, address: Address, rules: LiveRules, watch: EngineWatch, shared: Path | None, preview: Preview | None
+    ) -> None:
         """`shared` is a folder that all workers see."""
         self.draining = False
         self.in_flight = 0
+        self.preview = preview
         self._address = address
         self._rules = rules
         self._watch = watch
@@ -101,7 +105,9 @@ class Monitor:
         if name == "metrics":
             return web.Response(body=await self._scrape(authorization), headers={"content-type": metrics.CONTENT_TYPE})
         if name == "status":
-            report = self._status() if await self._may_see_models(authorization) else self._strangers_status()
+            is_trusted = await self._may_see_models(authorization)
+            report = self._status() if is_trusted else self._strangers_status()
+            report["preview"] = self.preview and self.preview.status(shows_traffic=is_trusted)
             return _json(json.dumps(report, indent=2).encode() + b"\n", 200)
         if name == "health":
             return _json(b'{"status": "ok"}\n', 200)

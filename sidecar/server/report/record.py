@@ -11,6 +11,8 @@ from sidecar.planner import Decision, Plan
 _PLAIN_ID = re.compile(r"[\w.:/+=@-]{1,128}", re.ASCII)
 _ROUTES_WITH_CLIENTS_PROMPT = ("/v1/completions", "/generate")
 
+KEY_REFUSED = (401, 403)
+
 
 @dataclass(slots=True)
 class Record:

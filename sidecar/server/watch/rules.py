@@ -12,6 +12,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from sidecar import loader
 from sidecar.errors import ConfigError
@@ -37,17 +38,32 @@ class Pace:
 class LiveRules:
     """`current` is always built from `_live`. `_tried` is the last reading that was loaded or refused."""
 
+    _what = "rules"
+
     def __init__(self, path: Path | None, pace: Pace | None = None) -> None:
         self._path = path
         self._pace = pace or Pace()
-        self._live: loader.Snapshot = loader.read(path) if path else {}
-        self._tried: _Seen = self._live
         self._asked = asyncio.Event()
-        self._from_pipe = path is not None and not (os.path.isfile(path) or os.path.isdir(path))
-        self.current: RuleSet = loader.build(self._live)
+        self._from_pipe = (
+            path is not None and os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+        )
+        self.on_reload: list[Callable[[bool], None]] = []
+        self._start()
+
+    def _start(self) -> None:
+        self.load()
+
+    def load(self) -> None:
+        """Without an event loop. Raises ConfigError, and then changes nothing."""
+        snapshot = loader.read(self._path) if self._path else {}
+        self._adopt(snapshot, loader.build(snapshot))
+
+    def _adopt(self, snapshot: loader.Snapshot, rules: RuleSet) -> None:
+        self.current: RuleSet = rules
         self.loaded_at: float = time.time()
         self.error: str | None = None
-        self.on_reload: list[Callable[[bool], None]] = []
+        self._live = snapshot
+        self._tried: _Seen = snapshot
 
     @property
     def error_places(self) -> str | None:
@@ -65,7 +81,7 @@ class LiveRules:
             while True:
                 await self._asked.wait()
                 self._asked.clear()
-                log.info("nothing to reload: the rules did not come from a file or folder")
+                log.info("nothing to reload: the %s did not come from a file or folder", self._what)
         while True:
             await self._reload(await self._next_change(self._path))
 
@@ -107,16 +123,65 @@ class LiveRules:
             rules = await asyncio.to_thread(loader.build, seen)  # in a thread, so that streams go on meanwhile
         except ConfigError as error:
             self.error = str(error)
-            log.error("rules not reloaded, keeping %s: %s", self.current.digest, error)
+            log.error("%s not reloaded, keeping %s: %s", self._what, self._kept(), error)
         except Exception as error:
             self.error = f"the loader failed: {error!r}"
-            log.exception("rules not reloaded, keeping %s: the loader failed", self.current.digest)
+            log.exception("%s not reloaded, keeping %s: the loader failed", self._what, self._kept())
         else:
-            self.current, self._live, self.loaded_at, self.error = rules, seen, time.time(), None
-            log.info("rules reloaded: %s", rules.digest)
+            self._adopt(seen, rules)
+            log.info("%s reloaded: %s", self._what, rules.digest)
         self._tried = seen
         for callback in self.on_reload:
             callback(self.error is None)
+
+    def _kept(self) -> str:
+        return self.current.digest
+
+
+class PreviewRules(LiveRules):
+    """Rules that are only tried. A mistake in them must not keep the sidecar from starting."""
+
+    _what = "preview rules"
+
+    @property
+    def has_loaded(self) -> bool:
+        return bool(self._live)
+
+    def _start(self) -> None:
+        try:
+            self.load()
+        except ConfigError as error:
+            self._adopt({}, loader.build({}))
+            self.error = str(error)
+            if not self._from_pipe:
+                self.request_reload()  # which reports it, once there is a log
+
+    def _kept(self) -> str:
+        return self.current.digest if self.has_loaded else "none"
+
+
+class WatchedRules(NamedTuple):
+    """All the rules that a server follows."""
+
+    live: LiveRules
+    preview: PreviewRules | None = None
+
+    @classmethod
+    def load(cls, live: Path | None, preview: Path | None) -> "WatchedRules":
+        """Raises ConfigError."""
+        if preview is None:
+            return cls(LiveRules(live))
+        if live is not None and preview.suffix.lower() == ".rules" and preview.parent.resolve() == live.resolve():
+            raise ConfigError("--preview-rules names a file in the --rules folder, where it would be live; move it out")
+        return cls(LiveRules(live), PreviewRules(preview))
+
+    @property
+    def each(self) -> list[LiveRules]:
+        return [rules for rules in (self.live, self.preview) if rules is not None]
+
+    def request_reload(self) -> None:
+        for rules in self.each:
+            rules.request_reload()
 
 
 def _look(path: Path) -> _Seen:
