@@ -13,7 +13,8 @@ from benchmarks.load.script import WORDS
 
 TOOL = "get_weather"
 STOP = "Observation:"
-_LOOP = [" Wait, let me check the forecast once more, since I may have misread it."] * 200
+# A loop needs 128 rounds, and the sidecar looks for one only now and then. It must look once more before the end.
+_LOOP = [" Wait, let me check the forecast once more, since I may have misread it."] * 360
 _ORDER = re.compile(r"@@ (\w+) (\d+) (\w+) (\d+) @@")
 
 
