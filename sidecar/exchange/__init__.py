@@ -13,5 +13,6 @@
 
 from sidecar.exchange.attempt import Attempt, Head, Purpose
 from sidecar.exchange.exchange import Exchange
+from sidecar.exchange.reply import ClientReply
 
-__all__ = ["Attempt", "Exchange", "Head", "Purpose"]
+__all__ = ["Attempt", "ClientReply", "Exchange", "Head", "Purpose"]

@@ -1,10 +1,15 @@
-"""What an Exchange asks of its driver."""
+"""What an Exchange asks of its driver, and what comes back."""
 
-from dataclasses import dataclass
+from collections.abc import Generator
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias, TypeVar
 
+from sidecar import jsonio
+from sidecar.engines.errors import Refusal, read_refusal, refusal_in_event
+from sidecar.exchange.reply import ClientReply
 from sidecar.planner import Plan
+from sidecar.reply.sse import EventBuffer, split_events, take_data
 
 
 class Purpose(Enum):
@@ -37,3 +42,61 @@ class Head(NamedTuple):
 
     status: int
     streamed: bool
+
+
+@dataclass(slots=True)
+class Arrival:
+    """The engine's answer to one attempt.
+
+    A stream is judged by its first event, since both engines report a grammar that does not compile inside a 200.
+    """
+
+    purpose: Purpose
+    status: int = 0
+    streamed: bool = False
+    has_first_event: bool = False
+    has_ended: bool = False
+    refusal: Refusal | None = None
+    """The error that the status or the first event reports."""
+    error: str | None = None
+    """How the connection broke."""
+    _parts: list[bytes] = field(default_factory=list)
+    _events: EventBuffer = field(default_factory=EventBuffer)
+
+    @property
+    def body(self) -> bytes:
+        return b"".join(self._parts)
+
+    def add(self, data: bytes) -> None:
+        self._parts.append(data)
+        if not self.streamed or self.has_first_event:
+            return
+        for event in split_events(self._events.feed(data)):
+            _, payload = take_data(event)
+            if payload is not None:
+                self.has_first_event = True
+                if b'"error"' in payload:
+                    self.refusal = refusal_in_event(jsonio.object_in(payload) or {})
+                return
+
+    def end(self, error: str | None) -> None:
+        self.has_ended = True
+        if self.refusal is not None:
+            return
+        self.error = error
+        if error is None and self.status != 200 and self.purpose.generates:
+            self.refusal = read_refusal(self.status, self.body)
+
+    def take_body(self) -> bytes:
+        body, self._parts = self.body, []
+        return body
+
+
+_Result = TypeVar("_Result")
+
+Steps: TypeAlias = Generator[Attempt | ClientReply, Arrival, _Result]
+"""A part of the script. It yields one of two commands, and resumes with the attempt's Arrival:
+
+- An Attempt: send it. The script resumes when the engine has accepted a stream, or else when the attempt has ended.
+- A ClientReply: feed it the rest of that stream. The script resumes when the attempt has ended.
+"""

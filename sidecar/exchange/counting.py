@@ -1,11 +1,10 @@
 """Has the engine's tokenizer count what its usage left out."""
 
 import re
-from dataclasses import dataclass
 
 from sidecar import jsonio
 from sidecar.body import Body
-from sidecar.exchange.attempt import Attempt, Purpose
+from sidecar.exchange.attempt import Attempt, Purpose, Steps
 from sidecar.planner import Plan
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.tally import Tally, Uncounted, estimated_tokens
@@ -17,29 +16,18 @@ _PROMPT_MEMBERS = (
 _ENCODED_MEDIA = re.compile(rb"base64,[A-Za-z0-9+/]+")
 
 
-@dataclass(frozen=True, slots=True)
-class Count:
-    """One question to the tokenizer. Whatever comes of it, the tally no longer lacks that figure afterwards."""
-
-    attempt: Attempt
-    tally: Tally
-    what: Uncounted
-
-    def answered(self, reply: bytes) -> None:
-        self.tally.counted[self.what] = _count_in(reply)
-
-
-def next_count(plan: Plan, assembler: Assembler) -> Count | None:
+def count_missing_tokens(plan: Plan, assembler: Assembler) -> Steps[None]:
     """For the generation that has just ended, whose plan this is. What the engine cannot count is estimated."""
     tally = assembler.tally
     if tally.lacks_usage and not tally.estimated_prompt:
         _estimate_prompt(plan, tally)
+    route = plan.reading.style.tokenize_route if plan.reading else None
     while what := assembler.uncounted():
-        route = plan.reading.style.tokenize_route if plan.reading else None
-        if route is not None:
-            return Count(Attempt(route, _question(plan, tally, what), Purpose.COUNT, plan), tally, what)
-        tally.counted[what] = None
-    return None
+        if route is None:
+            tally.counted[what] = None
+        else:
+            arrival = yield Attempt(route, _question(plan, tally, what), Purpose.COUNT, plan)
+            tally.counted[what] = _count_in(arrival.body)
 
 
 def _estimate_prompt(plan: Plan, tally: Tally) -> None:

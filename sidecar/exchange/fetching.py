@@ -9,13 +9,13 @@ from sidecar.planner.plan import Streaming
 
 
 class Fetching(NamedTuple):
-    folds: bool = False
+    fetches_as_stream: bool = False
     """The engine is asked for a stream, though the client wants its reply whole."""
     counts: bool = False
     """The engine is asked for its token counts in every chunk, since a stream that is closed early has no others."""
 
     def written_into(self, request: bytes) -> bytes:
-        if not self.folds and not self.counts:
+        if not self.fetches_as_stream and not self.counts:
             return request
         body = Body(request)
         body.set("stream", True)
@@ -32,9 +32,9 @@ def choose_fetching(plan: Plan, api: Api) -> Fetching:
     """Counts cost the engine some work for each token, so a rare ending, such as a loop's, is counted afterwards."""
     reading, retry = plan.reading, plan.retry
     streaming = retry.streaming if retry else Streaming.AS_ASKED
-    folds = streaming is Streaming.ALWAYS or (streaming is Streaming.IF_TRANSLATED and api.translates)
-    if reading is None or not reading.allows_running_counts or not (folds or plan.stream):
-        return Fetching(folds)
+    as_stream = streaming is Streaming.ALWAYS or (streaming is Streaming.IF_TRANSLATED and api.translates)
+    if reading is None or not reading.allows_running_counts or not (as_stream or plan.stream):
+        return Fetching(as_stream)
     watches_budget = retry is not None and retry.budget is not None
     may_stop_early = bool(reading.answer_stops) and not reading.hides_usage
-    return Fetching(folds, counts=watches_budget or may_stop_early or (plan.stream and api.begins_with_usage))
+    return Fetching(as_stream, counts=watches_budget or may_stop_early or (plan.stream and api.begins_with_usage))

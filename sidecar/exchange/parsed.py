@@ -1,32 +1,40 @@
-"""Replies that are parsed: the decoder, the assembler and an API's encoder, in a row."""
+"""A reply that is parsed: a decoder, the assembler and an API's encoder, in a row."""
 
-import sys
 from collections.abc import Iterable, Sequence
 
-from sidecar.apis.base import Api, Encoder
+from sidecar.apis.base import Encoder
 from sidecar.engines.errors import Refusal
-from sidecar.errors import CallTooLongError, EngineError
+from sidecar.errors import CallTooLongError
 from sidecar.exchange.fast_path import FastPath, learn
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.jsonio import Json
-from sidecar.planner import Plan, Reading
-from sidecar.planner.plan import Retry
+from sidecar.planner import Reading
 from sidecar.reply.assembler import Assembler
-from sidecar.reply.decoder import decode_event, decode_whole, is_whole_event
+from sidecar.reply.decoder import Decoder, decode_event, decode_whole, is_whole_event
 from sidecar.reply.events import Decoded, Done, Failure, Item
 from sidecar.reply.outcomes import Fault
-from sidecar.reply.sse import EVENT_END, EventBuffer, split_events
+from sidecar.reply.sse import EVENT_END, split_events
+
+NOT_A_CHAT = Refusal(502, "the engine's reply is not a chat completion")
 
 
 class ParsedReply(ClientReply):
-    """After `end`, a reply whose assembler is waiting needs `begin_second` or `give_up` before `close`."""
+    """After `end`, a reply whose assembler is waiting needs `begin_second` or `give_up` before `close`.
 
-    def __init__(self, encoder: Encoder, reading: Reading, max_held: int, retry: Retry | None) -> None:
+    The fast path, while there is one, is in step with the assembler and the encoder.
+    """
+
+    def __init__(self, decoder: Decoder, assembler: Assembler, encoder: Encoder, *, fast_path: bool = True) -> None:
         super().__init__()
+        self.decoder = decoder
+        self.assembler = assembler
         self.encoder = encoder
         self.failure: Refusal | None = None
-        self.assembler = Assembler(reading, max_held, retry, self.encoder.passes_calls)
+        self.unreadable: bytes | None = None
+        """A whole reply that is no chat completion. It takes the place of the encoder's."""
         self._own_faults: set[Fault] = set()
+        self._learns = fast_path and assembler.reading.choices == 1
+        self._fast_path: FastPath | None = None
 
     @property
     def faults(self) -> set[Fault]:
@@ -42,8 +50,34 @@ class ParsedReply(ClientReply):
     def finish_reason(self) -> str | None:
         return self.assembler.finish_reason
 
+    def feed(self, data: bytes) -> bytes:
+        written = []
+        try:
+            # A model that is generating sends one event a read, which needs no splitting.
+            if self._fast_path and (event := self.decoder.lone_event(data)):
+                quick = self._fast_path.rewrite(event)
+                if quick is not None:
+                    return quick + self._abandon() if self.assembler.abandons else quick
+            if self.stopped:
+                return b""
+            for event in self.decoder.events(data):
+                quick = self._fast_path.rewrite(event) if self._fast_path else None
+                written.append(self._take_event(event) if quick is None else quick)
+                if self.assembler.abandons:
+                    written.append(self._abandon())
+                if self.stopped:
+                    break
+        except CallTooLongError:
+            written.append(self._refuse_long_call())
+        return b"".join(written)
+
+    def end(self) -> bytes:
+        rest = self.decoder.rest()
+        return self._end_stream(rest) if self.decoder.streamed else self._take_whole(rest)
+
     def begin_second(self, reading: Reading, indexes: Sequence[int]) -> bytes:
-        self.stopped = False
+        self.stopped, self._fast_path = False, None
+        self.decoder.reset()
         return self._encode(self.assembler.begin_second(reading, indexes))
 
     def give_up(self) -> bytes:
@@ -53,20 +87,48 @@ class ParsedReply(ClientReply):
         if self.stopped:
             return b""
         written = self._take(Failure(refusal))
-        self.stopped = True
+        self._stop()
         return written
 
     def close(self) -> bytes:
+        if self.unreadable is not None:
+            return self.unreadable
         self.notes |= self.assembler.notes()
         return self._encode(self.assembler.settle()) + self.encoder.close()
 
     def heartbeat(self) -> bytes:
         return self.encoder.heartbeat()
 
+    def _take_event(self, event: bytes) -> bytes:
+        if not event:
+            return b""
+        items = decode_event(event)
+        written = b"".join(map(self._take, items))
+        if self._learns and not self.stopped:
+            self._fast_path = learn(event, items, self.assembler, self.encoder)
+        return written
+
+    def _end_stream(self, rest: bytes) -> bytes:
+        last_event = split_events(rest)[0].strip(b"\n")
+        written = self.feed(last_event + EVENT_END) if is_whole_event(last_event) else b""
+        assembler = self.assembler
+        if assembler.is_complete or assembler.said_done or assembler.failed:
+            return written
+        return written + self.fail(ENDED_EARLY)
+
+    def _take_whole(self, body: bytes) -> bytes:
+        items = decode_whole(body)
+        if items is not None:
+            return b"".join(map(self._take, items))
+        if self.assembler.can_give_up:
+            return self.fail(NOT_A_CHAT)
+        self.unreadable = body
+        return b""
+
     def _take(self, decoded: Decoded) -> bytes:
         if isinstance(decoded, Failure) and self.assembler.can_give_up:
             self.notes.add("retry_failed")
-            self.stopped = True
+            self._stop()
             return self.give_up()
         if isinstance(decoded, Failure):
             self.failure = self.failure or decoded.refusal
@@ -75,96 +137,15 @@ class ParsedReply(ClientReply):
     def _encode(self, items: Iterable[Item]) -> bytes:
         return b"".join([self.encoder.encode(item) for item in items])
 
-
-class ParsedBody(ParsedReply):
-    """The same parser as a stream's, fed once."""
-
-    def __init__(self, api: Api, plan: Plan, reading: Reading, *, retry: Retry | None) -> None:
-        encoder = api.encoder(plan, reading, streamed=False)
-        super().__init__(encoder, reading, sys.maxsize, retry)  # the text is in memory already
-        self._translates = api.translates
-        self._parts: list[bytes] = []
-        self._unreadable: bytes | None = None
-
-    def feed(self, data: bytes) -> bytes:
-        self._parts.append(data)
-        return b""
-
-    def end(self) -> bytes:
-        body, self._parts = b"".join(self._parts), []
-        items = decode_whole(body)
-        if items is not None:
-            return b"".join(map(self._take, items))
-        refusal = Refusal(502, "the engine's reply is not a chat completion")
-        if self.assembler.can_give_up:
-            return self.fail(refusal)
-        if self._translates:
-            raise EngineError(refusal.message)
-        self._unreadable = body
-        return b""
-
-    def close(self) -> bytes:
-        return super().close() if self._unreadable is None else self._unreadable
-
-
-class ParsedStream(ParsedReply):
-    """The fast path, while there is one, is in step with the assembler and the encoder."""
-
-    def __init__(
-        self, encoder: Encoder, reading: Reading, max_held: int, *, retry: Retry | None, fast_path: bool = True
-    ) -> None:
-        super().__init__(encoder, reading, max_held, retry)
-        self._learns = fast_path and reading.choices == 1
-        self._buffer = EventBuffer()
-        self._fast_path: FastPath | None = None
-
-    def feed(self, data: bytes) -> bytes:
-        if self.stopped:
-            return b""
-        written = []
-        try:
-            # A model that is generating sends one event a read, which needs no splitting.
-            if self._fast_path and not self._buffer.pending and data.endswith(EVENT_END):
-                quick = self._fast_path.rewrite(data[:-2])
-                if quick is not None:
-                    return quick + self._abandon() if self.assembler.abandons else quick
-            for event in split_events(self._buffer.feed(data)):
-                quick = self._fast_path.rewrite(event) if self._fast_path else None
-                written.append(self._decode(event) if quick is None else quick)
-                if self.assembler.abandons:
-                    written.append(self._abandon())
-                    break
-        except CallTooLongError:
-            written.append(self._refuse_long_call())
-        return b"".join(written)
-
-    def end(self) -> bytes:
-        last_event = split_events(self._buffer.rest())[0].strip(b"\n")
-        written = self.feed(last_event + EVENT_END) if is_whole_event(last_event) else b""
-        assembler = self.assembler
-        if assembler.is_complete or assembler.said_done or assembler.failed:
-            return written
-        return written + self.fail(ENDED_EARLY)
-
-    def begin_second(self, reading: Reading, indexes: Sequence[int]) -> bytes:
-        self._buffer, self._fast_path = EventBuffer(), None
-        return super().begin_second(reading, indexes)
-
-    def _decode(self, event: bytes) -> bytes:
-        if not event or self.stopped:
-            return b""
-        items = decode_event(event)
-        written = b"".join(map(self._take, items))
-        if self._learns:
-            self._fast_path = learn(event, items, self.assembler, self.encoder)
-        return written
+    def _stop(self) -> None:
+        self.stopped, self._fast_path = True, None
 
     def _abandon(self) -> bytes:
-        self.stopped = True
+        self._stop()
         return self._take(Done())
 
     def _refuse_long_call(self) -> bytes:
-        self.stopped = True
+        self._stop()
         self._own_faults = {Fault.CALL_CUT_OFF}
         self.notes.add("call_too_long")
         message = f"a tool call passed the sidecar's limit of {self.assembler.max_held} characters held for one call"

@@ -1,4 +1,4 @@
-"""Replies that are not parsed. They pass byte for byte, but for what has to echo the client's request."""
+"""A reply that is not parsed. It passes byte for byte, but for what has to echo the client's request."""
 
 import re
 
@@ -9,8 +9,9 @@ from sidecar.engines.errors import Refusal
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.jsonio import Json, as_object
 from sidecar.planner import Plan
+from sidecar.reply.decoder import Decoder
 from sidecar.reply.outcomes import Fault
-from sidecar.reply.sse import DONE, EVENT_END, EventBuffer, data_event, split_events, take_data
+from sidecar.reply.sse import DONE, EVENT_END, data_event, split_events, take_data
 
 # Quotes inside a JSON string are escaped, so the model's own text cannot match these.
 _ERROR = re.compile(rb'^data: ?\{\s*"(?:error"|(?:type|object)": ?"error")', re.MULTILINE)
@@ -19,13 +20,17 @@ _FINISH_REASON = re.compile(rb'"finish_reason": ?"(\w{1,32})"')
 _FINISHING_ROUTES = ("/v1/chat/completions", "/v1/completions")
 
 
-class _PassedReply(ClientReply):
-    def __init__(self, plan: Plan) -> None:
+class PassedReply(ClientReply):
+    def __init__(self, decoder: Decoder, plan: Plan) -> None:
         super().__init__()
+        self._decoder = decoder
         self._plan = plan
         self._echoes = clients_echoes(plan)
         self._strays = plan.strays
         self._failed = False
+        self._ends_with_done = plan.route in _FINISHING_ROUTES
+        self._finished = not self._ends_with_done
+        self._last_block = b""
         self._with_usage = b""
         """The last JSON object that names a usage. Like the next, it is opened only for the log."""
         self._with_finish = b""
@@ -33,6 +38,10 @@ class _PassedReply(ClientReply):
     @property
     def faults(self) -> set[Fault]:
         return {Fault.ENGINE_ERROR} if self._failed else set()
+
+    @property
+    def delivered(self) -> bool:
+        return self._last_block[-32:].rstrip().endswith(b"[DONE]")
 
     def usage(self) -> Json | None:
         try:
@@ -44,6 +53,29 @@ class _PassedReply(ClientReply):
         found = _FINISH_REASON.search(self._with_finish)
         return found[1].decode() if found else None
 
+    def feed(self, data: bytes) -> bytes:
+        return self._pass(self._decoder.feed(data))
+
+    def end(self) -> bytes:
+        if not self._decoder.streamed:
+            return b""
+        rest = self._decoder.rest()
+        if self._finished or self._failed or _FINISH.search(rest) or _ERROR.search(rest):
+            return self._pass(rest)
+        return self.fail(ENDED_EARLY)
+
+    def fail(self, refusal: Refusal) -> bytes:
+        """Only a stream can break off: a whole reply is accepted once all of it has come."""
+        self._failed = True
+        return error_event(refusal, self._plan.route) + (DONE if self._ends_with_done else b"")
+
+    def close(self) -> bytes:
+        if self._decoder.streamed:
+            return b""
+        body = self._with_usage = self._with_finish = self._decoder.rest()
+        self._look_for_strays(body)
+        return with_echoes(body, self._echoes) if self._echoes else body
+
     def heartbeat(self) -> bytes:
         return COMMENT
 
@@ -51,61 +83,6 @@ class _PassedReply(ClientReply):
         if any(marker in data for marker in self._strays):
             self.notes.add("markers_without_format")
             self._strays = ()
-
-
-class PassedBody(_PassedReply):
-    def __init__(self, plan: Plan) -> None:
-        super().__init__(plan)
-        self._parts: list[bytes] = []
-
-    @property
-    def delivered(self) -> bool:
-        return False
-
-    def feed(self, data: bytes) -> bytes:
-        self._parts.append(data)
-        return b""
-
-    def end(self) -> bytes:
-        return b""
-
-    def fail(self, refusal: Refusal) -> bytes:
-        self._failed = True
-        return b""
-
-    def close(self) -> bytes:
-        body = self._with_usage = self._with_finish = b"".join(self._parts)
-        self._look_for_strays(body)
-        return with_echoes(body, self._echoes) if self._echoes else body
-
-
-class PassedStream(_PassedReply):
-    def __init__(self, plan: Plan) -> None:
-        super().__init__(plan)
-        self._buffer = EventBuffer()
-        self._ends_with_done = plan.route in _FINISHING_ROUTES
-        self._finished = not self._ends_with_done
-        self._last_block = b""
-
-    @property
-    def delivered(self) -> bool:
-        return self._last_block[-32:].rstrip().endswith(b"[DONE]")
-
-    def feed(self, data: bytes) -> bytes:
-        return self._pass(self._buffer.feed(data))
-
-    def end(self) -> bytes:
-        rest = self._buffer.rest()
-        if self._finished or self._failed or _FINISH.search(rest) or _ERROR.search(rest):
-            return self._pass(rest)
-        return self.fail(ENDED_EARLY)
-
-    def fail(self, refusal: Refusal) -> bytes:
-        self._failed = True
-        return error_event(refusal, self._plan.route) + (DONE if self._ends_with_done else b"")
-
-    def close(self) -> bytes:
-        return b""
 
     def _pass(self, block: bytes) -> bytes:
         if not block:

@@ -1,16 +1,148 @@
-"""Reads an engine's chat reply, streamed or whole, into `Decoded` items."""
+"""Reads an engine's chat reply: a Decoder cuts its bytes into events, which are decoded into `Decoded` items."""
 
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
 
 from sidecar import jsonio
 from sidecar.engines.errors import refusal_in_event
 from sidecar.jsonio import Json, as_object, as_text
+from sidecar.reply.assembler import Assembler
 from sidecar.reply.events import Decoded, Delta, Done, Envelope, Failure, Finish, Foreign, Notice, Usage
-from sidecar.reply.sse import EVENT_END, take_data
+from sidecar.reply.sse import EVENT_END, EventBuffer, split_events, take_data
 
 _DONE = b"[DONE]"
 # The members of a whole reply's choice that are read. The others stay text: logprobs can run to many megabytes.
 _OPENED = ("index", "message", "finish_reason", "matched_stop", "stop_reason")
+
+# Quotes inside a JSON string are escaped, so the model's own text cannot match these.
+_USAGE = b',"usage":{'
+_KEY_LENGTH = len(_USAGE) - 1
+_NO_CHOICES = b'"choices":[]'
+_object_at = re.compile(rb"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}").match
+
+
+class Decoder(Protocol):
+    streamed: bool
+
+    def feed(self, data: bytes) -> bytes:
+        """Takes a read, and gives the events that it completes, as the engine wrote them."""
+
+    def events(self, data: bytes) -> Iterable[bytes]:
+        """The same, one by one and without their blank lines. Some may be empty."""
+
+    def lone_event(self, data: bytes) -> bytes | None:
+        """A cheap guess at `events`, for a read that looks like one event. The read may still be given to `events`."""
+
+    def rest(self) -> bytes:
+        """What no event has held."""
+
+    def reset(self) -> None:
+        """Another generation begins."""
+
+
+class WholeDecoder:
+    """A whole reply has no events, so all of it is the `rest`."""
+
+    streamed = False
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+
+    def feed(self, data: bytes) -> bytes:
+        self._parts.append(data)
+        return b""
+
+    def events(self, data: bytes) -> Iterable[bytes]:
+        self.feed(data)
+        return ()
+
+    def lone_event(self, data: bytes) -> bytes | None:
+        return None
+
+    def rest(self) -> bytes:
+        body, self._parts = b"".join(self._parts), []
+        return body
+
+    def reset(self) -> None:
+        self._parts = []
+
+
+class StreamDecoder(EventBuffer):
+    streamed = True
+
+    def events(self, data: bytes) -> Iterable[bytes]:
+        return split_events(self.feed(data))
+
+    def lone_event(self, data: bytes) -> bytes | None:
+        return data[:-2] if data[-2:] == EVENT_END and not self.pending else None
+
+    def reset(self) -> None:
+        self.pending.clear()
+
+
+class _Layout(NamedTuple):
+    """Where an event had its counts. The places are counted from the end of its blank line."""
+
+    start: int
+    end: int
+    after: bytes
+    report: Callable[[bytes], None]
+
+
+class CountedStreamDecoder(StreamDecoder):
+    """For a stream whose every chunk carries the engine's token counts, since the sidecar may end it before its usage.
+
+    The counts are cut out unread, so that the chunks are alike again for the fast path, and for the client.
+    """
+
+    def __init__(self, assembler: Assembler, *, keeps_first: bool) -> None:
+        """The counts are reported to `assembler`. `keeps_first`: the encoder is shown the first chunk's."""
+        super().__init__()
+        self._assembler = assembler
+        self._keeps_next = keeps_first
+        self._last: _Layout | None = None
+
+    def events(self, data: bytes) -> Iterator[bytes]:
+        for event in super().events(data):
+            if event and not (self._keeps_next and _only_opens(event)):
+                yield self._without_counts(event)
+
+    def lone_event(self, data: bytes) -> bytes | None:
+        """It ends like the last one, but for the digits of its counts."""
+        if self._last is None or self.pending or data.find(b"\n") != len(data) - len(EVENT_END):
+            return None
+        start, end, after, report = self._last
+        if not data.startswith(_USAGE, start) or not data.endswith(after) or _NO_CHOICES in data:
+            return None
+        report(data[start + _KEY_LENGTH : end])
+        return data[:start] + after[:-2]
+
+    def reset(self) -> None:
+        super().reset()
+        self._last = None
+
+    def _without_counts(self, event: bytes) -> bytes:
+        start = event.rfind(_USAGE)
+        if start < 0 or _NO_CHOICES in event:
+            return event
+        if self._keeps_next:
+            self._keeps_next = False
+            return event
+        counts = _object_at(event, start + _KEY_LENGTH)
+        if counts is None:
+            return event
+        report = self._assembler.choice_for(0).generating.transcript.running.report
+        report(counts[0])
+        after = event[counts.end() :]
+        length = len(event) + len(EVENT_END)
+        self._last = _Layout(start - length, counts.end() - length, after + EVENT_END, report)
+        return event[:start] + after
+
+
+def _only_opens(event: bytes) -> bool:
+    """SGLang's first chunk names the role and has no counts. They come with the first token, which follows at once."""
+    return b'"role":"assistant","content":""}' in event and _USAGE not in event
 
 
 def decode_event(event: bytes) -> list[Decoded]:

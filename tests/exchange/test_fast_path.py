@@ -7,10 +7,9 @@ from itertools import pairwise
 import pytest
 
 from sidecar.apis.native import NATIVE
-from sidecar.exchange.parsed import ParsedStream
 from sidecar.formats import Parser
 from tests.planner.planning import CALL, KIMI, OPENS, PARSING, QWEN, TOOLS, VLLM_PARSING, plan
-from tests.reply.wire import DONE, chunk, piece, read
+from tests.reply.wire import DONE, chunk, parsed_stream, piece, read
 
 WORDS = ["a", " b", "é", " 思考", "🙂", '"', "\\", "\x7f", "\0", "x\ny", '"},"x":"', "END"]
 ODD = ["", "\n", " ", ".\n\n", "<", "</thi", "nk>", "\ud83d", '{"name": "get_weather", "arguments": {}}']
@@ -65,7 +64,7 @@ def engine_reads(chance, markers):
 
 def reply_for(planned, max_held, fast_path):
     encoder = NATIVE.encoder(planned, planned.reading, streamed=True)
-    return ParsedStream(encoder, planned.reading, max_held, retry=planned.retry, fast_path=fast_path)
+    return parsed_stream(encoder, planned.reading, max_held, retry=planned.retry, fast_path=fast_path)
 
 
 @pytest.mark.parametrize("model", MODELS)

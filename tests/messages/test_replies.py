@@ -9,10 +9,10 @@ import pytest
 
 from sidecar.apis.messages import MessagesApi
 from sidecar.engines.errors import Refusal
-from sidecar.exchange.parsed import ParsedStream
 from sidecar.server.http import relay
 from tests.messages.support import ROUTE, WEATHER, assistant, events_in, request, result, text, use, user
 from tests.planner.planning import CALL, CLOSES, KIMI, OPENS, TOOLS, kimi_call, plan
+from tests.reply.wire import parsed_stream
 from tests.support.engine import DIE, Json, Raw, Say, ScriptedEngine
 from tests.support.serving import sidecar_for
 
@@ -219,6 +219,6 @@ def test_the_fast_path_writes_what_the_plain_path_does(monkeypatch):
         written = []
         for fast_path in (True, False):
             encoder = MessagesApi().encoder(planned, planned.reading, streamed=True)
-            reply = ParsedStream(encoder, planned.reading, 10**6, retry=None, fast_path=fast_path)
+            reply = parsed_stream(encoder, planned.reading, 10**6, retry=None, fast_path=fast_path)
             written.append(b"".join(map(reply.feed, chunks)) + reply.end() + reply.close())
         assert written[0] == written[1]

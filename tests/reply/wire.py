@@ -3,6 +3,9 @@
 import json
 
 from sidecar.exchange import Exchange, Purpose
+from sidecar.exchange.parsed import ParsedReply
+from sidecar.reply.assembler import Assembler
+from sidecar.reply.decoder import StreamDecoder
 
 DONE = b"data: [DONE]\n\n"
 USAGE = {"prompt_tokens": 10, "completion_tokens": 4, "total_tokens": 14}
@@ -74,6 +77,12 @@ def begin(plan, **options):
     exchange = Exchange(plan, **options)
     exchange.sent = []
     return exchange
+
+
+def parsed_stream(encoder, reading, max_held, *, retry, fast_path):
+    """A reply with no Exchange round it, so that its fast path can be turned off."""
+    assembler = Assembler(reading, max_held, retry, encoder.passes_calls)
+    return ParsedReply(StreamDecoder(), assembler, encoder, fast_path=fast_path)
 
 
 def streaming(plan):

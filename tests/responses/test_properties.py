@@ -9,11 +9,10 @@ import pytest
 from sidecar.apis.responses import ResponsesApi, ResponsesRequest, resource
 from sidecar.apis.responses.encoder import ResponseStreamEncoder
 from sidecar.body import Body
-from sidecar.exchange.parsed import ParsedStream
 from sidecar.profile.profile import profile_for
 from tests.exchange.test_fast_path import engine_reads
 from tests.planner.planning import BARE, CALL, CITY, KIMI, OPENS, PARSING, QWEN, plan
-from tests.reply.wire import chunk
+from tests.reply.wire import chunk, parsed_stream
 from tests.responses.support import NO_RULES, ROUTE, WEATHER, calling, create, request, user
 
 SETUPS = [
@@ -29,7 +28,7 @@ def reply_for(setup, fields, fast_path, streamed=True):
     translation = asked.to_chat(profile_for(asked.body.get("model"), NO_RULES, setup.get("on", BARE)))
     planned = plan(**setup, **json.loads(translation.chat))
     encoder = ResponsesApi(asked, translation, stored=False).encoder(planned, planned.reading, streamed)
-    return ParsedStream(encoder, planned.reading, 300, retry=planned.retry, fast_path=fast_path)
+    return parsed_stream(encoder, planned.reading, 300, retry=planned.retry, fast_path=fast_path)
 
 
 @pytest.mark.parametrize("model", [KIMI, QWEN, "openai/gpt-oss-20b"])

@@ -1,0 +1,201 @@
+"""The script of one request's attempts: generate, count, and recover what the reply lacks."""
+
+import sys
+from dataclasses import replace
+
+from sidecar.apis.base import Api
+from sidecar.engines.errors import Refusal
+from sidecar.errors import EngineError, RequestError
+from sidecar.exchange.attempt import Arrival, Head, Purpose, Steps
+from sidecar.exchange.counting import count_missing_tokens
+from sidecar.exchange.fetching import AS_ASKED, choose_fetching
+from sidecar.exchange.generation import Generation
+from sidecar.exchange.parsed import NOT_A_CHAT, ParsedReply
+from sidecar.exchange.passed import PassedReply
+from sidecar.exchange.reply import ENDED_EARLY, ClientReply
+from sidecar.formats import Start, Syntax
+from sidecar.planner import Amendments, Plan, Reading, plan_attempt
+from sidecar.planner.demands import NO_DEMANDS
+from sidecar.planner.plan import Cause, SecondTry
+from sidecar.reply.assembler import Assembler
+from sidecar.reply.client_choice import Shortfall
+from sidecar.reply.decoder import CountedStreamDecoder, Decoder, StreamDecoder, WholeDecoder
+from sidecar.reply.tally import counts_in
+
+_FIRST = Amendments()
+_AS_THE_ENGINE_PARSED_IT = Reading(Syntax(None, None), Start.AFTER)
+
+
+class Script:
+    """`run` is the sequence. The public attributes are what it has made so far, for the Exchange to report."""
+
+    def __init__(self, plan: Plan, api: Api, *, max_held: int, max_reply: int, recovers: bool) -> None:
+        self.first = Generation(
+            plan, _FIRST, Purpose.ANSWER, lambda sent: choose_fetching(sent, api) if recovers else AS_ASKED
+        )
+        self.second: Generation | None = None
+        self.reply: ClientReply | None = None
+        self.client_head: Head | None = None
+        self.output = b""
+        """For the client. The Exchange takes it whenever the script pauses."""
+        self._api = api
+        self._max_held = max_held
+        self._max_reply = max_reply
+        self._recovers = recovers
+        self._asked_length = plan.retry.max_tokens if plan.retry else None
+
+    def run(self) -> Steps[None]:
+        arrival = yield from self.first.start()
+        if arrival.refusal is not None:
+            self._pass_on_refusal()
+            return
+        if arrival.error is not None:
+            self._pass_on_break(arrival.error)
+            return
+        reply = self._open_reply(arrival.streamed)
+        ended_well = yield from self._read(arrival, reply)
+        if not ended_well or not isinstance(reply, ParsedReply):
+            return
+        yield from count_missing_tokens(self.first.plan, reply.assembler)
+        if reply.assembler.is_waiting:
+            yield from self._recover(reply)
+
+    def _recover(self, reply: ParsedReply) -> Steps[None]:
+        shortfalls = _alike(reply.assembler.shortfalls())
+        second_try = _second_try(shortfalls, self._length_for_both(reply, shortfalls[0].cause))
+        if second_try is None:
+            self.output += reply.give_up()
+            return
+        reply.notes.add(second_try.cause.value)
+        try:
+            second = self.second = self._plan_second(second_try, reply)
+        except RequestError as error:
+            self._give_up(reply, Refusal(error.status, str(error)))
+            return
+        arrival = yield from second.start()
+        if arrival.refusal is not None or arrival.error is not None:
+            self._give_up(reply, arrival.refusal or Refusal(502, str(arrival.error)))
+            return
+        assert second.plan.reading is not None
+        self.output += reply.begin_second(second.plan.reading, [shortfall.index for shortfall in shortfalls])
+        ended_well = yield from self._read(arrival, reply)
+        if not ended_well:
+            return
+        yield from count_missing_tokens(second.plan, reply.assembler)
+        if reply.assembler.is_waiting:
+            self._give_up(reply, ENDED_EARLY)
+        elif not reply.assembler.has_recovered:
+            reply.notes.add("retry_failed")
+
+    def _read(self, arrival: Arrival, reply: ClientReply) -> Steps[bool]:
+        """Feed the reply a generation that the engine has accepted. False if that broke off."""
+        self.output += reply.feed(arrival.take_body())
+        if not arrival.has_ended:
+            yield reply
+        if reply.stopped:
+            return True
+        if arrival.error is not None and not reply.delivered:
+            self.output += reply.fail(Refusal(502, arrival.error))
+            return False
+        self.output += reply.end()
+        if self._api.translates and isinstance(reply, ParsedReply) and reply.unreadable is not None:
+            raise EngineError(NOT_A_CHAT.message)
+        return True
+
+    def new_reply(self, streamed: bool) -> ClientReply:
+        api, plan, fetching = self._api, self.first.plan, self.first.fetching
+        decoder: Decoder = StreamDecoder() if streamed else WholeDecoder()
+        if plan.reading is None and not api.translates:
+            return PassedReply(decoder, plan)
+        reading, retry = plan.reading or _AS_THE_ENGINE_PARSED_IT, plan.retry
+        if not self._recovers:
+            reading, retry = replace(reading, demands=NO_DEMANDS), None
+        if not streamed:
+            encoder, max_held = api.encoder(plan, reading, streamed=False), sys.maxsize  # it is in memory already
+        elif fetching.fetches_as_stream:
+            encoder, max_held = api.folding_encoder(plan, reading), self._max_reply
+        else:
+            encoder, max_held = api.encoder(plan, reading, streamed=True), self._max_held
+        assembler = Assembler(reading, max_held, retry, encoder.passes_calls)
+        if streamed and fetching.counts:
+            decoder = CountedStreamDecoder(assembler, keeps_first=api.begins_with_usage)
+        return ParsedReply(decoder, assembler, encoder)
+
+    def refuse_long_reply(self) -> bytes:
+        """After each read. A whole reply that is fetched as a stream keeps to the limit on whole replies."""
+        reply = self.reply
+        if not self.first.fetching.fetches_as_stream or not isinstance(reply, ParsedReply):
+            return b""
+        if reply.assembler.bytes_received <= self._max_reply:
+            return b""
+        limit = f"{self._max_reply / 2**20:g} MB (--max-reply-mb)"
+        return reply.fail(Refusal(502, f"the engine's reply is over the sidecar's limit of {limit}; ask for a stream"))
+
+    def _open_reply(self, streamed: bool) -> ClientReply:
+        if streamed and not self.first.fetching.fetches_as_stream:  # a whole reply's status is open until its end
+            self.client_head = Head(200, streamed)
+        self.reply = self.new_reply(streamed)
+        return self.reply
+
+    def _pass_on_refusal(self) -> None:
+        """In a stream, where it has to be. Otherwise there is no reply, and the Exchange closes with the error."""
+        refused = self.first.refused
+        assert refused is not None and refused.refusal is not None
+        if refused.streamed and not self._api.translates:  # the client gets what the bare engine would have sent
+            reply = self._open_reply(streamed=True)
+            self.output += reply.feed(refused.body) + reply.end()
+        elif self.client_head is not None:  # a heartbeat has begun a stream, so it is too late for a status
+            self.output += self._open_reply(streamed=True).fail(refused.refusal)
+
+    def _pass_on_break(self, error: str) -> None:
+        if self.client_head is None:
+            raise EngineError(error)
+        self.output += self._open_reply(streamed=True).fail(Refusal(502, error))
+
+    def _length_for_both(self, reply: ParsedReply, cause: Cause) -> int | None:
+        """What the request asked for, or what the context had left if that was less. Cutting a loop out frees some."""
+        overflow = self.first.overflow
+        if self._asked_length is None or overflow is None or overflow.context_tokens is None or cause is Cause.LOOP:
+            return self._asked_length
+        prompt_tokens = overflow.prompt_tokens or counts_in(reply.usage()).prompt or 0
+        return min(self._asked_length, overflow.context_tokens - prompt_tokens)
+
+    def _plan_second(self, second_try: SecondTry, reply: ParsedReply) -> Generation:
+        """It is fetched as the first was, since one decoder reads both."""
+        first = self.first
+        assert first.plan.request is not None
+        amendments = Amendments(second_try, without=first.amendments.without)
+        fetching = first.fetching if reply.decoder.streamed else AS_ASKED
+        return Generation(plan_attempt(first.plan.request, amendments), amendments, Purpose.RECOVER, lambda _: fetching)
+
+    def _give_up(self, reply: ParsedReply, cause: Refusal) -> None:
+        """The second generation did not run. If there was no room for it, the first has indeed reached its length."""
+        reply.notes.add("retry_failed")
+        if not cause.overflow:
+            reply.assembler.fail_interrupted(_as_servers_error(cause))
+        self.output += reply.give_up()
+
+
+def _alike(shortfalls: list[Shortfall]) -> list[Shortfall]:
+    """One request can mend only those choices that lack the same."""
+    first = shortfalls[0]
+    return [each for each in shortfalls if (each.cause, each.tools) == (first.cause, first.tools)]
+
+
+def _second_try(shortfalls: list[Shortfall], max_tokens: int | None) -> SecondTry | None:
+    """`max_tokens` is what one choice may take over both generations. None if nothing of it is left."""
+    tokens_left = None
+    if max_tokens is not None:
+        tokens_left = max_tokens - max(shortfall.most_tokens_used for shortfall in shortfalls)
+        if tokens_left < 1:
+            return None
+    first = shortfalls[0]
+    # One prompt serves all the choices, so it can hold their text only if there is just one.
+    reasoning, content = (first.reasoning, first.content) if len(shortfalls) == 1 else ("", "")
+    return SecondTry(reasoning, len(shortfalls), tokens_left, first.cause, content, first.tools)
+
+
+def _as_servers_error(cause: Refusal) -> Refusal:
+    """The second request was the sidecar's, so the client is not to blame for its refusal, and may try again."""
+    status = cause.status if cause.status >= 500 or cause.status == 429 else 502
+    return Refusal(status, f"the engine did not continue the reply after its reasoning was ended: {cause.message}")
