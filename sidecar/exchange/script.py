@@ -16,7 +16,8 @@ from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.formats import Start, Syntax
 from sidecar.planner import Amendments, Plan, Reading, plan_attempt
 from sidecar.planner.demands import NO_DEMANDS
-from sidecar.planner.plan import Cause, SecondTry
+from sidecar.planner.plan import SecondTry
+from sidecar.recovery import Prompt, Recovery
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.client_choice import Shortfall
 from sidecar.reply.decoder import CountedStreamDecoder, Decoder, StreamDecoder, WholeDecoder
@@ -62,11 +63,11 @@ class Script:
 
     def _recover(self, reply: ParsedReply) -> Steps[None]:
         shortfalls = _alike(reply.assembler.shortfalls())
-        second_try = _second_try(shortfalls, self._length_for_both(reply, shortfalls[0].cause))
+        second_try = _second_try(shortfalls, self._length_for_both(reply, shortfalls[0].recovery))
         if second_try is None:
             self.output += reply.give_up()
             return
-        reply.notes.add(second_try.cause.value)
+        reply.notes.add(second_try.recovery.note)
         try:
             second = self.second = self._plan_second(second_try, reply)
         except RequestError as error:
@@ -152,10 +153,11 @@ class Script:
             raise EngineError(error)
         self.output += self._open_reply(streamed=True).fail(Refusal(502, error))
 
-    def _length_for_both(self, reply: ParsedReply, cause: Cause) -> int | None:
+    def _length_for_both(self, reply: ParsedReply, recovery: Recovery) -> int | None:
         """What the request asked for, or what the context had left if that was less. Cutting a loop out frees some."""
         overflow = self.first.overflow
-        if self._asked_length is None or overflow is None or overflow.context_tokens is None or cause is Cause.LOOP:
+        frees_context = recovery.prompt is Prompt.REASONING_WITHOUT_LOOP
+        if self._asked_length is None or overflow is None or overflow.context_tokens is None or frees_context:
             return self._asked_length
         prompt_tokens = overflow.prompt_tokens or counts_in(reply.usage()).prompt or 0
         return min(self._asked_length, overflow.context_tokens - prompt_tokens)
@@ -179,7 +181,7 @@ class Script:
 def _alike(shortfalls: list[Shortfall]) -> list[Shortfall]:
     """One request can mend only those choices that lack the same."""
     first = shortfalls[0]
-    return [each for each in shortfalls if (each.cause, each.tools) == (first.cause, first.tools)]
+    return [each for each in shortfalls if (each.recovery, each.tools) == (first.recovery, first.tools)]
 
 
 def _second_try(shortfalls: list[Shortfall], max_tokens: int | None) -> SecondTry | None:
@@ -192,7 +194,7 @@ def _second_try(shortfalls: list[Shortfall], max_tokens: int | None) -> SecondTr
     first = shortfalls[0]
     # One prompt serves all the choices, so it can hold their text only if there is just one.
     reasoning, content = (first.reasoning, first.content) if len(shortfalls) == 1 else ("", "")
-    return SecondTry(reasoning, len(shortfalls), tokens_left, first.cause, content, first.tools)
+    return SecondTry(reasoning, len(shortfalls), tokens_left, first.recovery, content, first.tools)
 
 
 def _as_servers_error(cause: Refusal) -> Refusal:

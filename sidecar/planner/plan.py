@@ -13,6 +13,7 @@ from sidecar.formats import Cap, Start, Syntax, Tool
 from sidecar.jsonio import Json
 from sidecar.planner.demands import NO_DEMANDS, Demands
 from sidecar.profile.decisions import Decision
+from sidecar.recovery import MISSING_CALL, Recovery
 from sidecar.rules import RuleSet
 
 
@@ -91,17 +92,6 @@ class Prelude:
     """From the reply to this request, the body to send in place of the Plan's."""
 
 
-class Cause(StrEnum):
-    """Why a second generation runs. The value is its note."""
-
-    MISSING_CALL = "retried"
-    BAD_CALL = "retried_bad_call"
-    EMPTY_ANSWER = "retried_empty_answer"
-    LOOP = "loop_closed"
-    BUDGET = "budget_closed"
-    STOP = "retried_past_stop"
-
-
 @dataclass(frozen=True, slots=True)
 class SecondTry:
     """What the first generation left for the second."""
@@ -109,7 +99,7 @@ class SecondTry:
     reasoning: str
     choices: int
     max_tokens: int | None
-    cause: Cause = Cause.MISSING_CALL
+    recovery: Recovery = MISSING_CALL
     content: str = ""
     """The answer's text that the client has been sent."""
     tools: tuple[str, ...] = ()
@@ -171,10 +161,10 @@ class Retry:
     """The recoveries that a first generation is armed with."""
 
     max_tokens: int | None
-    causes: frozenset[Cause]
+    recoveries: frozenset[Recovery]
     budget: Cap | None = None
     """One at which the sidecar itself has to end the reasoning."""
-    doubts_gate: bool = False
+    gate_may_never_open: bool = False
     """Text in place of the forced call would show that the grammar is not in force."""
     streaming: Streaming = Streaming.AS_ASKED
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from sidecar.engines.errors import Refusal
 from sidecar.formats import Call, Content, Reasoning
 from sidecar.planner import Reading
-from sidecar.planner.plan import Cause, Retry
+from sidecar.planner.plan import Retry
+from sidecar.recovery import BAD_CALL, EMPTY_ANSWER, LOOP, MISSING_CALL, PAST_STOP, Output, Prompt, Recovery
 from sidecar.reply.choice import Choice
 from sidecar.reply.events import ChoiceEvent, Delta, Finish, TextKind
 from sidecar.reply.held_calls import HeldCalls
@@ -13,7 +14,7 @@ from sidecar.reply.loops import without_loop
 from sidecar.reply.outcomes import Fault
 from sidecar.reply.watch import ReasoningWatch
 
-_NO_CAUSES: frozenset[Cause] = frozenset()
+_UNARMED: frozenset[Recovery] = frozenset()
 _FAILED = Finish("error")
 _UNMET_DEMAND = 502  # which clients retry, and another sample may well meet it
 _CALL_FAULTS = frozenset({Fault.CALL_MALFORMED, Fault.CALL_CUT_OFF, Fault.REQUIRED_CALL_MISSING})
@@ -24,7 +25,7 @@ class Shortfall:
     """A choice that ended without what the request needs of it."""
 
     index: int
-    cause: Cause
+    recovery: Recovery
     reasoning: str
     content: str
     tools: tuple[str, ...]
@@ -43,20 +44,20 @@ class ClientChoice:
     def __init__(self, index: int, reading: Reading, retry: Retry | None, max_held: int, *, passes_calls: bool) -> None:
         self.index = index
         self.waiting = False
-        self.second_has_spoken = False
+        self.second_sent_output = False
         self.second: Choice | None = None
         self.failure: Refusal | None = None
         self._fault: Fault | None = None
-        self._armed = retry.causes if retry else _NO_CAUSES
-        rewrites_calls = Cause.BAD_CALL in self._armed
+        self._armed = retry.recoveries if retry else _UNARMED
+        rewrites_calls = any(recovery.rewrites_calls for recovery in self._armed)
         self.first = Choice(reading, max_held, passes_calls=passes_calls, marks_bad_calls=rewrites_calls)
         self.generating = self.first
         self.watch = ReasoningWatch(retry)
         self._max_held = max_held
         self._passes_calls = passes_calls
-        self._doubts_gate = retry is not None and retry.doubts_gate
+        self._gate_may_never_open = retry is not None and retry.gate_may_never_open
         self._budget_message = retry.budget.message if retry and retry.budget else ""
-        self._cause: Cause | None = None
+        self._recovery: Recovery | None = None
         self._withheld: list[ChoiceEvent] = []
         """What the first generation ended with, where the second is to take its place."""
         self._calls: HeldCalls | None = None
@@ -66,12 +67,12 @@ class ClientChoice:
 
     @property
     def has_recovered(self) -> bool:
-        return self.second_has_spoken or self._calls_were_mended
+        return self.second_sent_output or self._calls_were_mended
 
     @property
     def first_can_stand(self) -> bool:
         """One that the sidecar cut short, in order to continue it, cannot."""
-        return not self.second_has_spoken and not self.first.was_abandoned
+        return not self.second_sent_output and not self.first.was_abandoned
 
     @property
     def ends_empty(self) -> bool:
@@ -96,7 +97,7 @@ class ClientChoice:
         """What plain text would now come out as, with no other effect; None if it has to be taken as a Delta."""
         kind = self.generating.plain_text_kind(sent_as)
         if self.second is not None:
-            return kind if kind is Content and self._passes_second_content and self.second_has_spoken else None
+            return kind if kind is Content and self._passes_second_content and self.second_sent_output else None
         if kind and self._calls is not None and self._calls.is_holding:
             return None
         return kind
@@ -106,8 +107,8 @@ class ClientChoice:
         if choice.finish:
             return []
         events = choice.take(delta)
-        if choice.finish is None and self.second is None and (cause := self._reason_to_interrupt()):
-            return self._interrupt(cause, events)
+        if choice.finish is None and self.second is None and (recovery := self._reason_to_interrupt()):
+            return self._interrupt(recovery, events)
         return self._for_client(events)
 
     def end(self, *, failed: bool) -> list[ChoiceEvent]:
@@ -115,12 +116,12 @@ class ClientChoice:
         if self.generating.finish:
             return []
         if failed:
-            self._armed = _NO_CAUSES
+            self._armed = _UNARMED
         events = self._for_client(self.generating.end(Finish(None), cut=failed))
         return [event for event in events if not (failed and isinstance(event, Finish))]
 
     def begin_second(self, reading: Reading) -> None:
-        if self._calls and self._cause is not Cause.BAD_CALL:
+        if self._calls and self._output is not Output.REWRITTEN_CALLS:
             self._calls = HeldCalls(reading, self._max_held, holds=False)
         reading = replace(reading, first_index=reading.first_index + self.first.calls)
         self.second = self.generating = Choice(reading, self._max_held, passes_calls=self._passes_calls)
@@ -129,7 +130,7 @@ class ClientChoice:
         """The last events."""
         self.waiting = False
         events: list[ChoiceEvent] = []
-        if not self.second_has_spoken:
+        if not self.second_sent_output:
             events += self._checked(self._withheld)
         self._withheld = []
         if self._calls:
@@ -143,17 +144,19 @@ class ClientChoice:
         self._fault, self.failure = fault, refusal
 
     def shortfall(self, tokens_used: int) -> Shortfall:
-        assert self._cause is not None
-        reasoning = self.first.transcript.reasoning.text()
-        if self._cause is Cause.LOOP:
-            reasoning = without_loop(reasoning)
-        elif self._cause is Cause.BUDGET:
-            reasoning += self._budget_message
-        if self._cause is not Cause.BAD_CALL or self._calls is None:
-            return Shortfall(self.index, self._cause, reasoning, "", (), tokens_used)
-        # In a format with an answer block, a call cannot follow text whose block is still open.
-        content = "" if self.first.reading.syntax.answer else self.first.text_before_calls
-        return Shortfall(self.index, self._cause, reasoning, content, self._calls.tools_to_rewrite(), tokens_used)
+        recovery, first = self._recovery, self.first
+        assert recovery is not None
+        reasoning, content = first.transcript.reasoning.text(), ""
+        match recovery.prompt:
+            case Prompt.REASONING_WITHOUT_LOOP:
+                reasoning = without_loop(reasoning)
+            case Prompt.REASONING_AND_BUDGET_MESSAGE:
+                reasoning += self._budget_message
+            # In a format with an answer block, a call cannot follow text whose block is still open.
+            case Prompt.REASONING_AND_TEXT_BEFORE_CALLS if not first.reading.syntax.answer:
+                content = first.text_before_calls
+        tools = self._calls.tools_to_rewrite() if self._calls and recovery.rewrites_calls else ()
+        return Shortfall(self.index, recovery, reasoning, content, tools, tokens_used)
 
     def faults(self, tokens_after_reasoning: int) -> set[Fault]:
         faults = set()
@@ -170,15 +173,19 @@ class ClientChoice:
         return faults
 
     @property
+    def _output(self) -> Output | None:
+        return self._recovery.output if self._recovery else None
+
+    @property
     def _second_counts(self) -> bool:
         has_finished = self.second is not None and self.second.finish is not None
-        return has_finished and (self.second_has_spoken or self._cause is Cause.MISSING_CALL)
+        return has_finished and (self.second_sent_output or self._output is Output.CALLS)
 
     @property
     def _passes_second_content(self) -> bool:
-        if self._cause is Cause.MISSING_CALL:
+        if self._output is Output.CALLS:
             return not self.first.has_content or bool(self._withheld)  # or the client has had its text
-        return self._cause is not Cause.BAD_CALL
+        return self._output is not Output.REWRITTEN_CALLS
 
     def _check_demands(self) -> None:
         """A reply that a length, the client's stop string or the engine cut short says so already."""
@@ -204,20 +211,20 @@ class ClientChoice:
         """False for a text so long that only its start was kept, which can be neither continued nor checked."""
         return max(choice.transcript.reasoning.length, choice.transcript.answer.length) < self._max_held
 
-    def _reason_to_interrupt(self) -> Cause | None:
+    def _reason_to_interrupt(self) -> Recovery | None:
         first = self.first
         if first.in_reasoning and self._is_transcribed(first):
             return self.watch.verdict(first.transcript)
-        if self._doubts_gate and first.has_content and not first.has_calls:
-            return Cause.MISSING_CALL
+        if self._gate_may_never_open and first.has_content and not first.has_calls:
+            return MISSING_CALL
         return None
 
-    def _interrupt(self, cause: Cause, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
+    def _interrupt(self, recovery: Recovery, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
         """Left to itself, the generation would have used up its tokens, so that is how it ends if no second helps."""
         events += self.first.abandon(Finish("length"))
-        if cause is Cause.BUDGET and self._budget_message:
+        if recovery.prompt is Prompt.REASONING_AND_BUDGET_MESSAGE and self._budget_message:
             events.append(Reasoning(self._budget_message))
-        self._cause, self.waiting = cause, True
+        self._recovery, self.waiting = recovery, True
         self._withheld = [event for event in events if not isinstance(event, Reasoning)]
         return [event for event in events if isinstance(event, Reasoning)]
 
@@ -227,18 +234,18 @@ class ClientChoice:
             return [*events, *self.close()] if self.second.finish else events
         if self.first.finish is None:
             return self._checked(events)
-        if Cause.STOP in self._armed and self.first.stopped_outside_answer:
-            self._cause, self.waiting, self._withheld = Cause.STOP, True, events
+        if PAST_STOP in self._armed and self.first.stopped_outside_answer:
+            self._recovery, self.waiting, self._withheld = PAST_STOP, True, events
             return []
         events = self._checked(events)
-        cause = self._what_is_lacking()
-        if cause not in self._armed or not self._is_transcribed(self.first):
+        recovery = self._what_is_lacking()
+        if recovery not in self._armed or not self._is_transcribed(self.first):
             return [*events, *self.close()]
-        self._cause, self.waiting = cause, True
+        self._recovery, self.waiting = recovery, True
         return events
 
     def _from_second(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
-        if self._cause is Cause.BAD_CALL and self._calls:
+        if self._output is Output.REWRITTEN_CALLS and self._calls:
             for event in events:
                 if isinstance(event, Call):
                     self._calls.fill(event)
@@ -248,28 +255,28 @@ class ClientChoice:
             events = [event for event in events if not isinstance(event, Content)]
         without_reasoning: list[ChoiceEvent] = [event for event in events if not isinstance(event, Reasoning)]
         if without_reasoning:
-            self.second_has_spoken = True
-        if self._cause is Cause.STOP and self.second_has_spoken:  # a whole reply, in place of the first
+            self.second_sent_output = True
+        if self._output is Output.WHOLE_REPLY and self.second_sent_output:
             return self._checked(events)
-        return self._checked(without_reasoning)  # the client has had the reasoning, and that is closed
+        return self._checked(without_reasoning)
 
     def _checked(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
         return self._calls.sift(events) if self._calls and events else events
 
-    def _what_is_lacking(self) -> Cause | None:
+    def _what_is_lacking(self) -> Recovery | None:
         first, finish = self.first, self.first.finish
         assert finish is not None
         if first.parser_failed:
             return None
         if finish.reason == "length":
-            return Cause.LOOP if first.in_reasoning and self.watch.sees_loop(first.transcript) else None
+            return LOOP if first.in_reasoning and self.watch.sees_loop(first.transcript) else None
         if finish.reason not in ("stop", "tool_calls"):
             return None
         if self._calls and self._calls.is_holding:
-            return Cause.BAD_CALL if self._calls.tools_to_rewrite() else None
+            return BAD_CALL if self._calls.tools_to_rewrite() else None
         if first.has_calls or Fault.CALL_CUT_OFF in first.faults():
             return None
         if first.reading.needs_call:
-            return Cause.MISSING_CALL
+            return MISSING_CALL
         is_empty = not first.has_content and first.transcript.reasoning.length > 0
-        return Cause.EMPTY_ANSWER if is_empty and finish.stop_string is None else None
+        return EMPTY_ANSWER if is_empty and finish.stop_string is None else None

@@ -1,6 +1,7 @@
 """Watches reasoning as it streams, for a reason to end it."""
 
-from sidecar.planner.plan import Cause, Retry
+from sidecar.planner.plan import Retry
+from sidecar.recovery import BUDGET, LOOP, Recovery
 from sidecar.reply.loops import WINDOW, repeated_unit
 from sidecar.reply.transcript import Transcript
 
@@ -16,7 +17,7 @@ class ReasoningWatch:
 
     def __init__(self, retry: Retry | None) -> None:
         self._budget = retry.budget.tokens if retry and retry.budget else None
-        self._for_loops = retry is not None and Cause.LOOP in retry.causes
+        self._for_loops = retry is not None and LOOP in retry.recoveries
         self._seen = 0
 
     def chunks_to_skip(self, transcript: Transcript) -> int:
@@ -26,13 +27,13 @@ class ReasoningWatch:
             return until_next - 1
         return min(until_next - 1, max(self._budget - transcript.tokens - 1, 0) // _MOST_TOKENS_IN_A_CHUNK)
 
-    def verdict(self, transcript: Transcript) -> Cause | None:
+    def verdict(self, transcript: Transcript) -> Recovery | None:
         """After a chunk that leaves the model in its reasoning."""
         if self._budget is not None and transcript.tokens >= max(self._budget, 1):
-            return Cause.BUDGET
+            return BUDGET
         is_due = transcript.chunks % CHUNKS_BETWEEN_LOOKS == 0
         if is_due and transcript.reasoning.length - self._seen >= _LEAST_NEW_TEXT and self.sees_loop(transcript):
-            return Cause.LOOP
+            return LOOP
         return None
 
     def sees_loop(self, transcript: Transcript) -> bool:

@@ -7,7 +7,8 @@ import pytest
 from sidecar.engines import Engine
 from sidecar.engines.histories import Histories, Shape
 from sidecar.exchange import Purpose
-from sidecar.planner.plan import Cause, Streaming
+from sidecar.planner.plan import Streaming
+from sidecar.recovery import BAD_CALL
 from tests.planner.planning import (
     BARE,
     CALL,
@@ -338,7 +339,7 @@ def test_stop_strings_that_stay_with_the_engine(fields):
 @pytest.mark.parametrize("is_pinned", [False, True])
 def test_a_bad_call_brings_no_grammar_to_an_old_vllm_whose_backend_is_not_pinned(has, is_pinned):
     old = engine("vllm", has, version="0.17.1", takes_tags=is_pinned)
-    assert (Cause.BAD_CALL in planned(whole, on=old, tools=TOOLS).retry.causes) == is_pinned
+    assert (BAD_CALL in planned(whole, on=old, tools=TOOLS).retry.recoveries) == is_pinned
 
 
 def test_behind_a_gate_that_never_opens_a_required_call_is_asked_for_round_it():

@@ -5,7 +5,8 @@ import json
 
 import pytest
 
-from sidecar.planner.plan import Cause, Retry
+from sidecar.planner.plan import Retry
+from sidecar.recovery import BAD_CALL
 from tests.planner.planning import BARE, CALL, CLOSES, OPENS, PARSING, TOOLS, VLLM_PARSING, kimi_call, plan
 from tests.reply.wire import (
     DONE,
@@ -144,7 +145,7 @@ def checked():
     reading = dataclasses.replace(
         planned.reading, check_arguments=lambda name, arguments: None if "city" in arguments else "required"
     )
-    return dataclasses.replace(planned, reading=reading, retry=Retry(None, frozenset({Cause.BAD_CALL})))
+    return dataclasses.replace(planned, reading=reading, retry=Retry(None, frozenset({BAD_CALL})))
 
 
 @pytest.mark.parametrize("shape", [whole, stream])

@@ -7,8 +7,9 @@ import pytest
 from sidecar.errors import RequestError
 from sidecar.formats import Start
 from sidecar.planner import CHAT, Amendments, Decision, plan_attempt, plan_request
-from sidecar.planner.plan import AdditionKind, Cause, SecondTry, Upstream
+from sidecar.planner.plan import AdditionKind, SecondTry, Upstream
 from sidecar.profile.decisions import RequestSource, RuleSource
+from sidecar.recovery import BAD_CALL
 from sidecar.rules import parse_rules
 from tests.formats.grammar import accepts
 from tests.planner.planning import (
@@ -84,11 +85,11 @@ def test_a_call_that_breaks_its_schema_is_asked_for_again_under_the_exact_gramma
     keys = list("abcdefg")
     wide = tool("wide", {"type": "object", "properties": {key: {"type": "integer"} for key in keys}, "required": keys})
     first = plan(tools=[tool(), wide], parallel_tool_calls=False, thinking=False)
-    assert (first.reading.check_arguments("wide", '{"a": 1}'), Cause.BAD_CALL in first.retry.causes) == (
+    assert (first.reading.check_arguments("wide", '{"a": 1}'), BAD_CALL in first.retry.recoveries) == (
         "required",
         True,
     )
-    second, body = again(first, second_try=SecondTry("", 1, None, Cause.BAD_CALL, tools=("wide",)))
+    second, body = again(first, second_try=SecondTry("", 1, None, BAD_CALL, tools=("wide",)))
     calls = [OPENS + kimi_call("wide", json.dumps(dict.fromkeys(some, 1))) + CLOSES for some in (keys, keys[:6])]
     assert [accepts(second.tag, text) for text in (*calls, CALL, "Hi")] == [True, False, False, False]
     assert (len(body["tools"]), second.retry) == (2, None)

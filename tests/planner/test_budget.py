@@ -7,7 +7,8 @@ import pytest
 from sidecar.engines.blocks import Block
 from sidecar.formats import Padding
 from sidecar.planner import Amendments, plan_attempt
-from sidecar.planner.plan import Cause, SecondTry
+from sidecar.planner.plan import SecondTry
+from sidecar.recovery import BUDGET
 from tests.formats.grammar import generates
 from tests.planner.planning import BARE, KIMI, SMOL, VLLM_BARE, VLLM_PARSING, engine, plan
 
@@ -24,7 +25,7 @@ def budgeted(rules="", on=VLLM_BARE, model=SMOL, **fields):
 
 
 def second_body(first):
-    second_try = SecondTry("\nOkay, the sun emits ", 8, 92, cause=Cause.BUDGET)
+    second_try = SecondTry("\nOkay, the sun emits ", 8, 92, recovery=BUDGET)
     return json.loads(plan_attempt(first.request, Amendments(second_try=second_try)).body)
 
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from sidecar.errors import RequestError
 from sidecar.formats import Start
 from sidecar.planner import Amendments, plan_attempt
-from sidecar.planner.plan import Cause, SecondTry
+from sidecar.planner.plan import SecondTry
+from sidecar.recovery import MISSING_CALL
 from tests.formats import wire
 from tests.formats.grammar import accepts
 from tests.formats.support import CATALOG, parse
@@ -177,7 +178,7 @@ def test_the_second_try_has_the_grammar_in_force_from_its_first_token():
         60,
     )
     assert second.retry is None
-    assert Cause.MISSING_CALL not in plan("on_missing_call pass", PARSING, **REQUIRED).retry.causes
+    assert MISSING_CALL not in plan("on_missing_call pass", PARSING, **REQUIRED).retry.recoveries
 
 
 def generated(on, text, params, **fields):

@@ -3,7 +3,7 @@
 from msgspec import Struct, structs
 
 from sidecar.formats import Start
-from sidecar.planner.chat.recoveries import FirstGeneration, Pickup, decide_pickup, decide_retry, doubts_gate
+from sidecar.planner.chat.recoveries import FirstGeneration, Pickup, decide_pickup, decide_retry, gate_may_never_open
 from sidecar.planner.chat.request import CHAT_MEMBERS, ChatRequest
 from sidecar.planner.chat.stops import Stops, decide_stops
 from sidecar.planner.context import Context
@@ -84,7 +84,7 @@ def decide_chat(context: Context, request: ChatRequest) -> ChatDecisions:
         may_skip_reasoning=reasoning.thinking.mode == "adaptive",
         budget=reasoning.budget,
         engine_reads_calls=bool(context.engine.parses_tools) and not avoids_tool_parser,
-        repeats_closer=context.amendments.second_try is not None and doubts_gate(context, choice),
+        repeats_closer=context.amendments.second_try is not None and gate_may_never_open(context, choice),
     )
     grammar = decide_grammar(context, needs)
     check_arguments = _argument_check(context, choice, grammar)

@@ -3,12 +3,12 @@
 from sidecar.engines.replies import reply_style
 from sidecar.formats import Start
 from sidecar.planner.chat.decide import ChatDecisions
+from sidecar.planner.chat.recoveries import ends_runaways
 from sidecar.planner.chat.request import ChatRequest
-from sidecar.planner.chat.runaways import ends_runaways
 from sidecar.planner.chat.stops import Stopper
 from sidecar.planner.context import Context
 from sidecar.planner.grammar.decide import GrammarKind
-from sidecar.planner.plan import AdditionKind, Cause, Reading, Upstream
+from sidecar.planner.plan import AdditionKind, Reading, Upstream
 from sidecar.profile.profile import misreads
 
 
@@ -85,7 +85,7 @@ def decide_reading(
         ends_runaways=ends_runaways(context, request, decided.sampling),
         hides_usage=decided.hides_usage,
         style=reply_style(engine),
-        resumes=second_try is not None and second_try.cause is not Cause.STOP,
+        resumes=second_try is not None and second_try.recovery.resumes,
     )
 
 

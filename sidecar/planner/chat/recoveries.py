@@ -4,17 +4,17 @@ from msgspec import Struct
 
 from sidecar.formats import Cap
 from sidecar.planner.chat.request import ChatRequest
-from sidecar.planner.chat.runaways import ends_runaways
 from sidecar.planner.chat.stops import Stopper, Stops
 from sidecar.planner.context import Context
 from sidecar.planner.grammar.tools import ToolChoice
 from sidecar.planner.history.conversation import Continuation
-from sidecar.planner.plan import AdditionKind, Cause, Retry, Streaming
+from sidecar.planner.plan import AdditionKind, Retry, Streaming
 from sidecar.planner.sampling import Sampling
 from sidecar.planner.thinking.mode import can_write_switch
 from sidecar.planner.thinking.opening import Opening
 from sidecar.profile.decisions import Decision
 from sidecar.profile.profile import Profile, misreads
+from sidecar.recovery import BAD_CALL, BUDGET, EMPTY_ANSWER, LOOP, MISSING_CALL, PAST_STOP, Prompt, Recovery
 
 _SHORTEST_LOOP = 512  # tokens; a reply with fewer ends before it can be told from a loop
 
@@ -50,12 +50,12 @@ class FirstGeneration(Struct, frozen=True):
 
 def decide_pickup(context: Context, request: ChatRequest) -> Pickup:
     profile, second_try, choice = context.profile, context.amendments.second_try, request.choice
-    if second_try is None or second_try.cause is Cause.STOP:
+    if second_try is None or not second_try.recovery.resumes:
         return Pickup(choice)
-    if second_try.cause is Cause.BAD_CALL:
+    if second_try.recovery.rewrites_calls:
         choice = choice.rewriting(second_try.tools)
     skip = Decision("off", "a second try") if profile.switchable else None
-    if skip and second_try.cause is Cause.MISSING_CALL:
+    if skip and second_try.recovery.prompt is Prompt.REASONING_IF_NO_SWITCH:
         return Pickup(choice, skip)
     if request.conversation.continuation is not None or not profile.engine.histories.can_continue:
         return Pickup(choice, skip)
@@ -79,7 +79,7 @@ def _can_resume(profile: Profile) -> bool:
     return engine.kind != "unknown" and (engine.histories.can_continue or profile.switchable)
 
 
-def doubts_gate(context: Context, choice: ToolChoice) -> bool:
+def gate_may_never_open(context: Context, choice: ToolChoice) -> bool:
     """Whether a forced call's grammar may never come into force, and a second try can go round the gate.
 
     vLLM 0.35 with another family's reasoning parser waits for a closer that this model never writes.
@@ -94,64 +94,69 @@ def decide_retry(context: Context, request: ChatRequest, first: FirstGeneration)
     """Token ids, logprobs and the like describe one sequence, so a request for them gets one generation."""
     if context.amendments.second_try or not request.can_be_resent or request.wants_token_details:
         return None
-    causes = _for_calls(context, request, first) | _for_reasoning(context, request, first)
-    is_doubtful = Cause.MISSING_CALL in causes and doubts_gate(context, request.choice)
-    streaming = _decide_streaming(context, request, first, causes, is_doubtful)
+    possible = _for_calls(context, request, first) | _for_reasoning(context, request, first)
+    recoveries = {recovery for recovery in possible if _is_on(recovery, context.profile)}
+    is_doubtful = MISSING_CALL in recoveries and gate_may_never_open(context, request.choice)
+    streaming = _decide_streaming(context, request, first, recoveries, is_doubtful)
     if first.stops_anywhere and streaming is Streaming.AS_ASKED:
-        causes.add(Cause.STOP)
-    if not causes and streaming is Streaming.AS_ASKED:
+        recoveries.add(PAST_STOP)
+    if not recoveries and streaming is Streaming.AS_ASKED:
         return None
     return Retry(
         max_tokens=first.sampling.length,
-        causes=frozenset(causes),
-        budget=first.unenforced_budget if Cause.BUDGET in causes else None,
-        doubts_gate=is_doubtful,
+        recoveries=frozenset(recoveries),
+        budget=first.unenforced_budget if BUDGET in recoveries else None,
+        gate_may_never_open=is_doubtful,
         streaming=streaming,
     )
 
 
-def _for_calls(context: Context, request: ChatRequest, first: FirstGeneration) -> set[Cause]:
+def _is_on(recovery: Recovery, profile: Profile) -> bool:
+    return recovery.option is None or getattr(profile, recovery.option) != "pass"
+
+
+def _for_calls(context: Context, request: ChatRequest, first: FirstGeneration) -> set[Recovery]:
     profile, choice = context.profile, request.choice
-    causes = set()
-    if choice.forced and profile.on_missing_call == "retry":
+    recoveries = set()
+    if choice.forced:
         # Only a model that reasons first can stop before its grammar is in force.
         can_miss = _reasons_first(request, first) and _can_hold_to_grammar(context)
-        if can_miss or doubts_gate(context, choice):
-            causes.add(Cause.MISSING_CALL)
+        if can_miss or gate_may_never_open(context, choice):
+            recoveries.add(MISSING_CALL)
     writes_calls = choice.toolset is not None and profile.syntax.calls is not None
     can_force_call = first.checks_arguments or (writes_calls and not request.brings_prompt)
     may_bring_grammar = choice.forced or not context.engine.is_upset_by_a_grammar
-    if can_force_call and may_bring_grammar and profile.on_bad_call == "retry":
-        causes.add(Cause.BAD_CALL)
-    return causes
+    if can_force_call and may_bring_grammar:
+        recoveries.add(BAD_CALL)
+    return recoveries
 
 
-def _for_reasoning(context: Context, request: ChatRequest, first: FirstGeneration) -> set[Cause]:
+def _for_reasoning(context: Context, request: ChatRequest, first: FirstGeneration) -> set[Recovery]:
     profile = context.profile
     if not _reasons_first(request, first) or profile.syntax.reasoning is None:
         return set()
     if request.constraint and not _can_hold_to_grammar(context):
         return set()
-    causes = set()
+    recoveries = set()
     # A client that names stop tokens may be after the reasoning alone.
     is_meant_to_stop = "stop_token_ids" in request.sampling
-    if profile.on_empty_answer == "retry" and not request.choice.forced and not is_meant_to_stop:
-        causes.add(Cause.EMPTY_ANSWER)
+    if not request.choice.forced and not is_meant_to_stop:
+        recoveries.add(EMPTY_ANSWER)
     if first.has_one_choice and _can_resume(profile):  # to end one choice early, the engine's request has to be closed
         if ends_runaways(context, request, first.sampling):
-            causes.add(Cause.LOOP)
+            recoveries.add(LOOP)
         if first.unenforced_budget is not None:
-            causes.add(Cause.BUDGET)
-    return causes
+            recoveries.add(BUDGET)
+    return recoveries
 
 
 def _decide_streaming(
-    context: Context, request: ChatRequest, first: FirstGeneration, causes: set[Cause], is_doubtful: bool
+    context: Context, request: ChatRequest, first: FirstGeneration, recoveries: set[Recovery], is_doubtful: bool
 ) -> Streaming:
     """An engine's stream lacks members that its whole reply has, and its tool parsers do worse on one."""
     if request.stream or not first.has_one_choice:
         return Streaming.AS_ASKED
-    if Cause.BUDGET in causes:
+    if BUDGET in recoveries:
         return Streaming.ALWAYS
     if context.withholds(AdditionKind.PARSING):
         return Streaming.AS_ASKED
@@ -161,7 +166,7 @@ def _decide_streaming(
         # Otherwise the engine would write on past a stop string in the answer.
         engine_has_calls = first.engine_reads_calls and request.choice.toolset
         return Streaming.IF_TRANSLATED if engine_has_calls else Streaming.ALWAYS
-    return _streaming_for_runaways(context, request, first, Cause.LOOP in causes)
+    return _streaming_for_runaways(context, request, first, LOOP in recoveries)
 
 
 def _streaming_for_runaways(
@@ -178,6 +183,12 @@ def _streaming_for_runaways(
         return Streaming.AS_ASKED
     # Under a forced choice the model can write nothing but calls, which invites one more.
     return Streaming.ALWAYS if may_repeat_calls and choice.forced else Streaming.IF_TRANSLATED
+
+
+def ends_runaways(context: Context, request: ChatRequest, sampling: Sampling) -> bool:
+    """Not for a client that makes the model write on, or that wants every token of the generation."""
+    is_meant_to_ramble = sampling.values.get("ignore_eos") or sampling.values.get("min_tokens")
+    return context.profile.on_loop != "pass" and not is_meant_to_ramble and not request.wants_token_details
 
 
 def allows_running_counts(context: Context, request: ChatRequest, sampling: Sampling) -> bool:

@@ -9,7 +9,7 @@ from sidecar.formats import Syntax
 from sidecar.planner.chat.request import ChatRequest
 from sidecar.planner.context import Context
 from sidecar.planner.grammar.tools import ToolChoice
-from sidecar.planner.plan import Cause, Retry, Streaming
+from sidecar.planner.plan import Retry, Streaming
 from sidecar.planner.sampling import Sampling
 from sidecar.planner.thinking.opening import Opening
 
@@ -50,7 +50,7 @@ def decide_stops(
     needs_engine = sampling.values.get("min_tokens") or request.wants_token_details
     if needs_engine or any(_is_meant_for_markup(string, profile.syntax) for string in strings):
         return Stops(strings, Stopper.ENGINE)
-    stopped_too_early = second_try is not None and second_try.cause is Cause.STOP
+    stopped_too_early = second_try is not None and second_try.recovery.withholds_stops
     may_cut_markup = writes_calls or any(_is_part_of_framing(string, profile.syntax) for string in strings)
     if request.stream or stopped_too_early or may_cut_markup or not request.can_be_resent:
         context.ledger.decide("stop_checked_by", "sidecar", "stop_applies answer")

@@ -10,7 +10,7 @@ from sidecar.planner.grammar.constraint import Constraint
 from sidecar.planner.grammar.owner import Section, decide_owner
 from sidecar.planner.grammar.tag import build_tag, call_array, encode_tag
 from sidecar.planner.grammar.tools import ToolChoice
-from sidecar.planner.plan import AdditionKind, Cause
+from sidecar.planner.plan import AdditionKind
 from sidecar.planner.thinking.budget import Budget
 from sidecar.planner.thinking.opening import Opening
 from sidecar.profile.decisions import Decision, RequestSource, sourced
@@ -232,4 +232,4 @@ def _has_calls(profile: Profile, choice: ToolChoice) -> bool:
 def _is_exact(context: Context) -> bool:
     """Whether this attempt writes again a call that was broken."""
     second_try = context.amendments.second_try
-    return second_try is not None and second_try.cause is Cause.BAD_CALL
+    return second_try is not None and second_try.recovery.rewrites_calls

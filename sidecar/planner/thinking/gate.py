@@ -2,7 +2,7 @@
 
 from sidecar.planner.chat.request import ChatRequest
 from sidecar.planner.context import Context
-from sidecar.planner.plan import AdditionKind, Cause
+from sidecar.planner.plan import AdditionKind
 from sidecar.planner.thinking.mode import Thinking, can_write_switch
 from sidecar.planner.thinking.opening import Opening
 from sidecar.planner.thinking.switch import Spelling, decide_spelling
@@ -31,7 +31,7 @@ def gate_needs_telling(context: Context, request: ChatRequest, opening: Opening)
     """
     block, second_try = context.profile.block, context.amendments.second_try
     is_inlined = opening.prompt_holds_reasoning and not block.keeps_field and block.opener_in_text is not None
-    is_streamed = request.stream or (second_try is not None and second_try.cause in (Cause.BUDGET, Cause.LOOP))
+    is_streamed = request.stream or (second_try is not None and second_try.recovery.ends_reasoning)
     sees_closer = is_inlined and is_streamed and not context.engine.appends_continuation
     return opening.gate_would_wait and not sees_closer
 
