@@ -105,6 +105,14 @@ class Exchange:
         return None if usage is None else counts_in(usage)
 
     @property
+    def recovery_tokens(self) -> int | None:
+        """The completion tokens of the second generation. None if none was asked for."""
+        reply = self._script.reply
+        if self._script.second is None or not isinstance(reply, ParsedReply):
+            return None
+        return counts_in(reply.assembler.second_usage()).completion or 0
+
+    @property
     def finish(self) -> str | None:
         """The first choice's reason, from a small fixed set."""
         reply = self._script.reply

@@ -105,6 +105,9 @@ class Assembler:
         first = self._first_tally.usage()
         return first if self.tally is self._first_tally else added(first, self.tally.usage())
 
+    def second_usage(self) -> Json | None:
+        return None if self.tally is self._first_tally else self.tally.usage()
+
     def uncounted(self) -> Uncounted | None:
         """What to ask the engine about the generation that has just ended. For the log alone, an estimate will do."""
         if self.failed or self._settled or (self.reading.hides_usage and not self.is_waiting):

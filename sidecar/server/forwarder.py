@@ -245,6 +245,7 @@ class Forwarder:
         record = self._record
         record.notes = {*record.notes, *exchange.notes}
         record.finish, record.attempts = exchange.finish, exchange.attempts
+        record.recovery_tokens = exchange.recovery_tokens
         if usage := exchange.usage:
             record.prompt_tokens, record.completion_tokens, record.reasoning_tokens = usage
 
