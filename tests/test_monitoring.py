@@ -13,7 +13,7 @@ from tests.support.serving import CALL_OPENS, ROOT, TOOLS, chat, eventually, sid
 
 ALERTS = ROOT / "examples" / "monitoring" / "alerts.yml"
 DASHBOARD = json.loads((ALERTS.parent / "dashboard.json").read_text())
-VARIABLES = {"$instance": ".*", "$model": ".*", "$__rate_interval": "5m"}
+VARIABLES = {"$instance": ".*", "$model": ".*", "$__rate_interval": "5m", "$__range": "30m"}
 
 pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="needs promtool, from the prometheus package")
 
@@ -47,6 +47,8 @@ async def scrapes(rules):
         for pieces in (["Hm."], ["</think>", CALL_OPENS]):
             engine.say(*pieces, finish="length")
             await client.ask(chat(tools=TOOLS))
+        engine.say("Hm.", "</think>")  # an empty answer, which costs a second generation
+        await client.ask(chat())
         engine.script(Json({}, 503))
         await client.ask(chat())
         await reload("reasoning_grammar engine")

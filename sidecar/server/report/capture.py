@@ -22,7 +22,7 @@ from sidecar.exchange import Attempt, Exchange
 from sidecar.jsonio import Json
 from sidecar.server.report.log import fields_of, log_fault
 from sidecar.server.report.metrics import release
-from sidecar.server.report.record import Record
+from sidecar.server.report.record import FAILURE_NOTES, Record
 from sidecar.server.settings import MB
 from sidecar.terminal import printable
 
@@ -37,7 +37,6 @@ MAX_HELD_BYTES = 128 * MB
 MAX_WAITING = 8
 
 _NOT_BAD = ("ok", "client_closed")
-_BAD_NOTES = frozenset({"retry_failed", "parser_fault", "empty_answer"})  # whose outcome may still be `ok`
 _NOT_ABOUT_THE_REQUEST = (401, 403, 429)  # and anyone can cause these, which would push the real captures out
 _FILE_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z-\w+-[0-9a-f]{8}\.(json|part)")
 
@@ -104,7 +103,7 @@ class Captures:
         recordings, request = exchange.recordings, exchange.plan.request
         self.release(exchange)
         has_reply = any(each.status and each.status not in _NOT_ABOUT_THE_REQUEST for each in recordings)
-        is_bad = record.outcome not in _NOT_BAD or not _BAD_NOTES.isdisjoint(record.notes)
+        is_bad = record.outcome not in _NOT_BAD or not FAILURE_NOTES.isdisjoint(record.notes)
         if not is_bad or not has_reply or request is None:
             return
         if len(request.body) > MAX_REQUEST_BYTES or not self._places.acquire(blocking=False):

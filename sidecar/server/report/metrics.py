@@ -23,7 +23,7 @@ from prometheus_client.metrics_core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from sidecar.server import routes
-from sidecar.server.report.record import Record
+from sidecar.server.report.record import TURN_RESULTS, Record
 from sidecar.server.shared import MetricFiles
 
 log = logging.getLogger(__name__)
@@ -71,10 +71,16 @@ class Metrics:
         self._requests, self._notes = self._series_of(requests), self._series_of(notes)
         self._first_token, self._overhead = self._series_of(first_token), self._series_of(overhead)
         tokens = self._counter(
-            "tokens", "Tokens. Those of `reasoning` are among `completion`.", "model", "caller", "kind"
+            "tokens", "Tokens. Those of `reasoning` and `recovery` are among `completion`.", "model", "caller", "kind"
         )
         duration = self._histogram("request_duration", "From a request to the end of its reply.", _DURATIONS)
         self._tokens, self._duration = self._series_of(tokens), self._series_of(duration)
+        turns = self._counter(
+            "turns", "Turns, each once, by what it took to deliver them.", "model", "caller", "result"
+        )
+        series = self._series_of(turns)
+        # All the results start together, at 0: Prometheus sees no increase in a series that starts at 1.
+        self._turns_of = cache(lambda model, caller: {each: series(model, caller, each) for each in TURN_RESULTS})
         self.info = _Info()
         self._registry.register(self.info)
 
@@ -104,12 +110,19 @@ class Metrics:
                 self._first_token(record.model).observe(record.first_token - record.began)
             self._duration(record.model).observe(perf_counter() - record.began)
             caller = record.caller or _NO_CALLER
-            if record.prompt_tokens:
-                self._tokens(record.model, caller, "prompt").inc(record.prompt_tokens)
-            if record.completion_tokens:
-                self._tokens(record.model, caller, "completion").inc(record.completion_tokens)
-            if record.reasoning_tokens:
-                self._tokens(record.model, caller, "reasoning").inc(record.reasoning_tokens)
+            self._count_tokens(record, caller)
+            if result := record.turn_result():
+                self._turns_of(record.model, caller)[result].inc()
+
+    def _count_tokens(self, record: Record, caller: str) -> None:
+        for kind, count in (
+            ("prompt", record.prompt_tokens),
+            ("completion", record.completion_tokens),
+            ("reasoning", record.reasoning_tokens),
+            ("recovery", record.recovery_tokens),
+        ):
+            if count:
+                self._tokens(record.model, caller, kind).inc(count)
 
     def mend(self) -> None:
         if self._files is not None:
