@@ -9,4 +9,6 @@ merge     the several schemas that describe one value, as one
 relax     a schema as a grammar can hold it, and the keywords that it then no longer holds
 check     what a finished value breaks
 view      what a parser asks of a schema
+
+`any_backend` loosens a plain schema for an engine that may compile it with any of its backends.
 """

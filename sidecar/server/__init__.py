@@ -1,8 +1,8 @@
 """Everything that touches a socket while serving.
 
-A request passes `routes` (is this route open?), `bodies` (is it within the limits?) and `proxy` (plan it), goes to the
-engine over a pooled `connection`, and comes back through `relay`. `clients` ends every wait for a client, and
-`watch` keeps the facts about the engine current. `process` and `workers` add signals and processes.
+`proxy` makes each request a `ClientRequest`, reads its body and gives it to the handler that `routes` chooses. A
+`forwarder` carries it to the engine and the reply back, over `http`. `watch` keeps the rules and the facts about the
+engine current, and `report` tells what happened. `process` and `workers` add signals and processes.
 """
 
 from sidecar.server.app import Sidecar, running
