@@ -1,20 +1,36 @@
-"""What the server behind the sidecar can do, and how it spells things. One module an engine."""
+"""The server behind the sidecar: what the probe saw, what its release can do, and how requests are spelled for it.
 
-from collections.abc import Collection
+Each engine is a folder, and no code outside this package asks which one it has. What talks to a running engine is in
+`client` and `probe`, which are imported by name because they bring in aiohttp.
+"""
 
-from sidecar.engines.base import THINKING_KWARGS, Engine
-from sidecar.engines.sglang import SGLang
-from sidecar.engines.vllm import VLLM
+from sidecar.engines.blocks import ReasoningBlock
+from sidecar.engines.engine import PROBE_TEXT, Engine
+from sidecar.engines.errors import Overflow, Refusal, read_refusal, refusal_in_event
+from sidecar.engines.histories import Histories, Shape, probe_histories
+from sidecar.engines.registry import KINDS, assumed_engine, product_of
+from sidecar.engines.release import UNKNOWN_STYLE, Quirks, ReplyStyle
+from sidecar.engines.spelling import REASONING_FIELDS, THINKING_KWARGS, stop_strings, thinking_kwargs
 
-__all__ = ["KINDS", "THINKING_KWARGS", "VLLM", "Engine", "SGLang", "assumed_engine"]
-
-KINDS: dict[str, type[Engine]] = {"sglang": SGLang, "vllm": VLLM}
-_RELEASES = {"sglang": "1.0.1", "vllm": "0.35.0"}
-
-
-def assumed_engine(kind: str, has: Collection[str] = ()) -> Engine:
-    """A current release of an engine that nobody probed. `has` lists its parsers: "reasoning", "tools"."""
-    reasoning = "reasoning" in has
-    return KINDS[kind](
-        version=_RELEASES[kind], parses_reasoning=reasoning, parses_tools="tools" in has, gate=reasoning, assumed=True
-    )
+__all__ = [
+    "KINDS",
+    "PROBE_TEXT",
+    "REASONING_FIELDS",
+    "THINKING_KWARGS",
+    "UNKNOWN_STYLE",
+    "Engine",
+    "Histories",
+    "Overflow",
+    "Quirks",
+    "ReasoningBlock",
+    "Refusal",
+    "ReplyStyle",
+    "Shape",
+    "assumed_engine",
+    "probe_histories",
+    "product_of",
+    "read_refusal",
+    "refusal_in_event",
+    "stop_strings",
+    "thinking_kwargs",
+]

@@ -16,7 +16,7 @@ _COMMONEST = ("<think>", "</think>")  # some templates cut a turn at this closer
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
+class ReasoningBlock:
     """What a template shows of the block that one closer ends. The defaults are for a template that cannot be asked."""
 
     padding: Padding | None = None
@@ -28,7 +28,9 @@ class Block:
     """What opens a block in that turn's text; empty if the template opens it. None if such a block is lost."""
 
 
-async def probe_blocks(render: Render, tokenize: Tokenize, thinking: Json, off_prompt: str) -> Mapping[str, Block]:
+async def probe_blocks(
+    render: Render, tokenize: Tokenize, thinking: Json, off_prompt: str
+) -> Mapping[str, ReasoningBlock]:
     """By closer. `thinking` holds the template's arguments that switch it on. Nothing is generated."""
 
     async def last_turn(members: Json) -> str:
@@ -43,7 +45,7 @@ async def probe_blocks(render: Render, tokenize: Tokenize, thinking: Json, off_p
     for closer, opener in _markers_in(with_field, off_prompt).items():
         with_text = await last_turn({"content": opener + _THOUGHT + closer + _ANSWER})
         tokens = await tokenize(closer)
-        blocks[closer] = Block(
+        blocks[closer] = ReasoningBlock(
             padding=_around_thought(with_field, closer) or _in_empty_block(off_prompt, opener, closer),
             closer_token=tokens[0] if len(tokens) == 1 else None,
             keeps_field=_THOUGHT in with_field,
@@ -81,3 +83,6 @@ def _opener_in_text(turn: str, opener: str, closer: str) -> str | None:
         return None
     is_opened_twice = before.count(opener.strip()) > 1
     return "" if is_opened_twice else opener
+
+
+Block = ReasoningBlock

@@ -2,13 +2,13 @@
 
 import json
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import aiohttp
 
 from sidecar import jsonio
-from sidecar.engines.base import PROBE_TEXT, thinking_kwargs
+from sidecar.engines.engine import PROBE_TEXT
 from sidecar.errors import EngineError, EngineGoneError, EngineLockedError, EngineTimeoutError
 from sidecar.jsonio import Json, as_object, as_objects
 
@@ -106,18 +106,6 @@ class Client:
             raise EngineError(f"the engine answers a chat with HTTP {answer.status}")
         return answer
 
-    async def prompts(
-        self, render: Callable[["Client", Json], Awaitable[str | None]], with_mode_word: bool = True
-    ) -> dict[str, str]:
-        """The greeting as the template renders it in each thinking mode; empty if the engine cannot say."""
-        prompts = {}
-        for mode in ("unasked", "on", "off"):
-            prompt = await render(self, self.greeting(thinking_fields(mode, with_mode_word)))
-            if prompt is None or PROBE_TEXT not in prompt:
-                return {}
-            prompts[mode] = prompt
-        return prompts
-
     def greeting(self, fields: Json) -> Json:
         model = {"model": self.model} if self.model else {}
         return {**model, "messages": [{"role": "user", "content": PROBE_TEXT}], **fields}
@@ -164,13 +152,6 @@ class ProbeClient(Client):
         if answer.status == 429 or (answer.status >= 500 and not is_unimplemented):
             self.failed_route = path
         return answer
-
-
-def thinking_fields(mode: str, with_mode_word: bool) -> Json:
-    """A request's members for a thinking mode, or for "unasked"."""
-    if mode == "unasked":
-        return {}
-    return {"chat_template_kwargs": thinking_kwargs(mode, with_mode_word=with_mode_word)}
 
 
 async def _read(response: aiohttp.ClientResponse) -> bytes:

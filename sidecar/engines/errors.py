@@ -46,7 +46,7 @@ class Refusal:
     param: str | None = None
 
     @property
-    def is_for_vllms_missing_tool_parser(self) -> bool:
+    def is_for_missing_tool_parser(self) -> bool:
         return self.status == 400 and _NO_TOOL_PARSER.match(self.message) is not None
 
     @property

@@ -19,19 +19,10 @@ _MEDIA = {
     "video/mp4": ("video_url",),
 }
 _MADE_UP = "sidecar_probe"
-_READ_BY_BOTH = ("text", "thinking", "tool_reference", "image_url", "audio_url", "input_audio", "video_url")
-_KNOWN = {
-    "sglang": (*_READ_BY_BOTH, "reasoning"),
-    "vllm": (
-        *_READ_BY_BOTH,
-        *("input_text", "output_text", "refusal", "input_image", "image_pil"),
-        *("image_embeds", "audio_embeds", "video_embeds", "prompt_embeds"),
-    ),
-}
 
 
-async def with_parts(histories: Histories, client: Client, kind: str) -> Histories:
-    """Nothing is generated."""
+async def with_parts(histories: Histories, client: Client, read_parts: tuple[str, ...]) -> Histories:
+    """`read_parts` are the types that the release reads. Nothing is generated."""
     if not histories.taken:
         return histories  # the engine renders no chat
     refused: set[str] = set()
@@ -40,7 +31,7 @@ async def with_parts(histories: Histories, client: Client, kind: str) -> Histori
         if _NOT_TAKEN.search(answer.error):
             refused.update(names)
     refuses_others = (await _tokenize(client, {"type": _MADE_UP})).status in (400, 422)
-    known = _KNOWN[kind] if refuses_others else ()
+    known = read_parts if refuses_others else ()
     return replace(histories, refused_parts=frozenset(refused), known_parts=frozenset(known))
 
 

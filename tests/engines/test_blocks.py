@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.templates.engine import TemplateEngine
-from sidecar.engines.blocks import Block, probe_blocks
+from sidecar.engines.blocks import ReasoningBlock, probe_blocks
 from sidecar.formats import Padding
 from tests.learn.templates import TEXT, THOUGHT, model, template
 
@@ -35,9 +35,11 @@ async def test_the_line_breaks_around_a_thought_are_found(padding, opener, close
 
 async def test_a_template_that_drops_the_field_shows_its_line_breaks_with_thinking_off():
     blocks = await blocks_of(TEXT, EMPTY_BLOCK)
-    assert blocks["</think>"] == Block(Padding("\n", "\n", "\n"), 7, keeps_field=False, opener_in_text="<think>")
+    assert blocks["</think>"] == ReasoningBlock(
+        Padding("\n", "\n", "\n"), 7, keeps_field=False, opener_in_text="<think>"
+    )
 
 
 async def test_a_block_that_the_template_cuts_from_the_text_cannot_be_continued():
     blocks = await blocks_of("{{ m.content.split('</think>')[-1] }}", tokens=(1, 2, 3))
-    assert blocks["</think>"] == Block(None, None, keeps_field=False, opener_in_text=None)
+    assert blocks["</think>"] == ReasoningBlock(None, None, keeps_field=False, opener_in_text=None)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sidecar.engines import VLLM, SGLang
+from sidecar.engines import Engine, product_of
 from sidecar.engines.probe import probe_url
 from sidecar.errors import EngineError, EngineLockedError
 from tests.support.engine import Json, Raw, ScriptedEngine
@@ -57,7 +57,7 @@ async def test_sglang_0_5_9_names_them_beside_its_key_which_is_not_kept():
         info = {"version": "0.5.9", "api_key": "sk-secret", "reasoning_parser": None, "tool_call_parser": "qwen"}
         engine.routes["/server_info"] = Json(info)
         found = await probe_url(engine.url)
-    assert (found.tool_parser, found.gate, found.takes_token_ids) == ("qwen", False, False)
+    assert (found.tool_parser, found.gate, found.release.takes_token_ids) == ("qwen", False, False)
     assert (found.takes_tags, found.basic_tags_only) == (True, True)
     assert "sk-secret" not in repr(found) + json.dumps(found.facts())
 
@@ -112,7 +112,7 @@ async def test_a_vllm_whose_template_refuses_our_thinking_mode_is_probed_without
     async with ScriptedEngine() as engine:
         as_vllm(engine, reasoning=True, tools=True, refusal=refusal)
         found = await probe_url(engine.url)
-    assert found.thinking_kwargs("off") == {"thinking": False, "enable_thinking": False}
+    assert found.spelling.thinking_kwargs("off") == {"thinking": False, "enable_thinking": False}
     assert (found.gate, found.takes_tags) == (True, True)
     assert not any(request.json.get("reasoning_effort") == "high" for request in engine.requests)
 
@@ -141,15 +141,15 @@ async def test_an_old_vllm_takes_tags_once_it_is_pinned_to_xgrammar(version, bas
 @pytest.mark.parametrize(
     ("engine", "efforts"),
     [
-        (SGLang(version="0.5.9"), ("low", "medium", "high")),
-        (SGLang(version="0.5.10.post1"), ("none", "low", "medium", "high")),
-        (SGLang(version="0.0.0.dev1"), ()),
-        (VLLM(version="0.17.1"), ("low", "medium", "high")),
-        (VLLM(version="0.20.2+cu128"), ("none", "low", "medium", "high")),
+        (Engine(product_of("sglang"), version="0.5.9"), ("low", "medium", "high")),
+        (Engine(product_of("sglang"), version="0.5.10.post1"), ("none", "low", "medium", "high")),
+        (Engine(product_of("sglang"), version="0.0.0.dev1"), ()),
+        (Engine(product_of("vllm"), version="0.17.1"), ("low", "medium", "high")),
+        (Engine(product_of("vllm"), version="0.20.2+cu128"), ("none", "low", "medium", "high")),
     ],
 )
 def test_each_release_has_its_efforts(engine, efforts):
-    assert engine.efforts == efforts
+    assert engine.release.efforts == efforts
 
 
 @pytest.mark.parametrize("answer", [Json({}, 404), Json([1]), Raw(b"<html>", content_type="text/html")])

@@ -2,8 +2,8 @@
 
 import pytest
 
+from sidecar.engines import Histories, Shape
 from sidecar.engines.client import Answer
-from sidecar.engines.histories import Histories, Shape
 from sidecar.engines.parts import with_parts
 
 RENDERS = Histories(taken=frozenset({Shape.SYSTEM}))
@@ -33,8 +33,8 @@ class Refusing:
     ],
 )
 async def test_a_medium_is_refused_only_in_the_engines_own_words(client, refused):
-    assert (await with_parts(RENDERS, client, "vllm")).refused_parts == refused
+    assert (await with_parts(RENDERS, client, ())).refused_parts == refused
 
 
 async def test_nothing_is_known_of_an_engine_that_renders_no_chat():
-    assert await with_parts(Histories(), Refusing("prompt: Field required"), "sglang") == Histories()
+    assert await with_parts(Histories(), Refusing("prompt: Field required"), ("text",)) == Histories()

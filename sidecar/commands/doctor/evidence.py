@@ -72,7 +72,7 @@ class Evidence:
         parts = {setting: part for setting, part in halves.items() if part and not is_derived(part)}
         if not parts:
             return Cure()
-        flags = self.engine.flags(self._engines_name(reasoning), self._engines_name(calls)) or None
+        flags = self.engine.spelling.flags(self._engines_name(reasoning), self._engines_name(calls)) or None
         profile = self.subject.profile
         if all(
             self.uses(part) and profile[setting].endswith(IN_SIDECAR) == bool(suffix) for setting, part in parts.items()

@@ -122,8 +122,8 @@ async def _ask_all(
 def _obstacle(subject: Subject, question: Question, way: _Way, max_tokens: int) -> str | None:
     """Why a question is not asked."""
     engine = subject.engine
-    if question.needs_grammar and engine.is_upset_by_a_grammar and engine.tag_flags:
-        return f"it would fix the grammar backend; use {engine.tag_flags}"
+    if question.needs_grammar and engine.first_grammar_pins_backend and engine.release.tag_flags:
+        return f"it would fix the grammar backend; use {engine.release.tag_flags}"
     if question.budget is None:
         return None
     if max_tokens < FEWEST_TOKENS:
@@ -182,13 +182,13 @@ def _engines_spelling(profile: Profile, mode: str) -> Json:
         return {}
     if profile["thinking_switch"] == "effort":
         return {"reasoning_effort": effort_to_send(profile, mode, None)}
-    return {"chat_template_kwargs": profile.engine.thinking_kwargs(mode)}
+    return {"chat_template_kwargs": profile.engine.spelling.thinking_kwargs(mode)}
 
 
 def _engines_budget(engine: Engine, tokens: int | None) -> Json:
     body = Body(b"{}")
     if tokens is not None:
-        engine.set_budget(body, tokens)
+        engine.spelling.set_budget(body, tokens)
     return jsonio.object_in(body.encode()) or {}
 
 

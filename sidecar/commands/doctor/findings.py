@@ -90,7 +90,7 @@ def _reasoning_parser(evidence: Evidence) -> Iterator[Finding]:
         mended = False
     if engine.gate and _fails_any(evidence, _GRAMMAR_CHECKS):
         text += " Its gate waits for a marker that never comes, so forced calls and schemas are not enforced."
-        if engine.lifts_gate:
+        if engine.release.lifts_gate:
             naming = [] if evidence.uses(reasoning) else [f"reasoning_parser {reasoning.name}"]
             cure = Cure(evidence.rule(*naming, "reasoning_grammar sidecar"), cure.flags)
         else:
@@ -123,7 +123,7 @@ def _tool_parser(evidence: Evidence) -> Iterator[Finding]:
     if engine.parses_tools is False or (engine.parses_tools is None and misses_all):
         if engine.parses_tools is None:
             effect = "does not deliver the model's calls"
-        elif engine.kind == "vllm":
+        elif engine.release.refuses_tools_without_parser:
             effect = "refuses requests with tools"
         else:
             effect = "leaves tool calls in `content`"
@@ -170,10 +170,10 @@ def _cure_for_unmet(evidence: Evidence, setting: str) -> Cure:
         case "structural_tag" if engine.takes_tags:
             return Cure(evidence.rule("structural_tag off"))
         case "structural_tag":
-            return Cure(evidence.rule("structural_tag off"), engine.tag_flags or None)
+            return Cure(evidence.rule("structural_tag off"), engine.release.tag_flags or None)
         case "thinking_budget":
-            rules = evidence.rule("reasoning_grammar sidecar") if engine.lifts_gate else None
-            return Cure(rules, " ".join(filter(None, (parser_flags, engine.budget_flags))) or None)
+            rules = evidence.rule("reasoning_grammar sidecar") if engine.release.lifts_gate else None
+            return Cure(rules, " ".join(filter(None, (parser_flags, engine.release.budget_flags))) or None)
     return Cure()
 
 
@@ -189,7 +189,7 @@ def _fails_through(evidence: Evidence, causes: set[FindingCode]) -> Iterator[Fin
         return
     listed = "; ".join(f"{row.check} ({row.through.detail})" for row in failed)
     text = f"Through the rules, these still fail: {listed}. `doctor --request` shows a raw generation."
-    can_go_round = engine.gives_raw_text and (engine.parses_reasoning or engine.parses_tools)
+    can_go_round = engine.release.gives_raw_text and (engine.parses_reasoning or engine.parses_tools)
     rules, flags = evidence.both_cures(IN_SIDECAR)
     yield Finding(FindingCode.CHECK_FAILED, text, rules if can_go_round else None, flags if causes else None)
 

@@ -81,7 +81,9 @@ class Subject:
         """Send a chat with the fields that reveal its tokens; with fewer of them, if it is refused."""
         engine, streams = self.engine, Body(sent).get("stream")
         fields = ["logprobs"] * logprobs
-        fields += ["return_token_ids"] * (engine.streams_token_ids or (engine.takes_token_ids and not streams))
+        fields += ["return_token_ids"] * (
+            engine.release.streams_token_ids or (engine.release.takes_token_ids and not streams)
+        )
         for start in range(len(fields)):
             body = Body(sent)
             body.update(dict.fromkeys(fields[start:], True))

@@ -159,7 +159,11 @@ def _by_parsers(subject: Subject, trip: Trip, truth: Output, reading: Reading | 
         text = f"The engine's parser gets the {_listed(engine_wrong)} wrong."
         if not sidecar_wrong:
             return Verdict(Culprit.ENGINE_PARSER, f"{text} The sidecar mends this reply.")
-        cure = "Add `in sidecar` to the parser rules" if subject.engine.gives_raw_text else "Start it with no parsers"
+        cure = (
+            "Add `in sidecar` to the parser rules"
+            if subject.engine.release.gives_raw_text
+            else "Start it with no parsers"
+        )
         return Verdict(Culprit.ENGINE_PARSER, f"{text} {cure}, so that the sidecar gets the raw text.")
     if sidecar_wrong:
         return Verdict(Culprit.SIDECAR, f"The sidecar gets the {_listed(sidecar_wrong)} wrong. Please report it.")

@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from dataclasses import replace
 from enum import Enum, auto
 
-from sidecar.engines import KINDS, Engine
+from sidecar.engines import Engine, product_of
 from sidecar.engines.client import Client, ProbeClient, bearer, new_session
 from sidecar.engines.probe import complete_facts, probe_facts
 from sidecar.errors import EngineError, EngineGoneError, EngineLockedError, EngineTimeoutError
@@ -62,7 +62,7 @@ class EngineWatch:
 
     def __init__(self, upstream: str, kind: str, api_key: str | None, rules: Callable[[], RuleSet]) -> None:
         # No tag goes out before a probe has allowed it: one can make vLLM up to 0.20.2 exit.
-        self.engine: Engine = KINDS.get(kind, Engine)(takes_tags=False)
+        self.engine = Engine(product_of(kind), takes_tags=False)
         self.up = False
         self.health = EngineHealth()
         self.on_change: list[Callable[[], None]] = []
@@ -187,7 +187,9 @@ class EngineWatch:
             self._check_now.clear()
             if self.up:
                 async with self._client(self._key) as client:
-                    await self.health.check(client, may_generate=self.engine.health_may_generate, busy=self.is_busy())
+                    await self.health.check(
+                        client, may_generate=self.engine.release.health_may_generate, busy=self.is_busy()
+                    )
                 self._announce()
             await _pause(self._check_now, POLL_SECONDS)
 

@@ -1,0 +1,1 @@
+"""SGLang: its releases, its spelling of requests, and its probe."""

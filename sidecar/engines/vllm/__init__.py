@@ -1,0 +1,1 @@
+"""vLLM: its releases, its spelling of requests, and its probe."""
