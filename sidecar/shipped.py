@@ -7,3 +7,6 @@ _ROOT = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.
 
 RULES = _ROOT / "rules"
 GRAMMARS = _ROOT / "grammars"
+
+ENGINE_KINDS = tuple(sorted(path.parent.name for path in _PACKAGE.glob("engines/*/releases.py")))
+"""For the readers of rule and format files, which lie below the engines' registry."""

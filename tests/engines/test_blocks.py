@@ -2,10 +2,10 @@
 
 import pytest
 
-from benchmarks.templates.engine import TemplateEngine
 from sidecar.engines.blocks import ReasoningBlock, probe_blocks
 from sidecar.formats import Padding
 from tests.learn.templates import TEXT, THOUGHT, model, template
+from tests.support.templates.engine import TemplateEngine
 
 EMPTY_BLOCK = "<think>\n\n</think>\n"
 
