@@ -168,6 +168,8 @@ class ClientChoice:
             faults -= _CALL_FAULTS
         if self._calls and self._calls.has_invalid:
             faults.add(Fault.CALL_INVALID)
+        if self._recovery is not None and self.ends_empty:
+            faults.add(Fault.EMPTY_ANSWER)
         if self._fault:
             faults.add(self._fault)
         return faults

@@ -14,6 +14,7 @@ class Fault(StrEnum):
     CALL_INVALID = "call_invalid"
     REQUIRED_CALL_MISSING = "required_call_missing"
     ANSWER_INVALID = "answer_invalid"
+    EMPTY_ANSWER = "empty_answer"
     MARKUP_RECOVERED = "markup_recovered"
 
 

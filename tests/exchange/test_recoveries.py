@@ -96,6 +96,7 @@ def test_behind_sglangs_gate_the_prompt_is_rendered_with_the_reasoning_closed():
 def test_if_no_answer_comes_the_reply_is_what_it_was(shape, second):
     exchange, data = converse(planned(shape), shape("Hm."), second if second is BUSY else shape(second))
     assert (read(data), exchange.notes >= {"retry_failed", "empty_answer"}) == (("Hm.", "", [], "stop"), True)
+    assert exchange.outcome == "empty_answer"
 
 
 @pytest.mark.parametrize(
