@@ -3,15 +3,13 @@
 from sidecar.errors import CallTooLongError
 from sidecar.formats import BadCall, Call, CallStart, Content, Event, Reasoning, Start
 from sidecar.planner import Reading
-from sidecar.reply.call_array import array_pieces
-from sidecar.reply.engine_calls import EngineCalls
+from sidecar.reply.engine_calls import EngineCalls, array_pieces
 from sidecar.reply.events import CallPieces, ChoiceEvent, Delta, Finish, TextKind
 from sidecar.reply.guarded_parser import GuardedParser
 from sidecar.reply.outcomes import Fault
-from sidecar.reply.repeats import RepeatedCalls
-from sidecar.reply.silence import SilenceWatch
-from sidecar.reply.stops import StopFinder
-from sidecar.reply.surplus import Surplus
+from sidecar.reply.runaways.repeats import RepeatedCalls
+from sidecar.reply.runaways.silence import SilenceWatch
+from sidecar.reply.stops import StopFinder, Surplus
 from sidecar.reply.transcript import Transcript
 
 ABORTS = ("abort", "server_interrupted")  # the second is SGLang 1.0.1's word for Kimi K3

@@ -10,9 +10,9 @@ from sidecar.recovery import BAD_CALL, EMPTY_ANSWER, LOOP, MISSING_CALL, PAST_ST
 from sidecar.reply.choice import Choice
 from sidecar.reply.events import ChoiceEvent, Delta, Finish, TextKind
 from sidecar.reply.held_calls import HeldCalls
-from sidecar.reply.loops import without_loop
 from sidecar.reply.outcomes import Fault
-from sidecar.reply.watch import ReasoningWatch
+from sidecar.reply.runaways.loops import without_loop
+from sidecar.reply.runaways.watch import ReasoningWatch
 
 _UNARMED: frozenset[Recovery] = frozenset()
 _FAILED = Finish("error")

@@ -1,11 +1,17 @@
-"""Stop strings: taken back out of text in which the engine left them, or found in an answer by the sidecar."""
+"""Takes out the stop string and end token that an engine left in a text, and finds stop strings in an answer."""
 
 import re
 from bisect import bisect_left, bisect_right
 
+from sidecar.planner import Reading
+
 # An engine that leaves a stop string in the text leaves the end token in too, unless its parser drops it.
-UNBARRED_END_TOKENS = r"</s>|<eos>|<end_of_turn>|<turn\|>|<seed:eos>|\[e~\[|\[EOS\]"
-LAST_TOKEN = re.compile(rf"(?:<[|｜][^<>\s]+[|｜]>|{UNBARRED_END_TOKENS})\Z")
+_UNBARRED_END_TOKENS = r"</s>|<eos>|<end_of_turn>|<turn\|>|<seed:eos>|\[e~\[|\[EOS\]"
+_LAST_TOKEN = re.compile(rf"(?:<[|｜][^<>\s]+[|｜]>|{_UNBARRED_END_TOKENS})\Z")
+_BEGUN_TOKEN = re.compile(r"<(?:[|｜][^<>\s]{0,32})?\Z")
+# In the middle of a text, only its name tells an end token from a part of a call.
+_NAMES = r"im_end|end|eo[mst](?:_id)?|end[_▁]?of[_▁]?(?:text|turn|sentence|turn_token)|role_end|return|user|observation"
+_END_TOKEN = re.compile(rf"<[|｜](?i:{_NAMES})[|｜]>|{_UNBARRED_END_TOKENS}")
 
 
 class StopTrimmer:
@@ -91,4 +97,46 @@ def _shortest_endings(stops: tuple[str, ...]) -> list[str]:
 
 
 def without_end_token(text: str) -> str:
-    return LAST_TOKEN.sub("", text)
+    return _LAST_TOKEN.sub("", text)
+
+
+class Surplus:
+    """Takes out of one text what the engine shows only for the sidecar's sake: an end token, and a stop string."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._end_tokens = _EndTokenFilter(reading) if reading.drops_end_token else None
+        self._stops = StopTrimmer(reading.stops) if reading.stops else None
+
+    def feed(self, text: str) -> str:
+        if self._end_tokens:
+            text = self._end_tokens.feed(text)
+        return self._stops.feed(text) if self._stops else text
+
+    def rest(self, *, cut: bool) -> str:
+        text = self._end_tokens.rest(cut=cut) if self._end_tokens else ""
+        return self._stops.feed(text) + self._stops.rest() if self._stops else text
+
+
+class _EndTokenFilter:
+    """Holds what looks like the last token until the next delta, since SGLang finishes in a chunk of its own."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._anywhere = reading.ignores_eos
+        self._markers = (*reading.syntax.markers_and_strays, *reading.syntax.control_tokens)
+        self._held = ""
+
+    def feed(self, text: str) -> str:
+        text = self._held + text
+        if self._anywhere:
+            text = _END_TOKEN.sub(self._only_if_marker, text)
+        last = (_BEGUN_TOKEN if self._anywhere else _LAST_TOKEN).search(text)
+        self._held = last[0] if last else ""
+        return text.removesuffix(self._held)
+
+    def rest(self, *, cut: bool) -> str:
+        """The text has ended. Unless the model ended it, what is held was text after all."""
+        held, self._held = self._held, ""
+        return held if cut or self._anywhere else ""
+
+    def _only_if_marker(self, token: re.Match[str]) -> str:
+        return token[0] if any(token[0] in marker for marker in self._markers) else ""

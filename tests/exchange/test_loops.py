@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from sidecar.reply.loops import WINDOW, repeated_unit, without_loop
+from sidecar.reply.runaways.loops import WINDOW, repeated_unit, without_loop
 
 START = "Let me work this out step by step. "
 PARAGRAPH = " ".join(f"The {word} case does not fit, so I should go back and look at it again." for word in "abcdefghi")

@@ -12,7 +12,7 @@ from sidecar.body import Body
 from sidecar.exchange import Exchange
 from sidecar.formats import Call, CallArguments, CallStart, Content
 from sidecar.profile.profile import profile_for
-from sidecar.reply.repeats import RepeatedCalls
+from sidecar.reply.runaways.repeats import RepeatedCalls
 from sidecar.rules import parse_rules
 from tests.formats.wire import WRITERS
 from tests.planner.planning import BARE, CITY, KIMI, PARSING, TOOLS, VLLM_BARE, VLLM_PARSING, engine, plan

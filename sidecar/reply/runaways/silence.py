@@ -5,7 +5,7 @@ import sys
 from sidecar.formats import Parser, Start
 from sidecar.planner import Reading
 from sidecar.reply.guarded_parser import GuardedParser
-from sidecar.reply.repeats import RepeatedCalls
+from sidecar.reply.runaways.repeats import RepeatedCalls
 
 _LONGEST_BLANK = 1024
 _FIRST_LOOK = 1024  # characters held. Each later look waits for half as many again, which keeps the work linear.

@@ -2,7 +2,7 @@
 
 from sidecar.planner.plan import Retry
 from sidecar.recovery import BUDGET, LOOP, Recovery
-from sidecar.reply.loops import WINDOW, repeated_unit
+from sidecar.reply.runaways.loops import WINDOW, repeated_unit
 from sidecar.reply.transcript import Transcript
 
 CHUNKS_BETWEEN_LOOKS = 64
