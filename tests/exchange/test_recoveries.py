@@ -1,12 +1,13 @@
 """A turn that would end unusable gets one more generation, which goes on from what the client has been sent."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from sidecar.engines import Engine
 from sidecar.engines.histories import Histories, Shape
-from sidecar.exchange import Purpose
+from sidecar.exchange import Exchange, Purpose
 from sidecar.planner.plan import Streaming
 from sidecar.recovery import BAD_CALL
 from tests.planner.planning import (
@@ -22,6 +23,7 @@ from tests.planner.planning import (
     kimi_call,
     plan,
 )
+from tests.reply.model import take_turn
 from tests.reply.wire import (
     DONE,
     answer,
@@ -378,3 +380,19 @@ def test_if_the_engine_cannot_count_the_figure_is_estimated():
     assert attempt.purpose is Purpose.COUNT
     assert usage_in(exchange.close())["completion_tokens_details"] == {"reasoning_tokens": 2}
     assert exchange.notes == {"tokens_estimated"}
+
+
+@shapes
+@pytest.mark.parametrize(("text", "choice"), [("Hm.", "auto"), ("Hm.</think>No.", "required")])
+def test_the_faithful_rules_give_the_first_generation_as_it_is(shape, text, choice):
+    rules = (Path(__file__).parents[2] / "examples/faithful.rules").read_text()
+    exchange, data = converse(planned(shape, rules=rules, tools=TOOLS, tool_choice=choice), shape(text))
+    assert read(data) == ("Hm.", text.partition("</think>")[2], [], "stop")
+    assert len(exchange.sent) == 1
+    assert exchange.recovery_tokens is None
+
+
+def test_the_tokens_of_a_second_generation_are_known_apart():
+    turn = take_turn(Exchange(planned(whole)), "One two three.", "Hello there")
+    assert turn.exchange.recovery_tokens == 2
+    assert turn.exchange.usage.completion == 6
