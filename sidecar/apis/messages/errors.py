@@ -2,6 +2,9 @@
 
 from sidecar import jsonio
 from sidecar.engines.errors import Overflow, Refusal
+from sidecar.jsonio import Json
+
+THREAD = "thread"
 
 _TYPES = {
     401: "authentication_error",
@@ -18,7 +21,9 @@ def error_body(refusal: Refusal) -> bytes:
     message = refusal.message or f"the engine answered with HTTP {refusal.status}"
     if overflow := refusal.overflow:
         message = _overflow_message(overflow, message)
-    error = {"type": _error_type(refusal.status), "message": message}
+    error: Json = {"type": _error_type(refusal.status), "message": message}
+    if refusal.param == THREAD:  # by this code Anthropic's SDK knows to send the whole history, from then on
+        error["details"] = {"error_code": "thread_unsupported_request"}
     return jsonio.dumps({"type": "error", "error": error, "request_id": None})
 
 

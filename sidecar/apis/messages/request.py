@@ -6,6 +6,7 @@ from msgspec import Raw
 
 from sidecar.apis.left_out import tell_of_missing_tools
 from sidecar.apis.messages import shapes
+from sidecar.apis.messages.errors import THREAD
 from sidecar.apis.messages.shapes import InputMessage, OutputConfig
 from sidecar.apis.messages.tools import Offer
 from sidecar.apis.messages.turns import Transcriber
@@ -32,9 +33,10 @@ _TRANSLATED = (
     *("system", "messages", "tools", "tool_choice", "stop_sequences"),
     *("metadata", "output_config", "output_format"),
 )
-_HOSTED = ("mcp_servers", "container", "thread", "resumption")
+_HOSTED = ("mcp_servers", "container")
 """They name something that only Anthropic's servers hold, without which the reply would be wrong."""
 _WITHOUT_EFFECT = (
+    *("thread", "resumption"),
     *("context_management", "compaction", "cache_control", "betas", "diagnostics", "fallbacks"),
     *("service_tier", "speed", "inference_geo", "billing_policy", "fallback_credit_token", "server_timeout_minutes"),
 )
@@ -63,9 +65,7 @@ def to_chat(body: Body, profile: Profile) -> Translation:
 
 
 def _translate(body: Body, profile: Profile, notes: set[str]) -> set[str]:
-    for name in _HOSTED:
-        if body.get(name):
-            raise refused(name, "only Anthropic's servers can serve it")
+    _refuse_hosted(body)
     turns = read(shapes.TURNS, body.raw("messages") or NULL, "messages")
     offer = Offer(body.raw("tools"), notes)
     transcriber = Transcriber(offer, _reasoning_fields(profile), notes)
@@ -95,6 +95,17 @@ def _translate(body: Body, profile: Profile, notes: set[str]) -> set[str]:
     body.update(chat)
     _write_thinking(body, profile)
     return transcriber.call_ids
+
+
+def _refuse_hosted(body: Body) -> None:
+    """A request that only offers to start a thread, or to be resumed, is whole. Anthropic's SDK sends those unasked."""
+    for name in _HOSTED:
+        if body.get(name):
+            raise refused(name, "only Anthropic's servers can serve it")
+    if as_object(body.get(THREAD)).get("type") not in (None, "create"):
+        raise refused(THREAD, "this server keeps no threads; send the whole history")
+    if as_object(body.get("resumption")).get("token"):
+        raise refused("resumption.token", "this server pauses no turn, so the token is another server's")
 
 
 def _with_system_in_place(messages: list[Json], profile: Profile, notes: set[str]) -> list[Json]:
