@@ -8,9 +8,9 @@ import msgspec
 from sidecar import jsonio
 from sidecar.errors import SidecarError
 from sidecar.jsonio import Json
+from sidecar.loader.textfile import read_request
 from sidecar.rules import RuleSet
 from sidecar.terminal import printable
-from sidecar.textfile import read_request
 
 VERSION = 1
 

@@ -116,12 +116,12 @@ def _report(plan: Plan, engine: Engine, route: str, digest: str) -> dict[str, An
         "route": route,
         "engine_route": plan.route,
         "decisions": {
-            name: {"value": json.loads(jsonio.dumps(value)), "why": why, "overruled": overruled}
-            for name, (value, why, overruled) in plan.decisions.items()
+            name: {"value": json.loads(jsonio.dumps(each.value)), "why": each.why, "overruled": each.overruled}
+            for name, each in plan.decisions.items()
         },
         "unmet": list(plan.unmet),
         "notes": list(plan.notes),
-        "prelude": plan.prelude.path if plan.prelude else None,
+        "prelude": plan.prerender.path if plan.prerender else None,
         "body": json.loads(plan.body),
     }
 
@@ -136,8 +136,8 @@ def _lines(plan: Plan, engine: Engine, route: str) -> Iterator[str]:
         yield f"\nNotes for the log: {', '.join(plan.notes)}"
     if plan.route != route:
         yield f"\nThe sidecar translates {route} to a chat, and the reply back."
-    if plan.prelude:
-        yield f"\nThe sidecar first asks the engine's {plan.prelude.path}, and adapts this body to the answer."
+    if plan.prerender:
+        yield f"\nThe sidecar first asks the engine's {plan.prerender.path}, and adapts this body to the answer."
     yield f"\nBody for POST {plan.route}:"
     for line in json.dumps(json.loads(plan.body), indent=2, ensure_ascii=False).split("\n"):
         # Unprintable characters stand only inside strings, where JSON's own escapes mean the same.

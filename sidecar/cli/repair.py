@@ -18,8 +18,8 @@ from sidecar.commands.repair.rows import tools_in
 from sidecar.engines.base import REASONING_FIELDS
 from sidecar.errors import SidecarError
 from sidecar.formats import Tool
+from sidecar.loader.textfile import read_request
 from sidecar.terminal import printable
-from sidecar.textfile import read_request
 
 _PATH = click.Path(path_type=Path)
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)

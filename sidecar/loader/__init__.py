@@ -9,9 +9,9 @@ from pathlib import Path
 from sidecar.errors import ConfigError, SidecarError
 from sidecar.formats import Catalog
 from sidecar.formats.catalog import FORMAT_SUFFIX
+from sidecar.loader.textfile import decode, read_bytes
 from sidecar.rules import RuleSet, parse_rules
 from sidecar.terminal import printable
-from sidecar.textfile import decode, read_bytes
 
 _RULES = ".rules"
 _MAX_FILE_BYTES = 4 * 2**20

@@ -11,8 +11,8 @@ from sidecar.apis.routing import RESPONSES, TRANSLATED_ROUTES, Way, choose_way
 from sidecar.body import Body
 from sidecar.engines import assumed_engine
 from sidecar.errors import RequestError
-from sidecar.planner import CHAT, Amendments, Plan, Request, plan_attempt
-from sidecar.profile.profile import Profile, profile_for
+from sidecar.planner import CHAT, Amendments, Plan, Request, plan_attempt, profile_for_request
+from sidecar.profile import Profile
 from sidecar.rules import RuleSet
 from sidecar.rules.cases import Case, RuleTest
 
@@ -36,7 +36,7 @@ def plan_case(test: RuleTest, case: Case, rules: RuleSet) -> Plan:
 
 def _plan_translated(request: Request) -> Plan:
     body = Body(request.body)
-    profile = profile_for(body.get("model", str), request.rules, request.engine, request.caller)
+    profile = profile_for_request(body, request.rules, request.engine, request.caller)
     way = choose_way(request.route, body, profile)
     if way is Way.OWN_ROUTE:
         return _plan(request)
@@ -45,7 +45,7 @@ def _plan_translated(request: Request) -> Plan:
     chat, notes = _as_chat(request.route, body, profile)
     plan = _plan(replace(request, route=CHAT, body=chat), notes)
     if way is Way.TOKENIZE:
-        return replace(plan, route=TOKENIZE, body=tokenize_request(plan), prelude=None)
+        return replace(plan, route=TOKENIZE, body=tokenize_request(plan), prerender=None)
     return plan
 
 

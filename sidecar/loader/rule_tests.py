@@ -9,7 +9,7 @@ from sidecar.loader.planning import plan_case
 from sidecar.planner import PLANNED_ROUTES, Plan
 from sidecar.rules import ParserChoice, RuleSet, Share
 from sidecar.rules.cases import Case, Expectation, RuleTest
-from sidecar.rules.settings import parser_names
+from sidecar.rules.options import parser_names
 from sidecar.rules.source import did_you_mean, joined_error, one_of, quoted
 
 
@@ -43,6 +43,8 @@ def _holds(expectation: Expectation, plan: Plan, rules: RuleSet) -> bool:
         return _same_parser(expectation.decision, wanted, got, rules)
     if expectation.decision == "require_reasoning" and wanted is False:
         return not got  # to an engine, absent is false
+    if expectation.decision == "structural_tag" and wanted == "forced":
+        return got in ("auto", "forced")  # they differ only on a live engine
     if expectation.decision == "stop" and isinstance(got, str):
         got = [got]
     return bool(wanted == got) and isinstance(wanted, bool) == isinstance(got, bool)

@@ -1,8 +1,8 @@
 """Rules, engine and request in; a Plan, with the body for the engine, out. No I/O.
 
 Each route's request is read into typed values, then decided, then written. For a chat with a known format those steps
-are `chat_request`, `chat` and `writing`, and `cache` joins them. Before all that, `edits` applies the rules that name a
-member or a system prompt.
+are `request`, `decide` and `writing` in `chat/`, and `planning` joins them. Before all that, `edits` applies the rules
+that name a member or a system prompt.
 """
 
 from collections.abc import Callable, Mapping
@@ -14,17 +14,16 @@ from sidecar.body import Body
 from sidecar.engines import Engine
 from sidecar.errors import RequestError
 from sidecar.planner.audit import describe_format, parsers_for, unmatched_blocks, unmet_rules
-from sidecar.planner.chat.cache import plan_chat
+from sidecar.planner.chat.planning import plan_chat
 from sidecar.planner.chat.request import CHAT
 from sidecar.planner.context import Context
 from sidecar.planner.edits import plan_edited
 from sidecar.planner.fields import restrict_fields
-from sidecar.planner.plan import Amendments, Plan, Reading, Request
+from sidecar.planner.plan import Amendments, ParseOptions, Plan, Reading, Request
 from sidecar.planner.routes.generate import plan_generate
 from sidecar.planner.routes.messages import plan_messages
 from sidecar.planner.routes.unparsed import plan_chat_without_format, plan_completions, plan_responses
-from sidecar.profile.decisions import Decision
-from sidecar.profile.profile import Profile, profile_for
+from sidecar.profile import Decision, Profile, profile_for
 from sidecar.rules import RuleSet
 from sidecar.rules.ruleset import is_served
 
@@ -34,6 +33,7 @@ __all__ = [
     "PLANNED_ROUTES",
     "Amendments",
     "Decision",
+    "ParseOptions",
     "Plan",
     "Reading",
     "Request",
@@ -41,6 +41,7 @@ __all__ = [
     "parsers_for",
     "plan_attempt",
     "plan_request",
+    "profile_for_request",
     "unmatched_blocks",
     "unmet_rules",
 ]
@@ -114,13 +115,17 @@ def _plan(request: Request, amendments: Amendments) -> Plan:
     return _plan_as_it_is(request, profile, amendments, body)
 
 
-def _profile(request: Request, body: Body) -> Profile:
-    model, caller = body.get("model", str), request.caller
-    if caller is None and request.rules.callers.users:
+def profile_for_request(body: Body, rules: RuleSet, engine: Engine, caller: str | None) -> Profile:
+    """`caller` is the one that the key or the headers name. With none, the body's user may name one."""
+    if caller is None and rules.callers.users:
         user = body.get("user") or jsonio.as_object(body.get("metadata")).get("user_id")
-        caller = request.rules.callers.by_user(user)
-    profile = profile_for(model, request.rules, request.engine, caller)
-    if profile.on_unknown_model == "refuse" and _is_unknown(model, profile):
+        caller = rules.callers.by_user(user)
+    return profile_for(body.get("model", str), rules, engine, caller)
+
+
+def _profile(request: Request, body: Body) -> Profile:
+    model, profile = body.get("model", str), profile_for_request(body, request.rules, request.engine, request.caller)
+    if profile.options.on_unknown_model == "refuse" and _is_unknown(model, profile):
         raise RequestError(f"The model {model!r:.200} does not exist. /v1/models lists those that do.", "model", 404)
     return profile
 

@@ -8,9 +8,9 @@ from sidecar.formats import Syntax
 from sidecar.planner.sampling import overlong_lists
 from sidecar.planner.thinking.budget import no_budget
 from sidecar.planner.thinking.mode import unmet_thinking
-from sidecar.profile.profile import Profile, misreads, profile_for
+from sidecar.profile import Profile, misreads, profile_for
 from sidecar.rules import Policy, RuleSet
-from sidecar.rules.ruleset import Block, is_served
+from sidecar.rules.ruleset import RuleBlock, is_served
 from sidecar.rules.settings import CONDITIONS
 
 _NO_ENGINE = Engine()
@@ -56,14 +56,14 @@ def _names(rules: RuleSet, engine: Engine) -> tuple[str, ...]:
     return (*engine.models, *(alias.name for alias in rules.aliases.values()))
 
 
-def _idle_blocks(rules: RuleSet, engine: Engine) -> list[Block]:
+def _idle_blocks(rules: RuleSet, engine: Engine) -> list[RuleBlock]:
     if not engine.models:
         return []
     met = set(map(id, rules.own.matching(_names(rules, engine))))
     return [block for block in rules.own.models if id(block) not in met]
 
 
-def _is_misspelt(block: Block, engine: Engine) -> bool:
+def _is_misspelt(block: RuleBlock, engine: Engine) -> bool:
     """Whether it names only a part of a served name or of its path, or has other punctuation."""
     known = [_letters(name) for name in (*engine.roots, *engine.roots.values())]
     wanted = [_letters(pattern.text) for pattern in block.patterns]
@@ -74,7 +74,7 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold()))
 
 
-def _unmatched(block: Block, engine: Engine) -> str:
+def _unmatched(block: RuleBlock, engine: Engine) -> str:
     first = block.patterns[0]
     cure = f'if it is meant for this engine, write `model "{_likely_name(first.text, engine)}"`'
     return f"{first.place.origin}: this `model` block matches nothing that {engine.name} serves: {cure}"

@@ -6,15 +6,25 @@ from typing import Any
 from msgspec import Raw
 
 from sidecar.body import Body
-from sidecar.planner.plan import Addition, AdditionKind, Amendments, Plan, Reading, Request, Retry, Upstream
-from sidecar.profile.decisions import Ledger, RuleSource, sourced
-from sidecar.profile.profile import Profile
+from sidecar.planner.plan import Addition, AdditionKind, Amendments, ParseOptions, Plan, Request, Retry, Upstream
+from sidecar.profile import Decision, Ledger, Profile, RuleSource
+from sidecar.rules import Situation
 
 
 class Context:
     """Deciding reads the profile and writes to the ledger and the additions. It never holds the body."""
 
-    __slots__ = ("additions", "amendments", "default_thinking", "engine", "ledger", "profile", "route")
+    __slots__ = (
+        "additions",
+        "amendments",
+        "default_thinking",
+        "engine",
+        "ledger",
+        "profile",
+        "route",
+        "situation",
+        "store",
+    )
 
     def __init__(self, route: str, profile: Profile, default_thinking: str | None, amendments: Amendments) -> None:
         self.route = route
@@ -24,9 +34,11 @@ class Context:
         self.amendments = amendments
         self.ledger = Ledger(dict(profile.decisions), list(profile.unmet))
         self.additions: list[Addition] = []
+        self.situation = Situation()
+        self.store: Decision | None = None
         if caller := profile.scope.caller:
             origin = caller.place.origin
-            self.ledger.decisions["caller"] = sourced(RuleSource(origin), caller.name, f"the caller at {origin}")
+            self.ledger.decisions["caller"] = Decision(caller.name, f"the caller at {origin}", RuleSource(origin))
 
     def withholds(self, kind: AdditionKind) -> bool:
         return kind in self.amendments.without
@@ -42,14 +54,15 @@ class Context:
         request: Request | None,
         *,
         length: int | None = None,
-        reading: Reading | None = None,
+        parse_options: ParseOptions | None = None,
         strays: tuple[bytes, ...] = (),
         tag: Raw | None = None,
         retry: Retry | None = None,
         upstream: Upstream = Upstream.DIRECT,
+        uses_legacy_functions: bool = False,
     ) -> Plan:
         """The Plan for a body that is written, but for the name of its model."""
-        alias, echoed = self.profile.alias, None
+        alias, caller, echoed = self.profile.alias, self.profile.scope.caller, None
         if alias:
             echoed = body.get("model", str) if alias.glob else alias.name
             body.set("model", alias.target)
@@ -64,8 +77,12 @@ class Context:
             decisions=self.ledger.decisions,
             unmet=tuple(dict.fromkeys(self.ledger.unmet)),
             notes=tuple(self.ledger.notes),
+            model=alias.target if alias else self.profile.model,
             alias=echoed,
-            reading=reading,
+            caller=caller.name if caller else None,
+            situation=self.situation,
+            uses_legacy_functions=uses_legacy_functions,
+            parse_options=parse_options,
             strays=strays,
             encoded_tag=tag,
             retry=retry,

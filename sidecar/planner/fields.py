@@ -11,9 +11,9 @@ from sidecar.planner.context import Context
 from sidecar.planner.plan import AdditionKind
 from sidecar.planner.routes.raw_prompt import refuse_unless_exposed
 from sidecar.planner.sampling import settle
-from sidecar.profile.decisions import RuleSource, requested, sourced
-from sidecar.rules import Policy, RuleSet
-from sidecar.rules.fields import is_field, path_of
+from sidecar.profile import Decision, RuleSource, requested
+from sidecar.rules import Policy
+from sidecar.rules.settings import is_field, path_of
 
 _GENERATE = "/generate"
 _PARAMS = "sampling_params"
@@ -49,7 +49,7 @@ _QUEUED_BY_PRIORITY = frozenset(
 )
 
 
-def apply_fields(body: Body, context: Context, policy: Policy, rules: RuleSet) -> None:
+def apply_fields(body: Body, context: Context, policy: Policy) -> None:
     """For a route that generates. Raises RequestError if it has no place for a forced member."""
     if context.route != _GENERATE:
         _apply(body, context, policy)
@@ -58,7 +58,7 @@ def apply_fields(body: Body, context: Context, policy: Policy, rules: RuleSet) -
     for setting in filter(is_field, policy.force):
         if path_of(setting)[0] not in known:
             origin = policy.force[setting].origin
-            refuse_unless_exposed(rules, context, origin, f"force {setting}", "there is no such member")
+            refuse_unless_exposed(context, origin, f"force {setting}", "there is no such member")
     _apply(body, context, _setting_only(policy, _IN_GENERATE.__contains__))
     _apply_to_params(body, context, _setting_only(policy, _IN_PARAMS.__contains__))
 
@@ -100,10 +100,16 @@ def _apply_to_params(body: Body, context: Context, policy: Policy) -> None:
 def _apply(body: Body, context: Context, policy: Policy) -> None:
     for setting, rule in policy.drop.items():
         if _remove(body, _path_on(context.route, setting)):
-            context.ledger.decisions[setting] = sourced(RuleSource(rule.origin), None, f"drop at {rule.origin}")
+            _record(context, setting, Decision(None, f"drop at {rule.origin}", RuleSource(rule.origin)))
     # In order of name, so that a rule on an object comes before one on its member.
     for setting in sorted(filter(is_field, {*policy.default, *policy.force, *policy.limit})):
         _settle_field(body, context, policy, setting)
+
+
+def _record(context: Context, setting: str, decision: Decision) -> None:
+    context.ledger.decisions[setting] = decision
+    if setting == "field.store":
+        context.store = decision
 
 
 def _path_on(route: str, setting: str) -> list[str]:
@@ -122,7 +128,7 @@ def _settle_field(body: Body, context: Context, policy: Policy, setting: str) ->
     decision = settle(setting, claims, policy)
     if decision is None:
         return
-    context.ledger.decisions[setting] = decision
+    _record(context, setting, decision)
     if decision.by_request:
         return
     body.set(path[0], _with_value(body.get(path[0]), path[1:], decision.value))

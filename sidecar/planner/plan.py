@@ -3,22 +3,26 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
+from typing import ClassVar
 
 from msgspec import Raw
 
 from sidecar import jsonio
+from sidecar.body import Body
 from sidecar.engines import Engine
 from sidecar.engines.replies import UNKNOWN_STYLE, ReplyStyle
 from sidecar.formats import Cap, Start, Syntax, Tool
 from sidecar.jsonio import Json
 from sidecar.planner.demands import NO_DEMANDS, Demands
-from sidecar.profile.decisions import Decision
+from sidecar.profile import Decision
 from sidecar.recovery import MISSING_CALL, Recovery
-from sidecar.rules import RuleSet
+from sidecar.rules import RuleSet, Situation
+
+_NO_SITUATION = Situation()
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ParseOptions:
     """How the reply to a chat is taken apart."""
 
     syntax: Syntax
@@ -73,7 +77,7 @@ class Reading:
 
 
 class Upstream(Enum):
-    """The way in which a request goes to the engine. Each but the first has a Prelude."""
+    """The way in which a request goes to the engine. Each but the first has a Prerender."""
 
     DIRECT = "direct"
     TOKEN_IDS = "token_ids"
@@ -83,13 +87,25 @@ class Upstream(Enum):
 
 
 @dataclass(frozen=True, slots=True)
-class Prelude:
+class Prerender:
     """A request that renders the prompt first, so that the chat itself can name tokens instead of messages."""
 
-    path: str
+    path: ClassVar[str] = "/v1/tokenize"
     body: bytes
-    apply: Callable[[bytes], bytes]
-    """From the reply to this request, the body to send in place of the Plan's."""
+    chat: bytes
+    upstream: Upstream
+
+    def apply(self, reply: bytes) -> bytes:
+        """From the reply to this request, the body to send in place of the Plan's."""
+        try:
+            tokens = jsonio.members(reply)["tokens"]
+        except (ValueError, KeyError):
+            return self.chat
+        body = Body(self.chat)
+        body.set("input_ids", tokens)
+        if self.upstream is Upstream.TOKEN_IDS_WITHOUT_TOOLS:
+            body.remove("tools", "tool_choice", "parallel_tool_calls")
+        return body.encode()
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,15 +193,24 @@ class Plan:
     model_label: str
     """An alias or a served name; never the client's own text."""
     decisions: Mapping[str, Decision]
+    """For people, as are `unmet` and `notes`. Code reads the other fields."""
     unmet: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    model: str = ""
+    """The name by which the engine knows it."""
     alias: str | None = None
-    reading: Reading | None = None
+    caller: str | None = None
+    situation: Situation = _NO_SITUATION
+    store: Decision | None = None
+    """What a rule on `field.store` comes to."""
+    uses_legacy_functions: bool = False
+    """The client offered `functions`, and so expects a `function_call` in the reply."""
+    parse_options: ParseOptions | None = None
     """None: the reply is not parsed."""
     strays: tuple[bytes, ...] = ()
     """Reasoning markers to watch for in the reply of a model with no format."""
     encoded_tag: Raw | None = None
-    prelude: Prelude | None = None
+    prerender: Prerender | None = None
     retry: Retry | None = None
     length: int | None = None
     """The most tokens that the body asks for, if leaving that out makes the engine take what the context has left."""
@@ -195,9 +220,20 @@ class Plan:
     upstream: Upstream = Upstream.DIRECT
 
     @property
+    def reading(self) -> ParseOptions | None:
+        return self.parse_options
+
+    @property
+    def prelude(self) -> Prerender | None:
+        return self.prerender
+
+    @property
     def tag(self) -> Json | None:
         """The structural tag's `format`, if the sidecar wrote one."""
         if self.encoded_tag is None:
             return None
         tag: Json = jsonio.loads(self.encoded_tag)["format"]
         return tag
+
+
+Reading = ParseOptions

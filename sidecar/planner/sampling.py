@@ -12,9 +12,8 @@ from sidecar.engines import Engine
 from sidecar.jsonio import Json
 from sidecar.planner.context import Context
 from sidecar.planner.plan import AdditionKind
-from sidecar.profile.decisions import Decision, claim, requested, ruled, strongest
-from sidecar.profile.words import KWARGS
-from sidecar.rules import Policy
+from sidecar.profile import Decision, claim, requested, ruled, strongest
+from sidecar.rules import KWARGS, Policy
 from sidecar.rules.settings import BUDGET_MESSAGE, SETTINGS, SYSTEM_PROMPT
 
 _DECIDED_ELSEWHERE = ("thinking", "effort", "thinking_budget", BUDGET_MESSAGE, SYSTEM_PROMPT)
@@ -82,7 +81,7 @@ def decide_sampling(context: Context, given: Given, arguments: Json, policy: Pol
         if setting not in given and setting not in with_rules:
             continue
         members = given.get(setting, {})
-        asked = _asked(setting, members, strict=context.profile.wired or setting in with_rules)
+        asked = _asked(setting, members, strict=context.profile.names_parser or setting in with_rules)
         claims = [requested(value, name) for name, value in asked.items()]
         decision = settle(setting, claims, policy, _when_unset(setting, members, route, context.engine))
         if decision is None:
@@ -132,6 +131,31 @@ def write_sampling(body: Body, sampling: Sampling) -> None:
     body.update(sampling.members)
     if sampling.arguments:
         body.merge(KWARGS, sampling.arguments)
+
+
+def decide_length(context: Context, sampling: Sampling) -> int | None:
+    """The most tokens that this attempt asks for. None: what the context has left."""
+    if context.amendments.omits_length:
+        context.ledger.decide("max_tokens", None, "the prompt leaves less of the context than was asked for")
+        return None
+    second_try = context.amendments.second_try
+    if second_try is None or second_try.max_tokens is None:
+        return sampling.length
+    if sampling.length is None:
+        return second_try.max_tokens
+    return min(sampling.length, second_try.max_tokens)  # a rule may limit the second try alone
+
+
+def write_length(body: Body, route: RouteMembers, sampling: Sampling, length: int | None) -> None:
+    """After the sampling members are written."""
+    if length == sampling.length:
+        return
+    names = route.names("max_tokens")
+    if length is None:
+        body.remove(*names)
+        return
+    given = [name for name in names if name in body]
+    body.update(dict.fromkeys(given or names[-1:], length))
 
 
 def overlong_lists(policy: Policy, engine: Engine) -> list[str]:

@@ -2,40 +2,31 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
-from sidecar.profile.words import Strength
-from sidecar.rules import Ruled
+from sidecar.rules import Ruled, Strength
 
 
 class RuleSource(Struct, frozen=True):
     origin: str
     """The rule's `file:line`."""
     strength: Strength | None = None
-    """None for wiring."""
+    """None for an option."""
 
 
 class RequestSource(Struct, frozen=True):
     field: str
 
 
-Source = RuleSource | RequestSource
-
-
-class _DecisionTuple(NamedTuple):
+class Decision(Struct, frozen=True):
     value: Any
     why: str
     """For people to read. Code reads `source`."""
-    overruled: tuple[str, ...] = ()
-
-
-class Decision(_DecisionTuple):
-    """Unpacks as (value, why, overruled)."""
-
-    source: Source | None = None
+    source: RuleSource | RequestSource | None = None
     """None: a flag, or a fact about the engine or the model."""
+    overruled: tuple[str, ...] = ()
 
     @property
     def by_request(self) -> bool:
@@ -54,23 +45,17 @@ class Decision(_DecisionTuple):
 
     def implying(self, value: Any) -> "Decision":
         """Another value for the same reason."""
-        return sourced(self.source, value, self.why)
-
-
-def sourced(source: Source | None, value: Any, why: str, overruled: tuple[str, ...] = ()) -> Decision:
-    decision = Decision(value, why, overruled)
-    decision.source = source
-    return decision
+        return Decision(value, self.why, self.source)
 
 
 def requested(value: Any, name: str) -> Decision:
-    return sourced(RequestSource(name), value, f"the request's {name}")
+    return Decision(value, f"the request's {name}", RequestSource(name))
 
 
 def ruled(rule: Ruled, strength: Strength | None = None) -> Decision:
     why = f"{strength} at {rule.origin}" if strength else rule.origin
     overruled = tuple(f"{other.value} ({other.origin})" for other in rule.overruled)
-    return sourced(RuleSource(rule.origin, strength), rule.value, why, overruled)
+    return Decision(rule.value, why, RuleSource(rule.origin, strength), overruled)
 
 
 def claim(rules: Mapping[str, Ruled], setting: str, strength: Strength) -> list[Decision]:
@@ -85,11 +70,13 @@ def strongest(winner: Decision, *others: Decision) -> Decision:
     if not others:
         return winner
     beaten = tuple(f"{other.value} ({other.why})" for other in others if other.value != winner.value)
-    return sourced(winner.source, winner.value, winner.why, winner.overruled + beaten)
+    return Decision(winner.value, winner.why, winner.source, winner.overruled + beaten)
 
 
 @dataclass(slots=True)
 class Ledger:
+    """An account for people: `explain`, `expect`, the log. What is decided reaches other code in typed fields."""
+
     decisions: dict[str, Decision] = field(default_factory=dict)
     unmet: list[str] = field(default_factory=list)
     """Rules that this engine or model cannot honour, each as "file:line: cause"."""

@@ -1,11 +1,13 @@
-"""Reads facts about a model from the prompts that its template renders."""
+"""Settles the facts about a model, from the rules, its format and the prompts that its template renders."""
 
 from collections.abc import Mapping
 from typing import Literal
 
 from sidecar.engines.base import PROBE_TEXT, THINKING_KWARGS, Engine
 from sidecar.formats import ReasoningFormat
-from sidecar.profile.decisions import Decision
+from sidecar.profile.decisions import Decision, ruled, strongest
+from sidecar.rules import Scope
+from sidecar.rules.options import FACTS
 
 _SEEN = "the engine's rendered prompt"
 
@@ -25,7 +27,39 @@ def block_state(text: str, reasoning: ReasoningFormat) -> Literal["open", "close
     return None
 
 
-def observed_facts(engine: Engine, reasoning: ReasoningFormat) -> dict[str, Decision]:
+def decide_facts(scope: Scope, reasoning: ReasoningFormat | None, engine: Engine) -> dict[str, Decision]:
+    """An operator's rule, then what the probe saw, then the built-in rules, then what is usual for the format."""
+    facts = _usual_facts(reasoning, engine)
+    facts |= {fact: ruled(scope.options[fact]) for fact in FACTS if fact in scope.options}
+    # The probe varies only the template's arguments, so it learns nothing about a model with another switch.
+    if reasoning is None or facts["thinking_switch"].value != "kwargs":
+        return facts
+    for fact, seen in _observed_facts(engine, reasoning).items():
+        stated = facts[fact]
+        if scope.states(fact):
+            facts[fact] = strongest(stated, seen)
+        elif engine.prompts or stated.value not in ("always", "never"):
+            facts[fact] = strongest(seen, stated)
+    return facts
+
+
+def decide_learned_facts(scope: Scope, reasoning: ReasoningFormat) -> dict[str, Decision]:
+    """A learned format holds what the template shows, and a built-in rule for the name speaks of another format."""
+    facts = {fact: Decision(getattr(reasoning, fact), "the engine's rendered prompts") for fact in FACTS}
+    return facts | {fact: strongest(ruled(scope.options[fact]), facts[fact]) for fact in FACTS if scope.states(fact)}
+
+
+def _usual_facts(reasoning: ReasoningFormat | None, engine: Engine) -> dict[str, Decision]:
+    values: tuple[str | None, ...] = (None, None, "kwargs")
+    why = "no reasoning format"
+    if reasoning:
+        native = reasoning.native_by_engine.get(engine.kind, reasoning.native_thinking)
+        values = (native, reasoning.reasoning_starts, reasoning.thinking_switch)
+        why = f"usual for {reasoning.name}"
+    return {fact: Decision(value, why) for fact, value in zip(FACTS, values, strict=True)}
+
+
+def _observed_facts(engine: Engine, reasoning: ReasoningFormat) -> dict[str, Decision]:
     """`native_thinking` and `reasoning_starts`, as far as the engine shows them."""
     if not engine.prompts:
         return _from_defaults(engine.template_defaults)

@@ -1,17 +1,20 @@
-"""Settles where a learned format stands in for the one that a name gives.
+"""Settles a model's format: the one that its name gives, or a learned one that stands in for it.
 
 An operator's rule beats the template, and the template beats a built-in rule that it contradicts.
 """
 
+from collections.abc import Mapping
 from typing import Generic, NamedTuple, TypeVar
+
+from msgspec import structs
 
 from sidecar.engines import Engine
 from sidecar.formats import CallFormat, Catalog, ReasoningFormat
 from sidecar.learn.result import Learned, is_derived
-from sidecar.profile.decisions import Decision, Ledger, strongest
-from sidecar.rules import Scope
+from sidecar.profile.decisions import Decision, Ledger, ruled, strongest
+from sidecar.rules import ParserChoice, Scope
+from sidecar.rules.options import PARSERS
 
-PARSERS = ("reasoning_parser", "tool_parser")
 _WHY = "learned from the engine's chat template"
 P = TypeVar("P", ReasoningFormat, CallFormat)
 
@@ -32,10 +35,33 @@ class _Half(NamedTuple, Generic[P]):
     """Why the learned one is left to the engine."""
 
 
+def decide_parser(
+    setting: str,
+    scope: Scope,
+    engines_own: str | None,
+    known: Mapping[str, ReasoningFormat | CallFormat],
+    ledger: Ledger,
+) -> ParserChoice | None:
+    """None: neither a rule nor the engine names one."""
+    if rule := scope.options.get(setting):
+        ledger.decisions[setting] = structs.replace(ruled(rule), value=str(rule.value))
+        choice: ParserChoice = rule.value
+        # The engines have one name for several formats. Where it fits the one that this model has, it means that one.
+        for usual in (other.value.name for other in rule.overruled if other.builtin):
+            if usual in known and choice.name in known[usual].spellings:
+                return ParserChoice(usual, choice.in_sidecar)
+        return choice
+    if engines_own and engines_own.lower() in known:
+        ledger.decide(setting, engines_own.lower(), "the engine's own parser")
+        return ParserChoice(engines_own.lower())
+    ledger.decide(setting, "engine", "no rule knows this model")
+    return None
+
+
 def may_learn(scope: Scope) -> bool:
-    rule = scope.wiring.get("learn_format")
+    rule = scope.options.get("learn_format")
     is_off = rule is not None and rule.value == "off"
-    return not is_off and not all(_is_stated(scope, setting) for setting in PARSERS)
+    return not is_off and not all(map(scope.states, PARSERS))
 
 
 def with_learned(named: Halves, scope: Scope, engine: Engine, catalog: Catalog, ledger: Ledger) -> Halves:
@@ -48,7 +74,7 @@ def with_learned(named: Halves, scope: Scope, engine: Engine, catalog: Catalog, 
 
     def settle(half: _Half[P]) -> P | None:
         stated = ledger.decisions[half.setting]
-        if _is_stated(scope, half.setting) or (half.named and half.named not in contradicted):
+        if scope.states(half.setting) or (half.named and half.named not in contradicted):
             return half.named
         if half.learned is None and half.named is None:
             return None
@@ -72,19 +98,13 @@ def with_learned(named: Halves, scope: Scope, engine: Engine, catalog: Catalog, 
     return Halves(reasoning, calls, tuple(notes), overrules_name)
 
 
-def decide_learned_tag(named: Halves, used: Halves, scope: Scope, engine: Engine, ledger: Ledger) -> None:
+def tag_fits_template(named: Halves, used: Halves, engine: Engine) -> bool:
     """A tag that would refuse what the template writes would force the model off its training."""
-    if engine.learned is None or engine.learned.tag_accepts or _is_stated(scope, "structural_tag"):
-        return
+    if engine.learned is None or engine.learned.tag_accepts:
+        return True
     uses_calls = used.calls is not None and used.calls is not named.calls
     uses_only_reasoning = used.calls is None and used.reasoning not in (None, named.reasoning)
-    if uses_calls or uses_only_reasoning:
-        ledger.decide("structural_tag", "off", "the learned format's tag refuses what the template writes")
-
-
-def _is_stated(scope: Scope, setting: str) -> bool:
-    rule = scope.wiring.get(setting)
-    return rule is not None and not rule.builtin
+    return not (uses_calls or uses_only_reasoning)
 
 
 def _obstacle_to_calls(learned: Learned, engine: Engine, catalog: Catalog) -> str | None:

@@ -3,17 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal
+from typing import Any
 
 from sidecar.engines import Engine
 from sidecar.engines.base import Quirks
 from sidecar.engines.blocks import Block
 from sidecar.formats import Catalog, Padding, ReasoningFormat, Syntax
-from sidecar.profile import options as wiring
-from sidecar.profile.decisions import Decision, Ledger, RequestSource, RuleSource, sourced
-from sidecar.profile.format_choice import Halves, decide_learned_tag, may_learn, with_learned
-from sidecar.profile.words import Mode, NativeThinking, ThinkingSwitch
-from sidecar.rules import Alias, RuleSet, Scope
+from sidecar.profile.decisions import Decision, Ledger, RequestSource, RuleSource
+from sidecar.profile.facts import decide_facts, decide_learned_facts
+from sidecar.profile.format_choice import Halves, decide_parser, may_learn, tag_fits_template, with_learned
+from sidecar.profile.options import decide_gate, decide_options, report_unmet_options, rule_for_tags
+from sidecar.rules import Alias, Mode, Options, RuleSet, Scope
+from sidecar.rules.options import NativeThinking, ReasoningStarts, ThinkingSwitch
 
 _CACHED_PROFILES = 1024
 _LONGEST_CACHED_NAME = 1024
@@ -22,6 +23,7 @@ _THINKING_SETTINGS = frozenset({"thinking", "effort"})
 
 @dataclass(frozen=True, eq=False)
 class Profile:
+    rules: RuleSet
     engine: Engine
     model: str
     """The name that the rules were matched against."""
@@ -29,12 +31,13 @@ class Profile:
     scope: Scope
     syntax: Syntax
     decisions: Mapping[str, Decision]
+    """For people. Code reads the other fields."""
     unmet: tuple[str, ...]
     learning_notes: tuple[str, ...]
     """What the template overruled, and what was learned from it and is not used."""
     overrules_name: bool
     """Whether the template contradicts the format that the name, or the engine's parser, gives."""
-    wired: bool
+    names_parser: bool
     """Whether anything names a parser. If not, only a rule or a flag may change the request."""
     gate: Decision
     """Whether to count on the engine holding a grammar back while the model thinks."""
@@ -45,25 +48,29 @@ class Profile:
     strays: tuple[bytes, ...]
 
     native_thinking: NativeThinking | None
-    reasoning_starts: Literal["prompt", "output"] | None
+    reasoning_starts: ReasoningStarts | None
     thinking_switch: ThinkingSwitch
-    structural_tag: Literal["forced", "always", "off"]
-    tool_schema: Literal["declared", "strict"]
-    reasoning_field: Literal["both", "reasoning_content", "reasoning", "inline"]
-    tool_stream: Literal["whole", "incremental"]
-    on_missing_call: Literal["retry", "pass"]
-    on_bad_call: Literal["retry", "pass"]
-    on_empty_answer: Literal["retry", "pass"]
-    on_loop: Literal["answer", "watch", "pass"]
-    stop_applies: Literal["answer", "everywhere"]
-    mend_calls: Literal["on", "off"]
-    fit_history: Literal["on", "off"]
-    translate_apis: Literal["on", "off"]
-    on_unknown_model: Literal["serve", "refuse"]
+    options: Options
 
     def __getitem__(self, setting: str) -> Any:
         """A setting's value by its name in the rules, for printing."""
         return self.decisions[setting].value
+
+    @property
+    def wired(self) -> bool:
+        return self.names_parser
+
+    @property
+    def fit_history(self) -> str:
+        return self.options.fit_history
+
+    @property
+    def translate_apis(self) -> str:
+        return self.options.translate_apis
+
+    @property
+    def on_unknown_model(self) -> str:
+        return self.options.on_unknown_model
 
     @cached_property
     def label(self) -> str:
@@ -125,7 +132,7 @@ class Profile:
         """Whether the sidecar may write a structural tag for this model."""
         calls, engine = self.syntax.calls, self.engine
         left_to_engine = calls is not None and engine.kind in calls.engine_owns_tag and engine.parses_tools is not False
-        return engine.takes_tags and self.structural_tag != "off" and not left_to_engine
+        return engine.takes_tags and self.options.structural_tag != "off" and not left_to_engine
 
     @cached_property
     def binds_thinking(self) -> bool:
@@ -166,7 +173,7 @@ def wants_learning(rules: RuleSet, engine: Engine) -> bool:
 
 def describe_learning(profile: Profile) -> str:
     """What was learned from the template and what became of it, or why nothing was."""
-    if profile["learn_format"] == "off":
+    if profile.options.learn_format == "off":
         return f"nothing: learn_format off ({profile.decisions['learn_format'].why})"
     if not may_learn(profile.scope):
         return "nothing: the rules name both parsers"
@@ -199,74 +206,64 @@ def _served(name: str, engine: Engine) -> str:
     return engine.models[0]
 
 
-def _build(model: str, alias: Alias | None, asked_by: str | None, rules: RuleSet, engine: Engine) -> Profile:
+def _build(model: str, alias: Alias | None, caller: str | None, rules: RuleSet, engine: Engine) -> Profile:
     paths = (engine.roots[model],) if model in engine.roots else ()
-    scope, catalog = rules.scope(model, alias, paths, asked_by), rules.catalog
+    scope, catalog = rules.scope(model, alias, paths, caller), rules.catalog
     ledger = Ledger({"model": _model_decision(model, alias, engine)})
-    if (tag_rule := scope.wiring.get("structural_tag")) and not tag_rule.builtin and tag_rule.value != "off":
+    if rule_for_tags(scope):
         engine = engine.with_tags_allowed()
 
-    thinker = wiring.decide_parser("reasoning_parser", scope, engine.reasoning_parser, catalog.reasoning_names, ledger)
-    caller = wiring.decide_parser("tool_parser", scope, engine.tool_parser, catalog.tool_names, ledger)
+    reasoning_parser = decide_parser(
+        "reasoning_parser", scope, engine.reasoning_parser, catalog.reasoning_names, ledger
+    )
+    tool_parser = decide_parser("tool_parser", scope, engine.tool_parser, catalog.tool_names, ledger)
     named = used = Halves(
-        catalog.reasoning_names.get(thinker.name) if thinker else None,
-        catalog.tool_names.get(caller.name) if caller else None,
+        catalog.reasoning_names.get(reasoning_parser.name) if reasoning_parser else None,
+        catalog.tool_names.get(tool_parser.name) if tool_parser else None,
     )
     if engine.shares_template(model):
         used = with_learned(named, scope, engine, catalog, ledger)
     syntax = catalog.syntax(used.reasoning, used.calls)
     if used.reasoning is None or used.reasoning is named.reasoning:
-        wiring.decide_facts(scope, used.reasoning, engine, ledger)
+        facts = decide_facts(scope, used.reasoning, engine)
     else:
-        wiring.decide_learned_facts(scope, used.reasoning, ledger)
-    wiring.decide_choices(scope, ledger)
-    decide_learned_tag(named, used, scope, engine, ledger)
-    wiring.report_unmet_wiring(scope, syntax, engine, ledger)
-    gate = wiring.decide_gate(scope, engine, ledger)
+        facts = decide_learned_facts(scope, used.reasoning)
+    ledger.decisions |= facts
+    options = decide_options(scope, ledger, tag_fits_template=tag_fits_template(named, used, engine))
+    report_unmet_options(scope, syntax, engine, ledger)
+    gate = decide_gate(scope, engine, ledger)
 
-    wants_raw_reasoning = (thinker is not None and thinker.in_sidecar) or engine.garbles_reasoning
-    wants_raw_calls = caller is not None and caller.in_sidecar
-    decided = ledger.decisions
+    wants_raw_reasoning = (reasoning_parser is not None and reasoning_parser.in_sidecar) or engine.garbles_reasoning
+    wants_raw_calls = tool_parser is not None and tool_parser.in_sidecar
     return Profile(
+        rules=rules,
         engine=engine,
         model=model,
         alias=alias,
         scope=scope,
         syntax=syntax,
-        decisions=decided,
+        decisions=ledger.decisions,
         unmet=tuple(ledger.unmet),
         learning_notes=used.notes,
         overrules_name=used.overrules_name,
-        wired=any((thinker, caller, used.reasoning, used.calls)),
+        names_parser=any((reasoning_parser, tool_parser, used.reasoning, used.calls)),
         gate=gate,
         reasoning_in_sidecar=wants_raw_reasoning and engine.gives_raw_text and engine.parses_reasoning is not False,
         calls_in_sidecar=wants_raw_calls and engine.takes_token_ids and engine.parses_tools is not False,
-        strays=_strays(catalog) if thinker is None and used.reasoning is None else (),
-        native_thinking=decided["native_thinking"].value,
-        reasoning_starts=decided["reasoning_starts"].value,
-        thinking_switch=decided["thinking_switch"].value,
-        structural_tag=decided["structural_tag"].value,
-        tool_schema=decided["tool_schema"].value,
-        reasoning_field=decided["reasoning_field"].value,
-        tool_stream=decided["tool_stream"].value,
-        on_missing_call=decided["on_missing_call"].value,
-        on_bad_call=decided["on_bad_call"].value,
-        on_empty_answer=decided["on_empty_answer"].value,
-        on_loop=decided["on_loop"].value,
-        stop_applies=decided["stop_applies"].value,
-        mend_calls=decided["mend_calls"].value,
-        fit_history=decided["fit_history"].value,
-        translate_apis=decided["translate_apis"].value,
-        on_unknown_model=decided["on_unknown_model"].value,
+        strays=_strays(catalog) if reasoning_parser is None and used.reasoning is None else (),
+        native_thinking=facts["native_thinking"].value,
+        reasoning_starts=facts["reasoning_starts"].value,
+        thinking_switch=facts["thinking_switch"].value,
+        options=options,
     )
 
 
 def _model_decision(model: str, alias: Alias | None, engine: Engine) -> Decision:
     if alias:
-        return sourced(RuleSource(alias.origin), alias.target, f"the alias at {alias.origin}")
+        return Decision(alias.target, f"the alias at {alias.origin}", RuleSource(alias.origin))
     if engine.roots:
         return Decision(model, "the served model")
-    return sourced(RequestSource("model"), model, "the request")
+    return Decision(model, "the request", RequestSource("model"))
 
 
 def _strays(catalog: Catalog) -> tuple[bytes, ...]:

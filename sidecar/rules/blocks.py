@@ -10,17 +10,18 @@ from sidecar.errors import ConfigError
 from sidecar.formats import Catalog
 from sidecar.rules import nodes
 from sidecar.rules.callers import Callers
+from sidecar.rules.options import read_option
 from sidecar.rules.ruleset import Rule, Situation
-from sidecar.rules.settings import CONDITIONS, read_drop, read_rule, read_wiring
+from sidecar.rules.settings import CONDITIONS, read_drop, read_rule
 from sidecar.rules.source import Errors, Place
-from sidecar.rules.values import Choice, Share
+from sidecar.rules.values import OneOf, Share
 
-_SUBJECTS = Choice((*CONDITIONS, "caller"))
-_CALLERS_WIRING = "reasoning_field"
+_SUBJECTS = OneOf((*CONDITIONS, "caller"))
+_CALLERS_OPTION = "reasoning_field"
 
 
 def read_scope(
-    statements: Iterable[nodes.Scoped], catalog: Catalog, errors: Errors, callers: Callers | None = None
+    statements: Iterable[nodes.Scoped], catalog: Catalog, errors: Errors, callers: Callers
 ) -> tuple[Rule, ...]:
     """The scope's rules, the higher rank first."""
     rules: list[Rule] = []
@@ -29,7 +30,7 @@ def read_scope(
             if not isinstance(node, nodes.When):
                 rules.append(_rule(node, catalog))
                 continue
-            when, named = _condition(node, callers or Callers())
+            when, named = _condition(node, callers)
             for inner in node.rules:
                 with errors.caught():
                     rule = replace(_rule(inner, catalog), when=when, callers=named)
@@ -46,10 +47,10 @@ def _rank(rule: Rule) -> tuple[bool, bool]:
     return rule.callers is None, rule.when is None
 
 
-def _rule(node: nodes.RuleLine | nodes.Drop | nodes.Wiring, catalog: Catalog) -> Rule:
-    if isinstance(node, nodes.Wiring):
+def _rule(node: nodes.RuleLine | nodes.Drop | nodes.Option, catalog: Catalog) -> Rule:
+    if isinstance(node, nodes.Option):
         name = node.setting.text.lower()
-        return Rule("wiring", name, read_wiring(name, node.value, node.in_sidecar, catalog), node.setting.place)
+        return Rule("option", name, read_option(name, node.value, node.in_sidecar, catalog), node.setting.place)
     if isinstance(node, nodes.Drop):
         return Rule("drop", read_drop(node), None, node.place)
     setting, value = read_rule(node)
@@ -58,10 +59,10 @@ def _rule(node: nodes.RuleLine | nodes.Drop | nodes.Wiring, catalog: Catalog) ->
 
 def _refuse_under_when(rule: Rule, place: Place) -> None:
     tests_request = rule.when is not None
-    if rule.strength == "wiring" and (tests_request or rule.setting != _CALLERS_WIRING):
+    if rule.strength == "option" and (tests_request or rule.setting != _CALLERS_OPTION):
         raise place.error(
-            "wiring cannot depend on the request, so it cannot stand inside `when`; "
-            f"only a `when caller` with no other test may set {_CALLERS_WIRING}"
+            "an option cannot depend on the request, so it cannot stand inside `when`; "
+            f"only a `when caller` with no other test may set {_CALLERS_OPTION}"
         )
     if tests_request and rule.setting in CONDITIONS:
         raise place.error(
@@ -91,7 +92,7 @@ def _condition(node: nodes.When, callers: Callers) -> tuple[frozenset[Situation]
 def _situations(*tested: frozenset[str] | None) -> frozenset[Situation]:
     """Every situation in which a condition holds. There are few, which makes overlap a matter of comparing sets."""
     choices = zip(tested, CONDITIONS.values(), strict=True)
-    return frozenset(product(*(words or (*choice.words, None) for words, choice in choices)))
+    return frozenset(map(Situation._make, product(*(words or (*choice.words, None) for words, choice in choices))))
 
 
 def _refuse_conflicts(rules: Iterable[Rule], errors: Errors) -> None:
@@ -115,14 +116,14 @@ def _overlap(one: Rule, other: Rule) -> bool:
 
 def _spelled(rule: Rule) -> str:
     """A value as text, by which `true` and `1` differ, though Python holds them equal."""
-    if rule.strength == "wiring" or rule.setting in CONDITIONS or isinstance(rule.value, Share):
+    if rule.strength == "option" or rule.setting in CONDITIONS or isinstance(rule.value, Share):
         return str(rule.value)
     return json.dumps(rule.value, sort_keys=True, ensure_ascii=False)
 
 
 def _conflict(first: Rule, second: Rule) -> ConfigError:
     what = second.setting
-    if second.strength != "wiring":
+    if second.strength != "option":
         what = f"{second.strength} {what}"
     message = f"conflicting rules: {what} is {_spelled(second)} here and {_spelled(first)} at {first.place.origin}"
     if first.when and second.when and first.when != second.when:

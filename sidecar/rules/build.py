@@ -13,7 +13,7 @@ from sidecar.rules.blocks import read_scope
 from sidecar.rules.callers import Caller, Callers
 from sidecar.rules.cases import RuleTest, read_test
 from sidecar.rules.pattern import Pattern
-from sidecar.rules.ruleset import Alias, Block, Layer, RuleSet
+from sidecar.rules.ruleset import Alias, Layer, RuleBlock, RuleSet
 from sidecar.rules.source import Errors, Source, quoted, with_line_feeds
 from sidecar.rules.syntax import parse_file
 
@@ -72,8 +72,8 @@ class _Builder:
         self._catalog = catalog
         self._builtin = builtin
         self._errors = Errors()
-        self._models: list[Block] = []
-        self._aliased: dict[str, Block] = {}
+        self._models: list[RuleBlock] = []
+        self._aliased: dict[str, RuleBlock] = {}
         self._alias_nodes: dict[str, nodes.AliasBlock] = {}
 
     def build(self, sources: Iterable[Source]) -> Layer:
@@ -96,8 +96,8 @@ class _Builder:
         self._errors.raise_any()
         return Layer(top, tuple(self._models), self._aliased)
 
-    def _block(self, body: list[nodes.Scoped], patterns: tuple[Pattern, ...] = ()) -> Block:
-        return Block(read_scope(body, self._catalog, self._errors, self.callers), patterns, self._builtin)
+    def _block(self, body: list[nodes.Scoped], patterns: tuple[Pattern, ...] = ()) -> RuleBlock:
+        return RuleBlock(read_scope(body, self._catalog, self._errors, self.callers), patterns, self._builtin)
 
     def _add(self, node: nodes.Statement) -> None:
         if isinstance(node, nodes.Model):

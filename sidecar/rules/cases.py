@@ -1,4 +1,4 @@
-"""`test` blocks, checked and ready to run. `sidecar.commands.check` runs them."""
+"""`test` blocks, checked and ready to run. `sidecar.loader` runs them."""
 
 import json
 from collections.abc import Mapping
@@ -8,31 +8,30 @@ from typing import Any
 from sidecar.formats import Catalog
 from sidecar.rules import nodes
 from sidecar.rules.callers import Callers
-from sidecar.rules.fields import is_field
+from sidecar.rules.options import OPTIONS, read_option
 from sidecar.rules.settings import (
     CONDITIONS,
     SETTINGS,
-    WIRING,
+    is_field,
     is_template_argument,
-    read_wiring,
     setting_name,
     unknown_name,
 )
 from sidecar.rules.source import Place
-from sidecar.rules.values import Choice, Kind, Switch, Whole, bare_word, json_value
+from sidecar.rules.values import Kind, OneOf, Switch, Whole, bare_word, json_value
 
 CHAT = "/v1/chat/completions"
 
-# What `expect` can name, besides the wiring, `caller`, field.PATH and chat_template_kwargs.KEY.
+# What `expect` can name, besides the options, `caller`, field.PATH and chat_template_kwargs.KEY.
 _DECISIONS: Mapping[str, Kind] = {
     "model": Kind(),
     **CONDITIONS,
     **SETTINGS,
     "thinking_budget": Whole(0),  # a percentage has become tokens by then
-    "reasoning_owner": Choice(("engine", "sidecar", "nobody")),
+    "reasoning_owner": OneOf(("engine", "sidecar", "nobody")),
     "require_reasoning": Switch(),
     "starts_in_reasoning": Switch(),
-    "tag": Choice(("sidecar", "client", "none")),
+    "tag": OneOf(("sidecar", "client", "none")),
 }
 
 
@@ -65,8 +64,7 @@ class RuleTest:
     cases: tuple[Case, ...]
 
 
-def read_test(node: nodes.Test, catalog: Catalog, callers: Callers | None = None) -> RuleTest:
-    callers = callers or Callers()
+def read_test(node: nodes.Test, catalog: Catalog, callers: Callers) -> RuleTest:
     sends = [step for step in node.steps if isinstance(step, nodes.Send)]
     if not sends:
         raise node.name.place.error('this test sends nothing; expected a line such as `send {"model": "NAME"}`')
@@ -88,8 +86,8 @@ def _engine(node: nodes.Test) -> tuple[str, frozenset[str]]:
     first, *others = engines
     if others:
         raise others[0].kind.place.error(f"this test already names its engine, at {first.kind.place.origin}")
-    parsers = Choice(("reasoning", "tools"))
-    kind = Choice(("sglang", "vllm")).read("engine", first.kind)
+    parsers = OneOf(("reasoning", "tools"))
+    kind = OneOf(("sglang", "vllm")).read("engine", first.kind)
     return kind, frozenset(parsers.read("`has`", word) for word in first.has)
 
 
@@ -107,18 +105,18 @@ def _case(send: nodes.Send, expectations: list[Expectation], callers: Callers) -
 
 def _expectation(node: nodes.Expect, catalog: Catalog, callers: Callers) -> Expectation:
     name = setting_name(node.decision.text)
-    known = [*_DECISIONS, "caller", *WIRING]
+    known = [*_DECISIONS, "caller", *OPTIONS]
     if name not in known and not is_template_argument(name) and not is_field(name):
         raise unknown_name(node.decision, "decision", known)
-    if node.in_sidecar and name not in WIRING:
+    if node.in_sidecar and name not in OPTIONS:
         raise node.in_sidecar.place.error("`in sidecar` goes only with reasoning_parser and tool_parser")
     value: Any
     if bare_word(node.value) in ("unset", "null"):
         value = None
     elif name == "caller" and isinstance(node.value, nodes.Word):
         value = callers.named(node.value)
-    elif name in WIRING:
-        value = read_wiring(name, node.value, node.in_sidecar, catalog)
+    elif name in OPTIONS:
+        value = read_option(name, node.value, node.in_sidecar, catalog)
     else:
         value = _DECISIONS.get(name, Kind()).read(name, node.value)
     return Expectation(name, value, node.value.place)

@@ -7,7 +7,8 @@ from contextlib import suppress
 from lark import Token, UnexpectedCharacters, UnexpectedInput, UnexpectedToken
 
 from sidecar.errors import ConfigError
-from sidecar.rules.settings import SETTINGS, WIRING, setting_name
+from sidecar.rules.options import OPTIONS
+from sidecar.rules.settings import SETTINGS, setting_name
 from sidecar.rules.source import Source, did_you_mean, one_of, quoted
 
 _CURLY = "“”„‟‘’‚‛«»＂＇\udc91\udc92\udc93\udc94"  # the last four are how Windows-1252 saves them
@@ -94,13 +95,13 @@ def _starts_next_rule(found: Token, previous: Token) -> bool:
 def _expectation(accepted: Set[str]) -> str:
     if _between_statements(accepted):
         starts = [f"`{name.lower()}`" for name in _KEYWORDS if name in accepted and not name.startswith("_")]
-        if "WIRING" in accepted:
-            starts.append("a wiring setting such as `tool_parser`")
+        if "OPTION" in accepted:
+            starts.append("an option such as `tool_parser`")
         if "_CLOSE" in accepted:
             starts.append("`}`")
         return one_of(starts)
     if "WORD" in accepted:
-        if "WIRING" in accepted:
+        if "OPTION" in accepted:
             return "the name of a setting"
         if "LIMIT" in accepted:  # only a key may be that keyword
             return "a key in quotes"
@@ -140,6 +141,6 @@ def _advice_on_word(found: Token, accepted: Set[str]) -> str:
     if "STRING" in accepted:
         return f'; write "{found[:60]}"'
     known = [name.lstrip("_").lower() for name in _KEYWORDS if name in accepted]
-    if "WIRING" in accepted:
-        known += WIRING
+    if "OPTION" in accepted:
+        known += OPTIONS
     return did_you_mean(found, known)

@@ -43,7 +43,7 @@ class Drop:
 
 
 @dataclass(slots=True)
-class Wiring:
+class Option:
     setting: Word
     value: Word
     in_sidecar: Word | None
@@ -52,10 +52,10 @@ class Wiring:
 @dataclass(slots=True)
 class When:
     conditions: list[tuple[Word, list[Word]]]
-    rules: list[RuleLine | Drop | Wiring]
+    rules: list[RuleLine | Drop | Option]
 
 
-Scoped = RuleLine | Drop | Wiring | When
+Scoped = RuleLine | Drop | Option | When
 
 
 @dataclass(slots=True)

@@ -8,14 +8,13 @@ A Scope is one caller's: it holds the rules for that caller, and those for every
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 from sidecar.formats import Catalog
 from sidecar.rules.callers import Caller, Callers
 from sidecar.rules.cases import RuleTest
-from sidecar.rules.fields import is_field
 from sidecar.rules.pattern import Pattern
-from sidecar.rules.settings import CONDITIONS, EFFORTS, SYSTEM_PROMPT
+from sidecar.rules.settings import CONDITIONS, EFFORTS, SYSTEM_PROMPT, is_field
 from sidecar.rules.source import Place
 from sidecar.rules.values import Share
 
@@ -24,8 +23,13 @@ _LONGEST_NAME = 1024
 _DEEPEST_ENDING = 8
 _RISING = {"thinking": ("off", "adaptive", "on"), "effort": EFFORTS}
 
-# A request's thinking, effort and tool_choice; None where it has none.
-Situation = tuple[str | None, ...]
+
+class Situation(NamedTuple):
+    """What `when` tests about a request. None where the request has none."""
+
+    thinking: str | None = None
+    effort: str | None = None
+    tool_choice: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +71,7 @@ class Policy:
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """One line. `strength` is "default", "force", "limit", "drop" or "wiring"."""
+    """One line. `strength` is "default", "force", "limit", "drop" or "option"."""
 
     strength: str
     setting: str
@@ -84,7 +88,7 @@ class Rule:
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
+class RuleBlock:
     """The rules of one scope, the higher rank first. No two of one rank disagree."""
 
     rules: tuple[Rule, ...]
@@ -95,7 +99,7 @@ class Block:
 class Scope:
     """The rules that one model name meets, for one caller or for none."""
 
-    def __init__(self, blocks: Sequence[Block], caller: Caller | None, top: Block) -> None:
+    def __init__(self, blocks: Sequence[RuleBlock], caller: Caller | None, top: RuleBlock) -> None:
         """`top` is the one of `blocks` that is the operator's top level."""
         self.caller = caller
         self._rules = [
@@ -113,15 +117,20 @@ class Scope:
         self.edits_request = bool(edits)
         self.edits_by_situation = any(rule.when is not None for rule in edits)
         self._policies: dict[Situation, Policy] = {}
-        self.wiring: Mapping[str, Ruled] = self._settle("wiring", ())
+        self.options: Mapping[str, Ruled] = self._settle("option", Situation())
+        self.wiring = self.options
+
+    def states(self, option: str) -> bool:
+        """Whether a rule of the operator's sets it."""
+        return option in self.options and not self.options[option].builtin
 
     def policy(self, thinking: str | None = None, effort: str | None = None, tool_choice: str | None = None) -> Policy:
-        situation: Situation = (thinking, effort, tool_choice)
+        situation = Situation(thinking, effort, tool_choice)
         if policy := self._policies.get(situation):
             return policy
         # A word that no `when` can name counts as none, which also keeps a client's words out of the cache.
         given = zip(situation, CONDITIONS.values(), strict=True)
-        situation = tuple(word if word in choice.words else None for word, choice in given)
+        situation = Situation(*(word if word in choice.words else None for word, choice in given))
         if situation not in self._policies:
             settled = (self._settle(strength, situation) for strength in ("default", "force", "limit", "drop"))
             self._policies[situation] = Policy(*settled)
@@ -164,11 +173,11 @@ def _strongest(claims: list[Ruled]) -> Ruled:
 class Layer:
     """The blocks of the operator's files, or those of builtin.rules."""
 
-    top: Block
-    models: tuple[Block, ...]
-    aliased: Mapping[str, Block]
+    top: RuleBlock
+    models: tuple[RuleBlock, ...]
+    aliased: Mapping[str, RuleBlock]
 
-    def matching(self, names: Iterable[str]) -> list[Block]:
+    def matching(self, names: Iterable[str]) -> list[RuleBlock]:
         """The `model` blocks that match any of the names: most literal characters first, the later one on a tie."""
         ranks: dict[int, int] = {}
         for name in names:
@@ -191,9 +200,9 @@ class RuleSet:
     tests: tuple[RuleTest, ...] = field(repr=False)
     own: Layer = field(repr=False)
     builtin: Layer = field(repr=False)
-    hidden: tuple[str, ...] = field(default=(), repr=False)
-    callers: Callers = field(default_factory=Callers, repr=False)
-    glob_aliases: tuple[Alias, ...] = field(default=(), repr=False)
+    hidden: tuple[str, ...] = field(repr=False)
+    callers: Callers = field(repr=False)
+    glob_aliases: tuple[Alias, ...] = field(repr=False)
     """Those of `aliases` that are globs: most literal characters first, the later one on a tie."""
     _scopes: dict[tuple[object, ...], Scope] = field(default_factory=dict, init=False, repr=False)
     _scopes_by_blocks: dict[tuple[object, ...], Scope] = field(default_factory=dict, init=False, repr=False)

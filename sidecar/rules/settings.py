@@ -1,20 +1,21 @@
-"""The vocabulary of the rules: every setting, and the values that it takes."""
+"""The vocabulary of the rules: every setting, and the values that it takes.
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Any
+`field.PATH` names any member of a request that has no setting of its own, and that the sidecar does not own.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, get_args
 
 from sidecar.errors import ConfigError
-from sidecar.formats import Catalog
-from sidecar.formats.left_to_engine import LEFT_TO_ENGINE
 from sidecar.rules import nodes
-from sidecar.rules.fields import FIELD, is_field, own_setting, refuse_owned
+from sidecar.rules.options import OPTION_CHOICES, OPTIONS
 from sidecar.rules.source import did_you_mean, quoted
 from sidecar.rules.values import (
-    Choice,
     Kind,
     ListOf,
     Number,
+    OneOf,
     Share,
     Switch,
     Text,
@@ -24,16 +25,24 @@ from sidecar.rules.values import (
     wrong_value,
 )
 
+Mode = Literal["on", "off", "adaptive"]
+ChoiceKind = Literal["none", "auto", "required", "named"]
+Strength = Literal["force", "default", "limit"]
+Effort = str | float
+"""A level such as "high". Engines and templates also take words and numbers of their own."""
+
 EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "ultra", "max")
-KWARGS = "chat_template_kwargs."
+KWARGS = "chat_template_kwargs"
+FIELD = "field."
 SYSTEM_PROMPT = "system_prompt"
 BUDGET_MESSAGE = "thinking_budget_message"
+_ARGUMENT = f"{KWARGS}."
 
 # What `when` can test, in the order of `Scope.policy`'s arguments.
-CONDITIONS: Mapping[str, Choice] = {
-    "thinking": Choice(("on", "off", "adaptive")),
-    "effort": Choice(EFFORTS),
-    "tool_choice": Choice(("none", "auto", "required", "named")),
+CONDITIONS: Mapping[str, OneOf] = {
+    "thinking": OneOf(get_args(Mode)),
+    "effort": OneOf(EFFORTS),
+    "tool_choice": OneOf(get_args(ChoiceKind)),
 }
 
 # What `default`, `force` and `limit` can set, besides field.PATH and chat_template_kwargs.KEY.
@@ -65,60 +74,44 @@ SETTINGS: Mapping[str, Kind] = {
 _SYNONYMS = {
     "max_completion_tokens": "max_tokens",
     "reasoning_effort": "effort",
-    KWARGS + "reasoning_effort": "effort",
-    KWARGS + "thinking": "thinking",
-    KWARGS + "enable_thinking": "thinking",
-    KWARGS + "thinking_mode": "thinking",
+    _ARGUMENT + "reasoning_effort": "effort",
+    _ARGUMENT + "thinking": "thinking",
+    _ARGUMENT + "enable_thinking": "thinking",
+    _ARGUMENT + "thinking_mode": "thinking",
 }
 
-PARSERS = ("reasoning_parser", "tool_parser")
-WIRING_CHOICES: Mapping[str, Choice] = {
-    "reasoning_grammar": Choice(("auto", "engine", "sidecar")),
-    "native_thinking": Choice(("on", "off", "adaptive", "always", "never")),
-    "reasoning_starts": Choice(("prompt", "output")),
-    "thinking_switch": Choice(("kwargs", "effort", "none")),
-    "structural_tag": Choice(("forced", "always", "off")),
-    "tool_schema": Choice(("declared", "strict")),
-    "reasoning_field": Choice(("both", "reasoning_content", "reasoning", "inline")),
-    "tool_stream": Choice(("whole", "incremental")),
-    "on_missing_call": Choice(("retry", "pass")),
-    "on_bad_call": Choice(("retry", "pass")),
-    "on_empty_answer": Choice(("retry", "pass")),
-    "on_loop": Choice(("answer", "watch", "pass")),
-    "stop_applies": Choice(("answer", "everywhere")),
-    "mend_calls": Choice(("on", "off")),
-    "fit_history": Choice(("on", "off")),
-    "translate_apis": Choice(("on", "off")),
-    "reasoning_events": Choice(("openai", "summary", "open_responses")),
-    "learn_format": Choice(("on", "off")),
-    "on_unknown_model": Choice(("serve", "refuse")),
+_PATH = re.compile(r"[\w-]+(\.[\w-]+){0,15}")
+_TEMPLATE_ARGUMENTS = (KWARGS, "chat_template_args")
+
+# The members from which thinking is decided, each with the setting that governs it.
+_THINKING = {
+    **dict.fromkeys(("thinking", "enable_thinking", "thinking_mode", "reasoning"), "thinking"),
+    "reasoning_effort": "effort",
+    "thinking_token_budget": "thinking_budget",
 }
-WIRING = (*PARSERS, *WIRING_CHOICES)
+# What makes the request the one that it is, and what the sidecar sets so that it can read the reply.
+_OWNED = frozenset(
+    {
+        *("model", "messages", "prompt", "input", "stream", "tools", "tool_choice", "response_format"),
+        *("continue_final_message", "add_generation_prompt", "require_reasoning", "separate_reasoning"),
+        *("include_reasoning", "skip_special_tokens", "include_stop_str_in_output", "no_stop_trim"),
+    }
+)
 
 
-@dataclass(frozen=True, slots=True)
-class ParserChoice:
-    """The value of `reasoning_parser` or `tool_parser`: a name in the catalog, `engine` or `none`."""
-
-    name: str
-    in_sidecar: bool = False
-
-    def __str__(self) -> str:
-        if self.in_sidecar:
-            return f"{self.name} in sidecar"
-        return self.name
+WIRING, WIRING_CHOICES = OPTIONS, OPTION_CHOICES
 
 
 def setting_name(text: str) -> str:
     """A name in lower case, except for the key of a template argument and the path of a field."""
-    for prefix in (KWARGS, FIELD):
+    for prefix in (_ARGUMENT, FIELD):
         if text.lower().startswith(prefix):
             return prefix + text[len(prefix) :]
     return _SYNONYMS.get(text.lower(), text.lower())
 
 
 def is_template_argument(name: str) -> bool:
-    return name.startswith(KWARGS) and name.removeprefix(KWARGS).replace("-", "_").isidentifier()
+    return name.startswith(_ARGUMENT) and name.removeprefix(_ARGUMENT).replace("-", "_").isidentifier()
 
 
 def unknown_name(word: nodes.Word, what: str, known: Iterable[str]) -> ConfigError:
@@ -126,8 +119,8 @@ def unknown_name(word: nodes.Word, what: str, known: Iterable[str]) -> ConfigErr
     key = word.text.partition(".")[2]
     if not key.isidentifier():
         key = "KEY"
-    advice = did_you_mean(word.text, [*known, KWARGS + key, FIELD + key])
-    expected = f"; expected {', '.join(known)}, {KWARGS}KEY or {FIELD}PATH"
+    advice = did_you_mean(word.text, [*known, _ARGUMENT + key, FIELD + key])
+    expected = f"; expected {', '.join(known)}, {_ARGUMENT}KEY or {FIELD}PATH"
     return word.place.error(f"unknown {what} {quoted(word.text)}{advice or expected}")
 
 
@@ -136,12 +129,14 @@ def read_rule(node: nodes.RuleLine) -> tuple[str, Any]:
     name = setting_name(node.setting.text)
     name = _SYNONYMS.get(name, name)
     strength = node.strength.text.lower()
-    if name in WIRING:
-        raise node.strength.place.error(f"{name} is wiring, which clients cannot change; write it without `{strength}`")
+    if name in OPTIONS:
+        raise node.strength.place.error(
+            f"{name} is an option, which clients cannot change; write it without `{strength}`"
+        )
     if name == "tool_choice":
         raise node.setting.place.error("tool_choice is the request's own: `when` can test it, but no rule can set it")
     if is_field(name):
-        refuse_owned(name, node.setting)
+        _refuse_owned(name, node.setting)
         _refuse_second_name(name, node)
     elif name not in SETTINGS and not is_template_argument(name):
         raise unknown_name(node.setting, "setting", SETTINGS)
@@ -156,9 +151,9 @@ def read_rule(node: nodes.RuleLine) -> tuple[str, Any]:
 
 
 def _refuse_second_name(field: str, node: nodes.RuleLine) -> None:
-    setting = own_setting(field)
+    setting = _own_setting(field)
     setting = _SYNONYMS.get(setting, setting)
-    if setting in SETTINGS or setting.startswith(KWARGS):
+    if setting in SETTINGS or setting.startswith(_ARGUMENT):
         cure = f"write `{node.strength.text.lower()} {setting}`"
         raise node.setting.place.error(f"{field.removeprefix(FIELD)} has a setting of its own; {cure}")
 
@@ -170,34 +165,36 @@ def read_drop(node: nodes.Drop) -> str:
         raise node.setting.place.error(
             f"`drop` takes a member of the request; write `drop {FIELD}{node.setting.text[:60]}`"
         )
-    refuse_owned(name, node.setting)
+    _refuse_owned(name, node.setting)
     return name
 
 
-def read_wiring(name: str, value: nodes.Value, in_sidecar: nodes.Word | None, catalog: Catalog) -> str | ParserChoice:
-    if name not in PARSERS:
-        if in_sidecar:
-            raise in_sidecar.place.error("`in sidecar` goes only with reasoning_parser and tool_parser")
-        return WIRING_CHOICES[name].read(name, value)
-    if not isinstance(value, nodes.Word):
-        raise wrong_value(name, "a parser's name", value)
-    parser = value.text.lower()
-    known: Collection[str] = parser_names(name, catalog)
-    if parser in ("engine", "none"):
-        if in_sidecar:
-            raise in_sidecar.place.error(f"`in sidecar` needs the name of a format, not `{parser}`")
-    elif parser not in known and parser in LEFT_TO_ENGINE:
-        why = LEFT_TO_ENGINE[parser]
-        raise value.place.error(f"the sidecar has no format for `{parser}`, since {why}. Write `{name} engine`")
-    elif parser not in known:
-        nearest = did_you_mean(parser, [*known, "engine", "none"]) or f"; expected {', '.join(sorted(known))} or none."
-        advice = "To leave the parsing to the engine, write `engine`"
-        raise value.place.error(f"unknown {name} {quoted(value.text)}{nearest} {advice}")
-    return ParserChoice(parser, in_sidecar is not None)
+def is_field(setting: str) -> bool:
+    return setting.startswith(FIELD)
 
 
-def parser_names(setting: str, catalog: Catalog) -> Mapping[str, object]:
-    """Every spelling that `reasoning_parser` or `tool_parser` takes, with the format that it stands for."""
-    if setting == "reasoning_parser":
-        return catalog.reasoning_names
-    return catalog.tool_names
+def path_of(setting: str) -> list[str]:
+    return setting.removeprefix(FIELD).split(".")
+
+
+def _refuse_owned(setting: str, word: nodes.Word) -> None:
+    """No rule may name these, not even `drop`."""
+    if not _PATH.fullmatch(setting.removeprefix(FIELD)):
+        raise word.place.error(f"expected a path such as `field.priority` or `field.a.b`, found {quoted(word.text)}")
+    member, *inner = path_of(setting)
+    if member in _OWNED:
+        raise word.place.error(f"the sidecar owns {member}, so no `field` rule can change it; remove this rule")
+    if member in _TEMPLATE_ARGUMENTS:
+        if not inner:
+            raise word.place.error(f"{member} holds the thinking switch; name one key, as in chat_template_kwargs.KEY")
+        member = inner[0]
+    if member in _THINKING:
+        raise word.place.error(f"{member} has a setting of its own; write a rule on `{_THINKING[member]}`")
+
+
+def _own_setting(setting: str) -> str:
+    """The name that a setting for this member would have."""
+    member, *inner = path_of(setting)
+    if member in _TEMPLATE_ARGUMENTS:
+        return _ARGUMENT + inner[0]
+    return {"max_output_tokens": "max_tokens", "stop_sequences": "stop"}.get(member, member)

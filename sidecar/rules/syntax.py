@@ -12,10 +12,10 @@ from lark.visitors import Transformer_NonRecursive
 from sidecar import shipped
 from sidecar.rules import nodes
 from sidecar.rules.mistakes import syntax_error
-from sidecar.rules.settings import WIRING
+from sidecar.rules.options import OPTIONS
 from sidecar.rules.source import Place, Source
 
-# Bytes that were not UTF-8, as `sidecar.textfile` keeps them. In a comment they do no harm.
+# Bytes that were not UTF-8, as `sidecar.loader.textfile` keeps them. In a comment they do no harm.
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _ESCAPE = re.compile(r"""(?:\\u[0-9a-fA-F]{4})+|\\.""")
 # Backslashes that were meant as they stand, though JSON reads them as escapes.
@@ -26,7 +26,7 @@ _UNMEANT_ESCAPE = re.compile(
     """,
     re.VERBOSE,
 )
-_RESERVED_WIRING = (
+_RESERVED_OPTIONS = (
     *("reasoning_parser", "tool_parser", "reasoning_grammar", "native_thinking", "reasoning_starts"),
     *("thinking_switch", "structural_tag", "tool_schema", "reasoning_field", "tool_stream", "on_missing_call"),
 )
@@ -58,14 +58,14 @@ def _parse(source: Source, start: str) -> Any:
 def _parser() -> Lark:
     grammar = (shipped.GRAMMARS / "rules.lark").read_text(encoding="utf-8")
     # The basic lexer always takes a whole word; the contextual one would read `defaults` as `default` and `s`.
-    return Lark(grammar, parser="lalr", lexer="basic", start=["file", "value"], lexer_callbacks={"WORD": _mark_wiring})
+    return Lark(grammar, parser="lalr", lexer="basic", start=["file", "value"], lexer_callbacks={"WORD": _mark_option})
 
 
-def _mark_wiring(token: Token) -> Token:
-    if token.lower() in _RESERVED_WIRING:
-        token.type = "WIRING"
-    elif token.lower() in WIRING:
-        token.type = "LATER_WIRING"
+def _mark_option(token: Token) -> Token:
+    if token.lower() in _RESERVED_OPTIONS:
+        token.type = "OPTION"
+    elif token.lower() in OPTIONS:
+        token.type = "LATER_OPTION"
     return token
 
 
@@ -118,9 +118,9 @@ class _Nodes(Transformer_NonRecursive[Token, Any]):
         keyword, setting = parts
         return nodes.Drop(self._place(keyword), setting)
 
-    def wiring(self, parts: list[Any]) -> nodes.Wiring:
+    def option(self, parts: list[Any]) -> nodes.Option:
         setting, value, sidecar = parts
-        return nodes.Wiring(self._word(setting), value, sidecar and self._word(sidecar))
+        return nodes.Option(self._word(setting), value, sidecar and self._word(sidecar))
 
     def when(self, parts: list[Any]) -> nodes.When:
         _, conditions, _, rules = parts

@@ -93,7 +93,7 @@ class Kind:
 
 
 @dataclass(frozen=True)
-class Choice(Kind):
+class OneOf(Kind):
     words: tuple[str, ...]
 
     def read(self, setting: str, node: nodes.Value) -> str:
@@ -107,7 +107,7 @@ class Choice(Kind):
 
 class Switch(Kind):
     def read(self, setting: str, node: nodes.Value) -> bool:
-        return Choice(("on", "off")).read(setting, node) == "on"
+        return OneOf(("on", "off")).read(setting, node) == "on"
 
 
 @dataclass(frozen=True)

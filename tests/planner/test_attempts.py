@@ -8,7 +8,7 @@ from sidecar.errors import RequestError
 from sidecar.formats import Start
 from sidecar.planner import CHAT, Amendments, Decision, plan_attempt, plan_request
 from sidecar.planner.plan import AdditionKind, SecondTry, Upstream
-from sidecar.profile.decisions import RequestSource, RuleSource
+from sidecar.profile import RequestSource, RuleSource
 from sidecar.recovery import BAD_CALL
 from sidecar.rules import parse_rules
 from tests.formats.grammar import accepts
@@ -68,7 +68,7 @@ def test_a_second_try_keeps_the_way_round_the_parser_and_drops_the_request_id():
     first = plan(on=PARSING, tools=[tool("files/read")], tool_choice="required", rid="a")
     second, body = again(first, second_try=SECOND)
     assert (second.upstream, "rid" in body) == (Upstream.TOKEN_IDS_WITHOUT_TOOLS, False)
-    assert "tools" not in json.loads(second.prelude.apply(b'{"tokens": [1]}'))
+    assert "tools" not in json.loads(second.prerender.apply(b'{"tokens": [1]}'))
 
 
 @pytest.mark.parametrize(
@@ -78,14 +78,14 @@ def test_a_second_try_keeps_the_way_round_the_parser_and_drops_the_request_id():
 def test_a_model_with_no_switch_goes_on_after_its_reasoning(on, turn):
     second, body = again(plan(on=on, model="moonshotai/Kimi-K2-Thinking", **REQUIRED), second_try=SECOND)
     assert (body["messages"][-1], body["continue_final_message"]) == ({"role": "assistant", **turn}, True)
-    assert (second.reading.start, accepts(second.tag, "Hm.</think>" + CALL)) == (Start.BEFORE, False)
+    assert (second.parse_options.start, accepts(second.tag, "Hm.</think>" + CALL)) == (Start.BEFORE, False)
 
 
 def test_a_call_that_breaks_its_schema_is_asked_for_again_under_the_exact_grammar():
     keys = list("abcdefg")
     wide = tool("wide", {"type": "object", "properties": {key: {"type": "integer"} for key in keys}, "required": keys})
     first = plan(tools=[tool(), wide], parallel_tool_calls=False, thinking=False)
-    assert (first.reading.check_arguments("wide", '{"a": 1}'), BAD_CALL in first.retry.recoveries) == (
+    assert (first.parse_options.check_arguments("wide", '{"a": 1}'), BAD_CALL in first.retry.recoveries) == (
         "required",
         True,
     )
@@ -104,22 +104,22 @@ def test_a_disaggregated_request_is_sent_once(fields):
 @pytest.mark.parametrize("forced", [False, True])
 def test_usage_is_asked_for_unless_the_engine_always_sends_it(forced):
     made = plan(on=engine("vllm", forces_usage=forced), stream=True, max_tokens=9, **REQUIRED)
-    assert (made.reading.hides_usage, b"include_usage" in made.body) == (not forced, not forced)
+    assert (made.parse_options.hides_usage, b"include_usage" in made.body) == (not forced, not forced)
 
 
 def test_without_a_tag_the_engine_or_an_array_forces_the_call():
     made, body = without(AdditionKind.TAG, plan(on=PARSING, **REQUIRED))
-    assert (body["tool_choice"], "response_format" in body, made.reading.call_array) == ("required", False, False)
+    assert (body["tool_choice"], "response_format" in body, made.parse_options.call_array) == ("required", False, False)
     made, body = without(AdditionKind.TAG, plan(on=VLLM_BARE, **REQUIRED))
-    assert (body["response_format"]["type"], made.reading.call_array) == ("json_schema", True)
-    assert made.reading.start is Start.AFTER
+    assert (body["response_format"]["type"], made.parse_options.call_array) == ("json_schema", True)
+    assert made.parse_options.start is Start.AFTER
 
 
 def test_without_the_switch_the_reading_follows_what_the_model_then_does():
     made, body = without(AdditionKind.THINKING, plan("default thinking off"))
-    assert (KWARGS in body, made.reading.start) == (False, Start.INSIDE)
+    assert (KWARGS in body, made.parse_options.start) == (False, Start.INSIDE)
     made, body = without(AdditionKind.THINKING, plan(chat_template_kwargs={"thinking": False}))
-    assert (body[KWARGS], made.reading.start) == ({"thinking": False}, Start.AFTER)
+    assert (body[KWARGS], made.parse_options.start) == ({"thinking": False}, Start.AFTER)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +151,7 @@ def test_what_a_force_or_a_limit_wrote_is_never_listed_or_left_out(rules, on):
 def test_a_chat_with_an_image_does_not_go_as_token_ids():
     messages = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]
     made = plan(on=PARSING, tools=[tool("files/read")], messages=messages)
-    assert (made.upstream, made.prelude, made.reading.engine_parses_calls) == (Upstream.DIRECT, None, True)
+    assert (made.upstream, made.prerender, made.parse_options.engine_parses_calls) == (Upstream.DIRECT, None, True)
 
 
 def test_a_budget_that_a_basic_tag_cannot_hold_is_watched_for():
@@ -173,4 +173,4 @@ def test_a_decision_has_a_typed_source_and_still_unpacks_as_three():
     decisions = plan("force thinking off", temperature=1).decisions
     assert decisions["thinking"].source == RuleSource("a.rules:1", "force")
     assert decisions["temperature"].source == RequestSource("temperature")
-    assert tuple(decisions["thinking"]) == Decision("off", "force at a.rules:1") == ("off", "force at a.rules:1", ())
+    assert decisions["thinking"] == Decision("off", "force at a.rules:1", RuleSource("a.rules:1", "force"))

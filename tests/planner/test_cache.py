@@ -62,7 +62,9 @@ def outcome(request, *setting):
     except RequestError as error:
         return f"refused: {error}"
     retry = plan.retry and (plan.retry, plan_attempt(plan.request, Amendments(SecondTry("Hm", 1, 9))).body)
-    plain = dataclasses.replace(plan, retry=retry, prelude=plan.prelude and plan.prelude.body, encoded_tag=plan.tag)
+    plain = dataclasses.replace(
+        plan, retry=retry, prerender=plan.prerender and plan.prerender.body, encoded_tag=plan.tag
+    )
     return re.sub(r" at 0x\w+", "", repr(plain))  # a NaN or a function has no other repr
 
 

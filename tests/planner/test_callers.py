@@ -34,7 +34,11 @@ def test_callers_never_share_a_cached_plan():
     def seen(user, caller=None):
         body = json.dumps({"model": KIMI, "messages": [HI], "user": user}).encode()
         made = plan_request(CHAT, body, rules, BARE, caller=caller)
-        return made.decisions["thinking"].value, json.loads(made.body).get("temperature"), made.reading.reasoning_field
+        return (
+            made.decisions["thinking"].value,
+            json.loads(made.body).get("temperature"),
+            made.parse_options.reasoning_field,
+        )
 
     for _ in range(2):
         assert seen("a-1") == ("off", None, "both")

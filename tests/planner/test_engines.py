@@ -63,14 +63,14 @@ def test_either_of_sglangs_harmony_parsers_alone_is_gone_round():
 
 def test_a_parser_that_splits_nothing_is_gone_round():
     made = plan(model="MiniMaxAI/MiniMax-M2", on=engine(has="reasoning", reasoning_parser="minimax-append-think"))
-    assert (json.loads(made.body)["separate_reasoning"], made.reading.start) == (False, Start.INSIDE)
+    assert (json.loads(made.body)["separate_reasoning"], made.parse_options.start) == (False, Start.INSIDE)
 
 
 def test_tools_declared_in_a_system_message_are_offered():
     made = plan(
         messages=[{"role": "system", "content": "", "tools": TOOLS}, USER], tool_choice="required", thinking=False
     )
-    assert [each.name for each in made.reading.tools] == ["get_weather"]
+    assert [each.name for each in made.parse_options.tools] == ["get_weather"]
     assert (accepts(made.tag, CALL), "tools" in json.loads(made.body)) == (True, False)
 
 
@@ -78,14 +78,14 @@ def test_a_continued_answer_keeps_its_finished_reasoning_on_sglang():
     turn = {"role": "assistant", "reasoning_content": "Easy.", "content": "The sky is"}
     for on in (BARE, PARSING):
         made = plan(model=GLM, on=on, messages=[USER, turn], continue_final_message=True)
-        rendered = json.loads(made.prelude.body if made.prelude else made.body)
+        rendered = json.loads(made.prerender.body if made.prerender else made.body)
         assert (rendered["messages"][1]["content"], KWARGS in rendered) == ("Easy.</think>The sky is", False)
-        assert (made.reading.start, made.reading.continues) == (Start.AFTER, True)
+        assert (made.parse_options.start, made.parse_options.continues) == (Start.AFTER, True)
 
 
 def test_the_reading_knows_the_stops_and_an_exact_answer():
     made = plan(stop="END", regex=" y")
-    assert (made.reading.requested_stops, made.reading.exact_answer) == (("END",), True)
+    assert (made.parse_options.requested_stops, made.parse_options.exact_answer) == (("END",), True)
     assert [accepts(made.tag, f"Hm.</think>{gap}y") for gap in (" ", "\n ")] == [True, False]
 
 
@@ -99,7 +99,7 @@ def test_a_prompt_that_prints_the_choice_and_the_format_still_gets_them(on):
 
 def test_a_prompt_that_prints_only_the_requests_own_format_is_rendered_first():
     made = plan(model=V41, thinking=True, response_format=IN_SCHEMA)
-    assert (json.loads(made.prelude.body)["response_format"], made.tag is not None) == (IN_SCHEMA, True)
+    assert (json.loads(made.prerender.body)["response_format"], made.tag is not None) == (IN_SCHEMA, True)
 
 
 @pytest.mark.parametrize(("effort", "owner"), [(None, "sidecar"), ("high", "engine")])

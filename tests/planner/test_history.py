@@ -29,7 +29,7 @@ def test_kimi_ids_count_over_the_conversation_and_results_follow_their_calls():
     calls, results = ids(sent("fit_history off", messages=messages))
     assert calls == ["functions.get_weather:0", "functions.get_weather:1", "functions.f:2"]
     assert results == [calls[1], calls[0], calls[2]]
-    assert plan(messages=messages, tools=TOOLS).reading.first_index == 3
+    assert plan(messages=messages, tools=TOOLS).parse_options.first_index == 3
 
 
 def test_calls_that_share_an_id_are_answered_in_order():
@@ -85,4 +85,4 @@ def test_a_broken_call_in_the_history_is_named(calls):
     ],
 )
 def test_a_new_kimi_id_is_none_that_a_compacted_history_holds(messages, index):
-    assert plan(messages=messages, tools=TOOLS).reading.first_index == index
+    assert plan(messages=messages, tools=TOOLS).parse_options.first_index == index

@@ -99,7 +99,7 @@ def test_in_every_format_the_model_reasons_once_and_then_calls(name, thinking, o
         chatter = (section if owner == "sidecar" else "") + "Hi there!"
         assert not any(accepts(made.tag, text) for text in (once_more, chatter, chatter + calls))
     if owner == "sidecar":
-        reply = parse(made.reading.syntax, section + calls, made.reading.start, made.reading.tools)
+        reply = parse(made.parse_options.syntax, section + calls, made.parse_options.start, made.parse_options.tools)
         assert (reply.reasoning, reply.content, reply.calls) == (thought, "", [("get_weather", {"city": "Oslo"})])
 
 
@@ -156,15 +156,15 @@ def test_two_constraints_are_a_400():
 
 def test_hidden_reasoning_is_hidden_here_and_not_by_the_engine():
     made = plan(on=VLLM_PARSING, response_format=IN_SCHEMA, include_reasoning=False)
-    assert (b"include_reasoning" in made.body, made.reading.reasoning_field) == (False, "hidden")
+    assert (b"include_reasoning" in made.body, made.parse_options.reasoning_field) == (False, "hidden")
 
 
 def test_a_continued_message_that_has_closed_its_reasoning_disarms_the_gate_but_keeps_its_prompt():
     messages = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hm.</think>"}]
     made = plan(on=PARSING, messages=messages, continue_final_message=True, **REQUIRED)
-    assert (made.decisions["reasoning_owner"].value, made.reading.start) == ("nobody", Start.AFTER)
-    assert "chat_template_kwargs" not in json.loads(made.prelude.body)
-    body = json.loads(made.prelude.apply(b'{"tokens": [1, 2]}'))
+    assert (made.decisions["reasoning_owner"].value, made.parse_options.start) == ("nobody", Start.AFTER)
+    assert "chat_template_kwargs" not in json.loads(made.prerender.body)
+    body = json.loads(made.prerender.apply(b'{"tokens": [1, 2]}'))
     assert (body["input_ids"], body["chat_template_kwargs"]["thinking"]) == ([1, 2], False)
 
 
@@ -226,4 +226,4 @@ def test_token_ids_are_read_by_how_the_template_ends_a_prompt(ids, required):
 def test_a_regex_that_no_tag_can_hold_is_left_to_the_engine(pattern):
     made = plan(on=VLLM_BARE, structured_outputs={"regex": pattern})
     assert (json.loads(made.body)["structured_outputs"], made.tag) == ({"regex": pattern}, None)
-    assert made.reading.start is Start.AFTER
+    assert made.parse_options.start is Start.AFTER

@@ -41,7 +41,7 @@ def test_the_nearest_effort_stays_under_a_limit_or_is_reported():
 
 @pytest.mark.parametrize("value", [True, "yes"])
 def test_reasoning_enable_switches_thinking(value):
-    assert plan(model="deepseek-ai/DeepSeek-V3.1", reasoning={"enable": value}).reading.start is Start.INSIDE
+    assert plan(model="deepseek-ai/DeepSeek-V3.1", reasoning={"enable": value}).parse_options.start is Start.INSIDE
 
 
 @pytest.mark.parametrize(("asked", "value"), [(100, 100), (9000, 4096), (-1, 4096)])

@@ -53,7 +53,7 @@ def test_the_tool_choice_that_each_engine_takes(on, choice, asked):
 
 def test_none_is_passed_on_and_markup_is_then_text():
     made = plan(tools=TOOLS, tool_choice="none")
-    assert (json.loads(made.body)["tool_choice"], made.tag, made.reading.tools) == ("none", None, None)
+    assert (json.loads(made.body)["tool_choice"], made.tag, made.parse_options.tools) == ("none", None, None)
 
 
 def test_a_named_choice_allows_one_call_of_that_tool():
@@ -121,7 +121,11 @@ def test_a_bad_choice_is_a_400(fields, cause):
 @pytest.mark.parametrize("has", ["", "reasoning tools"])
 def test_sglang_0_5_9_forces_calls_in_its_own_way(has):
     made = plan(on=engine(has=has, version="0.5.9", takes_tags=False), tools=TOOLS, tool_choice="required")
-    assert (made.tag, json.loads(made.body)["tool_choice"], made.reading.call_array) == (None, "required", not has)
+    assert (made.tag, json.loads(made.body)["tool_choice"], made.parse_options.call_array) == (
+        None,
+        "required",
+        not has,
+    )
 
 
 @pytest.mark.parametrize(
@@ -131,7 +135,10 @@ def test_with_no_tag_and_no_help_from_the_engine_a_schema_forces_the_call(rules,
     made = plan(rules, on, tools=TOOLS, tool_choice="required")
     schema = {"type": "json_schema", "json_schema": json.loads(made.body)["response_format"]["json_schema"]["schema"]}
     texts = [json.dumps([{"name": "get_weather", "parameters": {"city": city}}]) for city in ("Oslo", 1)]
-    assert ([accepts(schema, text) for text in (*texts, "[]")], made.reading.call_array) == ([True, False, False], True)
+    assert ([accepts(schema, text) for text in (*texts, "[]")], made.parse_options.call_array) == (
+        [True, False, False],
+        True,
+    )
 
 
 @pytest.mark.parametrize(
@@ -150,7 +157,7 @@ def test_what_a_backend_may_refuse_in_that_schema_is_left_to_the_check(value, wr
     )
     schema = {"type": "json_schema", "json_schema": json.loads(made.body)["response_format"]["json_schema"]["schema"]}
     assert accepts(schema, json.dumps([{"name": "get_weather", "parameters": {"a": wrong}}]))
-    assert made.reading.check_arguments("get_weather", json.dumps({"a": wrong})) == keyword
+    assert made.parse_options.check_arguments("get_weather", json.dumps({"a": wrong})) == keyword
 
 
 def test_sglang_gets_a_schema_in_the_draft_that_it_checks_against():
@@ -162,7 +169,7 @@ def test_sglang_gets_a_schema_in_the_draft_that_it_checks_against():
 
 
 def test_a_name_that_sglangs_parser_would_lose_goes_round_it():
-    assert [bool(plan(on=PARSING, tools=[tool(name)]).prelude) for name in ("a/b", "a.b-c_d")] == [True, False]
+    assert [bool(plan(on=PARSING, tools=[tool(name)]).prerender) for name in ("a/b", "a.b-c_d")] == [True, False]
 
 
 @pytest.mark.parametrize("entry", ["get_time", {"name": "get_time"}, NAMED])
@@ -181,5 +188,5 @@ def test_a_forced_call_may_have_keys_that_its_schema_does_not_forbid(choice):
 
 def test_the_check_holds_the_type_of_an_optional_key():
     tools = [tool(parameters={"type": "object", "properties": {"days": {"type": "integer"}}})]
-    check = plan(tools=tools, tool_choice="required").reading.check_arguments
+    check = plan(tools=tools, tool_choice="required").parse_options.check_arguments
     assert [check("get_weather", text) for text in ('{"days": 2, "x": 1}', '{"days": "two"}')] == [None, "type"]

@@ -67,7 +67,7 @@ def test_an_error_gives_the_place_the_line_a_caret_and_the_nearest_word():
         ("when effort low and effort high {}", "1:21", "tested twice"),
         ("when effort low { force thinking off }", "1:25", "cannot set it"),
         ("when effort low { force chat_template_kwargs.thinking off }", "1:25", "cannot set it"),
-        ("when thinking on { tool_parser hermes }", "1:20", "wiring cannot depend on the request"),
+        ("when thinking on { tool_parser hermes }", "1:20", "an option cannot depend on the request"),
         ("when thinking on { when effort low {} }", "1:20", "does not nest"),
         ('alias "a" "b"', "1:11", "expected `=`"),
         ('alias "a" = "m"\nalias "A" = "m"', "2:7", "already defined at my.rules:1"),

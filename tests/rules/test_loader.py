@@ -62,7 +62,7 @@ def test_a_missing_file_and_a_folder_without_rules_are_errors(tmp_path):
 
 
 def test_no_path_gives_the_built_in_rules():
-    assert load(None).scope("moonshotai/Kimi-K2.6").wiring["tool_parser"].builtin
+    assert load(None).scope("moonshotai/Kimi-K2.6").options["tool_parser"].builtin
 
 
 def test_a_broken_format_file_beside_the_rules_is_named(tmp_path):

@@ -86,24 +86,24 @@ def test_patterns_see_both_an_alias_and_its_model():
 
 
 def test_an_alias_does_not_choose_a_format_by_its_own_name():
-    assert scope(rules('alias "kimi-k2.6" = "acme/m"'), "kimi-k2.6").wiring == {}
+    assert scope(rules('alias "kimi-k2.6" = "acme/m"'), "kimi-k2.6").options == {}
 
 
 def test_built_in_rules_lie_under_the_top_level():
-    wiring = rules("tool_parser engine").scope(KIMI).wiring
+    options = rules("tool_parser engine").scope(KIMI).options
 
-    assert (wiring["tool_parser"].value, wiring["tool_parser"].builtin) == (ParserChoice("engine"), False)
-    assert wiring["reasoning_parser"].builtin
-    assert wiring["reasoning_parser"].origin.startswith("builtin.rules:")
+    assert (options["tool_parser"].value, options["tool_parser"].builtin) == (ParserChoice("engine"), False)
+    assert options["reasoning_parser"].builtin
+    assert options["reasoning_parser"].origin.startswith("builtin.rules:")
 
 
 def test_hints_count_only_for_built_in_rules_and_only_for_an_unknown_name():
     rule_set = rules('model "*kimi*" { default n 1 }')
     hinted = rule_set.scope("default", hints=("unknown", f"/models/{KIMI}"))
 
-    assert hinted.wiring == rule_set.scope(KIMI).wiring
+    assert hinted.options == rule_set.scope(KIMI).options
     assert hinted.policy().default == {}
-    assert rule_set.scope("Qwen/Qwen3-8B", hints=(KIMI,)).wiring == rule_set.scope("Qwen/Qwen3-8B").wiring
+    assert rule_set.scope("Qwen/Qwen3-8B", hints=(KIMI,)).options == rule_set.scope("Qwen/Qwen3-8B").options
 
 
 def test_scopes_and_policies_are_cached_within_a_bound():
@@ -123,8 +123,8 @@ RULES = st.builds(
 CONDITIONS = st.sampled_from(
     ["thinking on", "thinking off", "effort low, high", "thinking off and effort low", "tool_choice named"]
 )
-WIRING = st.sampled_from(["tool_stream whole", "tool_stream incremental", "structural_tag off"])
-STATEMENTS = st.lists(RULES | WIRING | st.builds("when {} {{ {} }}".format, CONDITIONS, RULES), max_size=5)
+OPTIONS = st.sampled_from(["tool_stream whole", "tool_stream incremental", "structural_tag off"])
+STATEMENTS = st.lists(RULES | OPTIONS | st.builds("when {} {{ {} }}".format, CONDITIONS, RULES), max_size=5)
 
 
 def meaning(top, model, alias):
@@ -139,7 +139,7 @@ def meaning(top, model, alias):
         for effort in (None, "low", "high")
         for choice in ("auto", "named")
     ]
-    return values(found.wiring), [(values(each.default), values(each.force), values(each.limit)) for each in policies]
+    return values(found.options), [(values(each.default), values(each.force), values(each.limit)) for each in policies]
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)

@@ -8,7 +8,7 @@ def test_the_full_example_says_what_it_reads_as():
     rule_set = rules(EXAMPLE)
     fast = scope(rule_set, "KIMI-fast")
 
-    assert fast.wiring["tool_parser"].value == ParserChoice("kimi_k2")
+    assert fast.options["tool_parser"].value == ParserChoice("kimi_k2")
     assert values(fast.policy().force) == {"thinking": "off"}
     assert values(fast.policy().limit) == {"max_tokens": 32768}
     assert values(fast.policy("off").default) == {"thinking": "on", "temperature": 0.6}
@@ -37,7 +37,7 @@ def test_spellings_of_one_block(text):
 def test_on_and_off_have_the_same_other_names_everywhere(word, meaning):
     found = scope(rules(f"native_thinking {word} when thinking {word} {{ default seed 1 }}"), "m")
 
-    assert found.wiring["native_thinking"].value == meaning
+    assert found.options["native_thinking"].value == meaning
     assert values(found.policy(meaning).default) == {"seed": 1}
 
 
@@ -66,9 +66,11 @@ def test_values(rule, setting, value):
 
 
 def test_parser_choices():
-    wiring = scope(rules("reasoning_parser Qwen3 IN Sidecar tool_parser engine reasoning_grammar sidecar"), "m").wiring
+    options = scope(
+        rules("reasoning_parser Qwen3 IN Sidecar tool_parser engine reasoning_grammar sidecar"), "m"
+    ).options
 
-    assert values(wiring) == {
+    assert values(options) == {
         "reasoning_parser": ParserChoice("qwen3", in_sidecar=True),
         "tool_parser": ParserChoice("engine"),
         "reasoning_grammar": "sidecar",

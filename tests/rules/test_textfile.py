@@ -3,7 +3,7 @@ import json
 import pytest
 
 from sidecar.errors import SidecarError
-from sidecar.textfile import read_request
+from sidecar.loader.textfile import read_request
 
 REQUEST = {"model": "m", "thinking": True, "stop": None, "messages": [{"role": "user", "content": "“It's” 天 😀"}]}
 

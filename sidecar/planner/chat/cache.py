@@ -1,8 +1,9 @@
-"""Plans /v1/chat/completions. Agents send the same members again and again with other messages, and share a plan.
+"""Agents send the same members again and again with other messages, and share a plan.
 
-`_plan` is a function of `ChatArguments` alone, and those are the cache's key, so the key cannot fall behind.
+A plan is a function of `ChatArguments` alone, and those are the cache's key, so the key cannot fall behind.
 """
 
+from collections.abc import Callable
 from dataclasses import fields, replace
 from operator import attrgetter
 from typing import NamedTuple
@@ -10,30 +11,18 @@ from typing import NamedTuple
 from cachetools import FIFOCache
 from msgspec import Raw
 
-from sidecar import jsonio
-from sidecar.body import Body
-from sidecar.planner.chat.decide import decide_chat
-from sidecar.planner.chat.demands import decide_demands
-from sidecar.planner.chat.parse_options import decide_reading, skips_reasoning_parser
-from sidecar.planner.chat.prerender import token_prelude
-from sidecar.planner.chat.recoveries import allows_running_counts
-from sidecar.planner.chat.request import CHAT, read_chat
-from sidecar.planner.chat.writing import write_chat
-from sidecar.planner.context import Context
-from sidecar.planner.history.conversation import Conversation, ConversationFacts, MessageEdits
-from sidecar.planner.history.fit import fit_history
-from sidecar.planner.plan import AdditionKind, Amendments, Plan, Request
-from sidecar.profile.decisions import requested
-from sidecar.profile.profile import Profile
+from sidecar.planner.history.conversation import ConversationFacts, MessageEdits
+from sidecar.planner.plan import Amendments, Plan, Prerender, Request
+from sidecar.profile import Profile, requested
 
 MAX_BYTES = 16 * 1024 * 1024
 _LARGEST_PLAN = MAX_BYTES // 8
 _LEAST_PLAN = MAX_BYTES // 128  # more than its decisions take, so that one-off requests cannot fill the memory
 _DECODED_TOOLS = 16  # bytes in memory for each byte of their JSON
 
-# What differs from one request of a client to the next. The planner never sees these.
-_PASSED = ("messages", "user", "safety_identifier", "prompt_cache_key")
-_SHARED = tuple(field.name for field in fields(Plan) if field.name not in ("body", "reading", "prelude", "request"))
+_SHARED = tuple(
+    field.name for field in fields(Plan) if field.name not in ("body", "parse_options", "prerender", "request")
+)
 _shared_values = attrgetter(*_SHARED)
 
 
@@ -49,99 +38,43 @@ class ChatArguments(NamedTuple):
 class CachedPlan:
     """A Plan less its messages, of which it keeps nothing alive."""
 
-    __slots__ = ("_body", "_reading", "_rendering", "_shared", "edits", "names_tokens", "size")
+    __slots__ = ("_body", "_parse_options", "_rendering", "_shared", "edits", "names_tokens", "size")
 
     def __init__(self, plan: Plan, rendering: bytes | None, edits: MessageEdits | None, read_bytes: int) -> None:
-        assert plan.reading is not None
+        assert plan.parse_options is not None
         self._body = plan.body
-        self._reading = plan.reading
+        self._parse_options = plan.parse_options
         self._rendering = rendering
         self._shared = dict(zip(_SHARED, _shared_values(plan), strict=True))
         self.edits = edits
         self.names_tokens = rendering is not None
-        decoded = read_bytes * _DECODED_TOOLS if plan.reading.tools else read_bytes
+        decoded = read_bytes * _DECODED_TOOLS if plan.parse_options.tools else read_bytes
         self.size = max(_LEAST_PLAN, decoded + 2 * len(plan.body) + len(rendering or b""))
 
     def fill(self, request: Request, passed: dict[str, Raw], first_index: int, seed: int | None) -> Plan:
-        body, reading, shared, prelude = _joined(passed, self._body), self._reading, self._shared, None
-        if first_index != reading.first_index:
-            reading = replace(reading, first_index=first_index)
+        body, parse_options, shared, prerender = _joined(passed, self._body), self._parse_options, self._shared, None
+        if first_index != parse_options.first_index:
+            parse_options = replace(parse_options, first_index=first_index)
         if seed is not None:
             shared = {**shared, "decisions": {**shared["decisions"], "seed": requested(seed, "seed")}}
         if self._rendering is not None:
-            prelude = token_prelude(_joined(passed, self._rendering), body, shared["upstream"])
-        return Plan(body=body, reading=reading, prelude=prelude, request=request, **shared)
+            prerender = Prerender(_joined(passed, self._rendering), body, shared["upstream"])
+        return Plan(body=body, parse_options=parse_options, prerender=prerender, request=request, **shared)
 
 
 plans: FIFOCache[ChatArguments, CachedPlan] = FIFOCache(MAX_BYTES, getsizeof=attrgetter("size"))
 
 
-def plan_chat(request: Request, body: Body, profile: Profile, amendments: Amendments) -> Plan:
-    conversation = Conversation(body.raw("messages"), profile.syntax)
-    first_index = fit_history(conversation, profile, body)
-    seed = _free_seed(body, profile)
-    passed, members = body.split(_PASSED if seed is None else (*_PASSED, "seed"))
-    facts = conversation.facts(continued=bool(body.get("continue_final_message", bool)))
-
-    arguments = ChatArguments(profile, request.default_thinking, amendments, facts, members)
-    cached = _cached_plan(arguments)
-    if cached.names_tokens and not conversation.is_text():  # asked only now, because it opens every message
-        text_only = amendments.without | {AdditionKind.TOKEN_IDS}
-        cached = _cached_plan(arguments._replace(amendments=replace(amendments, without=text_only)))
-    if cached.edits:
-        conversation.apply(cached.edits)
-    if conversation.changed:
-        passed["messages"] = Raw(jsonio.dumps(conversation.messages))
-    return cached.fill(request, passed, first_index, seed)
-
-
-def _free_seed(body: Body, profile: Profile) -> int | None:
-    """A seed that no rule speaks of decides nothing, and an evaluation sends another with each request."""
-    if "seed" not in body or "seed" in profile.scope.settings:
-        return None
-    seed = body.get("seed")
-    return seed if type(seed) is int else None
-
-
-def _cached_plan(arguments: ChatArguments) -> CachedPlan:
+def cached_plan(arguments: ChatArguments, plan: Callable[[ChatArguments], CachedPlan]) -> CachedPlan:
     try:
         return plans[arguments]
     except KeyError:
         pass
-    cached = _plan(arguments)
+    cached = plan(arguments)
     is_one_off = arguments.amendments.second_try is not None  # and holds the model's reasoning
     if cached.size <= _LARGEST_PLAN and not is_one_off:
         plans[arguments] = cached
     return cached
-
-
-def _plan(arguments: ChatArguments) -> CachedPlan:
-    """Read, decide, write."""
-    body = Body(arguments.members)
-    context = Context(CHAT, arguments.profile, arguments.default_thinking, arguments.amendments)
-    context.ledger.notes += arguments.conversation.notes
-    request = read_chat(body, arguments.profile, arguments.conversation)
-
-    decided = decide_chat(context, request)
-    is_raw = skips_reasoning_parser(context, request, decided)
-
-    written = write_chat(body, context, request, decided, is_raw)
-    reading = replace(
-        decide_reading(context, request, decided, is_raw, written.stops),
-        demands=decide_demands(context.profile, request, decided.choice, decided.sampling),
-        allows_running_counts=allows_running_counts(context, request, decided.sampling),
-    )
-    plan = context.finish(
-        body,
-        request=None,
-        length=decided.length,
-        reading=reading,
-        tag=decided.grammar.tag,
-        retry=decided.retry,
-        upstream=decided.upstream,
-    )
-    read_bytes = len(arguments.members) + len(arguments.conversation.declared_tools or b"")
-    return CachedPlan(plan, written.rendering, decided.edits, read_bytes)
 
 
 def _joined(members: dict[str, Raw], rest: bytes) -> bytes:

@@ -7,31 +7,36 @@ from sidecar.planner.chat.recoveries import FirstGeneration, Pickup, decide_pick
 from sidecar.planner.chat.request import CHAT_MEMBERS, ChatRequest
 from sidecar.planner.chat.stops import Stops, decide_stops
 from sidecar.planner.context import Context
-from sidecar.planner.controls import decide_length, report_clients_prompt, select_policy
 from sidecar.planner.grammar.decide import Grammar, GrammarKind, Needs, decide_grammar
 from sidecar.planner.grammar.owner import armed_gate
 from sidecar.planner.grammar.tools import ToolChoice
 from sidecar.planner.grammar.toolset import ArgumentCheck
 from sidecar.planner.history.conversation import InlineBlock, Message, MessageEdits
 from sidecar.planner.plan import AdditionKind, Retry, Upstream
-from sidecar.planner.sampling import Sampling, decide_sampling
-from sidecar.planner.thinking.budget import Budget, decide_budget
-from sidecar.planner.thinking.chat_budget import decide_engine_budget, needs_section_for_budget, sidecars_cap
-from sidecar.planner.thinking.gate import can_name_tokens, decide_chat_spelling, decide_disarming, gate_needs_telling
-from sidecar.planner.thinking.mode import Thinking, decide_thinking
+from sidecar.planner.routes.raw_prompt import report_clients_prompt
+from sidecar.planner.sampling import Sampling, decide_length, decide_sampling
+from sidecar.planner.thinking.budget import (
+    Budget,
+    decide_budget,
+    decide_engine_budget,
+    needs_section_for_budget,
+    sidecars_cap,
+)
+from sidecar.planner.thinking.gate import can_name_tokens, decide_chat_spelling, decide_off_for_gate, gate_needs_telling
+from sidecar.planner.thinking.mode import Thinking, decide_thinking, select_policy
 from sidecar.planner.thinking.opening import Opening, decide_opening, usual_start
 from sidecar.planner.thinking.switch import Spelling, list_spelling
-from sidecar.profile.decisions import Decision
+from sidecar.profile import Decision
 
 
 class ChatDecisions(Struct, frozen=True):
     choice: ToolChoice
     spelling: Spelling
     """For the template."""
-    disarming: Spelling | None
+    off_for_gate: Spelling | None
     """Thinking off, for a gate that would otherwise wait for ever. Unless the prompt is kept, it shapes that too."""
     keeps_prompt: bool
-    """The prompt is rendered before `disarming` is written."""
+    """The prompt is rendered before `off_for_gate` is written."""
     opening: Opening
     sampling: Sampling
     length: int | None
@@ -51,7 +56,7 @@ class ChatDecisions(Struct, frozen=True):
     @property
     def reasons_past_parser(self) -> bool:
         """The model reasons, while the engine's gate and parser have been told that it does not."""
-        return self.disarming is not None and self.opening.thinks != "off"
+        return self.off_for_gate is not None and self.opening.thinks != "off"
 
 
 class _Reasoning(Struct, frozen=True):
@@ -60,15 +65,15 @@ class _Reasoning(Struct, frozen=True):
     thinking: Thinking
     opening: Opening
     spelling: Spelling
-    disarming: Spelling | None
+    off_for_gate: Spelling | None
     sampling: Sampling
     budget: Budget | None
     gate: Decision
 
     @property
     def needs_own_prompt(self) -> bool:
-        """Whether writing `disarming` would spoil the prompt."""
-        return self.disarming is not None and (self.opening.prompt_holds_reasoning or self.opening.thinks != "off")
+        """Whether writing `off_for_gate` would spoil the prompt."""
+        return self.off_for_gate is not None and (self.opening.prompt_holds_reasoning or self.opening.thinks != "off")
 
 
 def decide_chat(context: Context, request: ChatRequest) -> ChatDecisions:
@@ -105,7 +110,7 @@ def decide_chat(context: Context, request: ChatRequest) -> ChatDecisions:
     return ChatDecisions(
         choice=choice,
         spelling=reasoning.spelling,
-        disarming=reasoning.disarming,
+        off_for_gate=reasoning.off_for_gate,
         keeps_prompt=keeps_prompt,
         opening=reasoning.opening,
         sampling=reasoning.sampling,
@@ -136,15 +141,17 @@ def _decide_reasoning(context: Context, request: ChatRequest, pickup: Pickup) ->
 
     policy = select_policy(context, thinking, request.choice.kind, names_choice=request.names_choice)
     sampling = decide_sampling(context, request.sampling, asked.arguments, policy, CHAT_MEMBERS)
-    budget = decide_budget(context, asked, policy, opening.thinks)
+    budget = decide_budget(context, asked, policy, opening.thinks, sampling.length)
 
     gate = armed_gate(context.profile, opening.thinks, spelling.effort)
     takes_over = bool(gate.value) and needs_section_for_budget(context, request, opening, sampling, budget)
     if takes_over:
         gate = Decision(False, "the gate is disarmed, so that a tag can hold the budget")
-    disarming = decide_disarming(context, request, needed=takes_over or gate_needs_telling(context, request, opening))
-    list_spelling(context, asked, disarming or spelling)
-    return _Reasoning(thinking, opening, spelling, disarming, sampling, budget, gate)
+    off_for_gate = decide_off_for_gate(
+        context, request, needed=takes_over or gate_needs_telling(context, request, opening)
+    )
+    list_spelling(context, asked, off_for_gate or spelling)
+    return _Reasoning(thinking, opening, spelling, off_for_gate, sampling, budget, gate)
 
 
 def _asks_for_usage(context: Context, request: ChatRequest) -> bool:
@@ -204,7 +211,7 @@ def _argument_check(context: Context, choice: ToolChoice, grammar: Grammar) -> A
     profile = context.profile
     if choice.toolset is None or profile.syntax.calls is None or not grammar.is_sidecars:
         return None
-    return choice.toolset.argument_check(choice.names, profile.tool_schema == "strict")
+    return choice.toolset.argument_check(choice.names, profile.options.tool_schema == "strict")
 
 
 def _decide_edits(
@@ -216,7 +223,7 @@ def _decide_edits(
 
     continued = pickup.continuation or request.conversation.continuation
     # With thinking switched off in the prompt, the template closes the block itself.
-    shows_reasoning = reasoning.opening.prompt_holds_reasoning and (reasoning.disarming is None or keeps_prompt)
+    shows_reasoning = reasoning.opening.prompt_holds_reasoning and (reasoning.off_for_gate is None or keeps_prompt)
     block = None
     if shows_reasoning and continued is not None and continued.has_reasoning_field:
         block = _block_to_inline(context)

@@ -1,15 +1,19 @@
-"""Decides how the reply to a chat is taken apart."""
+"""Decides how the reply to a chat is taken apart, and which of the chat's members it is held to."""
 
 from sidecar.engines.replies import reply_style
 from sidecar.formats import Start
 from sidecar.planner.chat.decide import ChatDecisions
-from sidecar.planner.chat.recoveries import ends_runaways
+from sidecar.planner.chat.recoveries import allows_running_counts, ends_runaways
 from sidecar.planner.chat.request import ChatRequest
 from sidecar.planner.chat.stops import Stopper
 from sidecar.planner.context import Context
+from sidecar.planner.demands import Demands
 from sidecar.planner.grammar.decide import GrammarKind
-from sidecar.planner.plan import AdditionKind, Reading, Upstream
-from sidecar.profile.profile import misreads
+from sidecar.planner.grammar.tools import ToolChoice
+from sidecar.planner.plan import AdditionKind, ParseOptions, Upstream
+from sidecar.planner.sampling import Sampling
+from sidecar.profile import Profile, misreads
+from sidecar.schema.check import Check
 
 
 def skips_reasoning_parser(context: Context, request: ChatRequest, decided: ChatDecisions) -> bool:
@@ -33,9 +37,9 @@ def would_only_show_end_tokens(context: Context, request: ChatRequest, decided: 
     return (request.keeps_stop or _ignores_eos(decided)) and not reads_markers
 
 
-def decide_reading(
+def decide_parse_options(
     context: Context, request: ChatRequest, decided: ChatDecisions, is_raw: bool, stops: tuple[str, ...]
-) -> Reading:
+) -> ParseOptions:
     """`is_raw`: the engine's reasoning parser is skipped. `stops`: those that it was told to leave in the text."""
     profile, engine, choice, grammar = context.profile, context.engine, decided.choice, decided.grammar
     second_try, continued, constraint = (
@@ -59,13 +63,13 @@ def decide_reading(
     engines_array = grammar.kind is GrammarKind.ENGINES and tools is not None and not engine.parses_tools
     call_array = engines_array or grammar.kind is GrammarKind.CALL_ARRAY
     engine_sees_calls = not call_array and decided.upstream is not Upstream.TOKEN_IDS_WITHOUT_TOOLS
-    return Reading(
+    return ParseOptions(
         syntax=profile.syntax,
         start=start,
         tools=tools,
         choices=second_try.choices if second_try else decided.sampling.values.get("n") or 1,
         reasoning_field=_reasoning_field(context, request),
-        incremental=profile.tool_stream == "incremental" and request.stream,
+        incremental=profile.options.tool_stream == "incremental" and request.stream,
         needs_call=choice.forced,
         call_array=call_array,
         engine_parses_reasoning=bool(engine.parses_reasoning) and not by_choice,
@@ -75,7 +79,7 @@ def decide_reading(
         continues=continued is not None and continued.ends_in_text,
         exact_answer=constraint is not None and constraint.exact_answer and not choice.forced,
         check_arguments=decided.check_arguments,
-        mends=profile.mend_calls == "on",
+        mends=profile.options.mend_calls == "on",
         json_answer=constraint is not None or call_array,
         answer_stops=decided.stops.strings if decided.stops.stopper is Stopper.SIDECAR else (),
         keeps_stop=request.keeps_stop,
@@ -84,9 +88,38 @@ def decide_reading(
         ignores_eos=_ignores_eos(decided),
         ends_runaways=ends_runaways(context, request, decided.sampling),
         hides_usage=decided.hides_usage,
+        demands=_decide_demands(profile, request, choice, decided.sampling),
+        allows_running_counts=allows_running_counts(context, request, decided.sampling),
         style=reply_style(engine),
         resumes=second_try is not None and second_try.recovery.resumes,
     )
+
+
+def _decide_demands(profile: Profile, request: ChatRequest, choice: ToolChoice, sampling: Sampling) -> Demands:
+    """A rule that says `pass` asks for what the model wrote, however wrong that is."""
+    can_be_read = profile.syntax.calls is not None or bool(profile.engine.parses_tools)  # or a call comes as text
+    call = choice.forced and can_be_read and profile.options.on_missing_call == "retry"
+    toolset = choice.toolset
+    if profile.options.on_bad_call == "pass":
+        return Demands(toolset, call)
+    constraint, answer = request.constraint, None
+    if constraint and constraint.kind == "json" and not choice.forced and _answer_stands_alone(request, sampling):
+        # A grammar and a validator differ over what an email address or a URI is, so one of them judges `format`.
+        answer = Check(constraint.value, checks_formats=constraint.loses_format)
+    return Demands(
+        offered=toolset,
+        call=call,
+        one_call_at_most=not choice.parallel,
+        allowed_tools=choice.names if toolset and request.names_tools else None,
+        strict_tools=toolset.strict_names if toolset else frozenset(),
+        answer=answer,
+    )
+
+
+def _answer_stands_alone(request: ChatRequest, sampling: Sampling) -> bool:
+    """False if the client has asked for text around it, or for the rest of an answer that it began."""
+    shows_end_token = sampling.values.get("ignore_eos") or (request.keeps_stop and request.wants_special_tokens)
+    return not shows_end_token and request.conversation.continuation is None
 
 
 def _brings_unwanted_end_token(
@@ -118,4 +151,4 @@ def _reasoning_field(context: Context, request: ChatRequest) -> str:
         return "hidden"
     if request.wants_inline_reasoning:
         return "inline"
-    return context.profile.reasoning_field
+    return context.profile.options.reasoning_field

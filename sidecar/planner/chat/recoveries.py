@@ -12,8 +12,7 @@ from sidecar.planner.plan import AdditionKind, Retry, Streaming
 from sidecar.planner.sampling import Sampling
 from sidecar.planner.thinking.mode import can_write_switch
 from sidecar.planner.thinking.opening import Opening
-from sidecar.profile.decisions import Decision
-from sidecar.profile.profile import Profile, misreads
+from sidecar.profile import Decision, Profile, misreads
 from sidecar.recovery import BAD_CALL, BUDGET, EMPTY_ANSWER, LOOP, MISSING_CALL, PAST_STOP, Prompt, Recovery
 
 _SHORTEST_LOOP = 512  # tokens; a reply with fewer ends before it can be told from a loop
@@ -112,7 +111,7 @@ def decide_retry(context: Context, request: ChatRequest, first: FirstGeneration)
 
 
 def _is_on(recovery: Recovery, profile: Profile) -> bool:
-    return recovery.option is None or getattr(profile, recovery.option) != "pass"
+    return recovery.option is None or getattr(profile.options, recovery.option) != "pass"
 
 
 def _for_calls(context: Context, request: ChatRequest, first: FirstGeneration) -> set[Recovery]:
@@ -177,7 +176,7 @@ def _streaming_for_runaways(
     may_repeat_calls = writes_calls and choice.parallel and ends_runaways(context, request, first.sampling)
     if not (closes_loops or may_repeat_calls) or (length is not None and length < _SHORTEST_LOOP):
         return Streaming.AS_ASKED
-    if profile.on_loop == "watch":
+    if profile.options.on_loop == "watch":
         return Streaming.ALWAYS
     if first.stops_anywhere or (choice.toolset is not None and first.engine_reads_calls):
         return Streaming.AS_ASKED
@@ -188,7 +187,7 @@ def _streaming_for_runaways(
 def ends_runaways(context: Context, request: ChatRequest, sampling: Sampling) -> bool:
     """Not for a client that makes the model write on, or that wants every token of the generation."""
     is_meant_to_ramble = sampling.values.get("ignore_eos") or sampling.values.get("min_tokens")
-    return context.profile.on_loop != "pass" and not is_meant_to_ramble and not request.wants_token_details
+    return context.profile.options.on_loop != "pass" and not is_meant_to_ramble and not request.wants_token_details
 
 
 def allows_running_counts(context: Context, request: ChatRequest, sampling: Sampling) -> bool:

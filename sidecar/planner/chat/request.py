@@ -12,8 +12,7 @@ from sidecar.planner.grammar.tools import ToolChoice, read_tool_choice
 from sidecar.planner.history.conversation import ConversationFacts
 from sidecar.planner.sampling import Given, RouteMembers, read_sampling
 from sidecar.planner.thinking.requested import Asked, read_asked
-from sidecar.profile.decisions import RequestSource, sourced
-from sidecar.profile.profile import Profile
+from sidecar.profile import Decision, Profile, RequestSource
 
 CHAT = "/v1/chat/completions"
 LENGTHS = ("max_completion_tokens", "max_tokens")
@@ -98,7 +97,7 @@ def _add_prompt_switch(asked: Asked, profile: Profile, conversation: Conversatio
     switch = reasoning.prompt_switch
     words = {"on": switch.on, "off": switch.off}
     claims = [
-        sourced(RequestSource("messages"), mode, f"{words[mode]} in the {switch.role} message")
+        Decision(mode, f"{words[mode]} in the {switch.role} message", RequestSource("messages"))
         for mode in conversation.prompt_modes
     ]
     asked.modes = claims + asked.modes

@@ -43,7 +43,7 @@ def decide_stops(
     strings = stop_strings(sampling.values.get("stop"))
     writes_calls = choice.toolset is not None and profile.syntax.calls is not None
     reasons = opening.thinks != "off" and profile.syntax.reasoning is not None
-    if not strings or profile.stop_applies == "everywhere" or not (reasons or writes_calls):
+    if not strings or profile.options.stop_applies == "everywhere" or not (reasons or writes_calls):
         return Stops(strings, Stopper.ENGINE)
     # The engines look for no stop before `min_tokens`, and tokens cannot be cut with their text. SGLang also sends
     # their details only after its own finish.

@@ -10,15 +10,14 @@ from sidecar.planner.chat.parse_options import would_only_show_end_tokens
 from sidecar.planner.chat.request import CHAT_MEMBERS, ChatRequest
 from sidecar.planner.chat.stops import Stopper
 from sidecar.planner.context import Context
-from sidecar.planner.controls import write_length
 from sidecar.planner.grammar.decide import GrammarKind
 from sidecar.planner.grammar.toolset import read_toolset
 from sidecar.planner.history.fit import fit_offered_tools
 from sidecar.planner.plan import AdditionKind, SecondTry, Upstream
-from sidecar.planner.sampling import write_sampling
+from sidecar.planner.sampling import write_length, write_sampling
 from sidecar.planner.thinking.budget import write_budget
 from sidecar.planner.thinking.switch import write_spelling
-from sidecar.profile.words import KWARGS
+from sidecar.rules import KWARGS
 
 _PROMPT_MEMBERS = (
     *("model", "tools", "tool_choice", "thinking", "reasoning_effort", "continue_final_message", KWARGS),
@@ -36,8 +35,8 @@ class Written(Struct, frozen=True):
 def write_chat(body: Body, context: Context, request: ChatRequest, decided: ChatDecisions, is_raw: bool) -> Written:
     """`is_raw`: the engine's reasoning parser is to be skipped."""
     profile, clients_format = context.profile, body.raw("response_format")
-    if decided.disarming and not decided.keeps_prompt:
-        write_spelling(body, profile, decided.disarming)
+    if decided.off_for_gate and not decided.keeps_prompt:
+        write_spelling(body, profile, decided.off_for_gate)
     else:
         write_spelling(body, profile, decided.spelling)
     write_sampling(body, decided.sampling)
@@ -55,8 +54,8 @@ def write_chat(body: Body, context: Context, request: ChatRequest, decided: Chat
     rendering = None
     if decided.upstream is not Upstream.DIRECT:
         rendering = _rendering(body, context, clients_format)
-    if decided.disarming and decided.keeps_prompt:
-        write_spelling(body, profile, decided.disarming)
+    if decided.off_for_gate and decided.keeps_prompt:
+        write_spelling(body, profile, decided.off_for_gate)
     return Written(stops, rendering)
 
 

@@ -13,8 +13,7 @@ from sidecar.planner.grammar.tools import ToolChoice
 from sidecar.planner.plan import AdditionKind
 from sidecar.planner.thinking.budget import Budget
 from sidecar.planner.thinking.opening import Opening
-from sidecar.profile.decisions import Decision, RequestSource, sourced
-from sidecar.profile.profile import Profile
+from sidecar.profile import Decision, Profile, RequestSource
 
 
 class GrammarKind(Enum):
@@ -90,7 +89,7 @@ def decide_grammar(context: Context, needs: Needs) -> Grammar:
 def _obstacle_to_tags(context: Context, needs: Needs) -> str | None:
     """Why the sidecar may write no tag for this request."""
     profile, engine = context.profile, context.engine
-    if profile.structural_tag == "off":
+    if profile.options.structural_tag == "off":
         return f"structural_tag off ({profile.decisions['structural_tag'].why})"
     if not engine.takes_tags:
         return f"{engine.name} takes no structural tags"
@@ -174,7 +173,7 @@ def _without_tags(context: Context, needs: Needs, owner: Decision, why: str) -> 
         return Grammar(GrammarKind.ENGINES, owner, Decision("none", "tool calls are the engine's"))
     if context.engine.forces_calls:
         return Grammar(GrammarKind.ENGINES, owner, decision)
-    tools = choice.toolset.for_grammar(choice.names, profile.tool_schema == "strict", exact=_is_exact(context))
+    tools = choice.toolset.for_grammar(choice.names, profile.options.tool_schema == "strict", exact=_is_exact(context))
     schema = call_array(tools, parallel=choice.parallel)
     return Grammar(GrammarKind.CALL_ARRAY, owner, decision, Raw(jsonio.dumps(schema)))
 
@@ -200,7 +199,7 @@ def _unchanged_tag(constraint: Constraint, owner: Decision, notes: tuple[str, ..
 
 
 def _clients(constraint: Constraint, state: str) -> Decision:
-    return sourced(RequestSource(constraint.field), "client", f"the request's {constraint.field}, {state}")
+    return Decision("client", f"the request's {constraint.field}, {state}", RequestSource(constraint.field))
 
 
 def _reason_for_tag(profile: Profile, needs: Needs, section: Section) -> str | None:
@@ -216,7 +215,7 @@ def _reason_for_tag(profile: Profile, needs: Needs, section: Section) -> str | N
             return "a strict tool"
         if not choice.parallel:
             return "parallel_tool_calls is false"
-        if profile.structural_tag == "always":
+        if profile.options.structural_tag == "always":
             return f"structural_tag always ({profile.decisions['structural_tag'].why})"
     if constraint and section.owner == "sidecar":
         return f"with no gate, {constraint.field} alone would keep the model from thinking"

@@ -1,13 +1,16 @@
 """Exactly one party owns the reasoning section of a grammar: the engine's gate, the sidecar's tag, or nobody."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from sidecar.formats import Cap, Start, Syntax, after_gate, with_reasoning, without_reasoning
 from sidecar.formats.tags.nodes import sequence
 from sidecar.jsonio import Json
-from sidecar.profile.decisions import Decision
-from sidecar.profile.profile import Profile
-from sidecar.profile.words import Effort, Mode, Owner
+from sidecar.profile import Decision, Profile
+from sidecar.rules import Effort, Mode
+
+Owner = Literal["engine", "sidecar", "nobody"]
 
 
 class Fitted(Struct, frozen=True):

@@ -13,7 +13,7 @@ from sidecar.jsonio import Json
 from sidecar.planner.grammar.constraint import Constraint, whole_tag
 from sidecar.planner.grammar.owner import Section
 from sidecar.planner.grammar.tools import ToolChoice
-from sidecar.profile.profile import Profile
+from sidecar.profile import Profile
 from sidecar.schema.any_backend import for_any_backend
 
 _NO_TAG = Raw(b"null")  # what a ToolSet keeps for a tag that the engine cannot compile
@@ -32,9 +32,9 @@ def build_tag(
 
     `exact`: hold the arguments to all of their schema. `read_by`: the engine, if its tool parser reads the output.
     """
-    syntax, engine, enforce_all = profile.syntax, profile.engine, profile.tool_schema == "strict"
+    syntax, engine, enforce_all = profile.syntax, profile.engine, profile.options.tool_schema == "strict"
     toolset = choice.toolset if syntax.calls else None
-    undeclared_keys = not (exact or enforce_all or profile.structural_tag == "always")
+    undeclared_keys = not (exact or enforce_all or profile.options.structural_tag == "always")
 
     def build() -> Raw:
         options = []

@@ -9,7 +9,7 @@ from sidecar.body import Body, checked
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json, as_object
 from sidecar.planner.grammar.toolset import ToolSet, read_toolset
-from sidecar.profile.words import ChoiceKind
+from sidecar.rules import ChoiceKind
 
 _KINDS: dict[str, ChoiceKind] = {"none": "none", "auto": "auto", "required": "required", "any": "required"}
 

@@ -11,7 +11,7 @@ from sidecar.engines.base import REASONING_FIELDS
 from sidecar.errors import RequestError
 from sidecar.formats import Padding, Parser, PromptSwitch, Start, Syntax
 from sidecar.jsonio import as_objects, as_text
-from sidecar.profile.words import Mode
+from sidecar.rules import Mode
 
 Message = dict[str, Any]
 """Values are `Raw` until one is replaced."""
@@ -44,6 +44,7 @@ class ConversationFacts(Struct, frozen=True):
     continuation: Continuation | None
     notes: tuple[str, ...] = ()
     """What had to be fitted."""
+    uses_legacy_functions: bool = False
 
 
 class InlineBlock(Struct, frozen=True):
@@ -80,7 +81,7 @@ class Conversation:
     role of each message.
     """
 
-    __slots__ = ("_syntax", "changed", "messages", "notes", "roles")
+    __slots__ = ("_syntax", "changed", "messages", "notes", "roles", "uses_legacy_functions")
 
     def __init__(self, raw: Raw | None, syntax: Syntax) -> None:
         try:
@@ -90,6 +91,7 @@ class Conversation:
         self.roles = _roles_of(self.messages)
         self.changed = False
         self.notes: tuple[str, ...] = ()
+        self.uses_legacy_functions = False
         self._syntax = syntax
 
     def note(self, note: str) -> None:
@@ -107,7 +109,14 @@ class Conversation:
         last_role = self.roles[-1] if self.roles else None
         continuation = self._continuation() if continued and last_role == "assistant" else None
         after_result = last_role == "tool"
-        return ConversationFacts(after_result, self._declared_tools(), self._prompt_modes(), continuation, self.notes)
+        return ConversationFacts(
+            after_result,
+            self._declared_tools(),
+            self._prompt_modes(),
+            continuation,
+            self.notes,
+            self.uses_legacy_functions,
+        )
 
     def is_text(self) -> bool:
         for message in self.messages:

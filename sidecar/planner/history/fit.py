@@ -23,7 +23,7 @@ from sidecar.planner.history.calls import (
 from sidecar.planner.history.conversation import Conversation, Message, read
 from sidecar.planner.history.functions import offer_as_tools, rewrite_function_calls
 from sidecar.planner.history.roles import fit_roles
-from sidecar.profile.profile import Profile
+from sidecar.profile import Profile
 
 _NO_TEXT = (None, Raw(b"null"), Raw(b'""'))
 _IN_PLAIN_CHATS = frozenset({Shape.SYSTEM, Shape.NO_REASONING, Shape.CALL})
@@ -35,7 +35,7 @@ def fit_history(conversation: Conversation, profile: Profile, body: Body) -> int
     fits = may_fit(body, profile)
     if fits:
         _fit_each_message(body, conversation, profile)
-    if reasoning and profile.reasoning_field == "inline":
+    if reasoning and profile.options.reasoning_field == "inline":
         _lift_inline_reasoning(conversation, reasoning)
     if profile.engine.history_reasoning and profile.has_format:
         _name_reasoning(conversation, profile.engine.history_reasoning)
@@ -56,7 +56,9 @@ def fit_offered_tools(body: Body, profile: Profile) -> tuple[str, ...]:
 
 def may_fit(body: Body, profile: Profile) -> bool:
     """Nothing is known of an unknown frontend, or of a template that the request brings."""
-    return profile.fit_history == "on" and profile.engine.kind != "unknown" and body.raw("chat_template") is None
+    return (
+        profile.options.fit_history == "on" and profile.engine.kind != "unknown" and body.raw("chat_template") is None
+    )
 
 
 def _fit_each_message(body: Body, conversation: Conversation, profile: Profile) -> None:

@@ -5,7 +5,6 @@ from sidecar.jsonio import as_object
 from sidecar.planner.history.conversation import Conversation, has_calls, read
 
 OFFERED_AS_TOOLS = "functions_offered"
-"""The note of a plan whose client expects a `function_call` in the reply."""
 _NOTE = "functions_fitted"
 
 
@@ -20,6 +19,7 @@ def offer_as_tools(body: Body, conversation: Conversation) -> None:
         body.set("tool_choice", {"type": "function", "function": choice})
     elif choice is not None:
         body.set("tool_choice", choice)
+    conversation.uses_legacy_functions = True
     conversation.note(OFFERED_AS_TOOLS)
 
 

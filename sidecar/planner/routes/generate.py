@@ -8,20 +8,16 @@ from sidecar.errors import RequestError
 from sidecar.formats import ReasoningFormat, Start
 from sidecar.jsonio import Json
 from sidecar.planner.context import Context
-from sidecar.planner.controls import select_policy
 from sidecar.planner.grammar.constraint import tag_format
-from sidecar.planner.grammar.owner import Section
+from sidecar.planner.grammar.owner import Owner, Section
 from sidecar.planner.grammar.tag import encode_tag
 from sidecar.planner.plan import Plan, Request
 from sidecar.planner.routes.raw_prompt import hold_budget, hold_thinking, modes_of_ids
 from sidecar.planner.sampling import RouteMembers, decide_sampling, read_sampling
-from sidecar.planner.thinking.mode import Thinking, decide_thinking
+from sidecar.planner.thinking.mode import Thinking, decide_thinking, select_policy
 from sidecar.planner.thinking.opening import usual_start
 from sidecar.planner.thinking.requested import Asked
-from sidecar.profile.decisions import Decision, requested
-from sidecar.profile.facts import block_state, generation_prompt
-from sidecar.profile.profile import Profile
-from sidecar.profile.words import Owner
+from sidecar.profile import Decision, Profile, block_state, generation_prompt, requested
 from sidecar.rules import Policy
 
 _GRAMMARS = ("structural_tag", "json_schema", "regex", "ebnf")
@@ -42,10 +38,10 @@ def plan_generate(request: Request, body: Body, context: Context) -> Plan:
 
     thinking = decide_thinking(context, Asked())
     policy = select_policy(context, thinking, "none", names_choice=False)
-    decided = _with_rules(context, policy, params)
+    decided, max_tokens = _with_rules(context, policy, params)
     prompts = body.raw("text") or body.raw("input_ids")
-    hold_thinking(request.rules, context, prompts, thinking)
-    hold_budget(request.rules, context, prompts, policy, thinking, _longest(decided))
+    hold_thinking(context, prompts, thinking)
+    hold_budget(context, prompts, policy, thinking, max_tokens, _longest(decided))
     reasoning, required = context.profile.syntax.reasoning, None
     if reasoning and context.engine.reads_require_reasoning and any(map(_has_grammar, params)):
         starts = _starts(body, context.profile, reasoning, thinking, len(params))
@@ -62,13 +58,16 @@ def plan_generate(request: Request, body: Body, context: Context) -> Plan:
     return context.finish(body, request)
 
 
-def _with_rules(context: Context, policy: Policy, params: list[Json]) -> list[Json]:
+def _with_rules(context: Context, policy: Policy, params: list[Json]) -> tuple[list[Json], int | None]:
+    """Each set of parameters under the rules, and the `max_tokens` of the last one that has any."""
     if not (policy.force or policy.default or policy.limit):
-        return params
-    return [
-        entry | decide_sampling(context, read_sampling(entry, _MEMBERS), {}, policy, _MEMBERS).members
-        for entry in params
-    ]
+        return params, None
+    decided, max_tokens = [], None
+    for entry in params:
+        sampling = decide_sampling(context, read_sampling(entry, _MEMBERS), {}, policy, _MEMBERS)
+        decided.append(entry | sampling.members)
+        max_tokens = sampling.length or max_tokens
+    return decided, max_tokens
 
 
 def _longest(params: list[Json]) -> float:

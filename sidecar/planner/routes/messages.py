@@ -15,8 +15,8 @@ from sidecar.planner.thinking.switch import (
     list_spelling,
     write_arguments,
 )
-from sidecar.profile.decisions import Decision, strongest
-from sidecar.profile.words import KWARGS, Mode
+from sidecar.profile import Decision, strongest
+from sidecar.rules import KWARGS, Mode
 
 _LEAST_BUDGET = 1024
 _MESSAGES = RouteMembers({"stop": ("stop_sequences",)})
@@ -30,12 +30,12 @@ def plan_messages(request: Request, body: Body, context: Context) -> Plan:
 
     thinking = decide_thinking(context, asked)
     spelling = None
-    if thinking.written and (profile.wired or thinking.ruled or isinstance(given, bool)):
+    if thinking.written and (profile.names_parser or thinking.ruled or isinstance(given, bool)):
         spelling = decide_spelling(context, asked, thinking.written, thinking.effort, context.engine.messages_efforts)
         list_spelling(context, asked, spelling)
-        _report_ignored_switch(context, thinking.written)
+        _report_ignored_switch(context, thinking.written, thinking.decision)
     policy, sampling = decide_route_sampling(context, body, thinking, _MESSAGES)
-    budget = decide_budget(context, asked, policy, thinking.acts)
+    budget = decide_budget(context, asked, policy, thinking.acts, sampling.length)
     if budget and budget.decision.by_request:
         budget = None  # it is in this API's own spelling already
     engine_budget = _give_to_messages(context, budget)
@@ -60,12 +60,11 @@ def _give_to_messages(context: Context, budget: Budget | None) -> int | None:
     return give_outside_chat(context, budget)
 
 
-def _report_ignored_switch(context: Context, mode: Mode) -> None:
+def _report_ignored_switch(context: Context, mode: Mode, wanted: Decision) -> None:
     profile, engine, ledger = context.profile, context.engine, context.ledger
     has_switch = profile.switchable or profile.native_thinking is None
     if engine.switches_messages_thinking or not has_switch or mode == profile.native_thinking:
         return
-    wanted = ledger.decisions["thinking"]
     cause = f"on {context.route} {engine.name} switches thinking only if it runs with a reasoning parser"
     ledger.decisions["thinking"] = strongest(Decision(profile.native_thinking, cause), wanted)
     ledger.notes.append("thinking_ignored")

@@ -5,14 +5,11 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.errors import RequestError
 from sidecar.planner.context import Context
-from sidecar.planner.controls import report_clients_prompt
 from sidecar.planner.thinking.budget import decide_budget, ignore_budget
 from sidecar.planner.thinking.mode import Thinking
 from sidecar.planner.thinking.requested import Asked
-from sidecar.profile.decisions import RuleSource
-from sidecar.profile.facts import block_state, generation_prompt
-from sidecar.profile.profile import Profile
-from sidecar.rules import Policy, RuleSet
+from sidecar.profile import Profile, RuleSource, block_state, generation_prompt
+from sidecar.rules import Policy
 
 WRITTEN_BY_CLIENT = "the client wrote the prompt"
 _TAIL = 200  # characters
@@ -21,15 +18,27 @@ _TAIL = 200  # characters
 Prompts = Raw | None
 
 
-def refuse_unless_exposed(rules: RuleSet, context: Context, origin: str, wanted: str, cause: str) -> None:
+def refuse_unless_exposed(context: Context, origin: str, wanted: str, cause: str) -> None:
     """To `expose` a route is to accept that some rules do not hold there. They are then only reported."""
     route = context.route
-    if not rules.exposes(route):
+    if not context.profile.rules.exposes(route):
         raise RequestError(
             f"This server's rules {wanted}, which cannot be done on {route}: {cause}. "
             f'Send a chat as messages instead. The rule `expose "{route}"` would let this request through.'
         )
     context.ledger.report(origin, wanted, f"on {route} {cause}: remove that route from `expose`")
+
+
+def report_clients_prompt(context: Context) -> None:
+    """No rule can switch thinking in a prompt that the client wrote."""
+    if not context.profile.binds_thinking:
+        return
+    policy = context.profile.scope.policy()
+    cause = f"on {context.route} the client wrote the prompt: have clients send messages, or `hide` that route"
+    for strength, rules in (("force", policy.force), ("limit", policy.limit)):
+        for setting in ("thinking", "effort"):
+            if rule := rules.get(setting):
+                context.ledger.report(rule.origin, f"{strength} {setting} {rule.value}", cause)
 
 
 def _shown_modes(prompts: Prompts, profile: Profile) -> set[str | None]:
@@ -72,37 +81,40 @@ def _mode_of_text(prompt: str, profile: Profile) -> str | None:
     return matching[0] if len(matching) == 1 else None
 
 
-def hold_thinking(rules: RuleSet, context: Context, prompts: Prompts, thinking: Thinking) -> None:
+def hold_thinking(context: Context, prompts: Prompts, thinking: Thinking) -> None:
     """Refuse a prompt whose end shows the mode that a `force` or a `limit` has ruled out."""
     report_clients_prompt(context)
     profile = context.profile
-    origin = _binding_origin(context)
+    origin = _binding_origin(profile, thinking)
     if origin is None or not profile.switchable or thinking.mode == "adaptive":
         return
     ruled_out = "on" if thinking.mode == "off" else "off"
     if ruled_out in _shown_modes(prompts, profile):
         cause = f"the client's prompt has thinking {ruled_out}"
-        refuse_unless_exposed(rules, context, origin, f"keep thinking {thinking.mode}", cause)
+        refuse_unless_exposed(context, origin, f"keep thinking {thinking.mode}", cause)
 
 
-def _binding_origin(context: Context) -> str | None:
+def _binding_origin(profile: Profile, thinking: Thinking) -> str | None:
     """Of the rule, if any, that leaves a client no choice of the thinking mode."""
-    limits = context.profile.scope.policy().limit
+    limits = profile.scope.policy().limit
     for setting, off in (("thinking", "off"), ("effort", "none")):
         if setting in limits and limits[setting].value == off:
             return limits[setting].origin
-    source = context.ledger.decisions["thinking"].source
+    source = thinking.decision.source
     return source.origin if isinstance(source, RuleSource) and source.strength == "force" else None
 
 
 def hold_budget(
-    rules: RuleSet, context: Context, prompts: Prompts, policy: Policy, thinking: Thinking, length: float
+    context: Context, prompts: Prompts, policy: Policy, thinking: Thinking, max_tokens: int | None, length: float
 ) -> None:
-    """Nothing ends the reasoning here, so a prompt that opens it may ask for no more tokens than a rule's budget."""
-    budget = decide_budget(context, Asked(), policy, thinking.acts)
+    """Nothing ends the reasoning here, so a prompt that opens it may ask for no more tokens than a rule's budget.
+
+    `max_tokens` is the one that was decided, and `length` the most that the engine would then write.
+    """
+    budget = decide_budget(context, Asked(), policy, thinking.acts, max_tokens)
     if budget is None:
         return
     if budget.binding and length > budget.tokens and "on" in _shown_modes(prompts, context.profile):
         cause = "the client's prompt has thinking on, and max_tokens is above the budget"
-        refuse_unless_exposed(rules, context, budget.decision.origin, "limit thinking_budget", cause)
+        refuse_unless_exposed(context, budget.decision.origin, "limit thinking_budget", cause)
     ignore_budget(context, budget, f"on {context.route} {WRITTEN_BY_CLIENT}: use `limit max_tokens`")

@@ -8,16 +8,23 @@ from sidecar.formats import Start
 from sidecar.jsonio import as_object
 from sidecar.planner.chat.request import CHAT_MEMBERS
 from sidecar.planner.context import Context
-from sidecar.planner.controls import decide_length, report_clients_prompt, select_policy, write_length
 from sidecar.planner.grammar.tools import read_choice_kind
 from sidecar.planner.history.conversation import Conversation
 from sidecar.planner.history.fit import fit_history, fit_offered_tools, may_fit
-from sidecar.planner.plan import Plan, Reading, Request
-from sidecar.planner.routes.raw_prompt import hold_budget, hold_thinking
-from sidecar.planner.sampling import RouteMembers, Sampling, decide_sampling, read_sampling, write_sampling
+from sidecar.planner.plan import ParseOptions, Plan, Request
+from sidecar.planner.routes.raw_prompt import hold_budget, hold_thinking, report_clients_prompt
+from sidecar.planner.sampling import (
+    RouteMembers,
+    Sampling,
+    decide_length,
+    decide_sampling,
+    read_sampling,
+    write_length,
+    write_sampling,
+)
 from sidecar.planner.thinking.budget import Budget, decide_budget, give_to_engine, ignore_budget, write_budget
 from sidecar.planner.thinking.efforts import common_levels, nearest
-from sidecar.planner.thinking.mode import Thinking, decide_thinking
+from sidecar.planner.thinking.mode import Thinking, decide_thinking, select_policy
 from sidecar.planner.thinking.requested import Asked, read_asked
 from sidecar.planner.thinking.switch import (
     Spelling,
@@ -26,8 +33,7 @@ from sidecar.planner.thinking.switch import (
     write_spelling,
     write_switch,
 )
-from sidecar.profile.words import KWARGS
-from sidecar.rules import EFFORTS, Policy
+from sidecar.rules import EFFORTS, KWARGS, Policy
 
 _RESPONSES = RouteMembers({"max_tokens": ("max_output_tokens",)})
 _COMPLETIONS = RouteMembers(has_template=False, unset_length=16)
@@ -51,13 +57,15 @@ def plan_chat_without_format(request: Request, body: Body, context: Context) -> 
     spelling = _decide_spelling(context, asked, thinking)
     policy, sampling = decide_route_sampling(context, body, thinking, CHAT_MEMBERS)
     length = decide_length(context, sampling)
-    budget = decide_budget(context, asked, policy, thinking.acts)
+    budget = decide_budget(context, asked, policy, thinking.acts, sampling.length)
     engine_budget = give_to_engine(context, budget) if budget else None
     context.ledger.decide("tag", "none", "no format")
-    reading, strays = None, profile.strays
-    if "reasoning_field" in profile.scope.wiring:
+    parse_options, strays = None, profile.strays
+    if profile.options.reasoning_field != "both":
         choices = checked(sampling.values.get("n"), int, "n") or 1
-        reading = Reading(profile.syntax, Start.AFTER, choices=choices, reasoning_field=profile.reasoning_field)
+        parse_options = ParseOptions(
+            profile.syntax, Start.AFTER, choices=choices, reasoning_field=profile.options.reasoning_field
+        )
         strays = ()
 
     if spelling:
@@ -65,7 +73,7 @@ def plan_chat_without_format(request: Request, body: Body, context: Context) -> 
     write_sampling(body, sampling)
     write_length(body, CHAT_MEMBERS, sampling, length)
     write_budget(body, context, budget, engine_budget)
-    return context.finish(body, request, length=length, reading=reading, strays=strays)
+    return context.finish(body, request, length=length, parse_options=parse_options, strays=strays)
 
 
 def plan_responses(request: Request, body: Body, context: Context) -> Plan:
@@ -77,7 +85,7 @@ def plan_responses(request: Request, body: Body, context: Context) -> Plan:
     spelling = _decide_spelling(context, asked, thinking, engine.efforts or EFFORTS)  # no engine takes a number here
     policy, sampling = decide_route_sampling(context, body, thinking, _RESPONSES)
     length = decide_length(context, sampling)
-    budget = decide_budget(context, asked, policy, thinking.acts)
+    budget = decide_budget(context, asked, policy, thinking.acts, sampling.length)
     engine_budget = give_outside_chat(context, budget)
 
     if spelling:
@@ -99,8 +107,8 @@ def plan_completions(request: Request, body: Body, context: Context) -> Plan:
     policy, sampling = decide_route_sampling(context, body, thinking, _COMPLETIONS)
     unset_length = None if "max_tokens" in body else _COMPLETIONS.unset_length  # null lifts the route's own
     length = sampling.length or unset_length or math.inf
-    hold_thinking(request.rules, context, body.raw("prompt"), thinking)
-    hold_budget(request.rules, context, body.raw("prompt"), policy, thinking, length)
+    hold_thinking(context, body.raw("prompt"), thinking)
+    hold_budget(context, body.raw("prompt"), policy, thinking, sampling.length, length)
 
     write_sampling(body, sampling)
     return context.finish(body, request)
@@ -120,7 +128,7 @@ def _fit_effort(body: Body, context: Context) -> None:
     """Where no parser and no rule applies, nothing else would replace an effort that the template refuses."""
     profile, effort = context.profile, body.get("reasoning_effort")
     levels = profile.engine.histories.efforts
-    if not levels or profile.wired or profile.rules_thinking or not may_fit(body, profile):
+    if not levels or profile.names_parser or profile.rules_thinking or not may_fit(body, profile):
         return
     if effort in EFFORTS and effort not in levels and (taken := common_levels(levels, profile.engine.efforts)):
         body.set("reasoning_effort", nearest(effort, taken, None))
@@ -133,7 +141,7 @@ def _read_if_needed(body: Body, context: Context) -> Asked:
     try:
         return read_asked(body, profile, strict=False)
     except RequestError:
-        if profile.wired or profile.rules_thinking or context.default_thinking:
+        if profile.names_parser or profile.rules_thinking or context.default_thinking:
             raise
         return Asked()
 
@@ -142,7 +150,7 @@ def _decide_spelling(
     context: Context, asked: Asked, thinking: Thinking, route_levels: tuple[str, ...] = ()
 ) -> Spelling | None:
     """None: the request's own spellings stay."""
-    if not (context.profile.wired or thinking.ruled):
+    if not (context.profile.names_parser or thinking.ruled):
         return None
     spelling = decide_spelling(context, asked, thinking.written, thinking.effort, route_levels)
     list_spelling(context, asked, spelling)

@@ -1,23 +1,31 @@
-"""Settles a thinking budget, and gives it to the engine or reports that nothing can enforce it."""
+"""Settles a thinking budget and who enforces it, or reports that nothing can.
+
+In a chat that is the engine, else the sidecar's tag, else the sidecar's watch on the stream. An engine that would close
+the reasoning badly comes last.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
 
 from msgspec import Struct
 
 from sidecar.body import Body
 from sidecar.engines import Engine
 from sidecar.formats import Cap
+from sidecar.planner.chat.request import ChatRequest
 from sidecar.planner.context import Context
-from sidecar.planner.plan import AdditionKind
-from sidecar.planner.sampling import settle
+from sidecar.planner.plan import AdditionKind, Retry
+from sidecar.planner.sampling import Sampling, settle
+from sidecar.planner.thinking.gate import can_disarm, can_name_tokens
+from sidecar.planner.thinking.opening import Opening
 from sidecar.planner.thinking.requested import Asked
-from sidecar.planner.thinking.shares import with_budget_in_tokens
-from sidecar.profile.decisions import Decision, strongest
-from sidecar.profile.profile import Profile
-from sidecar.profile.words import Mode
-from sidecar.rules import Policy
+from sidecar.profile import Decision, Profile, misreads, strongest
+from sidecar.rules import Mode, Policy, Ruled, Share
 from sidecar.rules.settings import BUDGET_MESSAGE
 
 SETTING = "thinking_budget"
 _LARGEST_CAP = 2**31 - 1  # that xgrammar takes
+_SLACK = 16  # tokens by which the engine's budget lies behind the sidecar's watch, in case that is late
 
 
 class Budget(Struct, frozen=True):
@@ -43,8 +51,10 @@ class Budget(Struct, frozen=True):
         return Cap(min(self.tokens, _LARGEST_CAP), profile.padding, self.message, profile.block.closer_token)
 
 
-def decide_budget(context: Context, asked: Asked, policy: Policy, thinks: Mode | None) -> Budget | None:
-    policy = with_budget_in_tokens(context, policy, thinks)
+def decide_budget(
+    context: Context, asked: Asked, policy: Policy, thinks: Mode | None, max_tokens: int | None
+) -> Budget | None:
+    policy = _without_percentages(context, policy, thinks, max_tokens)
     binding = SETTING in policy.force or SETTING in policy.limit
     claims = asked.budgets
     if asked.engine_budget and (binding or SETTING in policy.default):  # with no rule, it is the engine's business
@@ -54,10 +64,45 @@ def decide_budget(context: Context, asked: Asked, policy: Policy, thinks: Mode |
         return None
     if context.withholds(AdditionKind.BUDGET) and not binding:
         return None
-    if decision.by_request and not context.profile.wired and not binding:
+    if decision.by_request and not context.profile.names_parser and not binding:
         return None
     context.ledger.decisions[SETTING] = decision
     return Budget(decision, binding, _decide_message(context, policy))
+
+
+def _without_percentages(context: Context, policy: Policy, thinks: Mode | None, max_tokens: int | None) -> Policy:
+    """The policy with `thinking_budget 80%` turned into tokens."""
+    if not any(map(_holds_share, (policy.default, policy.force, policy.limit))):
+        return policy
+    if max_tokens is None and thinks != "off":
+        context.ledger.decide(SETTING, None, "a percentage needs a max_tokens, and this request has none")
+        context.ledger.notes.append("budget_without_max_tokens")
+    default, force, limit = (_in_tokens(rules, max_tokens) for rules in (policy.default, policy.force, policy.limit))
+    return replace(policy, default=default, force=force, limit=limit)
+
+
+def _budgets(rules: Mapping[str, Ruled]) -> list[Ruled]:
+    rule = rules.get(SETTING)
+    return [] if rule is None else [each for each in (rule, rule.other_limit) if each]
+
+
+def _holds_share(rules: Mapping[str, Ruled]) -> bool:
+    return any(isinstance(budget.value, Share) for budget in _budgets(rules))
+
+
+def _in_tokens(rules: Mapping[str, Ruled], max_tokens: int | None) -> Mapping[str, Ruled]:
+    if not _holds_share(rules):
+        return rules
+    in_tokens = []
+    for budget in _budgets(rules):
+        if not isinstance(budget.value, Share):
+            in_tokens.append(budget)
+        elif max_tokens is not None:
+            in_tokens.append(replace(budget, value=budget.value.of(max_tokens)))
+    resolved = {setting: rule for setting, rule in rules.items() if setting != SETTING}
+    if in_tokens:
+        resolved[SETTING] = min(in_tokens, key=lambda budget: budget.value)
+    return resolved
 
 
 def _decide_message(context: Context, policy: Policy) -> str:
@@ -70,6 +115,43 @@ def _decide_message(context: Context, policy: Policy) -> str:
     for marker in context.profile.syntax.markers:
         message = message.replace(marker, " ")
     return f"\n\n{message.strip()}" if message.strip() else ""
+
+
+def sidecars_cap(context: Context, budget: Budget | None, sampling: Sampling) -> Cap | None:
+    """A budget that the engine cannot enforce well, if the reply may be long enough to pass it."""
+    if budget is None or budget.suits_engine(context.profile) or not budget.can_bind(sampling.length):
+        return None
+    return budget.cap(context.profile)
+
+
+def needs_section_for_budget(
+    context: Context, request: ChatRequest, opening: Opening, sampling: Sampling, budget: Budget | None
+) -> bool:
+    """Whether to disarm the gate, with the prompt sent as tokens, so that the sidecar's tag holds the reasoning."""
+    profile, constraint = context.profile, request.constraint
+    if sidecars_cap(context, budget, sampling) is None or opening.thinks != "on":
+        return False
+    has_switch = profile.switchable and profile.thinking_switch == "kwargs" and can_disarm(context)
+    if misreads(context.engine, profile.syntax.reasoning):  # another family's gate may not read the switch
+        return False
+    writes_tags = profile.takes_tags and not context.engine.basic_tags_only and not context.withholds(AdditionKind.TAG)
+    tag_holds_answer = constraint is None or (constraint.fits_in_tag and not constraint.is_tag)
+    tag_holds_calls = request.choice.toolset is None or profile.syntax.calls is not None
+    is_possible = has_switch and writes_tags and tag_holds_answer and tag_holds_calls
+    return is_possible and profile.syntax.reasoning is not None and can_name_tokens(context, request)
+
+
+def decide_engine_budget(
+    context: Context, budget: Budget | None, sampling: Sampling, retry: Retry | None
+) -> int | None:
+    """`budget` is one that no tag holds."""
+    if budget is None:
+        return None
+    if retry is not None and retry.budget is not None:
+        return give_to_engine(context, budget, _SLACK) if context.engine.has_budget else None
+    if not context.engine.has_budget and not budget.can_bind(sampling.length):
+        return None
+    return give_to_engine(context, budget)
 
 
 def give_to_engine(context: Context, budget: Budget, slack: int = 0) -> int | None:
@@ -101,7 +183,7 @@ def no_budget(engine: Engine) -> str:
 
 def write_budget(body: Body, context: Context, budget: Budget | None, for_engine: int | None) -> None:
     engine = context.engine
-    if budget or context.profile.wired:
+    if budget or context.profile.names_parser:
         body.remove("thinking_token_budget")  # an error on a vLLM that cannot obey it
     if for_engine is not None:
         engine.set_budget(body, for_engine)

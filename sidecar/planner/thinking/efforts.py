@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from sidecar.profile.words import Effort
-from sidecar.rules import EFFORTS
+from sidecar.rules import EFFORTS, Effort
 
 _LEVELS = EFFORTS[1:]  # without "none"
 _HIGHEST_FRACTION = 0.99

@@ -36,7 +36,7 @@ def gate_needs_telling(context: Context, request: ChatRequest, opening: Opening)
     return opening.gate_would_wait and not sees_closer
 
 
-def decide_disarming(context: Context, request: ChatRequest, *, needed: bool) -> Spelling | None:
+def decide_off_for_gate(context: Context, request: ChatRequest, *, needed: bool) -> Spelling | None:
     if not needed or not can_disarm(context):
         return None
     return decide_spelling(context, request.asked, "off", None)

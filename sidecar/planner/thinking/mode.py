@@ -8,16 +8,15 @@ from sidecar.planner.context import Context
 from sidecar.planner.plan import AdditionKind
 from sidecar.planner.thinking.efforts import exceeds
 from sidecar.planner.thinking.requested import Asked
-from sidecar.profile.decisions import Decision, claim, requested, ruled, strongest
-from sidecar.profile.profile import Profile
-from sidecar.profile.words import ChoiceKind, Effort, Mode, Strength
-from sidecar.rules import Policy, Ruled
+from sidecar.profile import Decision, Profile, RequestSource, claim, requested, ruled, strongest
+from sidecar.rules import ChoiceKind, Effort, Mode, Policy, Ruled, Situation, Strength
 
 _MODES = ("off", "adaptive", "on")  # from the least thinking to the most
 _NO_RULES = Policy({}, {}, {})
 
 
 class Thinking(Struct, frozen=True):
+    decision: Decision
     mode: Mode | None
     """What `when thinking` sees. None for an unknown model of which nothing is asked."""
     written: Mode | None
@@ -27,10 +26,6 @@ class Thinking(Struct, frozen=True):
     effort: Effort | None
     ruled: bool
     """Whether a rule or the flag has a say."""
-
-    def policy(self, profile: Profile, tool_choice: ChoiceKind) -> Policy:
-        effort = self.effort if isinstance(self.effort, str) else None
-        return profile.scope.policy(self.mode, effort, tool_choice)
 
 
 def can_write_switch(context: Context) -> bool:
@@ -67,12 +62,25 @@ def decide_thinking(context: Context, asked: Asked, override: Decision | None = 
     if mode == "adaptive" and profile.unasked and profile.thinking_switch != "effort":
         acts = profile.unasked
     return Thinking(
+        decision=decision,
         mode=mode,
         written=mode if claims else None,
         acts=acts,
         effort=effort.value if effort else None,
         ruled=context.default_thinking is not None or profile.rules_thinking,
     )
+
+
+def select_policy(context: Context, thinking: Thinking, kind: ChoiceKind, *, names_choice: bool) -> Policy:
+    """The rules whose `when` holds. `names_choice`: the request has a `tool_choice`."""
+    if names_choice:
+        decision = Decision(kind, "the request's tool_choice", RequestSource("tool_choice"))
+    else:
+        decision = Decision(kind, "the request's tools, or their absence", RequestSource("tools"))
+    context.ledger.decisions["tool_choice"] = decision
+    effort = thinking.effort if isinstance(thinking.effort, str) else None
+    context.situation = Situation(thinking.mode, effort, kind)
+    return context.profile.scope.policy(*context.situation)
 
 
 def unmet_thinking(profile: Profile) -> list[str]:

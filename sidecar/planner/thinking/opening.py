@@ -6,8 +6,8 @@ from sidecar.formats import Start
 from sidecar.planner.context import Context
 from sidecar.planner.history.conversation import Continuation, ConversationFacts
 from sidecar.planner.thinking.mode import Thinking
-from sidecar.profile.profile import Profile
-from sidecar.profile.words import Mode
+from sidecar.profile import Profile
+from sidecar.rules import Mode
 
 _STARTS_AFTER_TOOL = {"prompt": Start.INSIDE, "output": Start.BEFORE, "closed": Start.AFTER}
 

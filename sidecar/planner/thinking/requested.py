@@ -8,10 +8,8 @@ from sidecar.body import Body, checked
 from sidecar.engines.base import THINKING_KWARGS
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json
-from sidecar.profile.decisions import Decision, requested
-from sidecar.profile.profile import Profile
-from sidecar.profile.words import KWARGS, Effort, Mode
-from sidecar.rules import EFFORTS
+from sidecar.profile import Decision, Profile, requested
+from sidecar.rules import EFFORTS, KWARGS, Effort, Mode
 
 KWARGS_ALIAS = "chat_template_args"
 THINKING_MEMBERS = ("type", "effort", "budget_tokens")

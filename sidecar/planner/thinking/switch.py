@@ -17,8 +17,8 @@ from sidecar.planner.thinking.requested import (
     Asked,
     effort_arguments,
 )
-from sidecar.profile.profile import Profile
-from sidecar.profile.words import KWARGS, Effort, Mode
+from sidecar.profile import Profile
+from sidecar.rules import KWARGS, Effort, Mode
 
 
 class Spelling(Struct, frozen=True):
@@ -92,7 +92,7 @@ def effort_to_send(
 
 def template_efforts(profile: Profile) -> tuple[str, ...]:
     """The efforts that the probe saw the template take; empty for any. Some tokenizers refuse the probe's spelling."""
-    if profile.fit_history == "off" or profile.thinking_switch == "effort":
+    if profile.options.fit_history == "off" or profile.thinking_switch == "effort":
         return ()
     return profile.engine.histories.efforts
 
