@@ -3,6 +3,7 @@
 import difflib
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -27,9 +28,19 @@ def parse_toml(path: str, text: str) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         place = re.search(r" \(at line (\d+), column (\d+)\)", str(error))
         line, column = place.groups() if place else (text.count("\n") + 1, 1)
-        raise _error(f"{path}:{line}:{column}: not valid TOML: {str(error).split(' (at ')[0]}") from None
+        hint = _hint(text.removeprefix("\ufeff").split("\n")[int(line) - 1][int(column) - 1 :][:1])
+        raise _error(f"{path}:{line}:{column}: not valid TOML: {str(error).split(' (at ')[0]}{hint}") from None
     except (RecursionError, ValueError):
         raise _error(f"{path}:1:1: not valid TOML: a value is too deep or too long") from None
+
+
+def _hint(character: str) -> str:
+    """For what pasting leaves in a file."""
+    if character == "`":
+        return "; remove the Markdown fence"
+    if character.isascii():
+        return ""
+    return f"; it has U+{ord(character):04X} ({unicodedata.name(character, 'not printable').lower()})"
 
 
 def _error(message: str) -> ConfigError:
