@@ -10,6 +10,7 @@ from sidecar.formats.syntax import Syntax
 from sidecar.formats.tags.calls import answer_tag, calls_tag
 from sidecar.formats.tags.classify import without_reasoning
 from sidecar.formats.tags.reasoning import Cap, after_gate, with_reasoning
+from sidecar.formats.template import shared_start
 from sidecar.formats.toolbox import Toolbox
 
 __all__ = [
@@ -39,6 +40,7 @@ __all__ = [
     "answer_tag",
     "calls_tag",
     "mend_call",
+    "shared_start",
     "with_reasoning",
     "without_reasoning",
 ]

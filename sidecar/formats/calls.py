@@ -1,20 +1,25 @@
 """Reads a run of tool calls, in any of a format's layouts."""
 
+import re
 from collections.abc import Iterable
 
 from sidecar.formats.call_writer import CallWriter
+from sidecar.formats.codecs.elements import ElementReader
 from sidecar.formats.codecs.json_text import read_arguments
 from sidecar.formats.codecs.literals import LiteralReader
-from sidecar.formats.codecs.pairs import ElementReader, PairReader
+from sidecar.formats.codecs.pairs import PairReader
 from sidecar.formats.heads import JSON_STARTS, HeadReader
+from sidecar.formats.mends.gaps import Gaps
 from sidecar.formats.mends.kinds import Mend
-from sidecar.formats.mends.spellings import misspelt_openers, surplus_closers
+from sidecar.formats.mends.markup import TAG
 from sidecar.formats.model import CallForm, CallFormat, Codec, Layout
 from sidecar.formats.objects import ObjectReader
+from sidecar.formats.slipped_heads import SlippedHeadReader
 from sidecar.formats.tape import Mismatch, Reading, Tape, Write
 from sidecar.formats.toolbox import Toolbox
 
 _MAX_ASIDE = 64  # of stray text between the calls of a section
+_WORDS = re.compile(r"[^<>\[\]{}]*\w[^<>\[\]{}]*")
 
 
 class CallReader:
@@ -31,7 +36,9 @@ class CallReader:
         self._out = out
         self._aside = aside
         self._heads = HeadReader(tape, calls, tools, out)
-        self._past_head = False
+        self._gaps = Gaps(tape, calls, tools) if out.mends else None
+        self.past_head = False
+        self._lacks_opener = False  # of the call itself, in a section
 
     @property
     def certain(self) -> bool:
@@ -39,36 +46,53 @@ class CallReader:
         return self._heads.certain
 
     def read(self, layouts: Iterable[Layout]) -> Reading[bool]:
-        """False, with nothing read, if no run starts here. Mismatch if one starts and goes wrong."""
+        """False, with nothing read, if no head is here. Mismatch if a call starts and goes wrong."""
         start = self._tape.position
         for layout in layouts:
             try:
                 yield from self._run(layout)
             except Mismatch:
-                if self._past_head:
+                if self.past_head:
                     raise
                 self._tape.check_limit()
                 self._tape.seek(start)
                 self._out.noted.clear()
             else:
                 return True
-        if self.certain:
-            raise Mismatch
         return False
 
+    def read_slipped(self, expects_call: bool = False) -> Reading[bool]:
+        """As `read`, for one call whose head is in no layout. If there is none, the writer may be left a name."""
+        tape, start = self._tape, self._tape.position
+        if self._gaps is None or (tape.cut and tape.starved):
+            return False
+        heads = SlippedHeadReader(tape, self._calls, self._tools, self._gaps)
+        head = yield from heads.read(expects_call)
+        if head is None:
+            tape.seek(start)
+            if heads.suspect:
+                self._out.name, self._heads.certain = heads.suspect, True
+            return False
+        self._out.name, layout, form = head
+        own_markers = TAG.findall(form.head.opener)[:1] if layout.opening.steps else []
+        self._lacks_opener = any(marker not in tape.since(start) for marker in own_markers)
+        self._out.noted.add(Mend.MARKUP)
+        self._heads.certain = self.certain or self._out.name is not None
+        yield from self._call(layout, form)
+        self._deliver()
+        return True
+
     def _run(self, layout: Layout) -> Reading[None]:
-        tape = self._tape
-        opener = yield from tape.sees_any(layout.openers)
+        opener = yield from self._tape.sees_any(layout.openers)
         if opener is not None and not layout.unmarked and not layout.is_slip:
             self._heads.certain = True
-        if opener is None and self._out.mends:
-            opener = yield from tape.sees_any(misspelt_openers(layout))
         if layout.openers and opener is None and not layout.opens_with_name:
             raise Mismatch
         if layout.is_slip:
             self._out.noted.add(Mend.UNMARKED if layout.unmarked else Mend.MARKUP)
         if opener == layout.opening.opener:
-            yield from self._opening(layout)
+            if not (yield from self._accept(layout.opening.tokens)):
+                raise Mismatch
             may_be_empty = not layout.unmarked and not self._out.noted
             if may_be_empty and (yield from self._accept(layout.closing.tokens)):
                 self._deliver()
@@ -77,17 +101,6 @@ class CallReader:
             raise Mismatch
         if layout.opening.steps or layout.unmarked:
             yield from self._later_calls(layout)
-
-    def _opening(self, layout: Layout) -> Reading[None]:
-        mends = self._out.mends and not layout.unmarked
-        if mends:
-            self._tape.skip(len(layout.opening.opener))
-            # Only one more, since what fails before a head is read again from the next opener.
-            if (yield from self._accept((layout.opening.opener,))):
-                self._out.noted.add(Mend.MARKUP)
-            yield from self._accept_some(layout.opening.tokens[1:])
-        elif not (yield from self._accept(layout.opening.tokens)):
-            raise Mismatch
 
     def _later_calls(self, layout: Layout) -> Reading[None]:
         tape = self._tape
@@ -115,43 +128,39 @@ class CallReader:
         tape, heads, start = self._tape, self._heads, self._tape.position
         yield from tape.skip_space()
         form, stray = (yield from heads.read(layout)), None
-        if form is None and self._out.mends:
-            form = yield from heads.read_misspelt(layout)
         if form is None and layout.opening.steps and layout.call_openers:
             tape.seek(start)
             if stray := (yield from self._stray_text(layout.call_openers[0])):
                 form = yield from heads.read(layout)
         if form is None:
             return False
-        self._past_head = True
         if not layout.unmarked:
             heads.certain = True
+        yield from self._call(layout, form)
+        if not _is_one_expression(layout):
+            self._deliver(stray)
+        return True
+
+    def _call(self, layout: Layout, form: CallForm) -> Reading[None]:
+        """What follows the head."""
+        self.past_head = True
         yield from self._arguments(layout, form)
         self._out.close_arguments()
         if layout.is_slip and layout.unmarked and not self._fits_its_tool():
             raise Mismatch
         yield from self._tail(layout, form)
-        tape.check_limit()
+        self._tape.check_limit()
         if self._out.streaming:  # the client has it, so whatever fails later in this run has to be reported
-            heads.certain = True
+            self._heads.certain = True
         self._out.complete()
-        if not _is_one_expression(layout):
-            self._deliver(stray)
-        return True
 
     def _fits_its_tool(self) -> bool:
         """A call that was streamed has been rehearsed, so it is known to."""
         return self._out.streaming or self._tools.takes(self._out.name, self._out.arguments)
 
     def _closed(self, layout: Layout) -> Reading[bool]:
-        tape, closing = self._tape, layout.closing
-        closed = yield from self._accept(closing.tokens)
-        if not closed and self._out.mends and not layout.unmarked and not (tape.cut and tape.starved):
-            surplus = (closer for closer in surplus_closers(self._calls) if closer not in closing.tokens)
-            yield from self._skip_surplus(tuple(surplus))
-            closed = yield from self._accept_some(closing.tokens)
-        skipped_surplus = bool(self._out.noted) and not layout.unmarked
-        if closed or skipped_surplus:
+        closed = yield from self._accept(layout.closing.tokens)
+        if closed:
             self._deliver()
         return closed
 
@@ -166,12 +175,16 @@ class CallReader:
     def _stray_text(self, token: str) -> Reading[str | None]:
         """A few words that stand between here and a marker of the section."""
         start, starved = self._tape.position, self._tape.starved
+        if not any(map(str.isalpha, token)):  # a lone bracket could as well belong to the words
+            return None
         try:
-            if any(map(str.isalpha, token)):  # a lone bracket could as well belong to the words
-                return (yield from self._tape.until(token, _MAX_ASIDE))
+            text = yield from self._tape.until(token, _MAX_ASIDE)
+            if self._gaps is None or _WORDS.fullmatch(text):  # anything else may be a slip
+                return text
         except Mismatch:
-            self._tape.seek(start)
-            self._tape.starved = starved  # text that merely ran out is not a call that was cut off
+            pass
+        self._tape.seek(start)
+        self._tape.starved = starved  # text that merely ran out is not a call that was cut off
         return None
 
     def _arguments(self, layout: Layout, form: CallForm) -> Reading[None]:
@@ -191,31 +204,33 @@ class CallReader:
                     yield from LiteralReader(tape, out.write, self._calls.quote, noted).value(schema=schema)
             case Codec.PAIRS | Codec.ELEMENTS:
                 reader = PairReader if form.codec is Codec.PAIRS else ElementReader
-                yield from reader(tape, out.write, self._calls, layout, form, noted).read(self._tools.schema(out.name))
+                yield from reader(tape, out, self._calls, layout, form, self._gaps, self._tools.schema(out.name)).read()
 
     def _tail(self, layout: Layout, form: CallForm) -> Reading[None]:
         """The arguments are complete, so the closers may be missing where the reply ends or the next call begins."""
-        tape, tokens = self._tape, form.tail.tokens
-        for position, token in enumerate(tokens):
+        tape = self._tape
+        for token in form.tail.tokens:
             yield from tape.skip_space()
             if (yield from tape.accept(token)):
                 continue
-            if self._out.mends:
-                yield from self._skip_surplus((*tokens[:position], "}"))
-                yield from tape.skip_space()
-                if (yield from tape.accept(token)):
-                    continue
-                if (yield from tape.sees_any(tokens[position + 1 :])):
-                    self._out.noted.add(Mend.MARKUP)
-                    continue
             finished = not (yield from tape.peek()) and not tape.cut
             if finished:  # the closer may well be a stop token
                 return
-            if not (yield from tape.sees_any((*layout.call_openers, layout.closing.opener))):
+            if self._lacks_opener:
+                raise Mismatch  # with neither of its own markers, it is more than a slip away from a call
+            is_over = yield from tape.sees_any((*layout.call_openers, layout.closing.opener))
+            if not is_over and not (yield from self._ends_by_slip()):
                 raise Mismatch
             if self._out.mends:
                 self._out.noted.add(Mend.MARKUP)
             return
+
+    def _ends_by_slip(self) -> Reading[bool]:
+        """Whether other markup stands in the closer's place. It is left for what follows the call to read."""
+        if self._gaps is None:
+            return False
+        gap = yield from self._gaps.ahead()
+        return not (self._tape.cut and self._tape.starved) and (gap.ends_reply or gap.has_marker())
 
     def _accept(self, tokens: tuple[str, ...]) -> Reading[bool]:
         if not tokens:
@@ -228,28 +243,6 @@ class CallReader:
             self._tape.seek(start)
             return False
         return True
-
-    def _accept_some(self, tokens: tuple[str, ...]) -> Reading[bool]:
-        """Read those of the tokens that are there. False if none is."""
-        found = 0
-        for token in tokens:
-            if (yield from self._accept((token,))):
-                found += 1
-        if found < len(tokens) and (found or not self._past_head):
-            self._out.noted.add(Mend.MARKUP)
-        return found > 0
-
-    def _skip_surplus(self, markers: tuple[str, ...]) -> Reading[None]:
-        tape = self._tape
-        while True:
-            end = tape.position
-            yield from tape.skip_space()
-            marker = yield from tape.sees_any(markers)
-            if marker is None:
-                tape.seek(end)
-                return
-            tape.skip(len(marker))
-            self._out.noted.add(Mend.MARKUP)
 
 
 def _is_one_expression(layout: Layout) -> bool:

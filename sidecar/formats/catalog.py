@@ -18,7 +18,7 @@ from sidecar.shipped import GRAMMARS
 
 FORMAT_SUFFIX = ".format.toml"
 _RESERVED = ("engine", "none")
-_SHARED_KEYS = ("answer", "control_tokens", "request_fields", "wrappers", "strays")
+_SHARED_KEYS = ("answer", "control_tokens", "request_fields", "wrappers", "strays", "next_turn")
 P = TypeVar("P", bound=Part)
 
 

@@ -11,6 +11,7 @@ from sidecar.formats.whitespace import MAX_FRAME
 
 _WORD = re.compile(r"[\w-]*")
 _MAX_WORD = 64
+_BEGINS_NO_TEXT = ("</", ",", ";")
 
 
 class Frames:
@@ -28,12 +29,20 @@ class Frames:
         answer = self._syntax.answer
         return bool(answer and (yield from self._any_header(answer.openers)))
 
-    def misspelt_reasoning_opener(self) -> Reading[bool]:
-        """It may be the first words of an answer, so it counts only if the block closes."""
+    def other_reasoning_opener(self) -> Reading[bool]:
+        """A misspelt one may be the first words of an answer, so it needs a control token or a block that closes."""
         tape, reasoning = self._tape, self._syntax.reasoning
-        if self._mended is None or reasoning is None or not self._has_closer_ahead:
+        assert reasoning is not None
+        if (yield from self._any_header(reasoning.other_openers)):
+            return True
+        if self._mended is None or (tape.cut and tape.starved) or not (yield from self._any_header(reasoning.slips)):
             return False
-        if not (yield from self._any_header(reasoning.slips)):
+        header = tape.since(tape.anchor)
+        if header.startswith(self._syntax.control_tokens):
+            self._mended.add(Mend.MARKUP)
+            return True
+        if not self._has_closer_ahead:
+            tape.seek(tape.anchor)
             return False
         start, starved, tape.limit = tape.position, tape.starved, self._max_held
         try:
@@ -57,6 +66,25 @@ class Frames:
         self._mended.add(Mend.MARKUP)
         return True
 
+    def closer_on_first_line(self, closer: str) -> Reading[bool]:
+        """The reasoning's closer, where the prompt or the engine's parser has already closed the block."""
+        tape = self._tape
+        if self._mended is None or not (yield from tape.sees(f"{closer}\n")):
+            return False
+        return (yield from self.repeated(closer))
+
+    def next_turn(self) -> Reading[bool]:
+        """The header of somebody else's turn. All that follows it is the model's invention, and is dropped."""
+        tape = self._tape
+        if self._mended is None or not (yield from tape.sees_any(self._syntax.next_turn)):
+            return False
+        self._mended.add(Mend.MARKUP)
+        while True:
+            tape.skip_rest()
+            tape.commit()
+            if not (yield from tape.more()):
+                return True
+
     def idle_marker(self, after_text: bool) -> Reading[bool]:
         """A wrapper of the answer, or a stray. Between two texts either is text, as is a stray header before one."""
         for wrapper in self._syntax.wrappers:
@@ -74,6 +102,9 @@ class Frames:
         tape = self._tape
         if not (yield from self._any_header((marker,))):
             return False
+        if marker.opener in self._syntax.call_openers and (yield from self._opens_calls(marker.opener)):
+            tape.seek(tape.anchor)
+            return False
         if may_precede_text:
             return True
         yield from tape.space(MAX_FRAME)
@@ -84,6 +115,17 @@ class Frames:
         if not is_idle:
             tape.seek(tape.anchor)
         return is_idle
+
+    def _opens_calls(self, opener: str) -> Reading[bool]:
+        """After a marker that stands before either text or calls: whether calls follow."""
+        assert self._syntax.calls is not None
+        tape, start = self._tape, self._tape.position
+        openings = [layout.opening for layout in self._syntax.calls.layouts if layout.opening.opener == opener]
+        yield from tape.space(MAX_FRAME)
+        rest = [token for opening in openings for token in opening.tokens[1:2]]
+        found = yield from tape.sees_any((*rest, *_BEGINS_NO_TEXT))
+        tape.seek(start)
+        return bool(found)
 
     def _any_header(self, templates: Iterable[Template]) -> Reading[bool]:
         start = self._tape.position

@@ -1,12 +1,10 @@
 """Reads the head of one call: the markup that names the tool, up to the arguments."""
 
 import re
-from collections.abc import Iterable
 from functools import lru_cache
 
 from sidecar.formats.call_writer import CallWriter
-from sidecar.formats.mends.kinds import Mend
-from sidecar.formats.mends.spellings import misspelt, misspelt_forms
+from sidecar.formats.mends.markup import markup_of
 from sidecar.formats.model import CallForm, CallFormat, Codec, Layout
 from sidecar.formats.tape import Mismatch, Reading, Tape
 from sidecar.formats.toolbox import Toolbox
@@ -34,16 +32,17 @@ class HeadReader:
 
     def read(self, layout: Layout) -> Reading[CallForm | None]:
         """The first of the layout's forms that fits."""
-        return self._first_fitting(layout, layout.forms, is_slip=layout.is_slip)
-
-    def read_misspelt(self, layout: Layout) -> Reading[CallForm | None]:
-        starved, certain = self._tape.starved, self.certain
-        form = yield from self._first_fitting(layout, misspelt_forms(layout), is_slip=True)
-        if form is not None:
-            self._out.noted.add(Mend.MARKUP)
-        elif not starved:  # text that merely ran out is not a call that was cut off
-            self._tape.starved, self.certain = False, certain
-        return form
+        start, certain = self._tape.position, self.certain
+        for form in layout.forms:
+            try:
+                self._out.take_name((yield from self._head(layout, form)))
+            except Mismatch:
+                self._tape.seek(start)
+                if not (self._tape.cut and self._tape.starved):
+                    self.certain = certain  # a tool's name with no call around it is only a word
+            else:
+                return form
+        return None
 
     def named(self, name: object, must_be_offered: bool) -> str:
         """What stands in the place of a name, if it can be one."""
@@ -55,20 +54,7 @@ class HeadReader:
             raise Mismatch
         return name
 
-    def _first_fitting(self, layout: Layout, forms: Iterable[CallForm], is_slip: bool) -> Reading[CallForm | None]:
-        start, certain = self._tape.position, self.certain
-        for form in forms:
-            try:
-                self._out.take_name((yield from self._head(layout, form, is_slip)))
-            except Mismatch:
-                self._tape.seek(start)
-                if not (self._tape.cut and self._tape.starved):
-                    self.certain = certain  # a tool's name with no call around it is only a word
-            else:
-                return form
-        return None
-
-    def _head(self, layout: Layout, form: CallForm, is_slip: bool) -> Reading[str | None]:
+    def _head(self, layout: Layout, form: CallForm) -> Reading[str | None]:
         tape, name = self._tape, None
         starts = self._argument_starts(layout, form)
         for step, token in form.head.followed:
@@ -76,15 +62,17 @@ class HeadReader:
                 yield from tape.expect(step)
             elif step.name == "name":
                 written = yield from self._name((token,) if token else starts)
-                name = self.named(written, must_be_offered=is_slip or layout.unmarked)
+                name = self.named(written, must_be_offered=layout.is_slip or layout.unmarked)
             elif step.name == "index":
                 yield from tape.run(_DIGITS, _MAX_FIELD)
             else:
                 written = yield from self._field(layout, form, step.name, token)
-                if is_slip and step.name == "id" and not _NAME.fullmatch(written):
+                if layout.is_slip and step.name == "id" and not _NAME.fullmatch(written):
                     raise Mismatch
                 if step.name == "id" and name is None and self._calls.id_template:
                     name = self._tools.name_in(written, self._calls.id_template)
+        if form.codec is None and self._out.mends and (yield from tape.sees("{")):
+            raise Mismatch  # it has arguments after all, behind the wrong marker
         if starts:
             yield from tape.skip_space()
             if not (yield from tape.sees_any(starts)) and not (yield from self._ends_bare(layout, form)):
@@ -96,8 +84,9 @@ class HeadReader:
         written = (yield from self._tape.until(token, _MAX_FIELD)).strip()
         if any(marker in written for marker in (*layout.call_openers, *form.tail.tokens)):
             raise Mismatch  # the token that ended it belongs to a later call
-        if field == "id" and any(mark in written for other in layout.forms for mark in other.head.tokens):
-            raise Mismatch  # it has run over the start of arguments that another form refused
+        marks = ("{", *(mark for other in layout.forms for mark in other.head.tokens))
+        if field == "id" and (any(mark in written for mark in marks) or markup_of(self._calls).has_marker(written)):
+            raise Mismatch  # it has run over a marker, or over the start of arguments that another form refused
         return written
 
     def _argument_starts(self, layout: Layout, form: CallForm) -> tuple[str, ...]:
@@ -109,8 +98,7 @@ class HeadReader:
             case Codec.OBJECT | Codec.LITERAL:
                 return ("{",)
             case Codec.PAIRS | Codec.ELEMENTS if pair:
-                heads = (pair.head, *misspelt(pair.head)) if self._out.mends else (pair.head,)
-                return (*dict.fromkeys(head.opener for head in heads if head.opener), form.tail.opener)
+                return pair.head.opener, form.tail.opener
         return ()
 
     def _ends_bare(self, layout: Layout, form: CallForm) -> Reading[bool]:

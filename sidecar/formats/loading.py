@@ -52,6 +52,7 @@ def read_format(name: str, file: Table) -> Format:
         request_fields={"skip_special_tokens": False, **file.get("request_fields", dict, {})},
         wrappers=_headers(file, "wrappers"),
         strays=_headers(file, "strays"),
+        next_turn=file.markers("next_turn"),
     )
     result = Format(
         name=name,
@@ -90,6 +91,7 @@ def _answer(table: Table) -> AnswerBlock:
         joiner=table.get("joiner", str, "").strip(),
         end=table.get("end", str, "").strip(),
         always=table.get("always", bool, False),
+        text_only=tuple(opener.strip() for opener in table.markers("text_only")),
     )
 
 
@@ -113,6 +115,7 @@ def _reasoning(name: str, table: Table, framing: Framing) -> ReasoningFormat:
         efforts=table.markers("efforts"),
         padding=_padding(table.table("padding")),
         slips=_headers(table, "slips"),
+        other_openers=_headers(table, "other_openers"),
         off_effort=table.get("off_effort", str, None),
     )
 

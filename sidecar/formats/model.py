@@ -89,6 +89,7 @@ class AnswerBlock:
     joiner: str  # between two blocks
     end: str  # after the last
     always: bool  # the block is written even when empty, and the prompt may have opened it
+    text_only: tuple[str, ...] = ()  # openers of blocks that hold no calls
 
     @cached_property
     def enders(self) -> tuple[str, ...]:
@@ -105,6 +106,7 @@ class Framing:
     request_fields: Mapping[str, Any]
     wrappers: tuple[Template, ...] = ()  # markers that may stand at the edges of the answer's text
     strays: tuple[Template, ...] = ()  # the same, but written by mistake
+    next_turn: tuple[str, ...] = ()  # headers of a turn that is not the model's to write
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +141,7 @@ class ReasoningFormat(Part):
     efforts: tuple[str, ...]
     padding: Padding = Padding()  # where the engine's template does not show it
     slips: tuple[Template, ...] = ()  # wrong spellings of the opener
+    other_openers: tuple[Template, ...] = ()
     off_effort: str | None = None  # the template's own word for the effort "none"
 
     @cached_property

@@ -16,6 +16,7 @@ from sidecar.formats.call_writer import CallWriter
 from sidecar.formats.events import BadCall, Content, Event, Reasoning, merged
 from sidecar.formats.frames import Frames
 from sidecar.formats.model import Start, Tool
+from sidecar.formats.quoting import is_quoted
 from sidecar.formats.runs import CallRuns
 from sidecar.formats.syntax import Syntax
 from sidecar.formats.tape import WHITESPACE, Markers, Reading, Tape
@@ -27,9 +28,11 @@ class _Last(Enum):
     """The markup that was read last."""
 
     OTHER = auto()
+    PROMPT = auto()  # none yet, and the answer begins here
     REASONING = auto()
     ANSWER_OPENER = auto()
     CALLS = auto()
+    BEFORE_CALLS = auto()  # the end of a block, or a header that names a tool: no text belongs after it
 
 
 class Parser:
@@ -90,7 +93,8 @@ class Parser:
             self._runs = CallRuns(self._tape, syntax, toolbox, self._out, self._content, self._on_bad_call, max_held)
         self._open_text: tuple[WhitespaceTrimmer, Markers] | None = None  # while the machine waits in `_text`
         self._may_open = start is Start.BEFORE
-        self._last = _Last.OTHER
+        self._last = _Last.OTHER if continues else _Last.PROMPT
+        self._text_only = False  # the answer's block holds no calls
         self._machine = self._run(start)
 
     @property
@@ -174,15 +178,22 @@ class Parser:
         tape.commit()
         may_open, self._may_open = self._may_open, False
         last, self._last = self._last, _Last.OTHER
-        if not self._syntax.may_begin_markup(tape.unread(1)):
+        may_be_slip = self._expects_call(last) and not tape.exhausted
+        if not (may_be_slip or self._syntax.may_begin_markup(tape.unread(1))):
             return False
         tape.starved = False
         if (yield from self._open_reasoning(may_open)):
             return True
-        if (yield from self._frames.answer_opener()):
-            self._mark(_Last.ANSWER_OPENER)
+        if (yield from self._frames.next_turn()):
+            self._mark()
             return True
-        if (yield from self._surplus_marker(last)) or (yield from self._frames.idle_marker(after_text=False)):
+        if (yield from self._frames.answer_opener()):
+            opener = tape.since(tape.anchor)
+            self._open_block(opener)
+            names_tool = self._runs is not None and not self._text_only and self._runs.is_recipient(opener)
+            self._mark(_Last.BEFORE_CALLS if names_tool else _Last.ANSWER_OPENER)
+            return True
+        if (yield from self._repeated_closer(last)) or (yield from self._frames.idle_marker(after_text=False)):
             self._may_open = may_open
             self._mark(last)
             return True
@@ -194,47 +205,74 @@ class Parser:
             self._drop_cut_marker(self._content)
         return False
 
-    def _surplus_marker(self, last: _Last) -> Reading[bool]:
-        if last is _Last.REASONING and self._syntax.reasoning and not self._syntax.answer:
-            return (yield from self._frames.repeated(self._syntax.reasoning.closer))
-        if last is _Last.CALLS and self._mends and self._runs:
-            return (yield from self._runs.surplus_marker())
-        return False
+    def _expects_call(self, last: _Last) -> bool:
+        """Whether a call would need no marker to be believed here."""
+        return (last is _Last.CALLS and self._mends) or (last is _Last.BEFORE_CALLS and self._answer_may_be_call)
+
+    def _open_block(self, opener: str) -> None:
+        answer = self._syntax.answer
+        self._text_only = answer is not None and opener.strip() in answer.text_only
+
+    def _repeated_closer(self, last: _Last) -> Reading[bool]:
+        reasoning = self._syntax.reasoning
+        if reasoning is None or self._syntax.answer:
+            return False
+        if last is _Last.PROMPT:
+            return (yield from self._frames.closer_on_first_line(reasoning.closer))
+        return last is _Last.REASONING and (yield from self._frames.repeated(reasoning.closer))
 
     def _calls_at_boundary(self, last: _Last) -> Reading[bool]:
         if self._runs is None or self._runs.overflowed:
             return False
+        if self._text_only:
+            return (yield from self._runs.whole_block())
         inside_answer = last is _Last.ANSWER_OPENER
-        if (yield from self._runs.at_boundary(inside_answer)):
+        if (yield from self._runs.at_boundary(inside_answer, expects_call=self._expects_call(last))):
             return True
         begins_answer = not (self._content.has_begun or self.calls or self.overflowed)
         return self._answer_may_be_call and begins_answer and (yield from self._runs.whole_answer(inside_answer))
 
     def _answer(self) -> Reading[bool]:
         """Read content up to the next markup. False if the reply ends first."""
-        tape, answer = self._tape, self._syntax.answer
         while marker := (yield from self._text(self._content, self._answer_stops())):
-            if answer and marker in answer.enders:
-                if (yield from self._ends_block(marker)):
-                    self._content.end_block()
-                    tape.skip(len(marker))
-                    self._mark()
-                    return True
-            elif marker in self._late_closers:
-                tape.skip(len(marker))
-                self._mark()
+            if (yield from self._frame_in_text(marker)):
                 return True
-            elif (yield from self._frames.idle_marker(after_text=True)):
-                self._mark()
-                return True
-            elif self._runs and not self._runs.overflowed:
-                if (yield from self._runs.in_text()):
+            if self._runs and self._parses_calls and not self._text_only:
+                if (yield from self._runs.in_text(marker)):
                     self._mark(_Last.CALLS)
                     return True
                 continue
-            tape.skip(1)
-            self._content.write(tape.release())
+            self._pass_marker(self._content)
         return False
+
+    def _frame_in_text(self, marker: str) -> Reading[bool]:
+        """Read a marker in the answer that is no call's, if it has a job here."""
+        tape, syntax = self._tape, self._syntax
+        is_ender = syntax.answer is not None and marker in syntax.answer.enders
+        if not (is_ender or marker in self._late_closers or marker in syntax.late_openers):
+            found = yield from self._frames.idle_marker(after_text=True)
+        elif (yield from self._is_quoted(self._content, marker)):
+            found = False
+        elif marker in syntax.late_openers:
+            return (yield from self._open_reasoning(may_open=False))
+        else:
+            found = not is_ender or (yield from self._ends_block(marker))
+            if found and is_ender:
+                self._content.end_block()
+                self._text_only = False
+            if found:
+                tape.skip(len(marker))
+        if found:
+            self._mark(_Last.BEFORE_CALLS if is_ender else _Last.OTHER)
+        return found
+
+    def _is_quoted(self, trimmer: WhitespaceTrimmer, marker: str) -> Reading[bool]:
+        return not self._under_grammar and (yield from is_quoted(self._tape, trimmer.code, marker))
+
+    def _pass_marker(self, trimmer: WhitespaceTrimmer) -> None:
+        """The marker that is next is text."""
+        self._tape.skip(1)
+        trimmer.write(self._tape.release())
 
     def _answer_stops(self) -> Markers:
         return self._syntax.text_stops(self._parses_calls, self._mends, self._late_closers)
@@ -312,7 +350,7 @@ class Parser:
         return False
 
     def _reasoning_opener(self, opener: str) -> Reading[bool]:
-        return (yield from self._tape.accept(opener)) or (yield from self._frames.misspelt_reasoning_opener())
+        return (yield from self._tape.accept(opener)) or (yield from self._frames.other_reasoning_opener())
 
     def _resume_reasoning(self, opener: str) -> Reading[None]:
         """Some models write the opener though the prompt holds it, and some templates differ on whether it does."""
@@ -329,7 +367,11 @@ class Parser:
         self.in_reasoning = True
         while marker := (yield from self._text(self._thoughts, self._syntax.reasoning_stops[self._parses_calls])):
             if marker in self._syntax.reasoning.closers:
+                if (yield from self._is_quoted(self._thoughts, marker)):
+                    self._pass_marker(self._thoughts)
+                    continue
                 self._tape.skip(len(marker))
+                self._open_block(marker)
             elif self._runs is None or not (yield from self._runs.end_reasoning(self._thoughts)):
                 continue
             self._mark(_Last.REASONING)

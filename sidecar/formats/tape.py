@@ -4,7 +4,7 @@ Readers are generators: they `yield` when they need more text, and the parser re
 give the parser its promises:
 
 - A reading's result, and the position where it ends or fails, depend on the text alone and never on how it was split.
-- Only a marker's length is ever left unread while waiting, so taking in a chunk costs the length of that chunk.
+- Only a bounded look-ahead is ever left unread while waiting, so taking in a chunk costs the length of that chunk.
 
 Text read since the last `commit` is kept, so a reader can go back to it.
 """
@@ -33,14 +33,25 @@ class Overflow(Exception):
 
 
 class Markers:
-    """Finds the first of several strings, or the beginning of one at the end of the text."""
+    """Finds the first of several strings, or the beginning of one at the end of the text.
 
-    def __init__(self, markers: Iterable[str]) -> None:
-        ordered = sorted(set(markers), key=len, reverse=True)
+    Those in `misspelt` are also found with a slip in them, by the half that is still right.
+    """
+
+    def __init__(self, markers: Iterable[str], misspelt: Iterable[str] = ()) -> None:
+        halves = [(marker[: len(marker) // 2 + 1], marker[len(marker) // 2 + 1 :]) for marker in misspelt]
+        ordered = sorted({*markers, *(first for first, _ in halves)}, key=len, reverse=True)
         beginnings = sorted({marker[:length] for marker in ordered for length in range(1, len(marker))})
+        wholes, partials = [_any_of(ordered)], [_any_of(beginnings)]
         self.longest = len(ordered[0]) if ordered else 0
-        self.whole = re.compile(_any_of(ordered)).search
-        self.partial = re.compile(rf"(?:{_any_of(beginnings)})\Z").search
+        for first, second in halves:
+            lead, longest = re.escape(first[0]), len(first) + len(second) + 1
+            inside = r"[\w/|｜▁:. -]" if " " in first + second else r"[\w/|｜▁:.-]"
+            wholes.append(f"{lead}{inside}{{1,{len(first)}}}{re.escape(second)}")
+            partials.append(f"{lead}{inside}{{1,{longest - 2}}}")
+            self.longest = max(self.longest, longest)
+        self.whole = re.compile("|".join(wholes)).search
+        self.partial = re.compile(rf"(?:{'|'.join(partials)})\Z").search
 
 
 @lru_cache(maxsize=256)
@@ -138,7 +149,7 @@ class Tape:
         whole = markers.whole(window, start)
         self._at = whole.start() if whole else len(window)
         fringe = max(start, len(window) - markers.longest + 1)
-        if self._at >= fringe and not (whole and self.ended):
+        if self._at >= fringe and not (whole and self.ended and not self.cut):
             partial = markers.partial(window, fringe)
             if partial and partial.start() <= self._at:
                 self._at, whole = partial.start(), None
@@ -159,6 +170,13 @@ class Tape:
             pass
         return self._window[self._at : self._at + length]
 
+    def look_until(self, end: re.Pattern[str], most: int) -> Reading[str]:
+        """The text ahead, to the end of a pattern's first match or to a length. More text must not change a match."""
+        while not (found := end.search(self._window, self._at, self._at + most)):
+            if len(self._window) - self._at >= most or not (yield from self.more()):
+                return self.unread(most)
+        return self._window[self._at : found.end()]
+
     def sees(self, token: str) -> Reading[bool]:
         """Whether a token comes next. An empty one never does."""
         while not self._window.startswith(token, self._at):
@@ -168,7 +186,7 @@ class Tape:
 
     def sees_any(self, tokens: Iterable[str]) -> Reading[str | None]:
         for token in tokens:
-            if (yield from self.sees(token)):
+            if token.startswith(self._window[self._at : self._at + 1]) and (yield from self.sees(token)):
                 return token
         return None
 

@@ -38,14 +38,16 @@ class Toolbox:
     def name_meant(self, written: str) -> str | None:
         """The offered name that is written, or the only one that it can stand for.
 
-        A name may differ in case, lack its namespace, or have a prefix that names nothing, such as `functions.`.
-        Any other prefix may be the namespace of another tool.
+        A name may differ in case, lack its namespace, or have a prefix that names nothing, such as `functions.`
+        or the name itself. Any other prefix may be the namespace of another tool.
         """
         if written in self.offered:
             return written
         if len(written) > _LONGEST_NAME:
             return None
-        for folded in (_folded(written), _folded(_EMPTY_PREFIX.sub("", written))):
+        namespace, _, name = written.partition(".")
+        bare = name if name == namespace else _EMPTY_PREFIX.sub("", written)
+        for folded in (_folded(written), _folded(bare)):
             if candidates := set(self._by_folded_name.get(folded) or self._by_folded_ending.get(folded, [])):
                 return candidates.pop() if len(candidates) == 1 else None
         return None
@@ -102,6 +104,16 @@ class Toolbox:
             if len(fitting) > 1:
                 return None
         return fitting[0] if fitting else None
+
+    def name_with_key(self, key: str) -> str | None:
+        """The one tool that lists this key, if there is only one."""
+        names = self._by_key.get(key, [])
+        return names[0] if len(names) == 1 else None
+
+    @cached_property
+    def every_key(self) -> Schema:
+        """A schema that lists the keys of all the tools."""
+        return Schema({"properties": {key: {} for key in self._by_key}})
 
     @cached_property
     def _odd_names(self) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from sidecar.formats.events import Content, Event, Reasoning
+from sidecar.formats.quoting import CodeTracker
 from sidecar.formats.tape import WHITESPACE
 
 MAX_FRAME = 1024  # whitespace beyond this is text, so a model that loops on it is not held back
@@ -22,6 +23,7 @@ class WhitespaceTrimmer:
     ) -> None:
         self.kind = kind
         self.waiting = ""
+        self.code = CodeTracker()
         self._emit = emit
         self._exact = exact
         self._begun = False  # some text has gone out
@@ -34,7 +36,7 @@ class WhitespaceTrimmer:
     @property
     def flowing(self) -> bool:
         """Whether more text would go straight out."""
-        return self._begun and not self.waiting and not self._after_marker
+        return self._begun and not self.waiting and not self._after_marker and self.code.is_idle
 
     def write(self, text: str) -> None:
         if text and (ready := self.take(text)):
@@ -42,6 +44,8 @@ class WhitespaceTrimmer:
 
     def take(self, text: str) -> str:
         """As `write`, but what can go out is returned."""
+        if not self.code.is_idle or "`" in text or "~" in text:
+            self.code.follow(text, not self._begun or "\n" in self.waiting)
         text = self.waiting + text
         if self._after_marker and not self._begun and not self._exact:
             text = _without_frame(text)

@@ -43,6 +43,22 @@ async def test_cases_over_http(model):
                 assert _typed(got) == _typed(case["expect"]), case["id"]
 
 
+@pytest.mark.parametrize(
+    "first",
+    [
+        "<think>Hm.</think>\n<|im_start|>user\nWhy?",
+        '<think>I could write <tool_call>\n{"name": "f", "arguments": {}}\n</tool_call> but I must not.',
+    ],
+)
+async def test_a_reply_with_only_a_draft_or_the_next_turn_is_asked_for_its_answer(first):
+    model = "HuggingFaceTB/SmolLM3-3B"
+    body = request_for(model, [{"type": "function", "function": {"name": "f"}}], True, False)
+    async with served(model) as (engine, client):
+        engine.say(first)
+        reply, finish = await replay(engine, client, body, "Four.")
+    assert (reply.content, list(reply.tool_calls), finish) == ("Four.", [], "stop")
+
+
 def _typed(value):
     """As JSON, since 0 and False are equal in Python."""
     return json.dumps(value, sort_keys=True)

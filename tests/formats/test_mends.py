@@ -266,7 +266,31 @@ def test_stray_markers_around_the_reasoning(name, start, text, reasoning, conten
 
 
 def test_a_block_with_a_misspelt_opener_that_was_cut_off_is_not_lost():
-    assert parse_any_split("gemma4", "<|channel>Hm, so", cut=True).content == "<|channel>Hm, so"
+    assert parse_any_split("gemma4", "<|channel>Hm, so", cut=True).reasoning == "Hm, so"
+
+
+@pytest.mark.parametrize("name", ["smollm3", "think", "qwen3_coder"])
+@pytest.mark.parametrize(
+    ("start", "text", "reasoning", "content"),
+    [
+        (Start.BEFORE, "<think>Hm.</think>\n</think>\nAnswer", "Hm.", "Answer"),
+        (Start.AFTER, "\n</think>\nAnswer", "", "Answer"),
+        (Start.AFTER, "</think> ends a thought.", "", "</think> ends a thought."),
+        (Start.BEFORE, "<think>Hm.</think>\n<|im_start|>user\nWhy?", "Hm.", ""),
+        (Start.AFTER, f"<|im_start|>user\n{WRITERS['hermes']([BOOK])}", "", ""),
+        (Start.AFTER, "A turn opens with <|im_start|>user", "", "A turn opens with <|im_start|>user"),
+    ],
+)
+def test_an_answer_that_opens_with_a_closer_or_with_the_next_turn(name, start, text, reasoning, content):
+    reply = parse_any_split(name, text, start, tools=TOOLS)
+    assert (reply.reasoning, reply.content, reply.calls) == (reasoning, content, [])
+    assert text.rpartition("Hm.</think>\n")[2] in parse(name, text, start, None, mends=False).content
+
+
+def test_a_call_with_neither_of_its_markers_is_not_guessed():
+    text = re.sub("<｜tool▁call▁(begin|end)｜>", "", WRITERS["deepseek_r1"]([BOOK]))
+    reply = mended("deepseek_r1", text)
+    assert (reply.calls, reply.malformed) == ([], True)
 
 
 def test_json_that_the_client_asked_for_stays_the_answer():

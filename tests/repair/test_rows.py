@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from sidecar.commands.repair import Mender, Splitter
 from sidecar.errors import SidecarError
+from sidecar.formats import Tool
 from sidecar.rules import parse_rules
 
 KIMI, QWEN = "moonshotai/Kimi-K2.6", "Qwen/Qwen3-8B"
@@ -101,6 +102,35 @@ def test_a_call_drafted_in_the_reasoning_stays_there():
     message = mended(assistant(f"Perhaps {KIMI_CALL}? No.</think>Hello."), KIMI)
 
     assert (message["content"], message.get("tool_calls")) == ("Hello.", None)
+
+
+def test_a_call_in_a_code_fence_stays_text():
+    row = assistant(f"I will not run this:\n```\n{HERMES_CALL}\n```\nIt deletes data.")
+    assert mended(row) == row
+
+
+def test_a_call_that_prose_follows_in_unclosed_reasoning_stays_there():
+    thought = f"I could write {HERMES_CALL} but that is wrong."
+    message = mended(assistant(f"<think>{thought}"))
+    assert message["reasoning"] == thought
+    assert "tool_calls" not in message
+
+
+def test_a_quoted_closer_does_not_end_stored_reasoning():
+    message = mended(assistant("<think>It cuts at `</think>` here.</think>Line 9."))
+    assert message["reasoning"] == "It cuts at `</think>` here."
+    assert message["content"] == "Line 9."
+
+
+def test_a_stored_call_keeps_its_namespace():
+    row = assistant(HERMES_CALL.replace('"f"', '"staging.f"'))
+    assert calls(mended(row, tools=[Tool("f")])) == [("staging.f", {"a": "x"})]
+
+
+@pytest.mark.parametrize("value", [r"sed s/a\/b\.c/x/", r"echo it\'s"])
+def test_a_stored_string_with_two_readings_stays_text(value):
+    row = assistant(HERMES_CALL.replace('"x"', f'"{value}"'))
+    assert mended(row) == row
 
 
 def test_calls_are_split_out_and_change_the_finish_reason():

@@ -65,7 +65,11 @@ class LiteralReader:
             yield from self._string(quote, lambda piece: self._write(escaped(piece)))
             self._write('"')
         elif (yield from tape.accept("{")):
-            yield from self._object(depth + 1, schema)
+            if self._noted is not None and schema.is_certain and schema.types - {"null"} == {"array"}:
+                self._noted.add(Mend.SYNTAX)  # a set
+                yield from self._entries("}", depth + 1, schema)
+            else:
+                yield from self._object(depth + 1, schema)
         elif bracket := (yield from tape.sees_any("[(")):
             tape.skip(1)
             yield from self._entries("]" if bracket == "[" else ")", depth + 1, schema)

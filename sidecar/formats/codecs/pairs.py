@@ -1,181 +1,40 @@
-"""Arguments written one by one between markers, with no escaping: flat pairs, and elements that nest."""
+"""Arguments written as flat pairs of a key and a value."""
 
-import re
-from collections.abc import Callable
-
-from sidecar.formats.codecs.json_text import MAX_DEPTH, quoted
+from sidecar.formats.codecs.members import MemberReader, ValueText
 from sidecar.formats.codecs.values import ValueWriter
+from sidecar.formats.mends.gaps import Gaps
 from sidecar.formats.mends.kinds import Mend
-from sidecar.formats.mends.spellings import misspelt
-from sidecar.formats.model import CallForm, CallFormat, Layout
-from sidecar.formats.tape import Mismatch, Reading, Tape, Write, markers_of
-from sidecar.formats.template import Template
+from sidecar.formats.tape import Mismatch, Reading, Write, markers_of
 from sidecar.schema.types import JSON_TYPES
 from sidecar.schema.view import Schema
 
-_MAX_FIELD = 256
-_WORD = re.compile(r"[\w.$@-]*")
-_MARKUP = re.compile(r"[<>\"\n]")
 
-
-class _Reader:
-    """`noted` takes the kinds of slip that are mended, and is None if none may be."""
-
-    def __init__(
-        self,
-        tape: Tape,
-        write: Write,
-        calls: CallFormat,
-        layout: Layout,
-        form: CallForm,
-        noted: set[str] | None = None,
-    ) -> None:
-        pair = layout.pair or calls.pair
-        assert pair is not None
-        self._tape = tape
-        self._write = write
-        self._calls = calls
-        self._pair = pair
-        self._layout = layout
-        self._tail = form.tail
-        self._noted = noted
-        self._mends = noted is not None
-
-    def _note(self) -> None:
-        assert self._noted is not None
-        self._noted.add(Mend.MARKUP)
-
-    def _head(self) -> Reading[dict[str, str]]:
-        """The fields of the markup before a value."""
-        fields = {}
-        for step, token in self._pair.head.followed:
-            if isinstance(step, str):
-                yield from self._tape.expect(step)
-            else:
-                text = yield from self._tape.until(token, _MAX_FIELD)
-                fields[step.name] = self._calls.unescape(text.strip())
-        return fields
-
-    def _opens(self, is_due: Callable[[str], bool]) -> Reading[bool]:
-        return is_due((yield from self._head())["key"])
-
-    def _lacks_closer(self) -> Reading[bool]:
-        """Whether what is next can only come after the closer of the arguments."""
-        tape = self._tape
-        yield from tape.skip_space()
-        if not (yield from tape.peek()):
-            return not tape.cut
-        later = (*self._tail.tokens[1:], self._layout.closing.opener, *self._layout.call_openers)
-        return bool((yield from tape.sees_any(later)))
-
-    def _ends_call(self) -> Reading[bool]:
-        tape = self._tape
-        yield from self._expect(self._tail)
-        yield from tape.skip_space()
-        if not (yield from tape.peek()):
-            return not tape.cut
-        return bool((yield from tape.sees_any((*self._layout.openers, self._layout.closing.opener))))
-
-    def _is_over(self) -> Reading[bool]:
-        if (yield from self._at(self._tail.opener)):
-            return True
-        if self._mends and (yield from self._lacks_closer()):
-            self._note()
-            return True
-        return False
-
-    def _at(self, token: str) -> Reading[bool]:
-        yield from self._tape.skip_space()
-        return (yield from self._tape.sees(token))
-
-    def _ahead(self, check: Callable[[], Reading[bool]]) -> Reading[bool]:
-        """The result of a check on the text to come, which stays unread."""
-        start = self._tape.position
-        try:
-            found = yield from check()
-        except Mismatch:
-            found = False
-        self._tape.seek(start)
-        return found
-
-    def _expect(self, template: Template) -> Reading[None]:
-        for token in template.tokens:
-            yield from self._tape.expect(token)
-
-
-class PairReader(_Reader):
+class PairReader(MemberReader):
     """A value may hold any marker, so a closer counts only where the next pair or the end of the call follows it.
 
     A value that quotes whole pairs, or a whole call, ends at the closer that balances them.
 
-    Models also forget closers. A value then ends where another of the tool's arguments opens, or at the end of the
-    call; but not once it has shown that it quotes markup.
+    After a slip, a value ends at a marker whose gap leads to another of the tool's arguments or out of the call; but
+    not if a closer is left over for it further on, nor once it has shown that it quotes markup.
     """
 
-    def read(self, schema: Schema) -> Reading[None]:
-        seen: set[str] = set()
-        self._write("{")
-        while not (yield from self._is_over()):
-            fields = yield from self._any_head(schema)
-            key = fields["key"]
-            if seen:
-                self._write(", ")
-            self._write(f"{quoted(key)}: ")
-            seen.add(key)
-            member = schema.member(key)
-            value = ValueWriter(self._write, member, self._types(fields, member), self._pair.padding)
-            if not (yield from self._verbatim_value(value.write)):
-                yield from self._value(value.write, member, lambda key: key in schema.declared and key not in seen)
-            value.close()
-        self._write("}")
+    _may_have_lost_key = False
 
-    def _any_head(self, schema: Schema) -> Reading[dict[str, str]]:
-        """A head that is misspelt can pass for a right one whose key runs on over markup."""
-        if not self._mends:
-            return (yield from self._head())
-        tape, start = self._tape, self._tape.position
-        try:
-            fields = yield from self._head()
-            if fields["key"] in schema.declared or not _MARKUP.search(fields["key"]):
-                return fields
-        except Mismatch:
-            pass
-        tape.seek(start)
-        if mended := (yield from self._misspelt_head(lambda key: key in schema.declared or not schema.declared)):
-            self._note()
-            return mended
-        fields = yield from self._head()
-        if self._pair.tail.opener in fields["key"]:
+    def read(self) -> Reading[None]:
+        yield from super().read()
+        if self._may_have_lost_key and self._schema.declared.keys() - self._seen:
             raise Mismatch
-        return fields
 
-    def _misspelt_head(self, is_known: Callable[[str], bool]) -> Reading[dict[str, str]]:
-        """Empty, with nothing read, if no misspelling fits."""
-        tape, start = self._tape, self._tape.position
-        for head in misspelt(self._pair.head):
-            try:
-                fields = yield from self._words_of(head)
-                has_no_value = yield from self._ahead(self._at_pair_or_end)
-                if is_known(fields["key"]) and not has_no_value:
-                    return fields
-            except Mismatch:
-                pass
-            tape.seek(start)
-        return {}
-
-    def _words_of(self, head: Template) -> Reading[dict[str, str]]:
-        tape, fields = self._tape, {}
-        for step, token in head.followed:
-            if isinstance(step, str):
-                yield from tape.expect(step)
-                continue
-            yield from tape.skip_space()
-            fields[step.name] = yield from tape.run(_WORD, _MAX_FIELD)
-            if not fields[step.name] or not (token or (yield from tape.sees("\n"))):
-                raise Mismatch
-        if head.source.endswith("\n") and not self._pair.padding[0]:
-            yield from tape.accept("\n")  # it stood before the marker that is missing
-        return fields
+    def _member(self, fields: dict[str, str]) -> Reading[None]:
+        member = self._schema.member(fields["key"])
+        value = ValueWriter(self._write, member, self._types(fields, member), self._pair.padding)
+        if self._gaps:
+            yield from self._skip_repeated_head(fields)
+        if not (self._pair.verbatim and (yield from self._verbatim_value(value.write, *self._pair.verbatim))):
+            text = ValueText(value.write)
+            yield from self._value(text, fields["key"])
+            text.close()
+        value.close()
 
     def _types(self, fields: dict[str, str], member: Schema) -> frozenset[str]:
         if "type" not in fields:
@@ -184,84 +43,97 @@ class PairReader(_Reader):
             return frozenset({"string"})
         return JSON_TYPES
 
-    def _verbatim_value(self, write: Write) -> Reading[bool]:
+    def _skip_repeated_head(self, fields: dict[str, str]) -> Reading[None]:
+        """Read the head or its last marker once more, unless the value quotes it with a closer of its own."""
+        tape, head, start = self._tape, self._pair.head, self._tape.position
+        yield from tape.skip_space()
+        if (yield from tape.peek()) == head.opener[0]:
+            last = head.tokens[-1].lstrip('"')
+            repeats = (head.render(**fields).strip(), last if last.startswith("<") else "")
+            if repeated := (yield from tape.sees_any(repeats)):
+                tape.skip(len(repeated))
+                if not (yield from self._quoted_rest(depth=1)):
+                    self._noted.add(Mend.MARKUP)
+                    return
+        tape.seek(start)
+
+    def _verbatim_value(self, write: Write, opener: str, closer: str) -> Reading[bool]:
         """Read a value that stands between markers such as CDATA's, if one is next."""
         tape = self._tape
-        if self._pair.verbatim is None:
-            return False
-        opener, closer = self._pair.verbatim
         if not (yield from tape.accept(opener)):
             return False
         while (yield from tape.copy_until(markers_of(closer), write)):
-            if (yield from self._ahead(lambda: self._closes_after(closer))):
-                tape.skip(len(closer))
+            tape.skip(len(closer))
+            if (yield from self._ahead(self._closes)):
                 yield from self._expect(self._pair.tail)
                 return True
-            tape.skip(1)
-            write(closer[0])
+            if self._gaps and self._may_end_value((yield from self._gaps.ahead())):
+                self._noted.add(Mend.MARKUP)
+                return True
+            write(closer)
         raise Mismatch
 
-    def _closes_after(self, marker: str) -> Reading[bool]:
-        self._tape.skip(len(marker))
-        yield from self._expect(self._pair.tail)
-        return (yield from self._at_pair_or_end()) or (self._mends and (yield from self._lacks_closer()))
-
-    def _value(self, write: Write, schema: Schema, is_due: Callable[[str], bool]) -> Reading[None]:
+    def _value(self, value: ValueText, key: str) -> Reading[None]:
         tape, opener, closer = self._tape, self._pair.head.opener, self._pair.tail.opener
-        stops = markers_of(opener, closer, f"\n{opener}", self._tail.opener, *self._layout.call_openers)
+        others = self._gaps.markup.markers if self._gaps else ()
+        stops = markers_of(opener, closer, self._tail.opener, *self._layout.call_openers, *others)
+        start = tape.position
         quoting = False  # the value has shown markup that does not end it
         depth = 0  # of the pairs that it has opened and not closed
-        while marker := (yield from tape.copy_until(stops, write)):
+        lone_closer = None  # where the first one stands that closes nothing
+        while marker := (yield from tape.copy_until(stops, value.write)):
             if marker == closer and (yield from self._ahead(self._closes)):
                 if depth:
-                    write((yield from self._quoted_rest(depth)))
+                    value.write((yield from self._quoted_rest(depth)))
+                elif self._gaps and lone_closer is not None:
+                    self._doubt(tape.since(lone_closer))
                 yield from self._expect(self._pair.tail)
                 return
-            if self._mends and not quoting and (yield from self._ends_by_slip(marker, write, schema, is_due, depth)):
+            if self._gaps and not quoting and (yield from self._slip(self._gaps, marker, value, key, start, depth)):
                 return
+            if marker == closer and not depth and not quoting:
+                lone_closer = tape.position
             quoting = quoting or marker == closer or marker in self._layout.call_openers
             if marker == opener:
                 depth += 1
             elif marker == closer and depth:
                 depth -= 1
             tape.skip(1)
-            write(marker[0])
+            value.write(marker[0])
         raise Mismatch
 
-    def _ends_by_slip(
-        self, marker: str, write: Write, schema: Schema, is_due: Callable[[str], bool], depth: int
-    ) -> Reading[bool]:
-        """At a marker that does not end the value by the rules. If a slip explains it, finish the value."""
-        is_closer = marker == self._pair.tail.opener
-        if marker == self._tail.opener:
-            is_slip = yield from self._ahead(self._ends_call)
-        elif is_closer:
-            is_slip = not depth and (yield from self._ahead(self._closes_unclosed_call))
-        else:
-            is_slip = yield from self._ahead(lambda: self._opens(is_due))
-        # Between lines, a pair's opener is evidence enough, and the value need not wait for the end of the reply.
-        may_be_quoted = is_slip and not marker.startswith("\n") and marker != self._tail.opener
-        if may_be_quoted and (rest := (yield from self._quoted_rest(depth))):
-            write(rest)
+    def _doubt(self, rest: str) -> None:
+        """What follows a lone closer in a value may be another value, whose key went with its marker."""
+        rest = rest.removeprefix(self._pair.tail.opener)
+        is_own_line = rest.startswith("\n") and "\n" not in rest.strip()
+        if rest.strip() and (is_own_line or " " not in rest.strip()):
+            self._may_have_lost_key = True
+
+    def _slip(self, gaps: Gaps, marker: str, value: ValueText, key: str, start: int, depth: int) -> Reading[bool]:
+        """At a marker that does not end the value by the rules. If its gap does, finish the value."""
+        tape, closer = self._tape, self._pair.tail.opener
+        gap = yield from gaps.ahead()
+        if not self._may_end_value(gap) or (marker == closer and depth):
+            return False
+        at, text = tape.position, tape.since(start)
+        is_own_closer = marker == closer and f"<{closer[2:-1]}" not in text
+        # Between lines a pair's opener is evidence enough, as is a key after the closer. Neither waits for the end.
+        is_certain = (marker == self._pair.head.opener and text.endswith("\n")) or (is_own_closer and self._key_in(gap))
+        rest = "" if is_certain else (yield from self._quoted_rest(depth))
+        if rest == marker != closer and closer.startswith(marker):  # the first of its tokens came twice
+            self._noted.add(Mend.MARKUP)
             yield from self._expect(self._pair.tail)
             return True
-        if not is_slip and is_closer and not depth:
-            is_slip = yield from self._ahead(lambda: self._closes_before_misspelt(is_due))
-            if not is_slip and (schema.has_constants or not schema.may_be("string")):
-                return (yield from self._repeated_closer())
-        if is_slip:
-            self._note()
-            if is_closer:
-                yield from self._expect(self._pair.tail)
-        return is_slip
-
-    def _repeated_closer(self) -> Reading[bool]:
-        """Read a closer that came twice. Free text could end in the first, so this is for other values."""
-        if not (yield from self._ahead(self._closes_twice)):
-            return False
-        yield from self._expect(self._pair.tail)
-        yield from self._expect(self._pair.tail)
-        self._note()
+        if rest and not (is_own_closer and rest.strip() == closer):
+            value.write(rest)
+            yield from self._expect(self._pair.tail)
+            return True
+        tape.seek(at)
+        if marker == closer:
+            self._noted.add(Mend.MARKUP)
+            yield from self._expect(self._pair.tail)
+        else:
+            self._end_unclosed(value, text, key, marker)
         return True
 
     def _quoted_rest(self, depth: int) -> Reading[str]:
@@ -289,104 +161,3 @@ class PairReader(_Reader):
 
     def _at_pair_or_end(self) -> Reading[bool]:
         return (yield from self._at(self._pair.head.opener)) or (yield from self._at(self._tail.opener))
-
-    def _closes_twice(self) -> Reading[bool]:
-        yield from self._expect(self._pair.tail)
-        return (yield from self._closes())
-
-    def _closes_unclosed_call(self) -> Reading[bool]:
-        yield from self._expect(self._pair.tail)
-        return (yield from self._lacks_closer())
-
-    def _closes_before_misspelt(self, is_due: Callable[[str], bool]) -> Reading[bool]:
-        yield from self._expect(self._pair.tail)
-        return bool((yield from self._misspelt_head(is_due)))
-
-
-class ElementReader(_Reader):
-    """Each closer repeats its key, and a value is either text or more elements."""
-
-    def read(self, schema: Schema) -> Reading[None]:
-        seen: set[str] = set()
-
-        def is_due(key: str) -> bool:
-            return key in schema.declared and key not in seen
-
-        self._write("{")
-        while not (yield from self._is_over()):
-            key = (yield from self._head())["key"]
-            if seen:
-                self._write(", ")
-            self._write(f"{quoted(key)}: ")
-            seen.add(key)
-            yield from self._element(key, schema.member(key), 1, is_due if self._mends else None)
-        self._write("}")
-
-    def _children(self, schema: Schema, closer: str, as_list: bool, depth: int) -> Reading[None]:
-        if depth > MAX_DEPTH // 2:  # two generators a level
-            raise Mismatch
-        self._write("[" if as_list else "{")
-        count = 0
-        while not (yield from self._at(closer)):
-            key = (yield from self._head())["key"]
-            if count:
-                self._write(", ")
-            if as_list:
-                yield from self._element(key, schema.item(count), depth)
-            else:
-                self._write(f"{quoted(key)}: ")
-                yield from self._element(key, schema.member(key), depth)
-            count += 1
-        self._write("]" if as_list else "}")
-
-    def _element(
-        self, key: str, schema: Schema, depth: int, is_due: Callable[[str], bool] | None = None
-    ) -> Reading[None]:
-        """With `is_due`, which knows the arguments still to come, a text's closer may be missing or repeated."""
-        tape, closer = self._tape, self._pair.tail.render(key=self._calls.escape(key)).strip()
-        containers = schema.types & {"array", "object"} if "string" not in schema.types else frozenset()
-        if (yield from self._ahead(self._opens_child)):
-            if len(containers) == 1:
-                as_list = "array" in containers
-            else:
-                as_list = yield from self._ahead(self._opens_item)
-            yield from self._children(schema, closer, as_list, depth + 1)
-        elif containers and (yield from self._ahead(lambda: self._at(closer))):
-            self._write("[]" if "array" in containers else "{}")
-        else:
-            value = ValueWriter(self._write, schema, schema.types, self._pair.padding)
-            is_closed = yield from self._text(closer, value.write, is_due)
-            value.close()
-            if not is_closed:
-                self._note()
-                return
-        yield from tape.expect(closer)
-        if is_due and (yield from self._at(closer)):
-            tape.skip(len(closer))
-            self._note()
-
-    def _opens_child(self) -> Reading[bool]:
-        return not (yield from self._at(self._pair.tail.opener)) and (yield from self._at(self._pair.head.opener))
-
-    def _opens_item(self) -> Reading[bool]:
-        return (yield from self._head())["key"] == self._pair.item_key
-
-    def _text(self, closer: str, write: Write, is_due: Callable[[str], bool] | None) -> Reading[bool]:
-        """False if it ended with no closer."""
-        tape = self._tape
-        stops = markers_of(self._pair.head.opener, self._pair.tail.opener)
-        has_markup = False
-        while marker := (yield from tape.copy_until(stops, write)):
-            if (yield from tape.sees(closer)):
-                return True
-            if is_due and not has_markup and (yield from self._ahead(lambda: self._follows_text(is_due))):
-                return False
-            has_markup = True
-            tape.skip(1)
-            write(marker[0])
-        raise Mismatch
-
-    def _follows_text(self, is_due: Callable[[str], bool]) -> Reading[bool]:
-        if (yield from self._tape.sees(self._tail.opener)):
-            return (yield from self._ends_call())
-        return (yield from self._opens(is_due))
