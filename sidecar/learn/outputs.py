@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from sidecar.learn import markup
 from sidecar.learn.frame import Frame
 from sidecar.learn.renderings import Renderings
-from sidecar.learn.turns import CALL, TEXT, THOUGHT, TWO_CALLS, Turn, TurnCall
+from sidecar.learn.turns import CALL, LINE, LINE_KEY, TEXT, THOUGHT, TWO_CALLS, ZIP, Turn, TurnCall
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,18 @@ class Output:
 
     @property
     def calls(self) -> list[TurnCall]:
-        return [call for call in self.turn.calls if call.name in self.text]
+        return [self._as_rendered(call) for call in self.turn.calls if call.name in self.text]
+
+    def _as_rendered(self, call: TurnCall) -> TurnCall:
+        """A template that trims its values writes the line just as it writes a plain word."""
+        if LINE_KEY not in call.arguments or self._lead_of(LINE) != self._lead_of(ZIP):
+            return call
+        return TurnCall(call.name, call.arguments | {LINE_KEY: LINE})
+
+    def _lead_of(self, value: str) -> str:
+        """The whitespace before a value, and the sign before that."""
+        before = self.text.partition(value)[0]
+        return before[len(before.rstrip()) - 1 :]
 
 
 def call_ending(renderings: Renderings, added: Mapping[Turn, str], frame: Frame) -> str:

@@ -17,6 +17,8 @@ RESULT = "Twelve hours."
 FIRST_TOOL, SECOND_TOOL = "find_route", "read_clock"
 TEXT_KEY, NUMBER_KEY = "from_city", "max_stops"  # in alphabetical order, which some templates impose
 FIRST_TEXT, SECOND_TEXT, NUMBER = "Lisbon", "Nairobi", 4172
+ZIP = "01310"
+LINE_KEY, LINE = "zone", "Harbour"  # it is given between line breaks, which a format could take for padding
 
 _TYPES: dict[str, Json] = {
     TEXT_KEY: {"type": "string"},
@@ -25,6 +27,7 @@ _TYPES: dict[str, Json] = {
     "price": {"type": "object", "additionalProperties": {"type": "number"}},
     "via": {"type": "array", "items": {"type": "string"}},
     "zip": {"type": "string"},
+    LINE_KEY: {"type": "string"},
 }
 AWKWARD_TEXT = 'São "Paulo"\nwhere 2 < 3 & so on'
 AWKWARD_LIST = ["Rio", "Lima"]
@@ -34,7 +37,8 @@ _AWKWARD: Json = {
     "nonstop": True,
     "price": {"most": 2.5},
     "via": AWKWARD_LIST,
-    "zip": "01310",
+    "zip": ZIP,
+    LINE_KEY: f"\n{LINE}\n",
 }
 PARAMETERS: Json = {
     "type": "object",

@@ -46,10 +46,13 @@ MODELS = {
     "hy_v3 hy_v3 off": "tencent/Hy3 hy3-fp8",
     "glm47 glm45 on": "inclusionAI/Ling-3.0-flash",
     "mistral_large4 mistral always": "mistralai/Mistral-Large-4-1T-A52B",
-    "- functools -": "fireworks-ai/llama-3-firefunction-v2",
+    "- functools -": "fireworks-ai/llama-3-firefunction-v2 microsoft/Phi-4-mini-instruct phi4-mini:3.8b",
+    "granite33 granite off": "ibm-granite/granite-3.3-8b-instruct granite-3.3:2b",
+    "- step3 -": "stepfun-ai/step3 stepfun-ai/step3-fp8",
+    "- zaya -": "Zyphra/ZAYA1-8B",
     "- - -": """Kimi-Linear-48B-A3B-Instruct glm-4-9b-chat glm-4-6bit chatglm3-6b gemma-3-4b-it
         medgemma-4b-it codellama34b CodeLlama-34b-Instruct open_llama_3b Llama-2-7b-chat cogito-v1-preview-qwen-32B
-        Starling-3.1 Orphy3-7B""",
+        Starling-3.1 Orphy3-7B Phi-4-mini-reasoning""",
 }
 
 # From the registries of SGLang 1.0.1, vLLM 0.35.0 and Dynamo 1.6.1: every name that they have for these families.

@@ -329,3 +329,16 @@ def test_any_reasoning_pairs_with_any_calls():
 def test_arguments_that_are_not_json_never_become_part_of_a_name(name, arguments):
     text = WRITERS[name]([("get_weather", {"city": "Oslo"})]).replace('{"city": "Oslo"}', arguments)
     assert parse_any_split(name, text).calls in ([], [("get_weather", {"city": "Oslo"})])
+
+
+@pytest.mark.parametrize("name", ["llama3_json", "pythonic"])
+def test_llama_4_puts_markers_around_the_text_before_a_json_call(name):
+    reply = parse_any_split(name, f"<|python_start|>One moment.<|python_end|>{WRITERS['llama3_json']([OSLO])}")
+    assert (reply.content, reply.calls, reply.mended) == ("One moment.", [OSLO], set())
+
+
+def test_a_space_may_follow_each_special_token_of_a_call():
+    syntax = CATALOG.syntax(CATALOG.reasoning_names["harmony"], CATALOG.tool_names["llm_jp"])
+    text = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant" + WRITERS["harmony"]([OSLO])
+    reply = parse_any_split(syntax, text.replace("|>", "|> "), Start.BEFORE)
+    assert (reply.reasoning, reply.content, reply.calls) == ("Hm.", "", [OSLO])
