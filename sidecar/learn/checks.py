@@ -4,9 +4,7 @@ import json
 from collections.abc import Iterable
 
 from sidecar.formats import Call, Content, Enforcement, Event, Parser, Reasoning, Start, Syntax, Tool
-from sidecar.formats.tags.calls import answer_tag, calls_tag
-from sidecar.formats.tags.nodes import Node, any_text
-from sidecar.formats.tags.reasoning import with_reasoning
+from sidecar.formats.tags import Node, answer_tag, any_text, calls_tag, with_reasoning
 from sidecar.learn.markup import ends_with
 from sidecar.learn.matching import accepts
 from sidecar.learn.outputs import Output

@@ -5,9 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from sidecar.errors import ConfigError
-from sidecar.formats import Catalog, Format, Syntax
-from sidecar.formats.catalog import FORMAT_SUFFIX
-from sidecar.formats.model import Codec, Part
+from sidecar.formats import FORMAT_SUFFIX, Catalog, Codec, Format, Part, Syntax
 from sidecar.jsonio import Json
 from sidecar.learn.calls import call_tables
 from sidecar.learn.checks import misread, tag_accepts

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 
-from sidecar.formats.tags.nodes import Node
+from sidecar.formats.tags import Node
 
 Matcher = Callable[[str, int], set[int]]
 

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from sidecar.formats import CallFormat, ReasoningFormat
-from sidecar.formats.model import Part
+from sidecar.formats import CallFormat, Part, ReasoningFormat
 
 NAME = "learned"
 

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from sidecar import loader, shipped
 from sidecar.engines import assumed_engine
 from sidecar.errors import ConfigError, RequestError
-from sidecar.formats import Catalog, Start
-from sidecar.formats.catalog import FORMAT_SUFFIX
+from sidecar.formats import FORMAT_SUFFIX, Catalog, Start
 from sidecar.planner import CHAT, plan_request
 from sidecar.rules import RuleSet
 from sidecar.rules.settings import CONDITIONS, SETTINGS, WIRING, WIRING_CHOICES

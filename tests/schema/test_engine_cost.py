@@ -10,7 +10,7 @@ import pytest
 import xgrammar
 
 from sidecar.formats import Enforcement, Tool, calls_tag
-from sidecar.formats.tags.reasoning import after_gate
+from sidecar.formats.tags import after_gate
 from sidecar.planner.grammar.toolset import ToolSet
 from tests.formats.grammar import accepts
 from tests.formats.support import syntax_of
