@@ -125,6 +125,8 @@ class Parser:
             return []
         if self.plain_text_kind and text[-1] not in WHITESPACE and not self._syntax.wakes(text):
             return [self.plain_text_kind(text)]
+        if self._open_text and (ready := self.pass_text(text)) is not None:
+            return [self._open_text[0].kind(ready)] if ready else []
         self._tape.append(text)
         return self._resume()
 

@@ -54,8 +54,10 @@ class CodeTracker:
 
     def _catch_up(self) -> None:
         if self._put_off:
-            piece, self._put_off = self._put_off, None
-            self._read(*piece)
+            (text, begins_line), self._put_off = self._put_off, None
+            lines = text.split("\n")  # a span ends with its line, so a whole line matters only for a fence
+            lines[1:-1] = [line for line in lines[1:-1] if "```" in line or "~~~" in line]
+            self._read("\n".join(lines), begins_line)
 
     def _read(self, text: str, begins_line: bool) -> None:
         end = 0

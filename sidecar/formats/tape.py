@@ -77,7 +77,7 @@ class Tape:
         self._kept = StringIO(newline="")  # from the anchor up to the window
 
     def append(self, text: str) -> None:
-        if self.anchor < self.position:
+        if self.anchor < self._offset + self._at:
             self._kept.write(self._window[max(self.anchor - self._offset, 0) : self._at])
         self._offset += self._at
         self._window = self._window[self._at :] + text
