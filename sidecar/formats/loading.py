@@ -20,9 +20,10 @@ from sidecar.formats.model import (
 )
 from sidecar.formats.table import Table
 from sidecar.formats.template import SPACE, Field, Template
+from sidecar.shipped import ENGINE_KINDS
 
 VERSION = 1
-ENGINES = ("sglang", "vllm", "dynamo")
+ENGINES = (*ENGINE_KINDS, "dynamo")
 _THINKING = ("on", "off", "adaptive", "always", "never")
 _CODECS = tuple(codec.value for codec in Codec)
 _PAIRED = {Codec.PAIRS, Codec.ELEMENTS}
