@@ -369,7 +369,10 @@ class Parser:
         self.in_reasoning = True
         while marker := (yield from self._text(self._thoughts, self._syntax.reasoning_stops[self._parses_calls])):
             if marker in self._syntax.reasoning.closers:
+                # Outside code a closer is hardly ever quoted, so it counts as real until the next character says not.
+                self.in_reasoning = bool(self._thoughts.code.fence or self._thoughts.code.span)
                 if (yield from self._is_quoted(self._thoughts, marker)):
+                    self.in_reasoning = True
                     self._pass_marker(self._thoughts)
                     continue
                 self._tape.skip(len(marker))

@@ -63,6 +63,12 @@ def test_a_stray_backtick_does_not_hide_the_closer(thought, answer):
     assert (reply.reasoning, reply.content) == (thought, answer)
 
 
+def test_the_reasoning_is_over_as_soon_as_its_closer_has_come():
+    parser = Parser(syntax_of("hermes"), Start.INSIDE, [WEATHER])
+    parser.feed("Hm.</think>")
+    assert not parser.in_reasoning
+
+
 def test_under_a_grammar_the_first_closer_stands():
     reply = parse_any_split("hermes", "At `</think>` it is.", Start.INSIDE, under_grammar=True)
     assert (reply.reasoning, reply.content) == ("At `", "` it is.")
