@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from sidecar import jsonio
-from sidecar.engines.errors import Refusal, read_refusal, refusal_in_event
+from sidecar.engines import Refusal, read_refusal, refusal_in_event
 from sidecar.exchange.reply import ClientReply
 from sidecar.planner import Plan
 from sidecar.reply.sse import EventBuffer, split_events, take_data

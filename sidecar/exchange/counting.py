@@ -9,10 +9,6 @@ from sidecar.planner import Plan
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.tally import Tally, Uncounted, estimated_tokens
 
-_PROMPT_MEMBERS = (
-    *("model", "messages", "tools", "chat_template_kwargs"),
-    *("continue_final_message", "add_generation_prompt"),
-)
 _ENCODED_MEDIA = re.compile(rb"base64,[A-Za-z0-9+/]+")
 
 
@@ -40,8 +36,8 @@ def _estimate_prompt(plan: Plan, tally: Tally) -> None:
 
 def _question(plan: Plan, tally: Tally, what: Uncounted) -> bytes:
     if what is Uncounted.PROMPT:
-        chat = Body(plan.body)
-        return jsonio.dumps({name: chat.raw(name) for name in _PROMPT_MEMBERS if name in chat})
+        assert plan.request is not None
+        return jsonio.dumps(plan.request.engine.spelling.prompt_members(Body(plan.body)))
     text = tally.reasoning_text if what is Uncounted.REASONING else tally.text_after_reasoning
     return jsonio.dumps({"model": plan.decisions["model"].value, "prompt": text, "add_special_tokens": False})
 

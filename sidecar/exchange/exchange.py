@@ -6,7 +6,7 @@ from contextlib import suppress
 from sidecar.apis.base import Api
 from sidecar.apis.chat.errors import with_error_member
 from sidecar.apis.native import NATIVE
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.exchange.attempt import Arrival, Attempt, Head, Purpose
 from sidecar.exchange.parsed import ParsedReply
 from sidecar.exchange.reply import ClientReply

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from sidecar.engines.errors import Overflow, Refusal
+from sidecar.engines import Overflow, Refusal
 from sidecar.errors import RequestError
 from sidecar.exchange.attempt import Arrival, Attempt, Purpose, Steps
 from sidecar.exchange.fetching import AS_ASKED, Fetching

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from sidecar.apis.base import Encoder
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.errors import CallTooLongError
 from sidecar.exchange.fast_path import FastPath, learn
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
@@ -51,25 +51,15 @@ class ParsedReply(ClientReply):
         return self.assembler.finish_reason
 
     def feed(self, data: bytes) -> bytes:
-        written = []
-        try:
-            # A model that is generating sends one event a read, which needs no splitting.
-            if self._fast_path and (event := self.decoder.lone_event(data)):
+        # A model that is generating sends one event a read, which needs no splitting.
+        if self._fast_path and (event := self.decoder.lone_event(data)):
+            try:
                 quick = self._fast_path.rewrite(event)
-                if quick is not None:
-                    return quick + self._abandon() if self.assembler.abandons else quick
-            if self.stopped:
-                return b""
-            for event in self.decoder.events(data):
-                quick = self._fast_path.rewrite(event) if self._fast_path else None
-                written.append(self._take_event(event) if quick is None else quick)
-                if self.assembler.abandons:
-                    written.append(self._abandon())
-                if self.stopped:
-                    break
-        except CallTooLongError:
-            written.append(self._refuse_long_call())
-        return b"".join(written)
+            except CallTooLongError:
+                return self._refuse_long_call()
+            if quick is not None:
+                return quick + self._abandon() if self.assembler.abandons else quick
+        return b"" if self.stopped else self._take_events(data)
 
     def end(self) -> bytes:
         rest = self.decoder.rest()
@@ -98,6 +88,20 @@ class ParsedReply(ClientReply):
 
     def heartbeat(self) -> bytes:
         return self.encoder.heartbeat()
+
+    def _take_events(self, data: bytes) -> bytes:
+        written = []
+        try:
+            for event in self.decoder.events(data):
+                quick = self._fast_path.rewrite(event) if self._fast_path else None
+                written.append(self._take_event(event) if quick is None else quick)
+                if self.assembler.abandons:
+                    written.append(self._abandon())
+                if self.stopped:
+                    break
+        except CallTooLongError:
+            written.append(self._refuse_long_call())
+        return b"".join(written)
 
     def _take_event(self, event: bytes) -> bytes:
         if not event:

@@ -5,7 +5,7 @@ import re
 from sidecar import jsonio
 from sidecar.apis.chat.stream import COMMENT
 from sidecar.apis.native import clients_echoes, error_event, with_echoes
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.jsonio import Json, as_object
 from sidecar.planner import Plan

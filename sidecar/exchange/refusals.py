@@ -5,7 +5,7 @@ Nothing is remembered from one request to the next: a resend that works does not
 
 from dataclasses import replace
 
-from sidecar.engines.errors import Overflow, Refusal
+from sidecar.engines import Overflow, Refusal
 from sidecar.planner import Amendments, Plan
 from sidecar.planner.plan import AdditionKind
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.jsonio import Json
 from sidecar.reply.outcomes import Fault
 

@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 
 from sidecar.apis.base import Api
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.errors import EngineError, RequestError
 from sidecar.exchange.attempt import Arrival, Head, Purpose, Steps
 from sidecar.exchange.counting import count_missing_tokens

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from sidecar import jsonio
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.jsonio import Json
 from sidecar.planner import Reading
 from sidecar.planner.plan import Retry

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.formats import Call, Content, Reasoning
 from sidecar.planner import Reading
 from sidecar.planner.plan import Retry

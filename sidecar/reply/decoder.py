@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Protocol
 
 from sidecar import jsonio
-from sidecar.engines.errors import refusal_in_event
+from sidecar.engines import refusal_in_event
 from sidecar.jsonio import Json, as_object, as_text
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.events import Decoded, Delta, Done, Envelope, Failure, Finish, Foreign, Notice, Usage
@@ -75,7 +75,7 @@ class StreamDecoder(EventBuffer):
         return split_events(self.feed(data))
 
     def lone_event(self, data: bytes) -> bytes | None:
-        return data[:-2] if data[-2:] == EVENT_END and not self.pending else None
+        return data[:-2] if not self.pending and data.endswith(EVENT_END) else None
 
     def reset(self) -> None:
         self.pending.clear()

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.formats import BadCall, Content, Event, Reasoning
 from sidecar.jsonio import Json
 

@@ -9,7 +9,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from sidecar.apis.chat.errors import error_body
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.errors import EngineError, SidecarError
 from sidecar.exchange import Attempt, Exchange, Purpose
 from sidecar.reply.sse import EVENT_END, data_event

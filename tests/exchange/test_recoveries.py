@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from sidecar.engines import Engine
-from sidecar.engines.histories import Histories, Shape
+from sidecar.engines import Engine, Histories, Shape
 from sidecar.exchange import Exchange, Purpose
 from sidecar.planner.plan import Streaming
 from sidecar.recovery import BAD_CALL

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sidecar.engines.errors import Overflow, Refusal
+from sidecar.engines import Overflow, Refusal
 from sidecar.errors import EngineError
 from sidecar.exchange import Head, Purpose
 from tests.planner.planning import CALL, PARSING, TOOLS, plan, tool
@@ -182,3 +182,12 @@ def test_a_resend_that_leaves_a_budget_to_the_sidecars_watch_is_a_stream():
     answer(exchange, b'{"tokens": [1, 2]}')
     answer(exchange, refusal("input_ids are not taken here")[1], status=400)
     assert json.loads(exchange.next_attempt().body)["stream"] is True
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_resend_that_worked_changes_no_later_request(status):
+    planned = required(rules="default temperature 0.3")
+    refused, _ = converse(planned, refusal("", status), whole(CALL))
+    later, _ = converse(planned, whole(CALL))
+    assert "resent" in refused.notes
+    assert bodies(later) == bodies(refused)[:1]
