@@ -80,6 +80,11 @@ class Choice:
         return self._stop_finder.first_characters if self._stop_finder else frozenset()
 
     @property
+    def holds_loop(self) -> bool:
+        """Whether reasoning loops that the parser holds back, and that the transcript therefore lacks."""
+        return self._silence is not None and self._silence.holds_loop
+
+    @property
     def _repeated_calls(self) -> bool:
         return self._repeats is not None and self._repeats.ran_away
 

@@ -216,6 +216,8 @@ class ClientChoice:
     def _reason_to_interrupt(self) -> Recovery | None:
         first = self.first
         if first.in_reasoning and self._is_transcribed(first):
+            if first.holds_loop and LOOP in self._armed:
+                return LOOP
             return self.watch.verdict(first.transcript)
         if self._gate_may_never_open and first.has_content and not first.has_calls:
             return MISSING_CALL

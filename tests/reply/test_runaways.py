@@ -147,3 +147,20 @@ def test_a_budget_counts_tokens_and_not_chunks(tokens_a_chunk):
     turn = take_turn(Exchange(planned), " ".join(map(str, range(900))), "Hi", tokens_a_chunk=tokens_a_chunk)
     assert 100 <= len(turn.said[0].split()) < 100 + tokens_a_chunk
     assert turn.said[1] == "Hi"
+
+
+@pytest.mark.parametrize("model", FAMILIES)
+def test_a_loop_after_a_drafted_call_is_closed(model):
+    draft = "Maybe " + WRITERS[FAMILIES[model]](calls_to("A"))
+    looping = draft + "No, wait, let me think about that again. " * 1000
+    turn = take_turn(Exchange(plan(model=model, tools=TOOLS, stream=True)), looping, "Paris")
+    assert turn.said[1:] == ("Paris", [], "stop")
+    assert turn.tokens < 3000
+    assert "loop_closed" in turn.exchange.notes
+
+
+@pytest.mark.parametrize("model", FAMILIES)
+def test_a_call_in_open_reasoning_may_repeat_itself_in_its_arguments(model):
+    city = "No, wait, let me think about that again. " * 400
+    turn = turn_with([city + "Paris"], "Hm.", model, stream=True, tool_choice="auto")
+    assert turn.said == ("Hm.", "", calls_to([city + "Paris"]), "tool_calls")

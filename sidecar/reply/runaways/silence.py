@@ -2,9 +2,10 @@
 
 import sys
 
-from sidecar.formats import Parser, Start
+from sidecar.formats import Parser, Reasoning, Start
 from sidecar.planner import Reading
 from sidecar.reply.guarded_parser import GuardedParser
+from sidecar.reply.runaways.loops import WINDOW, repeated_unit
 from sidecar.reply.runaways.repeats import RepeatedCalls
 
 _LONGEST_BLANK = 1024
@@ -15,6 +16,8 @@ class SilenceWatch:
     """The parser holds a run of calls in open reasoning, since only what follows tells whether they were a draft."""
 
     def __init__(self, reading: Reading) -> None:
+        self.holds_loop = False
+        """At the last look, the held text was a drafted call and then reasoning that loops."""
         self._reading = reading
         self._held = 0
         self._next_look = _FIRST_LOOK
@@ -26,6 +29,7 @@ class SilenceWatch:
 
     def reset(self) -> None:
         """Some text has gone out."""
+        self.holds_loop = False
         self._held, self._next_look, self._blank = 0, _FIRST_LOOK, 0
 
     def runs_away(self, text: str, parser: Parser, *, gave_events: bool) -> bool:
@@ -40,11 +44,14 @@ class SilenceWatch:
         if self._held < self._next_look:
             return False
         self._next_look = self._held * 3 // 2
-        return self._repeats_calls(parser.held())
+        return self._look_at(parser.held())
 
-    def _repeats_calls(self, held: str) -> bool:
-        """Reads the text as if the generation were ended here."""
+    def _look_at(self, held: str) -> bool:
+        """Reads the text as if the generation were ended here. True if it repeats calls."""
         parser = GuardedParser(self._reading, Start.INSIDE, sys.maxsize, marks_bad_calls=False)
+        events = [*parser.feed(held), *parser.finish(cut=True)]
+        reasoning = "".join(event.text for event in events if isinstance(event, Reasoning))
+        self.holds_loop = repeated_unit(reasoning[-WINDOW:]) is not None
         calls = RepeatedCalls()
-        calls.feed([*parser.feed(held), *parser.finish(cut=True)])
+        calls.feed([*events])
         return calls.ran_away
