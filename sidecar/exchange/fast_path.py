@@ -15,6 +15,7 @@ from sidecar.formats import Content, Reasoning, Syntax
 from sidecar.formats.tape import WHITESPACE
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.events import Decoded, Delta, TextKind
+from sidecar.reply.sse import EVENT_END
 
 _CHUNKS_OF_ANSWER = 256  # nothing watches an answer, but the transcript has to join its pieces now and then
 
@@ -47,7 +48,7 @@ class FastPath:
         self._catch_up()
 
     def rewrite(self, event: bytes) -> bytes | None:
-        """None unless this is one event, which differs from the learned one in nothing but its string."""
+        """None unless this is one event and its blank line, and differs from the learned one only in its string."""
         if not (event.startswith(self._before) and event.endswith(self._after)):
             return None
         try:
@@ -133,4 +134,4 @@ def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Enc
     string = jsonio.dumps(text)
     if not event.startswith(string, start):
         return None  # escaped in another way; the next chunk will do
-    return FastPath(event[:start], event[start + len(string) :], delta, assembler, encoder)
+    return FastPath(event[:start], event[start + len(string) :] + EVENT_END, delta, assembler, encoder)

@@ -93,7 +93,7 @@ class ParsedReply(ClientReply):
         written = []
         try:
             for event in self.decoder.events(data):
-                quick = self._fast_path.rewrite(event) if self._fast_path else None
+                quick = self._fast_path.rewrite(event + EVENT_END) if self._fast_path else None
                 written.append(self._take_event(event) if quick is None else quick)
                 if self.assembler.abandons:
                     written.append(self._abandon())

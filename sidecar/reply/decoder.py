@@ -32,7 +32,7 @@ class Decoder(Protocol):
         """The same, one by one and without their blank lines. Some may be empty."""
 
     def lone_event(self, data: bytes) -> bytes | None:
-        """A cheap guess at `events`, for a read that looks like one event. The read may still be given to `events`."""
+        """The read as the fast path would match it, if it may be one whole event. It can still be given to `events`."""
 
     def rest(self) -> bytes:
         """What no event has held."""
@@ -75,7 +75,7 @@ class StreamDecoder(EventBuffer):
         return split_events(self.feed(data))
 
     def lone_event(self, data: bytes) -> bytes | None:
-        return data[:-2] if not self.pending and data.endswith(EVENT_END) else None
+        return None if self.pending else data
 
     def reset(self) -> None:
         self.pending.clear()
@@ -116,7 +116,7 @@ class CountedStreamDecoder(StreamDecoder):
         if not data.startswith(_USAGE, start) or not data.endswith(after) or _NO_CHOICES in data:
             return None
         report(data[start + _KEY_LENGTH : end])
-        return data[:start] + after[:-2]
+        return data[:start] + after
 
     def reset(self) -> None:
         super().reset()
