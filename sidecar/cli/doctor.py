@@ -16,9 +16,18 @@ from tqdm import tqdm
 
 from sidecar.captured import Captured, read_request_or_capture
 from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url, rules_option
-from sidecar.commands.doctor import Examination, Replay, Subject, examine, replay
-from sidecar.commands.doctor.printing import examination_json, print_examination, print_replay
-from sidecar.commands.doctor.showing_capture import print_capture
+from sidecar.commands.doctor import (
+    Examination,
+    Replay,
+    Subject,
+    examination_json,
+    examine,
+    print_capture,
+    print_examination,
+    print_replay,
+    replay,
+)
+from sidecar.engines import KINDS
 from sidecar.engines.client import Client, bearer, new_session
 from sidecar.engines.probe import probe
 from sidecar.errors import SidecarError
@@ -48,7 +57,7 @@ class _Flags:
 @click.option("--request", type=_PATH, metavar="REQUEST.json", help="Replay this chat request, or captured file.")
 @click.option("--report", type=_PATH, metavar="FILE", help="With --request: save a bug report, with no key in it.")
 @click.option("--model", metavar="NAME", help="The served name or alias to check.  [default: the first served]")
-@click.option("--engine", type=click.Choice(["auto", "sglang", "vllm"], case_sensitive=False), default="auto")
+@click.option("--engine", type=click.Choice(["auto", *KINDS], case_sensitive=False), default="auto")
 @default_thinking_option
 @click.option("--max-tokens", type=click.IntRange(1), default=256, show_default=True, help="For each check.")
 @click.option("--timeout", type=click.IntRange(1), default=600, show_default=True, help="Seconds, for each reply.")

@@ -16,6 +16,9 @@ _QUICK = 15.0  # seconds, for a route that does not wait for the model
 _PATIENT = 600.0  # a probe may stand in a full queue, and an engine that is busy is not down
 _LARGEST_ANSWER = 256 * 2**20
 
+Listing = list[tuple[str, str, str]]
+"""Each model's name, weights and owner. It shows a change cheaply: a new adapter, or another engine."""
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -56,6 +59,10 @@ class Client:
         """Each served name and the weights behind it; an adapter's are its parent's."""
         own = {card["id"]: str(card.get("root") or card["id"]) for card in self.cards}
         return {card["id"]: own.get(str(card.get("parent")), own[card["id"]]) for card in self.cards}
+
+    @property
+    def listing(self) -> Listing:
+        return [(card["id"], str(card.get("root")), str(card.get("owned_by"))) for card in self.cards]
 
     @property
     def model(self) -> str | None:

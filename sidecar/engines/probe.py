@@ -50,6 +50,15 @@ async def complete_facts(client: Client, engine: Engine) -> Engine:
     return await prober.complete(engine) if prober else engine
 
 
+def with_models(engine: Engine, client: Client) -> Engine:
+    """The same facts for a new list of models, so that an adapter gets its rules before a busy engine is probed."""
+    roots = client.roots
+    for card in client.cards:
+        name, parent = card["id"], str(card.get("parent"))
+        roots[name] = engine.roots.get(name) or engine.roots.get(parent) or roots[name]
+    return replace(engine, roots=roots)
+
+
 async def probe_rendering(client: Client, kind: str = "auto") -> Engine:
     """Only the facts that `learn_format` needs. Unlike a whole probe, this never generates."""
     prober = await _identify(client, kind)

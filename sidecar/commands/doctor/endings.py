@@ -32,15 +32,13 @@ _CALL: Json = {
     "type": "function",
     "function": {"name": TOOL.name, "arguments": '{"location": "Paris", "unit": "celsius"}'},
 }
-_CALL_AND_RESULT: tuple[Json, ...] = (
-    {"role": "assistant", "content": "", "tool_calls": [_CALL]},
-    {"role": "tool", "tool_call_id": _CALL["id"], "content": f"Sunny, {_DEGREES} degrees."},
-)
+CALL_TURN: Json = {"role": "assistant", "content": "", "tool_calls": [_CALL]}
+RESULT_TURN: Json = {"role": "tool", "tool_call_id": _CALL["id"], "content": f"Sunny, {_DEGREES} degrees."}
 
 CAPITAL = Question("What is the capital of France? Answer with one word.", budget=BUDGET)
 WEATHER = Question("What is the weather in Paris, in celsius?", fields=AUTO.fields, budget=BUDGET)
 NO_REASON_TO_CALL = Question("Hi, I live in Paris.", fields=REQUIRED.fields, budget=BUDGET)
-AFTER_RESULT = Question(AUTO.text, "off", AUTO.fields, later_messages=_CALL_AND_RESULT)
+AFTER_RESULT = Question(AUTO.text, "off", AUTO.fields, later_messages=(CALL_TURN, RESULT_TURN))
 
 
 def _after_budget(judge: Callable[[Observation], CheckResult], seen: Observation) -> CheckResult:

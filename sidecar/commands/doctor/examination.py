@@ -12,7 +12,6 @@ from sidecar.commands.doctor.checks import (
     AUTO,
     CHECKS,
     GREETING,
-    TOOL,
     TOOLS,
     Check,
     CheckResult,
@@ -20,11 +19,11 @@ from sidecar.commands.doctor.checks import (
     Question,
     Status,
 )
-from sidecar.commands.doctor.endings import ENDING_CHECKS, FEWEST_TOKENS
+from sidecar.commands.doctor.endings import CALL_TURN, ENDING_CHECKS, FEWEST_TOKENS, RESULT_TURN
 from sidecar.commands.doctor.evidence import CheckRow, Evidence, likely_syntax, model_thinks
 from sidecar.commands.doctor.findings import Finding, FindingCode, findings
 from sidecar.commands.doctor.subject import Subject, Trip
-from sidecar.engines import Engine
+from sidecar.engines import REASONING_FIELDS, Engine
 from sidecar.errors import EngineError
 from sidecar.formats import Start, Syntax
 from sidecar.jsonio import Json
@@ -203,13 +202,8 @@ def _may_be_thinking(subject: Subject, trip: Trip) -> bool:
 
 async def _telling_prompt(subject: Subject) -> str:
     """A prompt in which the template shows its tools, a call and a reasoning block, as far as it does."""
-    call = {"id": "call00001", "type": "function", "function": {"name": TOOL.name, "arguments": '{"location": "Oslo"}'}}
     question = {"role": "user", "content": AUTO.text}
-    history = [
-        question,
-        {"role": "assistant", "content": "", "reasoning": "Look.", "reasoning_content": "Look.", "tool_calls": [call]},
-        {"role": "tool", "tool_call_id": call["id"], "content": "21"},
-    ]
+    history = [question, CALL_TURN | dict.fromkeys(REASONING_FIELDS, "Look."), RESULT_TURN]
     try:
         prompts = [await subject.render({"messages": messages, "tools": TOOLS}) for messages in (history, [question])]
     except EngineError:

@@ -66,8 +66,7 @@ def _format(evidence: Evidence) -> Iterator[Finding]:
         text = f"The model's prompts and output show {' and '.join(shown)}, but the sidecar uses {', '.join(in_use)}."
         yield Finding(FindingCode.WRONG_FORMAT, text, *evidence.both_cures())
     elif shown:
-        text = f"{profile.model!r} needs a rule. Its prompts and output show "
-        text += f"{' and '.join(shown)}."
+        text = f"{profile.model!r} needs a rule. Its prompts and output show {' and '.join(shown)}."
         yield Finding(FindingCode.UNKNOWN_MODEL, text, *evidence.both_cures())
 
 

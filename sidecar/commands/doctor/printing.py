@@ -1,4 +1,4 @@
-"""An examination or a replay as text for a terminal, or as JSON. Whatever an engine wrote is shown, never obeyed."""
+"""An examination, a replay or a capture as text or JSON. Whatever an engine wrote is shown, never obeyed."""
 
 import shutil
 import textwrap
@@ -7,14 +7,16 @@ from dataclasses import asdict
 import click
 from tabulate import tabulate
 
+from sidecar.captured import Captured
 from sidecar.commands.doctor.checks import CheckResult, Status
 from sidecar.commands.doctor.examination import Examination
 from sidecar.commands.doctor.findings import Finding, FindingCode
-from sidecar.commands.doctor.replaying import Replay
+from sidecar.commands.doctor.replaying import Replay, captured_replies
 from sidecar.commands.doctor.replies import Output
 from sidecar.commands.doctor.verdict import Culprit
 from sidecar.jsonio import Json
 from sidecar.profile.profile import describe_learning
+from sidecar.rules import RuleSet
 from sidecar.terminal import printable
 
 _COLOURS = {Status.PASS: "green", Status.FAIL: "red", Status.NOT_RUN: "yellow"}
@@ -22,6 +24,9 @@ _SIZE_OF_A_FILE = (120, 24)
 _FIRST_COLUMN = 22
 _NARROWEST_COLUMN = 16
 _LONGEST_CELL = 120
+_FROM_THE_LOG = ("id", "caller", "model", "outcome", "cause", "finish", "completion_tokens", "reasoning_tokens")
+_DECISIONS = ("thinking", "max_tokens", "thinking_budget")
+_LONGEST_CAPTURED_TEXT = 600
 _CULPRITS = {
     None: "nothing",
     Culprit.UNKNOWN: "unknown",
@@ -101,7 +106,7 @@ def print_replay(replay: Replay) -> None:
     trip = replay.trip
     _print_facts(Engine=replay.subject.engine.describe(), Model=replay.subject.profile.model)
     if trip.raw is not None:
-        click.secho("\nRaw generation", bold=True)
+        _print_heading("Raw generation")
         click.echo(_lines(trip.raw))
     if trip.plan and not trip.engines.error:
         readings = {"Raw text, parsed": replay.truth, "Engine's reply": trip.engines, "Sidecar's reply": trip.reply}
@@ -114,16 +119,44 @@ def print_replay(replay: Replay) -> None:
     click.echo(printable(replay.verdict.text))
 
 
+def print_capture(captured: Captured, rules: RuleSet) -> None:
+    _print_heading(f"Captured at {captured.time}")
+    facts = {name: captured.log[name] for name in _FROM_THE_LOG if name in captured.log}
+    facts |= {name: captured.decisions[name] for name in _DECISIONS if name in captured.decisions}
+    _print_rows(facts)
+    for reply in captured_replies(captured):
+        _print_heading("The engine's reply then")
+        _print_rows(_parts(reply))
+    _print_heading("Replayed now, which samples anew")
+    if captured.log.get("rules") != rules.digest:
+        _print_rows({"note": "the server had other rules; give --rules the same ones to repeat its decisions"})
+
+
+def _parts(reply: Output) -> dict[str, object]:
+    calls = "; ".join(f"{call.name} {call.arguments}" for call in reply.calls)
+    parts = {"reasoning": reply.reasoning, "content": reply.content, "calls": calls, "error": reply.error}
+    return {name: text for name, text in parts.items() if text} or {"content": "(empty)"}
+
+
+def _print_heading(text: str) -> None:
+    click.secho(f"\n{printable(text)}", bold=True)
+
+
+def _print_rows(rows: dict[str, object]) -> None:
+    for name, value in rows.items():
+        click.echo(f"  {name:<19}{printable(_shortened(str(value), _LONGEST_CAPTURED_TEXT))}")
+
+
 def _cells(reply: Output) -> dict[str, str]:
     calls = "\n".join(f"{call.name} {_shortened(call.arguments)}" for call in reply.calls)
     texts = {"reasoning": _shortened(reply.reasoning), "content": _shortened(reply.content)}
     return {**texts, "calls": calls, "finish": reply.finish or ""}
 
 
-def _shortened(text: str) -> str:
+def _shortened(text: str, longest: int = _LONGEST_CELL) -> str:
     """Its two ends, which is where parsers go wrong."""
-    half = _LONGEST_CELL // 2
-    return text if len(text) <= _LONGEST_CELL else f"{text[:half]} ... {text[-half:]}"
+    half = longest // 2
+    return text if len(text) <= longest else f"{text[:half]} ... {text[-half:]}"
 
 
 def _print_table(headers: list[str], rows: list[list[str]]) -> None:

@@ -79,11 +79,10 @@ class Subject:
 
     async def _generate(self, sent: bytes, *, logprobs: bool) -> Answer:
         """Send a chat with the fields that reveal its tokens; with fewer of them, if it is refused."""
-        engine, streams = self.engine, Body(sent).get("stream")
-        fields = ["logprobs"] * logprobs
-        fields += ["return_token_ids"] * (
-            engine.release.streams_token_ids or (engine.release.takes_token_ids and not streams)
-        )
+        release, streams = self.engine.release, Body(sent).get("stream")
+        fields = ["logprobs"] if logprobs else []
+        if release.streams_token_ids or (release.takes_token_ids and not streams):
+            fields.append("return_token_ids")
         for start in range(len(fields)):
             body = Body(sent)
             body.update(dict.fromkeys(fields[start:], True))

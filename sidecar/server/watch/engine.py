@@ -13,8 +13,8 @@ from dataclasses import replace
 from enum import Enum, auto
 
 from sidecar.engines import Engine, product_of
-from sidecar.engines.client import Client, ProbeClient, bearer, new_session
-from sidecar.engines.probe import complete_facts, probe_facts
+from sidecar.engines.client import Client, Listing, ProbeClient, bearer, new_session
+from sidecar.engines.probe import complete_facts, probe_facts, with_models
 from sidecar.errors import EngineError, EngineGoneError, EngineLockedError, EngineTimeoutError
 from sidecar.learn import Learned
 from sidecar.planner import describe_format
@@ -23,7 +23,6 @@ from sidecar.rules import RuleSet
 from sidecar.server.report.log import log_fault
 from sidecar.server.watch.health import EngineHealth
 from sidecar.server.watch.learning import FormatLearning
-from sidecar.server.watch.listing import Listing, listing_of, with_models
 
 log = logging.getLogger("sidecar.engine")
 
@@ -247,7 +246,7 @@ class EngineWatch:
             self._answering_since = time.monotonic()
         self._locked = False
         self._found_up()
-        listing = listing_of(client)
+        listing = client.listing
         if listing != self._listing:
             if self._listing and listing and set(self._listing).isdisjoint(listing):
                 self._lose_process()
@@ -313,7 +312,7 @@ class EngineWatch:
 
     async def _ask_questions(self, client: ProbeClient, accept_partial: bool) -> None:
         engine = await probe_facts(client, self._kind)
-        listing, first_findings = listing_of(client), engine.describe()
+        listing, first_findings = client.listing, engine.describe()
         # A route that always fails must not keep a working engine out of service.
         is_best_so_far = accept_partial and listing != self._probed_listing
         if engine.is_provisional:
