@@ -73,9 +73,12 @@ class Client:
         length = self.cards[0].get("max_model_len") if self.cards else None
         return length if isinstance(length, int) else None
 
-    def unwatched(self, headers: Mapping[str, str] | None = None) -> "Client":
-        """A client of the same engine, for requests that are expected to fail. It also sends these `headers`."""
-        client = Client(self._session, self._url, patience=_QUICK)
+    def unwatched(self, headers: Mapping[str, str] | None = None, *, is_patient: bool = False) -> "Client":
+        """A client of the same engine, for requests that are expected to fail. It also sends these `headers`.
+
+        `is_patient`: one that does not fail may wait for the model.
+        """
+        client = Client(self._session, self._url, patience=self._patience if is_patient else _QUICK)
         client._headers = {**self._headers, **(headers or {})}
         client.cards = self.cards
         return client

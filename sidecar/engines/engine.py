@@ -48,6 +48,8 @@ class Engine(OldNames):
     tool_parser: str | None = None
     gate: bool | None = None
     """Whether it holds a grammar back until reasoning ends."""
+    saw_gate_lifted: bool = False
+    """Whether `include_reasoning: false` was seen to lift the gate. Only a release that nobody has seen is asked."""
     takes_tags: bool = True
     basic_tags_only: bool = False
     """Whether its xgrammar is so old that it compiles only what `formats.tags.basic` leaves of a tag."""
@@ -68,6 +70,8 @@ class Engine(OldNames):
     """Whether it was started with its release's `budget_flags`."""
     tools_in_kwargs: bool = False
     """Under `tool_choice: none` its prompt loses the tools, or tells the model not to use them."""
+    ignores_prompt_ids: bool = False
+    """It was seen to render a chat's messages though the chat names the tokens of its prompt."""
     histories: Histories = field(default_factory=Histories)
     """Which histories and efforts its template takes."""
     blocks: Mapping[str, ReasoningBlock] = field(default_factory=dict)
@@ -136,7 +140,7 @@ class Engine(OldNames):
 
     @property
     def hiding_reasoning_lifts_gate(self) -> bool:
-        return self.release.hiding_reasoning_lifts_gate
+        return self.release.hiding_reasoning_lifts_gate or self.saw_gate_lifted
 
     @property
     def forces_running_usage(self) -> bool:

@@ -101,6 +101,8 @@ class Release:
     """Whether a request can go round its reasoning parser."""
     takes_token_ids: bool = False
     """Whether it turns a chat into token ids, and takes those in place of the chat's own prompt."""
+    model_parsers: tuple[str, ...] = ()
+    """The parsers that suit the model of the same name better than its format's usual ones do."""
     garbling_parsers: tuple[str, ...] = ()
     """The reasoning parsers that change the text without taking the reasoning out."""
     readable_tool_names: Mapping[str, re.Pattern[str]] = field(default_factory=dict)
@@ -115,6 +117,8 @@ class Release:
     """The field in which it reads an earlier turn's reasoning."""
     appends_continuation: bool = False
     """Whether a continued message is pasted after the generation prompt, rather than rendered as a turn."""
+    may_ignore_prompt_ids: bool = False
+    """Whether its flags decide if a chat can name the tokens of its prompt."""
     reads_message_tools: bool = False
     """Whether tools declared inside a system message count as offered."""
     validates_schemas: bool = False

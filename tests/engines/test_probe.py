@@ -10,8 +10,13 @@ from sidecar.errors import EngineError, EngineLockedError
 from tests.support.engine import Json, Raw, ScriptedEngine
 
 
-def as_vllm(engine, *, reasoning, tools, gate=None, owner="vllm", version="0.35.0", refusal=lambda asked: None):
-    """Makes a scripted engine answer the probe as vLLM does under these flags. `refusal` gives a request's 400."""
+def as_vllm(
+    engine, *, reasoning, tools, gate=None, owner="vllm", version="0.35.0", refusal=lambda asked: None, lifts=False
+):
+    """Makes a scripted engine answer the probe as vLLM does under these flags.
+
+    `refusal` gives a request's 400. `lifts`: `include_reasoning: false` lifts the gate.
+    """
     gate = reasoning if gate is None else gate
 
     def usual_refusal(asked):
@@ -27,13 +32,18 @@ def as_vllm(engine, *, reasoning, tools, gate=None, owner="vllm", version="0.35.
         asked = request.json
         if error := refusal(asked) or usual_refusal(asked):
             return await Json({"error": {"message": error}}, 400)(request, wire)
-        text = "@" if "response_format" in asked and not gate else "Hm"
+        is_lifted = lifts and asked.get("include_reasoning") is False
+        text = "@" if "response_format" in asked and (is_lifted or not gate) else "Hm"
         message = {"reasoning" if reasoning else "content": text}
         if asked.get("stream"):
             event = json.dumps({"choices": [{"delta": message}]})
             return await Raw(f"data: {event}\n\n".encode(), content_type="text/event-stream")(request, wire)
         usage = {"completion_tokens_details": {"reasoning_tokens": 1} if reasoning else None}
-        if version != "0.35.0":  # and the one token was an opener, which an old parser leaves in `content`
+        if version not in (
+            "0.35.0",
+            "0.36.0",
+            "9.0.0",
+        ):  # and the one token was an opener, which an old parser leaves in `content`
             message, usage = {"content": "<think>"}, {"completion_tokens": 1}
         return await Json({"choices": [{"message": message}], "usage": usage})(request, wire)
 
@@ -160,6 +170,16 @@ async def test_a_route_that_is_missing_or_strange_leaves_its_facts_unknown(answe
         engine.script(answer)
         found = await probe_url(engine.url, kind)
     assert (found.gate, found.parses_reasoning, found.models, found.prompts) == (None, None, (), {})
+
+
+@pytest.mark.parametrize(
+    ("version", "lifts", "is_relied_on"),
+    [("0.35.0", True, True), ("0.36.0", False, False), ("9.0.0", False, False), ("9.0.0", True, True)],
+)
+async def test_a_newer_vllm_is_relied_on_to_lift_its_gate_only_if_the_probe_saw_it(version, lifts, is_relied_on):
+    async with ScriptedEngine() as engine:
+        as_vllm(engine, reasoning=True, tools=True, version=version, lifts=lifts)
+        assert (await probe_url(engine.url)).hiding_reasoning_lifts_gate is is_relied_on
 
 
 async def test_a_busy_vllm_is_not_guessed_at():

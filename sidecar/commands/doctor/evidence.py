@@ -84,7 +84,11 @@ class Evidence:
         """None where the engine has no such parser."""
         if part is None:
             return None
-        return next(iter(part.names.get(self.engine.kind, ())), None)
+        names, model = part.names.get(self.engine.kind, ()), self.subject.profile.model.lower()
+        for name in self.engine.release.model_parsers:
+            if name in names and name in model:
+                return name
+        return next(iter(names), None)
 
 
 def likely_syntax(subject: Subject, prompt: str, free_trips: Sequence[Trip]) -> Syntax:

@@ -91,6 +91,7 @@ class VLLMProber(Prober):
             first_token_in=_field_with_text(first.message),
             takes_mode_word=takes_mode_word,
             tools_in_kwargs=parses_tools is False and await self._tools_need_kwargs(),
+            ignores_prompt_ids=engine.release.may_ignore_prompt_ids and await self._ignores_prompt_ids(),
             is_provisional=False,
         )
         return await self._with_grammar_facts(engine, thinking) if engine.takes_tags else engine
@@ -149,6 +150,14 @@ class VLLMProber(Prober):
             return ""
         return await self.detokenize(tokens) or ""
 
+    async def _ignores_prompt_ids(self) -> bool:
+        """The Python frontend refuses an id that no token has, if it reads the ids at all."""
+        if self._is_rust():
+            return False
+        # Not through `chat`: a router in front may fail on this member, which is no sign of a busy engine.
+        request = self.client.greeting({"max_tokens": 1, "kv_transfer_params": {"prompt_token_ids": [-1]}})
+        return (await self.client.unwatched(is_patient=True).post("/v1/chat/completions", request)).status == 200
+
     async def _is_pinned_to_xgrammar(self) -> bool:
         """Every backend refuses this grammar in the frontend, before the core can see it, and each in its own words.
 
@@ -166,6 +175,9 @@ class VLLMProber(Prober):
             return engine
         if not await self._was_held(forced):
             return replace(engine, gate=False)
+        if engine.release.is_unseen:
+            hidden = await self._force_one_token({**thinking, "include_reasoning": False})
+            engine = replace(engine, saw_gate_lifted=hidden.status == 200 and not await self._was_held(hidden))
 
         prompts = engine.prompts
         has_switch = bool(prompts) and prompts["on"] != prompts["off"]

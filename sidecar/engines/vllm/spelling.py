@@ -40,7 +40,8 @@ class VLLMSpelling(Spelling):
         return stop_strings(stop)
 
     def brings_prompt(self, body: Body) -> bool:
-        return "prompt_token_ids" in as_object(body.get("kv_transfer_params"))
+        names_tokens = "prompt_token_ids" in as_object(body.get("kv_transfer_params"))
+        return names_tokens and not self._engine.ignores_prompt_ids
 
     def set_budget(self, body: Body, tokens: int) -> None:
         body.set("thinking_token_budget", tokens)
