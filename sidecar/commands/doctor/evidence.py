@@ -12,7 +12,7 @@ from sidecar.engines import Engine
 from sidecar.formats import ReasoningFormat, Syntax
 from sidecar.formats.model import Part
 from sidecar.learn.result import is_derived
-from sidecar.profile.facts import block_state
+from sidecar.profile import block_state
 
 IN_SIDECAR = " in sidecar"
 
@@ -108,7 +108,7 @@ def model_thinks(subject: Subject, reasoning: ReasoningFormat | None, free_trips
     """Markers in a template's history prove nothing: models that never think share templates with those that do."""
     profile, prompts = subject.profile, subject.engine.prompts
     has_format = profile.syntax.reasoning is not None or profile.syntax.calls is not None
-    if reasoning is None or (has_format and profile["native_thinking"] == "never"):
+    if reasoning is None or (has_format and profile.native_thinking == "never"):
         return False
     if any(trip.engines.reasoning or _has_markers(_written(trip), reasoning) for trip in free_trips):
         return True

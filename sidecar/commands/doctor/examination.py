@@ -29,8 +29,7 @@ from sidecar.formats import Start, Syntax
 from sidecar.jsonio import Json
 from sidecar.planner.thinking.opening import usual_start
 from sidecar.planner.thinking.switch import effort_to_send
-from sidecar.profile.facts import block_state
-from sidecar.profile.profile import Profile, misreads
+from sidecar.profile import Profile, block_state, misreads
 
 Progress = Callable[[int, int], None]
 """Told how many questions have been answered, of how many."""
@@ -166,8 +165,8 @@ async def _send(subject: Subject, question: Question, way: _Way, max_tokens: int
 
 def _with_inline_reasoning_split(subject: Subject, trip: Trip) -> Trip:
     """Reasoning that a rule leaves in `content` is there on purpose."""
-    reasoning, reading = subject.profile.syntax.reasoning, trip.plan.reading if trip.plan else None
-    if reasoning is None or reading is None or reading.reasoning_field != "inline":
+    reasoning, parse_options = subject.profile.syntax.reasoning, trip.plan.parse_options if trip.plan else None
+    if reasoning is None or parse_options is None or parse_options.reasoning_field != "inline":
         return trip
     if not trip.reply.content.startswith(reasoning.opener):
         return trip
@@ -179,7 +178,7 @@ def _engines_spelling(profile: Profile, mode: str) -> Json:
     """The bare engine is asked in the way that it understands, so that a failure is never the question's fault."""
     if not profile.switchable:
         return {}
-    if profile["thinking_switch"] == "effort":
+    if profile.thinking_switch == "effort":
         return {"reasoning_effort": effort_to_send(profile, mode, None)}
     return {"chat_template_kwargs": profile.engine.spelling.thinking_kwargs(mode)}
 
@@ -214,7 +213,7 @@ async def _telling_prompt(subject: Subject) -> str:
 def _observed(subject: Subject, syntax: Syntax, trip: Trip, asked: str) -> Observation:
     profile, reasoning = subject.profile, syntax.reasoning
     if trip.plan:
-        thinking = trip.plan.decisions["thinking"].value
+        thinking = trip.plan.situation.thinking
     elif profile.switchable:
         thinking = asked
     else:

@@ -9,7 +9,7 @@ from sidecar.commands.doctor.evidence import IN_SIDECAR, Cure, Evidence
 from sidecar.formats import ReasoningFormat
 from sidecar.formats.model import Part
 from sidecar.planner import unmet_rules
-from sidecar.profile.profile import misreads
+from sidecar.profile import misreads
 
 _REASONING_CHECKS = ("reasoning split", "thinking on", "thinking off")
 _TOOL_CHECKS = ("tool_choice auto", "tool_choice required")
@@ -56,7 +56,7 @@ def _format(evidence: Evidence) -> Iterator[Finding]:
     shown, in_use = [], []
     for role, chosen, seen in halves:
         setting = f"{role}_parser"
-        is_turned_off = chosen is None and setting in profile.scope.wiring  # by `engine` or `none`, on purpose
+        is_turned_off = chosen is None and setting in profile.scope.options  # by `engine` or `none`, on purpose
         if seen is None or seen is chosen or is_turned_off:
             continue
         shown.append(f"{role} format {seen.name}")

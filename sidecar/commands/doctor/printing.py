@@ -15,7 +15,7 @@ from sidecar.commands.doctor.replaying import Replay, captured_replies
 from sidecar.commands.doctor.replies import Output
 from sidecar.commands.doctor.verdict import Culprit
 from sidecar.jsonio import Json
-from sidecar.profile.profile import describe_learning
+from sidecar.profile import describe_learning
 from sidecar.rules import RuleSet
 from sidecar.terminal import printable
 

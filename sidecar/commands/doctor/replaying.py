@@ -83,13 +83,19 @@ def captured_replies(captured: Captured) -> list[Output]:
 def _raw_parsed(subject: Subject, trip: Trip) -> Output | None:
     if trip.plan is None or trip.raw is None:
         return None
-    reading, syntax = trip.plan.reading, subject.profile.syntax
-    if reading is None:
+    parse_options, syntax = trip.plan.parse_options, subject.profile.syntax
+    if parse_options is None:
         return parsed(trip.raw, syntax, Start.BEFORE, None, trip.engines)
     # The Plan's own start is that of `content`, which is past the reasoning when the engine has split that off.
-    start, inside = reading.start, trip.plan.decisions.get("starts_in_reasoning")
-    if inside and inside.value and reading.engine_parses_reasoning:
+    start, inside = parse_options.start, trip.plan.decisions.get("starts_in_reasoning")
+    if inside and inside.value and parse_options.engine_parses_reasoning:
         start = Start.INSIDE
     return parsed(
-        trip.raw, syntax, start, reading.tools, trip.engines, mends=reading.mends, json_answer=reading.json_answer
+        trip.raw,
+        syntax,
+        start,
+        parse_options.tools,
+        trip.engines,
+        mends=parse_options.mends,
+        json_answer=parse_options.json_answer,
     )

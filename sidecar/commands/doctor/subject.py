@@ -13,7 +13,7 @@ from sidecar.exchange import Exchange, Purpose
 from sidecar.formats import Syntax
 from sidecar.jsonio import Json
 from sidecar.planner import CHAT, Plan, plan_request
-from sidecar.profile.profile import Profile, profile_for
+from sidecar.profile import Profile, profile_for
 from sidecar.rules import RuleSet
 
 _SPECIAL = re.compile(r"<\S+>|\[\w+\]|")

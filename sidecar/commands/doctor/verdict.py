@@ -8,7 +8,7 @@ from sidecar.commands.doctor.subject import Subject, Trip
 from sidecar.engines import Engine
 from sidecar.formats import Start
 from sidecar.jsonio import Json
-from sidecar.planner import Plan, Reading
+from sidecar.planner import ParseOptions, Plan
 from sidecar.reply.stops import without_end_token
 
 _FACTS = ("native_thinking", "reasoning_starts")
@@ -51,14 +51,14 @@ def judge(subject: Subject, trip: Trip, truth: Output | None) -> Verdict:
         return Verdict(
             Culprit.UNKNOWN, "The engine gives neither token ids nor logprobs, so the raw generation is hidden."
         )
-    reading = trip.plan.reading
+    parse_options = trip.plan.parse_options
     verdict = (
         _unread_markers(subject, trip, truth)
         or _unexpected_reasoning(subject, trip.plan, truth)
         or _by_sidecars_parser(trip, truth)
         or _by_limit(truth)
-        or _by_model(truth, reading)
-        or _by_parsers(subject, trip, truth, reading)
+        or _by_model(truth, parse_options)
+        or _by_parsers(subject, trip, truth, parse_options)
     )
     return verdict or Verdict(None, "This reply came out right. A fault that comes and goes may need more replays.")
 
@@ -67,7 +67,7 @@ def _unread_markers(subject: Subject, trip: Trip, truth: Output) -> Verdict | No
     """Markup that does its job in a format that the rules did not choose."""
     syntax, catalog, content = subject.profile.syntax, subject.rules.catalog, trip.reply.content
     reasoning, calls = catalog.recognise(content)
-    offers_tools = trip.plan is not None and trip.plan.decisions["tool_choice"].value != "none"
+    offers_tools = trip.plan is not None and trip.plan.situation.tool_choice != "none"
     missed = []
     if reasoning and reasoning.closer in content:
         is_known = syntax.reasoning is not None and syntax.reasoning.closer == reasoning.closer
@@ -117,23 +117,23 @@ def _by_limit(truth: Output) -> Verdict | None:
     return None
 
 
-def _by_model(truth: Output, reading: Reading | None) -> Verdict | None:
-    fault = _models_fault(truth, reading)
+def _by_model(truth: Output, parse_options: ParseOptions | None) -> Verdict | None:
+    fault = _models_fault(truth, parse_options)
     return Verdict(Culprit.MODEL, fault) if fault else None
 
 
-def _models_fault(truth: Output, reading: Reading | None) -> str | None:
+def _models_fault(truth: Output, parse_options: ParseOptions | None) -> str | None:
     if truth.malformed or truth.cut_off:
         return "The model wrote a malformed call. `structural_tag always` holds it to its syntax."
-    if reading is None:
+    if parse_options is None:
         return None
-    offered = {tool.name: tool.parameters or {} for tool in reading.tools or ()}
+    offered = {tool.name: tool.parameters or {} for tool in parse_options.tools or ()}
     for call in truth.calls:
         if call.name not in offered:
             return f"The model called {call.name!r}, which the request does not offer."
         if absent := _absent_keys(call, offered[call.name]):
             return f"The model left {absent[0]!r} out of its call. A strict tool prevents that."
-    if reading.needs_call and not (truth.calls or reading.call_array):
+    if parse_options.needs_call and not (truth.calls or parse_options.call_array):
         return "The model stopped with no call. While serving, `on_missing_call retry` asks again."
     if truth.answered:
         return None
@@ -149,12 +149,12 @@ def _absent_keys(call: WrittenCall, schema: Json) -> list[str]:
     return [key for key in required if isinstance(key, str) and key not in (call.values or {})]
 
 
-def _by_parsers(subject: Subject, trip: Trip, truth: Output, reading: Reading | None) -> Verdict | None:
-    if reading is None or reading.call_array:
+def _by_parsers(subject: Subject, trip: Trip, truth: Output, parse_options: ParseOptions | None) -> Verdict | None:
+    if parse_options is None or parse_options.call_array:
         return None
-    judged = _parts_known(trip, reading)
-    sidecar_wrong = _wrong_parts(trip.reply, truth, judged & _parts_shown(reading))
-    engine_wrong = _wrong_parts(trip.engines, truth, judged & _parts_parsed_by_engine(reading))
+    judged = _parts_known(trip, parse_options)
+    sidecar_wrong = _wrong_parts(trip.reply, truth, judged & _parts_shown(parse_options))
+    engine_wrong = _wrong_parts(trip.engines, truth, judged & _parts_parsed_by_engine(parse_options))
     if engine_wrong:
         text = f"The engine's parser gets the {_listed(engine_wrong)} wrong."
         if not sidecar_wrong:
@@ -173,30 +173,30 @@ def _by_parsers(subject: Subject, trip: Trip, truth: Output, reading: Reading | 
     return None
 
 
-def _parts_known(trip: Trip, reading: Reading) -> _Part:
+def _parts_known(trip: Trip, parse_options: ParseOptions) -> _Part:
     """Of a part that the rules leave to the engine, the sidecar has no reading to hold anything against."""
     parts = _EVERY_PART
-    if reading.syntax.reasoning is None and trip.engines.reasoning:
+    if parse_options.syntax.reasoning is None and trip.engines.reasoning:
         parts &= _Part.CALLS
-    if reading.syntax.calls is None and trip.engines.calls:
+    if parse_options.syntax.calls is None and trip.engines.calls:
         parts &= _Part.REASONING
     return parts
 
 
-def _parts_shown(reading: Reading) -> _Part:
+def _parts_shown(parse_options: ParseOptions) -> _Part:
     """Those that the client gets as the parser read them."""
-    if reading.reasoning_field == "inline":
+    if parse_options.reasoning_field == "inline":
         return _Part.CALLS
-    if reading.reasoning_field == "hidden":
+    if parse_options.reasoning_field == "hidden":
         return _Part.CALLS | _Part.CONTENT
     return _EVERY_PART
 
 
-def _parts_parsed_by_engine(reading: Reading) -> _Part:
+def _parts_parsed_by_engine(parse_options: ParseOptions) -> _Part:
     parts = _EVERY_PART
-    if not reading.engine_parses_reasoning:
+    if not parse_options.engine_parses_reasoning:
         parts &= _Part.CALLS
-    if not reading.engine_parses_calls:
+    if not parse_options.engine_parses_calls:
         parts &= _Part.REASONING
     return parts
 

@@ -18,7 +18,7 @@ from sidecar.engines.probe import complete_facts, probe_facts, with_models
 from sidecar.errors import EngineError, EngineGoneError, EngineLockedError, EngineTimeoutError
 from sidecar.learn import Learned
 from sidecar.planner import describe_format
-from sidecar.profile.profile import describe_learning, profile_for
+from sidecar.profile import describe_learning, profile_for
 from sidecar.rules import RuleSet
 from sidecar.server.report.log import log_fault
 from sidecar.server.watch.health import EngineHealth

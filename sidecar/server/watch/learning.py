@@ -11,8 +11,7 @@ from sidecar.engines.client import ProbeClient
 from sidecar.engines.probe import learn_format
 from sidecar.errors import EngineError
 from sidecar.learn import Learned
-from sidecar.profile.facts import generation_prompt
-from sidecar.profile.profile import describe_learning, profile_for, wants_learning
+from sidecar.profile import describe_learning, generation_prompt, profile_for, wants_learning
 from sidecar.rules import RuleSet
 from sidecar.server.report.log import log_fault
 
