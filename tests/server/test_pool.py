@@ -29,7 +29,6 @@ async def test_one_connection_carries_requests_in_turn(engine, client):
 
 async def test_an_idle_connection_is_closed_before_the_engine_would_close_it(engine, client, monkeypatch):
     monkeypatch.setattr(pool, "SWEEP_SECONDS", 0.05)
-    engine.idle_timeout = 3600
     engine.script(first := Remembering("Hi"))
     await client.ask(chat())
     await eventually(first.wire.transport.is_closing)

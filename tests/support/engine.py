@@ -197,9 +197,12 @@ class Wire(asyncio.Protocol):
 class ScriptedEngine:
     """`requests` holds the generation requests, and `seen` every request, probes included."""
 
-    def __init__(self, model="moonshotai/Kimi-K2.6", *, api_key=None, port=0, idle_timeout=5.0, ssl=None, **info):
+    def __init__(self, model="moonshotai/Kimi-K2.6", *, api_key=None, port=0, ssl=None, **info):
         """`info` is added to /model_info and /server_info, as in `reasoning_parser="kimi_k2"`."""
-        self.model, self.api_key, self.port, self.idle_timeout, self._ssl = model, api_key, port, idle_timeout, ssl
+        self.model, self.api_key, self.port, self._ssl = model, api_key, port, ssl
+        # Real engines close a connection after 5 s. This one shares its loop with the sidecar, so on a busy machine
+        # that timer could fire between a request's sending and its arrival.
+        self.idle_timeout = 3600
         self.requests, self.seen, self.wires = [], [], set()
         self.connections = self.bytes_sent = 0
         self._scripts = [Say("</think>Hello")]
