@@ -1,3 +1,0 @@
-from tests.support.templates.engine import TemplateEngine
-
-__all__ = ["TemplateEngine"]
