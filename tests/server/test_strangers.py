@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.server.test_monitor import reload
+from tests.server.report.test_monitor import reload
 from tests.support.engine import Json, ScriptedEngine
 from tests.support.serving import chat, eventually, sidecar_for
 

@@ -8,7 +8,7 @@ import pytest
 from sidecar.engines.base import PROBE_TEXT
 from sidecar.server.watch import engine as watch
 from tests.engines.test_probe import as_vllm
-from tests.server.test_watch import after_some_looks, asked, becomes
+from tests.server.watch.test_watch import after_some_looks, asked, becomes
 from tests.support.engine import Json, Say, ScriptedEngine
 from tests.support.serving import CALL_CLOSES, CALL_OPENS, TOOLS, chat, eventually, sidecar_for
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.server.test_slow_probe import CALL, assert_gets_a_call
+from tests.server.watch.test_slow_probe import CALL, assert_gets_a_call
 from tests.support.engine import Json, Raw, ScriptedEngine
 from tests.support.serving import CALL_CLOSES, CALL_OPENS, TOOLS, chat, sidecar_for
 

@@ -6,7 +6,7 @@ import pytest
 
 from sidecar.server.watch import engine as watch
 from sidecar.server.watch import health
-from tests.server.test_watch import after_some_looks, asked, becomes
+from tests.server.watch.test_watch import after_some_looks, asked, becomes
 from tests.support.engine import Json
 from tests.support.serving import chat, sidecar_for
 
