@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.planner import Plan, Reading
 from sidecar.reply.events import Envelope, Item, TextKind
 

@@ -11,7 +11,7 @@ from sidecar.apis.chat.folded import FoldedChatEncoder
 from sidecar.apis.chat.functions import in_clients_form
 from sidecar.apis.chat.stream import ChatStreamEncoder
 from sidecar.apis.chat.whole import ChatEncoder
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.jsonio import Json
 from sidecar.planner import Plan, Reading
 from sidecar.reply.sse import data_event

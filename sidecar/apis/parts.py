@@ -9,7 +9,7 @@ from sidecar.apis.base import Encoder
 from sidecar.apis.strings import (
     NULL,
 )
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
 from sidecar.jsonio import Json
 from sidecar.reply.choice import ABORTS

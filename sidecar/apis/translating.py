@@ -117,7 +117,7 @@ def continuing(prefill: Json, reasoning_field: str, profile: Profile) -> Json:
 
     SGLang 1.0.1 pastes it after a prompt that may have opened a reasoning block.
     """
-    if profile.engine.appends_continuation and profile.syntax.reasoning is not None:
+    if profile.engine.release.appends_continuation and profile.syntax.reasoning is not None:
         prefill.setdefault(reasoning_field, "\n")  # finished reasoning makes the planner close the block
     return {"continue_final_message": True, "add_generation_prompt": False}
 

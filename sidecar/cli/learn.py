@@ -5,6 +5,7 @@ import asyncio
 import click
 
 from sidecar.cli.options import api_key, engine_url
+from sidecar.engines import KINDS
 from sidecar.engines.client import Client, bearer, new_session
 from sidecar.engines.probe import learn_format, probe_rendering
 from sidecar.errors import SidecarError
@@ -14,7 +15,7 @@ from sidecar.terminal import printable
 
 @click.command(epilog="SIDECAR_UPSTREAM_API_KEY gives the engine's key.")
 @click.option("--upstream", required=True, envvar="SIDECAR_UPSTREAM", metavar="URL", callback=engine_url)
-@click.option("--engine", type=click.Choice(["auto", "sglang", "vllm"], case_sensitive=False), default="auto")
+@click.option("--engine", type=click.Choice(["auto", *KINDS], case_sensitive=False), default="auto")
 def learn(upstream: str, engine: str) -> None:
     """Print the model's format, learned from its chat template, as a format file. Nothing is generated."""
     learned = asyncio.run(_learn(upstream, engine))

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import click
 
 from sidecar.cli.options import KEY_VARIABLE, THINKING, api_key
+from sidecar.engines import KINDS
 from sidecar.errors import SidecarError
 from sidecar.server import process, shared, workers
 from sidecar.server.app import listen, url_of
@@ -66,7 +67,7 @@ _HOUR = 3600
 @_option("--rules", type=click.Path(path_type=Path), metavar="FILE_OR_FOLDER", help="Rules, reloaded when they change.")
 @_option("--preview-rules", type=click.Path(path_type=Path), metavar="PATH", help="Rules to compare, and not apply.")
 @_option("--default-thinking-mode", type=_one_of("enabled", "disabled"), help="When neither request nor rule says.")
-@_option("--engine", type=_one_of("auto", "sglang", "vllm"), default="auto", help="Which engine it is.")
+@_option("--engine", type=_one_of("auto", *KINDS), default="auto", help="Which engine it is.")
 @_option("--workers", type=click.IntRange(1), default=1, metavar="N", help="Processes that share the port.")
 @_option("--max-body-mb", default=Settings.max_body // MB, help="Largest request body, decompressed.", **_SIZE)
 @_option("--max-bodies-mb", default=Settings.max_bodies // MB, help="All bodies that one worker holds.", **_SIZE)

@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from itertools import product
 from typing import Any
 
-from sidecar.engines import assumed_engine
+from sidecar.engines import KINDS, assumed_engine
 from sidecar.errors import RequestError
 from sidecar.loader.planning import plan_case
 from sidecar.planner import CHAT, plan_request
@@ -30,7 +30,7 @@ _CONSTRAINTS: tuple[dict[str, Any], ...] = (
     {"response_format": {"type": "json_schema", "json_schema": {"name": "trip", "schema": _SCHEMA}}},
 )
 _THINKING = ("enabled", "disabled", "adaptive")
-_ENGINES = tuple(product(("sglang", "vllm"), ((), ("reasoning", "tools"))))
+_ENGINES = tuple(product(KINDS, ((), ("reasoning", "tools"))))
 
 
 def can_compile() -> bool:

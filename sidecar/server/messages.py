@@ -8,7 +8,7 @@ from sidecar.apis.messages import MessagesApi, read_request, to_chat
 from sidecar.apis.messages.counting import TOKENIZE, count_reply, tokenize_request
 from sidecar.apis.native import NATIVE
 from sidecar.apis.routing import Way, choose_way
-from sidecar.engines.errors import read_refusal
+from sidecar.engines import read_refusal
 from sidecar.planner import CHAT
 from sidecar.server.client_request import ClientRequest
 

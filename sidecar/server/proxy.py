@@ -9,7 +9,7 @@ from typing import cast
 from aiohttp import web
 
 from sidecar.apis.models import alias_card, list_models
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.errors import EngineError, RequestError
 from sidecar.server import messages, responses, routes
 from sidecar.server.client_request import ClientRequest, Services

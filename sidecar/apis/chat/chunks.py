@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.apis.chat.deltas import TEXT_FIELDS, TOKEN_MEMBERS
-from sidecar.engines.base import REASONING_FIELDS
+from sidecar.engines import REASONING_FIELDS
 from sidecar.jsonio import HOLE, Json
 from sidecar.reply.sse import data_event
 

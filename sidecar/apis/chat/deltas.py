@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from sidecar.engines.base import REASONING_FIELDS
+from sidecar.engines import REASONING_FIELDS
 from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
 from sidecar.jsonio import Json
 from sidecar.planner import Reading

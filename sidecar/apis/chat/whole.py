@@ -6,7 +6,7 @@ from typing import ClassVar
 from sidecar import jsonio
 from sidecar.apis.base import Encoder
 from sidecar.apis.chat.deltas import TEXT_FIELDS, DeltaWriter, as_shown
-from sidecar.engines.base import REASONING_FIELDS
+from sidecar.engines import REASONING_FIELDS
 from sidecar.jsonio import Json
 from sidecar.planner import Reading
 from sidecar.reply.events import Finish, Item, Update, Usage

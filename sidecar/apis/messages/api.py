@@ -5,7 +5,7 @@ from typing import ClassVar
 from sidecar.apis.base import Api, Encoder, ErrorReply
 from sidecar.apis.messages.errors import error_body
 from sidecar.apis.messages.reply import PING, MessageEncoder, MessageStreamEncoder
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.planner import Plan, Reading
 
 

@@ -3,32 +3,26 @@
 from msgspec import Raw
 
 from sidecar import jsonio
+from sidecar.body import Body
 from sidecar.errors import EngineError
 from sidecar.formats import Syntax
 from sidecar.planner import Plan
 from sidecar.planner.history.conversation import Conversation
 from sidecar.planner.history.parts import replace_parts
-from sidecar.profile.words import KWARGS
 
 TOKENIZE = "/tokenize"
-_PROMPT_MEMBERS = (
-    *("model", "messages", "tools", "reasoning_effort", KWARGS),
-    *("continue_final_message", "add_generation_prompt", "chat_template", "task"),
-)
 
 
 def tokenize_request(plan: Plan) -> bytes:
     if plan.prelude is not None:
         return plan.prelude.body
-    chat = jsonio.members(plan.body)
-    members = {name: chat[name] for name in _PROMPT_MEMBERS if name in chat}
     assert plan.request is not None
+    engine = plan.request.engine
+    members = engine.spelling.prompt_members(Body(plan.body))
     conversation = Conversation(members.get("messages"), Syntax(None, None))
-    replace_parts(conversation, plan.request.engine.histories)  # in the last message too: a count needs no answer
+    replace_parts(conversation, engine.histories)  # in the last message too: a count needs no answer
     if conversation.changed:
         members["messages"] = Raw(jsonio.dumps(conversation.messages))
-    if plan.request.engine.appends_continuation:
-        members.pop("add_generation_prompt", None)  # SGLang 1.0.1 ignores it in a chat, but obeys it here
     return jsonio.dumps(members)
 
 

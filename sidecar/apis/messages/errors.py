@@ -1,7 +1,7 @@
 """Errors in Anthropic's shape."""
 
 from sidecar import jsonio
-from sidecar.engines.errors import Overflow, Refusal
+from sidecar.engines import Overflow, Refusal
 from sidecar.jsonio import Json
 
 THREAD = "thread"

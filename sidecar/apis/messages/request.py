@@ -23,7 +23,7 @@ from sidecar.apis.translating import (
     with_whole_characters,
 )
 from sidecar.body import Body
-from sidecar.engines.base import REASONING_FIELDS, thinking_kwargs
+from sidecar.engines import REASONING_FIELDS, thinking_kwargs
 from sidecar.jsonio import Json, as_object, as_objects
 from sidecar.planner.history import roles
 from sidecar.profile.profile import Profile
@@ -121,14 +121,14 @@ def _with_system_in_place(messages: list[Json], profile: Profile, notes: set[str
 
 def _continuing(prefill: Json, body: Body, profile: Profile) -> Json:
     members = continuing(prefill, _reasoning_fields(profile)[0], profile)
-    cannot_close_reasoning = profile.engine.appends_continuation and profile.syntax.reasoning is None
+    cannot_close_reasoning = profile.engine.release.appends_continuation and profile.syntax.reasoning is None
     if cannot_close_reasoning and body.raw("thinking") is None:
         members["thinking"] = {"type": "disabled"}
     return members
 
 
 def _reasoning_fields(profile: Profile) -> tuple[str, ...]:
-    if name := profile.engine.history_reasoning:
+    if name := profile.engine.release.history_reasoning:
         return (name,)
     return REASONING_FIELDS
 
@@ -185,4 +185,4 @@ def _spell_for_unknown_model(body: Body, profile: Profile, thinks: bool, budget:
     if not thinks:
         body.remove("reasoning_effort")  # which both engines take for thinking on
     elif budget is not None and profile.engine.has_budget:
-        profile.engine.set_budget(body, budget)
+        profile.engine.spelling.set_budget(body, budget)

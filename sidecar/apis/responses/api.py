@@ -5,7 +5,7 @@ from sidecar.apis.responses.encoder import Draft, ResponseEncoder, ResponseStrea
 from sidecar.apis.responses.errors import error_body
 from sidecar.apis.responses.request import ResponsesRequest, Translation
 from sidecar.apis.responses.resource import new_resource
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.jsonio import Json
 from sidecar.planner import Plan, Reading
 

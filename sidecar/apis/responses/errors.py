@@ -3,7 +3,7 @@
 import re
 
 from sidecar import jsonio
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.jsonio import Json
 
 _OWN_NAMES = {

@@ -126,7 +126,7 @@ class ResponsesRequest:
         format_name = profile.syntax.calls.name if profile.syntax.calls else None
         offer = Offer(profile.engine.hosted_tools(format_name))
         offer.declare(body.raw("tools") or NULL, "tools")
-        history = self._filled(History(offer, profile.engine.extra_roles.get(format_name or "", ())))
+        history = self._filled(History(offer, profile.engine.release.extra_roles.get(format_name or "", ())))
         wishes = _wishes(body, ReasoningEvents(profile["reasoning_events"]))
         chat: Json = self._without(_NOT_PASSED)
         messages = chat["messages"] = history.messages()
@@ -165,7 +165,7 @@ class ResponsesRequest:
 def _check_model(name: str | None, profile: Profile) -> None:
     """SGLang's chat route would have the base model answer under any name, such as that of a missing adapter."""
     served = profile.engine.roots
-    if not name or not served or profile.alias or not profile.engine.checks_responses_model:
+    if not name or not served or profile.alias or not profile.engine.release.checks_responses_model:
         return
     if name not in served and not any(name.startswith(f"{base}:") for base in served):
         raise RequestError(f"The model {name!r:.200} does not exist. /v1/models lists those that do.", "model", 404)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from sidecar.engines.base import REASONING_FIELDS
+from sidecar.engines import REASONING_FIELDS
 
 TEXT = "text"
 _COMPANIONS = (*REASONING_FIELDS, "tool_calls")

@@ -8,7 +8,7 @@ from typing import Any
 
 from sidecar.commands.repair.listed import TEXT, NamedText, texts_in
 from sidecar.commands.repair.split import Split, Splitter
-from sidecar.engines.base import REASONING_FIELDS
+from sidecar.engines import REASONING_FIELDS
 from sidecar.formats import Tool
 from sidecar.jsonio import as_objects
 

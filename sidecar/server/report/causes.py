@@ -2,7 +2,7 @@
 
 import re
 
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Refusal
 from sidecar.errors import RequestError
 
 OF_OUTCOME = {
