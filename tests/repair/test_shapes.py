@@ -81,7 +81,7 @@ def test_rows_are_found_wherever_the_reads_end(rows, size, damage):
     data = json.dumps(rows, indent=1).encode()
     damaged = data[: len(data) // 2] + damage.encode() + data[len(data) // 2 :]
 
-    assert [json.loads(each.data) for each in pieces(data) if each.kind is not documents.Kind.BETWEEN] == rows
+    assert [json.loads(each.data) for each in pieces(data) if each.kind is not documents.PieceKind.BETWEEN] == rows
     assert b"".join(each.data for each in pieces(damaged)) == damaged
 
 
