@@ -17,7 +17,7 @@ def count_missing_tokens(plan: Plan, assembler: Assembler) -> Steps[None]:
     tally = assembler.tally
     if tally.lacks_usage and not tally.estimated_prompt:
         _estimate_prompt(plan, tally)
-    route = plan.reading.style.tokenize_route if plan.reading else None
+    route = plan.parse_options.style.tokenize_route if plan.parse_options else None
     while what := assembler.uncounted():
         if route is None:
             tally.counted[what] = None
@@ -39,7 +39,7 @@ def _question(plan: Plan, tally: Tally, what: Uncounted) -> bytes:
         assert plan.request is not None
         return jsonio.dumps(plan.request.engine.spelling.prompt_members(Body(plan.body)))
     text = tally.reasoning_text if what is Uncounted.REASONING else tally.text_after_reasoning
-    return jsonio.dumps({"model": plan.decisions["model"].value, "prompt": text, "add_special_tokens": False})
+    return jsonio.dumps({"model": plan.model, "prompt": text, "add_special_tokens": False})
 
 
 def _count_in(reply: bytes) -> int | None:

@@ -195,7 +195,7 @@ class Exchange:
         assert refused is not None and refused.refusal is not None
         if self.api.translates:
             return self.api.error_reply(refused.refusal)
-        return refused.refusal.status, with_error_member(refused.body) if self.plan.reading else refused.body
+        return refused.refusal.status, with_error_member(refused.body) if self.plan.parse_options else refused.body
 
     def _whole(self, reply: ClientReply) -> tuple[int, bytes]:
         if isinstance(reply, ParsedReply) and (failure := reply.failure or reply.assembler.failure):

@@ -38,7 +38,7 @@ class FastPath:
         self._encoder = encoder
         self._choice = assembler.choice_for(like.index)
         self._stop_characters = self._choice.generating.stop_characters
-        self._needs_a_look = _finder(assembler.reading.syntax, self._stop_characters)
+        self._needs_a_look = _finder(assembler.parse_options.syntax, self._stop_characters)
         self._transcript = self._choice.generating.transcript
         self._transcribe = self._transcript.plain.append
         self._write_plain: TextWriter = str.encode

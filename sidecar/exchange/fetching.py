@@ -30,11 +30,11 @@ AS_ASKED = Fetching()
 
 def choose_fetching(plan: Plan, api: Api) -> Fetching:
     """Counts cost the engine some work for each token, so a rare ending, such as a loop's, is counted afterwards."""
-    reading, retry = plan.reading, plan.retry
+    parse_options, retry = plan.parse_options, plan.retry
     streaming = retry.streaming if retry else Streaming.AS_ASKED
     as_stream = streaming is Streaming.ALWAYS or (streaming is Streaming.IF_TRANSLATED and api.translates)
-    if reading is None or not reading.allows_running_counts or not (as_stream or plan.stream):
+    if parse_options is None or not parse_options.allows_running_counts or not (as_stream or plan.stream):
         return Fetching(as_stream)
     watches_budget = retry is not None and retry.budget is not None
-    may_stop_early = bool(reading.answer_stops) and not reading.hides_usage
+    may_stop_early = bool(parse_options.answer_stops) and not parse_options.hides_usage
     return Fetching(as_stream, counts=watches_budget or may_stop_early or (plan.stream and api.begins_with_usage))

@@ -59,7 +59,7 @@ class Generation:
 
     def _send(self) -> Steps[Arrival]:
         plan, body = self.plan, self.plan.body
-        if prelude := plan.prelude:
+        if prelude := plan.prerender:
             rendering = yield Attempt(prelude.path, prelude.body, Purpose.RENDER, plan)
             if rendering.error is not None:
                 return rendering

@@ -8,7 +8,7 @@ from sidecar.errors import CallTooLongError
 from sidecar.exchange.fast_path import FastPath, learn
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.jsonio import Json
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.decoder import Decoder, decode_event, decode_whole, is_whole_event
 from sidecar.reply.events import Decoded, Done, Failure, Item
@@ -33,7 +33,7 @@ class ParsedReply(ClientReply):
         self.unreadable: bytes | None = None
         """A whole reply that is no chat completion. It takes the place of the encoder's."""
         self._own_faults: set[Fault] = set()
-        self._learns = fast_path and assembler.reading.choices == 1
+        self._learns = fast_path and assembler.parse_options.choices == 1
         self._fast_path: FastPath | None = None
 
     @property
@@ -65,10 +65,10 @@ class ParsedReply(ClientReply):
         rest = self.decoder.rest()
         return self._end_stream(rest) if self.decoder.streamed else self._take_whole(rest)
 
-    def begin_second(self, reading: Reading, indexes: Sequence[int]) -> bytes:
+    def begin_second(self, parse_options: ParseOptions, indexes: Sequence[int]) -> bytes:
         self.stopped, self._fast_path = False, None
         self.decoder.reset()
-        return self._encode(self.assembler.begin_second(reading, indexes))
+        return self._encode(self.assembler.begin_second(parse_options, indexes))
 
     def give_up(self) -> bytes:
         return self._encode(self.assembler.give_up())

@@ -14,7 +14,7 @@ from sidecar.exchange.parsed import NOT_A_CHAT, ParsedReply
 from sidecar.exchange.passed import PassedReply
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.formats import Start, Syntax
-from sidecar.planner import Amendments, Plan, Reading, plan_attempt
+from sidecar.planner import Amendments, ParseOptions, Plan, plan_attempt
 from sidecar.planner.demands import NO_DEMANDS
 from sidecar.planner.plan import SecondTry
 from sidecar.recovery import Prompt, Recovery
@@ -24,7 +24,7 @@ from sidecar.reply.decoder import CountedStreamDecoder, Decoder, StreamDecoder, 
 from sidecar.reply.tally import counts_in
 
 _FIRST = Amendments()
-_AS_THE_ENGINE_PARSED_IT = Reading(Syntax(None, None), Start.AFTER)
+_AS_THE_ENGINE_PARSED_IT = ParseOptions(Syntax(None, None), Start.AFTER)
 
 
 class Script:
@@ -77,8 +77,8 @@ class Script:
         if arrival.refusal is not None or arrival.error is not None:
             self._give_up(reply, arrival.refusal or Refusal(502, str(arrival.error)))
             return
-        assert second.plan.reading is not None
-        self.output += reply.begin_second(second.plan.reading, [shortfall.index for shortfall in shortfalls])
+        assert second.plan.parse_options is not None
+        self.output += reply.begin_second(second.plan.parse_options, [shortfall.index for shortfall in shortfalls])
         ended_well = yield from self._read(arrival, reply)
         if not ended_well:
             return
@@ -106,18 +106,18 @@ class Script:
     def new_reply(self, streamed: bool) -> ClientReply:
         api, plan, fetching = self._api, self.first.plan, self.first.fetching
         decoder: Decoder = StreamDecoder() if streamed else WholeDecoder()
-        if plan.reading is None and not api.translates:
+        if plan.parse_options is None and not api.translates:
             return PassedReply(decoder, plan)
-        reading, retry = plan.reading or _AS_THE_ENGINE_PARSED_IT, plan.retry
+        parse_options, retry = plan.parse_options or _AS_THE_ENGINE_PARSED_IT, plan.retry
         if not self._recovers:
-            reading, retry = replace(reading, demands=NO_DEMANDS), None
+            parse_options, retry = replace(parse_options, demands=NO_DEMANDS), None
         if not streamed:
-            encoder, max_held = api.encoder(plan, reading, streamed=False), sys.maxsize  # it is in memory already
+            encoder, max_held = api.encoder(plan, parse_options, streamed=False), sys.maxsize  # it is in memory already
         elif fetching.fetches_as_stream:
-            encoder, max_held = api.folding_encoder(plan, reading), self._max_reply
+            encoder, max_held = api.folding_encoder(plan, parse_options), self._max_reply
         else:
-            encoder, max_held = api.encoder(plan, reading, streamed=True), self._max_held
-        assembler = Assembler(reading, max_held, retry, encoder.passes_calls)
+            encoder, max_held = api.encoder(plan, parse_options, streamed=True), self._max_held
+        assembler = Assembler(parse_options, max_held, retry, encoder.passes_calls)
         if streamed and fetching.counts:
             decoder = CountedStreamDecoder(assembler, keeps_first=api.begins_with_usage)
         return ParsedReply(decoder, assembler, encoder)

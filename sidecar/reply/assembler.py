@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sidecar import jsonio
 from sidecar.engines import Refusal
 from sidecar.jsonio import Json
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.planner.plan import Retry
 from sidecar.reply.client_choice import ClientChoice, Shortfall
 from sidecar.reply.events import (
@@ -32,8 +32,8 @@ class Assembler:
     - That waits while a choice is waiting, until `begin_second` or `give_up`, and while a count is missing.
     """
 
-    def __init__(self, reading: Reading, max_held: int, retry: Retry | None, passes_calls: bool) -> None:
-        self.reading = reading
+    def __init__(self, parse_options: ParseOptions, max_held: int, retry: Retry | None, passes_calls: bool) -> None:
+        self.parse_options = parse_options
         """Of the generation being read, as are the next three."""
         self.tally = Tally()
         self.said_done = False
@@ -59,7 +59,7 @@ class Assembler:
     def is_complete(self) -> bool:
         """Whether each choice of the generation being read has finished."""
         generated = self.tally.choices
-        return len(generated) >= self.reading.choices and all(choice.finish for choice in generated)
+        return len(generated) >= self.parse_options.choices and all(choice.finish for choice in generated)
 
     @property
     def can_give_up(self) -> bool:
@@ -110,10 +110,10 @@ class Assembler:
 
     def uncounted(self) -> Uncounted | None:
         """What to ask the engine about the generation that has just ended. For the log alone, an estimate will do."""
-        if self.failed or self._settled or (self.reading.hides_usage and not self.is_waiting):
+        if self.failed or self._settled or (self.parse_options.hides_usage and not self.is_waiting):
             return None
         wanted = self.tally.uncounted()
-        if self.reading.hides_usage:  # only to know what is left of `max_tokens`
+        if self.parse_options.hides_usage:  # only to know what is left of `max_tokens`
             wanted = [each for each in wanted if each is not Uncounted.PROMPT and self.tally.lacks_usage]
         return wanted[0] if wanted else None
 
@@ -137,7 +137,7 @@ class Assembler:
         choice = client_choice.generating
         if choice.finish is None:
             return Update(client_choice.index, events, envelope)
-        if choice.finish.stop_string in self.reading.answer_stops:
+        if choice.finish.stop_string in self.parse_options.answer_stops:
             envelope = self._stopped_at(choice.finish.stop_string, envelope)
         if delta.finish is None and choice.was_abandoned and self.is_complete:
             self.abandons = True
@@ -150,7 +150,9 @@ class Assembler:
         if self._retried:
             return self._retried[index]
         if index not in self._choices:
-            choice = ClientChoice(index, self.reading, self._retry, self.max_held, passes_calls=self._passes_calls)
+            choice = ClientChoice(
+                index, self.parse_options, self._retry, self.max_held, passes_calls=self._passes_calls
+            )
             self._choices[index] = choice
             self.tally.choices.append(choice.first)
         return self._choices[index]
@@ -159,12 +161,12 @@ class Assembler:
         waiting = sorted(index for index, choice in self._choices.items() if choice.waiting)
         return [self._choices[index].shortfall(self._most_tokens_used(self._choices[index])) for index in waiting]
 
-    def begin_second(self, reading: Reading, indexes: Sequence[int]) -> list[Item]:
+    def begin_second(self, parse_options: ParseOptions, indexes: Sequence[int]) -> list[Item]:
         """The engine has accepted a second request, for these choices. Any other that waits stands as it is."""
         self._retried = [self._choices[index] for index in indexes]
         for choice in self._retried:
-            choice.begin_second(reading)
-        self.reading, self.said_done, self.abandons = reading, False, False
+            choice.begin_second(parse_options)
+        self.parse_options, self.said_done, self.abandons = parse_options, False, False
         self.tally = Tally([choice.generating for choice in self._retried])
         others = [choice for choice in self._choices.values() if choice.waiting and choice.index not in indexes]
         return [*(Update(choice.index, choice.close()) for choice in others), SecondGeneration()]
@@ -204,7 +206,7 @@ class Assembler:
 
     def _stopped_at(self, stop: str | None, envelope: Envelope) -> Envelope:
         """As the engine would have sent it, had it found the stop string itself."""
-        style = self.reading.style
+        style = self.parse_options.style
         if style.stop_member is None:
             return envelope
         choice = {**dict.fromkeys(style.nulls_at_finish), **envelope.choice, style.stop_member: stop}
@@ -213,7 +215,7 @@ class Assembler:
     def _last_chunk_like(self, envelope: Envelope) -> Envelope:
         """For the usage of a generation that is closed before the engine sends one."""
         chunk = {name: envelope.reply[name] for name in _OF_THE_WHOLE_REPLY if name in envelope.reply}
-        if fingerprint := self.reading.style.fingerprint:
+        if fingerprint := self.parse_options.style.fingerprint:
             chunk["system_fingerprint"] = fingerprint
         return Envelope({**chunk, "choices": [], "usage": {}})
 
@@ -232,7 +234,7 @@ class Assembler:
         if usage.envelope:
             self._usage_envelope = usage.envelope
             return []
-        if self.reading.choices == 1:
+        if self.parse_options.choices == 1:
             self.choice_for(0).generating.transcript.running.report(jsonio.dumps(usage.total))
         if self.tally is self._first_tally:
             return [usage]

@@ -2,7 +2,7 @@
 
 from sidecar.errors import CallTooLongError
 from sidecar.formats import BadCall, Call, CallStart, Content, Event, Reasoning, Start
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.reply.engine_calls import EngineCalls, array_pieces
 from sidecar.reply.events import CallPieces, ChoiceEvent, Delta, Finish, TextKind
 from sidecar.reply.guarded_parser import GuardedParser
@@ -26,9 +26,11 @@ class Choice:
     - Whitespace before the answer is held in `_blank`, because a reply with calls has no use for it.
     """
 
-    def __init__(self, reading: Reading, max_held: int, *, passes_calls: bool, marks_bad_calls: bool = False) -> None:
+    def __init__(
+        self, parse_options: ParseOptions, max_held: int, *, passes_calls: bool, marks_bad_calls: bool = False
+    ) -> None:
         """`passes_calls`: for a model with no call format, the engine's calls go on as they are."""
-        self.reading = reading
+        self.parse_options = parse_options
         self.finish: Finish | None = None
         self.was_abandoned = False
         """The sidecar gave it its finish, while the engine was still generating."""
@@ -37,18 +39,18 @@ class Choice:
         self.transcript = Transcript(max_held)
         self._max_held = max_held
         self._marks_bad_calls = marks_bad_calls
-        self._passes_calls = passes_calls and reading.syntax.calls is None
+        self._passes_calls = passes_calls and parse_options.syntax.calls is None
         self._text: GuardedParser | None = None
         self._engine_calls: EngineCalls | None = None
         self._surplus: dict[TextKind, Surplus] = {}
-        if reading.stops or reading.drops_end_token:
-            self._surplus = {Reasoning: Surplus(reading), Content: Surplus(reading)}
-        self._repeats = RepeatedCalls() if reading.ends_runaways and reading.tools else None
-        self._silence = SilenceWatch(reading) if reading.ends_runaways else None
+        if parse_options.stops or parse_options.drops_end_token:
+            self._surplus = {Reasoning: Surplus(parse_options), Content: Surplus(parse_options)}
+        self._repeats = RepeatedCalls() if parse_options.ends_runaways and parse_options.tools else None
+        self._silence = SilenceWatch(parse_options) if parse_options.ends_runaways else None
         self._ran_away_in_silence = False
         self._stop_finder: StopFinder | None = None
-        if reading.answer_stops:
-            self._stop_finder = StopFinder(reading.answer_stops, keeps_stop=reading.keeps_stop)
+        if parse_options.answer_stops:
+            self._stop_finder = StopFinder(parse_options.answer_stops, keeps_stop=parse_options.keeps_stop)
         self._length_before_calls: int | None = None
         self._array: list[str] = []
         self._array_size = 0
@@ -95,14 +97,14 @@ class Choice:
     @property
     def stopped_outside_answer(self) -> bool:
         """Whether one of the request's stop strings ended it before its answer."""
-        if self.finish is None or self.finish.stop_string not in self.reading.requested_stops:
+        if self.finish is None or self.finish.stop_string not in self.parse_options.requested_stops:
             return False
         return not self.has_content and (self.transcript.reasoning.length > 0 or self._was_to_reason)
 
     @property
     def _was_to_reason(self) -> bool:
         """A stop string such as a line break can match before the first word of the reasoning."""
-        return self.reading.start is not Start.AFTER or self.reading.engine_parses_reasoning
+        return self.parse_options.start is not Start.AFTER or self.parse_options.engine_parses_reasoning
 
     def notes(self) -> set[str]:
         mends = set(self._text.parser.mended if self._text else ())
@@ -121,7 +123,12 @@ class Choice:
 
         Plain text has nothing that could begin a marker or one of `answer_stops`, and does not end in whitespace.
         """
-        if self.finish or self._surplus or self.reading.call_array or (self._repeats and self._repeats.is_holding):
+        if (
+            self.finish
+            or self._surplus
+            or self.parse_options.call_array
+            or (self._repeats and self._repeats.is_holding)
+        ):
             return None
         if sent_as is Reasoning:
             return Reasoning if self._engine_found_reasoning else None
@@ -135,7 +142,7 @@ class Choice:
     def pass_text(self, text: str) -> tuple[str, bool] | None:
         """For a content in the middle of a text: what goes out now, and whether any is held. None at any markup."""
         assert self._text is not None
-        if self.reading.json_answer and text.isspace():
+        if self.parse_options.json_answer and text.isspace():
             return None  # it has to be counted
         parser = self._text.parser
         ready = parser.pass_text(text)
@@ -228,7 +235,7 @@ class Choice:
         if self._array:
             events += self._release_array()
         if self._engine_calls:
-            may_be_cut = cut and not self.reading.call_array and not self._is_engines_own_stop(finish)
+            may_be_cut = cut and not self.parse_options.call_array and not self._is_engines_own_stop(finish)
             events += self._noting_calls(self._engine_calls.finish(may_be_cut))
         blank_is_the_answer = not (self.has_calls or self._engine_found_reasoning or self._engine_calls)
         if self._blank and blank_is_the_answer:
@@ -238,7 +245,7 @@ class Choice:
 
     def faults(self, tokens_after_reasoning: int = 0) -> set[Fault]:
         """Of a finished choice. `tokens_after_reasoning` is the engine's own count, where it gives one."""
-        reading = self.reading
+        parse_options = self.parse_options
         reason = self.finish.reason if self.finish else None
         parser = self._text.parser if self._text and not self._text.failed else None
         call_readers = [reader for reader in (parser, self._engine_calls) if reader]
@@ -251,17 +258,17 @@ class Choice:
             faults |= self._why_no_answer(tokens_after_reasoning)
         if any(reader.malformed for reader in call_readers):
             faults.add(Fault.CALL_MALFORMED)
-        if reading.needs_call and not self.has_calls:
+        if parse_options.needs_call and not self.has_calls:
             faults.add(Fault.REQUIRED_CALL_MISSING)
-        engine_missed_reasoning = reading.engine_parses_reasoning and self._parser_found_reasoning
-        engine_missed_calls = reading.engine_parses_calls and parser is not None and parser.calls > 0
+        engine_missed_reasoning = parse_options.engine_parses_reasoning and self._parser_found_reasoning
+        engine_missed_calls = parse_options.engine_parses_calls and parser is not None and parser.calls > 0
         if engine_missed_reasoning or engine_missed_calls:
             faults.add(Fault.MARKUP_RECOVERED)
         return faults
 
     def _why_no_answer(self, tokens_after_reasoning: int) -> set[Fault]:
         # Unstreamed, SGLang 1.0.1's tool parser drops a cut call and leaves no trace of it but the token count.
-        if tokens_after_reasoning > 0 and self.reading.engine_parses_calls and self.reading.tools:
+        if tokens_after_reasoning > 0 and self.parse_options.engine_parses_calls and self.parse_options.tools:
             return {Fault.CALL_CUT_OFF}
         if self._engine_found_reasoning or self._parser_found_reasoning:
             return {Fault.LENGTH_IN_REASONING}
@@ -269,7 +276,7 @@ class Choice:
 
     def _is_engines_own_stop(self, finish: Finish) -> bool:
         """SGLang 1.0.1 adds a stop string of its own for Kimi K3, which comes after the last call."""
-        return finish.stop_string is not None and finish.stop_string not in self.reading.requested_stops
+        return finish.stop_string is not None and finish.stop_string not in self.parse_options.requested_stops
 
     def _true_reason(self, reason: str | None) -> str | None:
         """vLLM ends a named call with `stop`, and both engines report `tool_calls` for one that was cut."""
@@ -293,8 +300,8 @@ class Choice:
         if not text:
             return []
         if self._text is None:
-            start = Start.AFTER if self._engine_found_reasoning else self.reading.start
-            self._text = GuardedParser(self.reading, start, self._max_held, marks_bad_calls=self._marks_bad_calls)
+            start = Start.AFTER if self._engine_found_reasoning else self.parse_options.start
+            self._text = GuardedParser(self.parse_options, start, self._max_held, marks_bad_calls=self._marks_bad_calls)
         events = self._text.feed(text)
         if self._text.parser.overflowed:
             raise CallTooLongError
@@ -307,7 +314,7 @@ class Choice:
         sifted: list[ChoiceEvent] = []
         for event in events:
             if isinstance(event, Content):
-                if self.reading.call_array:
+                if self.parse_options.call_array:
                     self._hold_in_array(event.text)
                 else:
                     sifted += self._answer(event)
@@ -320,7 +327,7 @@ class Choice:
         return sifted
 
     def _answer(self, content: Content) -> list[ChoiceEvent]:
-        if self.has_content or self.reading.exact_answer or self.reading.continues:
+        if self.has_content or self.parse_options.exact_answer or self.parse_options.continues:
             self.has_content = True
             return [content]
         text = self._blank + content.text
@@ -361,5 +368,5 @@ class Choice:
 
     def _calls_from_engine(self) -> EngineCalls:
         if self._engine_calls is None:
-            self._engine_calls = EngineCalls(self.reading, marks_bad_calls=self._marks_bad_calls)
+            self._engine_calls = EngineCalls(self.parse_options, marks_bad_calls=self._marks_bad_calls)
         return self._engine_calls

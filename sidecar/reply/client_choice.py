@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from sidecar.engines import Refusal
 from sidecar.formats import Call, Content, Reasoning
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.planner.plan import Retry
 from sidecar.recovery import BAD_CALL, EMPTY_ANSWER, LOOP, MISSING_CALL, PAST_STOP, Output, Prompt, Recovery
 from sidecar.reply.choice import Choice
@@ -41,7 +41,9 @@ class ClientChoice:
     - One that ends by itself has met the client's demands, or has a `failure`.
     """
 
-    def __init__(self, index: int, reading: Reading, retry: Retry | None, max_held: int, *, passes_calls: bool) -> None:
+    def __init__(
+        self, index: int, parse_options: ParseOptions, retry: Retry | None, max_held: int, *, passes_calls: bool
+    ) -> None:
         self.index = index
         self.waiting = False
         self.second_sent_output = False
@@ -50,7 +52,7 @@ class ClientChoice:
         self._fault: Fault | None = None
         self._armed = retry.recoveries if retry else _UNARMED
         rewrites_calls = any(recovery.rewrites_calls for recovery in self._armed)
-        self.first = Choice(reading, max_held, passes_calls=passes_calls, marks_bad_calls=rewrites_calls)
+        self.first = Choice(parse_options, max_held, passes_calls=passes_calls, marks_bad_calls=rewrites_calls)
         self.generating = self.first
         self.watch = ReasoningWatch(retry)
         self._max_held = max_held
@@ -61,8 +63,8 @@ class ClientChoice:
         self._withheld: list[ChoiceEvent] = []
         """What the first generation ended with, where the second is to take its place."""
         self._calls: HeldCalls | None = None
-        if rewrites_calls or reading.check_arguments or reading.demands.offered:
-            self._calls = HeldCalls(reading, max_held, holds=rewrites_calls)
+        if rewrites_calls or parse_options.check_arguments or parse_options.demands.offered:
+            self._calls = HeldCalls(parse_options, max_held, holds=rewrites_calls)
         self._calls_were_mended = False
 
     @property
@@ -78,7 +80,7 @@ class ClientChoice:
     def ends_empty(self) -> bool:
         """Whether the model reasoned and stopped, and the client gets nothing but that."""
         first = self.first
-        if first.has_content or first.has_calls or self.has_recovered or first.reading.needs_call:
+        if first.has_content or first.has_calls or self.has_recovered or first.parse_options.needs_call:
             return False
         return first.finish is not None and first.finish.reason == "stop" and first.transcript.reasoning.length > 0
 
@@ -120,11 +122,11 @@ class ClientChoice:
         events = self._for_client(self.generating.end(Finish(None), cut=failed))
         return [event for event in events if not (failed and isinstance(event, Finish))]
 
-    def begin_second(self, reading: Reading) -> None:
+    def begin_second(self, parse_options: ParseOptions) -> None:
         if self._calls and self._output is not Output.REWRITTEN_CALLS:
-            self._calls = HeldCalls(reading, self._max_held, holds=False)
-        reading = replace(reading, first_index=reading.first_index + self.first.calls)
-        self.second = self.generating = Choice(reading, self._max_held, passes_calls=self._passes_calls)
+            self._calls = HeldCalls(parse_options, self._max_held, holds=False)
+        parse_options = replace(parse_options, first_index=parse_options.first_index + self.first.calls)
+        self.second = self.generating = Choice(parse_options, self._max_held, passes_calls=self._passes_calls)
 
     def close(self) -> list[ChoiceEvent]:
         """The last events."""
@@ -153,7 +155,7 @@ class ClientChoice:
             case Prompt.REASONING_AND_BUDGET_MESSAGE:
                 reasoning += self._budget_message
             # In a format with an answer block, a call cannot follow text whose block is still open.
-            case Prompt.REASONING_AND_TEXT_BEFORE_CALLS if not first.reading.syntax.answer:
+            case Prompt.REASONING_AND_TEXT_BEFORE_CALLS if not first.parse_options.syntax.answer:
                 content = first.text_before_calls
         tools = self._calls.tools_to_rewrite() if self._calls and recovery.rewrites_calls else ()
         return Shortfall(self.index, recovery, reasoning, content, tools, tokens_used)
@@ -191,22 +193,22 @@ class ClientChoice:
 
     def _check_demands(self) -> None:
         """A reply that a length, the client's stop string or the engine cut short says so already."""
-        finish, reading = self.finish, self.first.reading
+        finish, parse_options = self.finish, self.first.parse_options
         if finish is None or finish.reason not in ("stop", "tool_calls"):
             return
         if unmet := self._calls and self._calls.unmet():
             self.fail(Fault.CALL_INVALID, Refusal(_UNMET_DEMAND, unmet))
             return
-        if finish.reason == "tool_calls" or finish.stop_string in reading.requested_stops:
+        if finish.reason == "tool_calls" or finish.stop_string in parse_options.requested_stops:
             return
-        if reading.demands.call:
+        if parse_options.demands.call:
             message = "tool_choice requires a tool call, and the model made none"
             self.fail(Fault.REQUIRED_CALL_MISSING, Refusal(_UNMET_DEMAND, message))
             return
         last = self.generating if self._second_counts else self.first
-        if reading.demands.answer is None or not self._is_transcribed(last):
+        if parse_options.demands.answer is None or not self._is_transcribed(last):
             return
-        if unmet := reading.demands.unmet_by_answer(last.transcript.answer.text()):
+        if unmet := parse_options.demands.unmet_by_answer(last.transcript.answer.text()):
             self.fail(Fault.ANSWER_INVALID, Refusal(_UNMET_DEMAND, unmet))
 
     def _is_transcribed(self, choice: Choice) -> bool:
@@ -280,7 +282,7 @@ class ClientChoice:
             return BAD_CALL if self._calls.tools_to_rewrite() else None
         if first.has_calls or Fault.CALL_CUT_OFF in first.faults():
             return None
-        if first.reading.needs_call:
+        if first.parse_options.needs_call:
             return MISSING_CALL
         is_empty = not first.has_content and first.transcript.reasoning.length > 0
         return EMPTY_ANSWER if is_empty and finish.stop_string is None else None

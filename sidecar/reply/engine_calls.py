@@ -13,7 +13,7 @@ from typing import Any
 from sidecar import jsonio
 from sidecar.formats import BadCall, Call, CallArguments, CallStart, Toolbox, mend_call
 from sidecar.jsonio import Json
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.reply.events import ChoiceEvent
 
 _NO_ARGUMENTS = "{}"
@@ -46,19 +46,19 @@ class EngineCalls:
     arguments are not JSON, since agents report that to the model.
     """
 
-    def __init__(self, reading: Reading, *, marks_bad_calls: bool) -> None:
+    def __init__(self, parse_options: ParseOptions, *, marks_bad_calls: bool) -> None:
         """`marks_bad_calls`: a call that the model itself broke off is reported, as it can be written again."""
         self.cut_off = False
         self.malformed = False
         self.mended: set[str] = set()
         self.count = 0
         self.held_size = 0
-        self._format = reading.syntax.calls
-        self._first_index = reading.first_index
-        self._incremental = reading.incremental
-        self._keeps_ids = not reading.mends
+        self._format = parse_options.syntax.calls
+        self._first_index = parse_options.first_index
+        self._incremental = parse_options.incremental
+        self._keeps_ids = not parse_options.mends
         self._marks_bad_calls = marks_bad_calls
-        self._toolbox = Toolbox(reading.tools) if reading.mends and reading.tools else None
+        self._toolbox = Toolbox(parse_options.tools) if parse_options.mends and parse_options.tools else None
         self._held: dict[object, _HeldCall] = {}
 
     def feed(self, pieces: list[Any]) -> list[ChoiceEvent]:

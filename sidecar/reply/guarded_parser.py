@@ -4,7 +4,7 @@ import logging
 import traceback
 
 from sidecar.formats import Content, Event, Parser, Start
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 
 log = logging.getLogger("sidecar.reply")
 
@@ -12,22 +12,22 @@ log = logging.getLogger("sidecar.reply")
 class GuardedParser:
     """After a failure, what the parser held and all later text come out as content, raw."""
 
-    def __init__(self, reading: Reading, start: Start, max_held: int, *, marks_bad_calls: bool) -> None:
+    def __init__(self, parse_options: ParseOptions, start: Start, max_held: int, *, marks_bad_calls: bool) -> None:
         self.failed = False
         self.parser = Parser(
-            reading.syntax,
+            parse_options.syntax,
             start,
-            reading.tools,
-            first_index=reading.first_index,
-            incremental=reading.incremental,
+            parse_options.tools,
+            first_index=parse_options.first_index,
+            incremental=parse_options.incremental,
             max_held=max_held,
-            continues=reading.continues,
-            exact_answer=reading.exact_answer,
-            mends=reading.mends,
-            json_answer=reading.json_answer,
-            drops_closers=reading.resumes and not reading.json_answer,
+            continues=parse_options.continues,
+            exact_answer=parse_options.exact_answer,
+            mends=parse_options.mends,
+            json_answer=parse_options.json_answer,
+            drops_closers=parse_options.resumes and not parse_options.json_answer,
             marks_bad_calls=marks_bad_calls,
-            under_grammar=reading.under_grammar,
+            under_grammar=parse_options.under_grammar,
         )
 
     def feed(self, text: str) -> list[Event]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from sidecar import jsonio
 from sidecar.formats import BadCall, Call, CallArguments, CallStart, Content, Reasoning
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.planner.chat.stops import call_closers
 from sidecar.reply.events import ChoiceEvent
 
@@ -31,10 +31,10 @@ class HeldCalls:
     A call that breaks a demand is never given out, and neither is any after it, which might depend on it.
     """
 
-    def __init__(self, reading: Reading, max_held: int, *, holds: bool) -> None:
+    def __init__(self, parse_options: ParseOptions, max_held: int, *, holds: bool) -> None:
         """`holds` is False if no second try can come. Calls are then only checked."""
         self.has_invalid = False
-        self._reading = reading
+        self._parse_options = parse_options
         self._room = max_held
         self._holds = holds
         self._held: list[_Gap | ChoiceEvent] = []
@@ -61,7 +61,7 @@ class HeldCalls:
 
     def unmet(self) -> str | None:
         """The demand that a call broke, once the choice has come to its own end and all is released."""
-        demands, streamed, self._streamed = self._reading.demands, self._streamed, []
+        demands, streamed, self._streamed = self._parse_options.demands, self._streamed, []
         for name, pieces in streamed:
             arguments = "".join(pieces)
             self._unmet = self._unmet or demands.unmet_by_call(name, arguments)
@@ -92,7 +92,7 @@ class HeldCalls:
         if not self._is_valid(call) or _meaning(call) in map(_meaning, self._good):
             return
         for gap in self._gaps():
-            if gap.rewritten is None and (gap.name == call.name or not self._reading.demands.allows(gap.name)):
+            if gap.rewritten is None and (gap.name == call.name or not self._parse_options.demands.allows(gap.name)):
                 call_id = gap.written.id if gap.written and gap.name == call.name else call.id
                 gap.rewritten = Call(call_id, call.name, call.arguments)
                 self._good.append(call)
@@ -138,8 +138,8 @@ class HeldCalls:
     def _judged_piece(self, event: CallStart | CallArguments) -> ChoiceEvent | None:
         """Of a streamed call, only the name can be judged in time to hold it back."""
         if isinstance(event, CallStart):
-            if not self._reading.demands.allows(event.name):
-                self._unmet = self._unmet or self._reading.demands.unmet_by_call(event.name, "")
+            if not self._parse_options.demands.allows(event.name):
+                self._unmet = self._unmet or self._parse_options.demands.unmet_by_call(event.name, "")
             self._drops_pieces = not self._admits_another()
             if not self._drops_pieces:
                 self._streamed.append((event.name, []))
@@ -149,18 +149,18 @@ class HeldCalls:
 
     def _admits_another(self) -> bool:
         self._calls_begun += 1
-        is_surplus = self._reading.demands.one_call_at_most and self._calls_begun > 1
+        is_surplus = self._parse_options.demands.one_call_at_most and self._calls_begun > 1
         return not is_surplus and not self._unmet
 
     def _note_fit(self, name: str, arguments: str) -> None:
-        self.has_invalid = self.has_invalid or not self._reading.demands.fits_offer(name, arguments)
+        self.has_invalid = self.has_invalid or not self._parse_options.demands.fits_offer(name, arguments)
 
     def _unmet_by(self, call: Call) -> str | None:
-        return self._reading.demands.unmet_by_call(call.name, call.arguments)
+        return self._parse_options.demands.unmet_by_call(call.name, call.arguments)
 
     def _has_only_opened(self) -> bool:
         """The parser reports a bad call at the marker of its run, and again at its own."""
-        calls, since_last_gap = self._reading.syntax.calls, ""
+        calls, since_last_gap = self._parse_options.syntax.calls, ""
         for item in reversed(self._held[-_MOST_OPENING_ITEMS:]):
             if isinstance(item, _Gap):
                 return calls is not None and since_last_gap.strip() in calls.openers
@@ -173,7 +173,9 @@ class HeldCalls:
         if all(gap.written for gap in self._gaps()):
             return False
         text = "".join(item.text for item in self._held if isinstance(item, Content)).rstrip()
-        ends = [text.rfind(closer) + len(closer) for closer in call_closers(self._reading.syntax) if closer in text]
+        ends = [
+            text.rfind(closer) + len(closer) for closer in call_closers(self._parse_options.syntax) if closer in text
+        ]
         if ends:
             return _WORD.search(text, max(ends)) is not None
         return text.endswith(_SENTENCE_ENDS)
@@ -182,10 +184,10 @@ class HeldCalls:
         return [item for item in self._held if isinstance(item, _Gap)]
 
     def _is_offered(self, name: str) -> bool:
-        return any(tool.name == name for tool in self._reading.tools or ())
+        return any(tool.name == name for tool in self._parse_options.tools or ())
 
     def _is_valid(self, call: Call) -> bool:
-        check = self._reading.check_arguments
+        check = self._parse_options.check_arguments
         return self._unmet_by(call) is None and (check is None or check(call.name, call.arguments) is None)
 
 

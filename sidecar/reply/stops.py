@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left, bisect_right
 
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 
 # An engine that leaves a stop string in the text leaves the end token in too, unless its parser drops it.
 _UNBARRED_END_TOKENS = r"</s>|<eos>|<end_of_turn>|<turn\|>|<seed:eos>|\[e~\[|\[EOS\]"
@@ -103,9 +103,9 @@ def without_end_token(text: str) -> str:
 class Surplus:
     """Takes out of one text what the engine shows only for the sidecar's sake: an end token, and a stop string."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._end_tokens = _EndTokenFilter(reading) if reading.drops_end_token else None
-        self._stops = StopTrimmer(reading.stops) if reading.stops else None
+    def __init__(self, parse_options: ParseOptions) -> None:
+        self._end_tokens = _EndTokenFilter(parse_options) if parse_options.drops_end_token else None
+        self._stops = StopTrimmer(parse_options.stops) if parse_options.stops else None
 
     def feed(self, text: str) -> str:
         if self._end_tokens:
@@ -120,9 +120,9 @@ class Surplus:
 class _EndTokenFilter:
     """Holds what looks like the last token until the next delta, since SGLang finishes in a chunk of its own."""
 
-    def __init__(self, reading: Reading) -> None:
-        self._anywhere = reading.ignores_eos
-        self._markers = (*reading.syntax.markers_and_strays, *reading.syntax.control_tokens)
+    def __init__(self, parse_options: ParseOptions) -> None:
+        self._anywhere = parse_options.ignores_eos
+        self._markers = (*parse_options.syntax.markers_and_strays, *parse_options.syntax.control_tokens)
         self._held = ""
 
     def feed(self, text: str) -> str:

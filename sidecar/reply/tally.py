@@ -177,9 +177,9 @@ def _marker_tokens(choice: Choice) -> int:
     """What the engine's own parser would count besides the text. The line breaks at a block's edges were trimmed."""
     if choice.in_reasoning or not choice.transcript.reasoning.length:
         return 0
-    opens_own_block = choice.reading.start is Start.BEFORE
+    opens_own_block = choice.parse_options.start is Start.BEFORE
     line_break = 1 if opens_own_block else 0
-    if not choice.reading.style.counts_markers:
+    if not choice.parse_options.style.counts_markers:
         return line_break
     return line_break + (2 if opens_own_block else 1)
 

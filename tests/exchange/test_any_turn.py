@@ -15,7 +15,7 @@ from sidecar.body import Body
 from sidecar.errors import EngineError
 from sidecar.exchange import Exchange, Purpose
 from sidecar.planner import CHAT, plan_request
-from sidecar.profile.profile import profile_for
+from sidecar.profile import profile_for
 from sidecar.rules import parse_rules
 from tests.formats.wire import WRITERS
 from tests.messages.support import events_in
@@ -190,7 +190,7 @@ def test_every_turn_ends_well_formed_and_a_failed_recovery_costs_nothing(api, tu
         exchange, data = run(plan, new_api(), first, Generation("", failure=chance.choice(FAILURES)))
         was_ended_early = not exchange.notes.isdisjoint({"loop_closed", "budget_closed"})
         if "retry_failed" in exchange.notes and not was_ended_early:
-            demands = plan.reading.demands
+            demands = plan.parse_options.demands
             if heard(api, exchange, data) is None and (demands.call or demands.strict_tools):
                 continue
             compared += 1

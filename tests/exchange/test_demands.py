@@ -7,7 +7,7 @@ import pytest
 from sidecar.apis.messages import MessagesApi
 from sidecar.apis.responses import ResponsesApi, ResponsesRequest
 from sidecar.body import Body
-from sidecar.profile.profile import profile_for
+from sidecar.profile import profile_for
 from sidecar.rules import parse_rules
 from tests.planner.planning import BARE, CLOSES, KIMI, OPENS, VLLM_BARE, VLLM_PARSING, kimi_call, plan, tool
 from tests.reply.wire import bodies, converse, events, piece, read, stream, whole

@@ -63,8 +63,8 @@ def engine_reads(chance, markers):
 
 
 def reply_for(planned, max_held, fast_path):
-    encoder = NATIVE.encoder(planned, planned.reading, streamed=True)
-    return parsed_stream(encoder, planned.reading, max_held, retry=planned.retry, fast_path=fast_path)
+    encoder = NATIVE.encoder(planned, planned.parse_options, streamed=True)
+    return parsed_stream(encoder, planned.parse_options, max_held, retry=planned.retry, fast_path=fast_path)
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -72,9 +72,11 @@ def test_the_fast_path_changes_no_byte(model, monkeypatch):
     chance = random.Random(model)
     for setup in SETUPS:
         planned = plan(**{"model": model, "tools": TOOLS, "stream": True, **setup})
-        monkeypatch.setattr(type(planned.reading.syntax.calls), "new_id", lambda _, name, index: f"{name}:{index}")
+        monkeypatch.setattr(
+            type(planned.parse_options.syntax.calls), "new_id", lambda _, name, index: f"{name}:{index}"
+        )
         for _ in range(30):
-            reads = engine_reads(chance, [*planned.reading.syntax.markers, OPENS, CALL])
+            reads = engine_reads(chance, [*planned.parse_options.syntax.markers, OPENS, CALL])
             quick, plain = (reply_for(planned, 300, use) for use in (True, False))
             assert [quick.feed(data) for data in reads] == [plain.feed(data) for data in reads]
             assert quick.end() == plain.end()

@@ -231,7 +231,7 @@ def test_behind_sglangs_gate_a_tag_holds_the_budget():
     sent = json.loads(made.body)
     assert (sent["chat_template_kwargs"]["thinking"], sent["separate_reasoning"], made.unmet) == (False, False, ())
     assert '"max_tokens": 3' in json.dumps(made.tag)
-    assert "false" not in json.dumps(json.loads(made.prelude.body).get("chat_template_kwargs", {}))
+    assert "false" not in json.dumps(json.loads(made.prerender.body).get("chat_template_kwargs", {}))
 
 
 @shapes
@@ -345,7 +345,7 @@ def test_a_bad_call_brings_no_grammar_to_an_old_vllm_whose_backend_is_not_pinned
 
 
 def test_behind_a_gate_that_never_opens_a_required_call_is_asked_for_round_it():
-    wrong = engine("vllm", "reasoning tools", first_token_in="content")
+    wrong = engine("vllm", "reasoning tools", version="0.35.0", first_token_in="content")
     exchange = begin(planned(stream, on=wrong, tools=TOOLS, tool_choice="required"))
     data = answer(exchange, *(chunk({"content": text}) for text in ("Hm.", "</think>", "Hello", " there")))
     data += answer(exchange, stream("</think>" + CALL)) + exchange.close()

@@ -142,10 +142,10 @@ def calls(*cities):
 def checked():
     """A plan whose tag, like any that cannot enforce a keyword, leaves `required` to a check."""
     planned = required(on=BARE, thinking=False)
-    reading = dataclasses.replace(
-        planned.reading, check_arguments=lambda name, arguments: None if "city" in arguments else "required"
+    parse_options = dataclasses.replace(
+        planned.parse_options, check_arguments=lambda name, arguments: None if "city" in arguments else "required"
     )
-    return dataclasses.replace(planned, reading=reading, retry=Retry(None, frozenset({BAD_CALL})))
+    return dataclasses.replace(planned, parse_options=parse_options, retry=Retry(None, frozenset({BAD_CALL})))
 
 
 @pytest.mark.parametrize("shape", [whole, stream])

@@ -11,7 +11,7 @@ from sidecar.apis.responses import ResponsesApi, ResponsesRequest
 from sidecar.body import Body
 from sidecar.exchange import Exchange
 from sidecar.formats import Call, CallArguments, CallStart, Content
-from sidecar.profile.profile import profile_for
+from sidecar.profile import profile_for
 from sidecar.reply.runaways.repeats import RepeatedCalls
 from sidecar.rules import parse_rules
 from tests.formats.wire import WRITERS

@@ -3,7 +3,7 @@
 import sys
 
 from sidecar.formats import Parser, Reasoning, Start
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.reply.guarded_parser import GuardedParser
 from sidecar.reply.runaways.loops import WINDOW, repeated_unit
 from sidecar.reply.runaways.repeats import RepeatedCalls
@@ -15,10 +15,10 @@ _FIRST_LOOK = 1024  # characters held. Each later look waits for half as many ag
 class SilenceWatch:
     """The parser holds a run of calls in open reasoning, since only what follows tells whether they were a draft."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, parse_options: ParseOptions) -> None:
         self.holds_loop = False
         """At the last look, the held text was a drafted call and then reasoning that loops."""
-        self._reading = reading
+        self._parse_options = parse_options
         self._held = 0
         self._next_look = _FIRST_LOOK
         self._blank = 0
@@ -35,7 +35,7 @@ class SilenceWatch:
     def runs_away(self, text: str, parser: Parser, *, gave_events: bool) -> bool:
         """After the parser has been fed this text."""
         if not parser.in_reasoning:
-            self._blank = self._blank + len(text) if self._reading.json_answer and text.isspace() else 0
+            self._blank = self._blank + len(text) if self._parse_options.json_answer and text.isspace() else 0
             return self.answer_idles
         if gave_events:
             self.reset()
@@ -48,7 +48,7 @@ class SilenceWatch:
 
     def _look_at(self, held: str) -> bool:
         """Reads the text as if the generation were ended here. True if it repeats calls."""
-        parser = GuardedParser(self._reading, Start.INSIDE, sys.maxsize, marks_bad_calls=False)
+        parser = GuardedParser(self._parse_options, Start.INSIDE, sys.maxsize, marks_bad_calls=False)
         events = [*parser.feed(held), *parser.finish(cut=True)]
         reasoning = "".join(event.text for event in events if isinstance(event, Reasoning))
         self.holds_loop = repeated_unit(reasoning[-WINDOW:]) is not None
