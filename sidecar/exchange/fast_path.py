@@ -11,8 +11,7 @@ import msgspec
 
 from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
-from sidecar.formats import Content, Reasoning, Syntax
-from sidecar.formats.tape import WHITESPACE
+from sidecar.formats import WHITESPACE, Content, Reasoning, Syntax
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.events import Decoded, Delta, TextKind
 from sidecar.reply.sse import EVENT_END
