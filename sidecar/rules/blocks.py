@@ -10,14 +10,13 @@ from sidecar.errors import ConfigError
 from sidecar.formats import Catalog
 from sidecar.rules import nodes
 from sidecar.rules.callers import Callers
-from sidecar.rules.options import read_option
+from sidecar.rules.options import ABOUT_THE_MODEL, read_option
 from sidecar.rules.ruleset import Rule, Situation
 from sidecar.rules.settings import CONDITIONS, read_drop, read_rule
 from sidecar.rules.source import Errors, Place
 from sidecar.rules.values import OneOf, Share
 
 _SUBJECTS = OneOf((*CONDITIONS, "caller"))
-_CALLERS_OPTION = "reasoning_field"
 
 
 def read_scope(
@@ -59,10 +58,14 @@ def _rule(node: nodes.RuleLine | nodes.Drop | nodes.Option, catalog: Catalog) ->
 
 def _refuse_under_when(rule: Rule, place: Place) -> None:
     tests_request = rule.when is not None
-    if rule.strength == "option" and (tests_request or rule.setting != _CALLERS_OPTION):
+    if rule.strength == "option" and tests_request:
+        cure = "move it out of the block"
+        if rule.setting not in ABOUT_THE_MODEL:
+            cure += ", or into a `when caller` with no other test"
+        raise place.error(f"an option cannot depend on the request; {cure}")
+    if rule.strength == "option" and rule.setting in ABOUT_THE_MODEL:
         raise place.error(
-            "an option cannot depend on the request, so it cannot stand inside `when`; "
-            f"only a `when caller` with no other test may set {_CALLERS_OPTION}"
+            f"{rule.setting} is about the model, so it is the same for every caller; move it out of `when caller`"
         )
     if tests_request and rule.setting in CONDITIONS:
         raise place.error(

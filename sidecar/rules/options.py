@@ -49,6 +49,8 @@ FACTS: Mapping[str, OneOf] = {
 }
 OPTION_CHOICES: Mapping[str, OneOf] = {field.name: OneOf(get_args(field.type)) for field in fields(Options)} | {**FACTS}
 OPTIONS = (*PARSERS, *OPTION_CHOICES)
+ABOUT_THE_MODEL = frozenset({*PARSERS, *FACTS, "reasoning_grammar", "learn_format"})
+"""These hold whoever calls. Every other option may stand under `when caller`."""
 DEFAULT_OPTIONS: Mapping[str, str] = {field.name: get_args(field.type)[0] for field in fields(Options)}
 
 
