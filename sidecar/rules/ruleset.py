@@ -5,9 +5,10 @@ name meets, strongest first. Each setting is settled by itself, so a block overr
 A Scope is one caller's: it holds the rules for that caller, and those for everyone.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import product
 from typing import Any, NamedTuple
 
 from sidecar.formats import Catalog
@@ -30,6 +31,9 @@ class Situation(NamedTuple):
     thinking: str | None = None
     effort: str | None = None
     tool_choice: str | None = None
+
+
+_EVERY_SITUATION = frozenset(map(Situation._make, product(*((*each.words, None) for each in CONDITIONS.values()))))
 
 
 @dataclass(frozen=True, slots=True)
@@ -135,6 +139,21 @@ class Scope:
             settled = (self._settle(strength, situation) for strength in ("default", "force", "limit", "drop"))
             self._policies[situation] = Policy(*settled)
         return self._policies[situation]
+
+    def overruled_for_caller(self) -> Iterator[tuple[Rule, Rule]]:
+        """Each of the caller's own rules that loses to a rule for everyone, with that rule."""
+        rivals: dict[tuple[str, str], list[Rule]] = {}
+        for rule, ruled in self._rules:
+            stronger = rivals.setdefault((rule.strength, rule.setting), [])
+            holds_anyway = rule.strength == "limit" and ruled.rank == self._callers_rank
+            if rule.callers is not None and not holds_anyway:
+                unsettled = rule.when or _EVERY_SITUATION
+                for other in stronger:
+                    taken = unsettled & (other.when or _EVERY_SITUATION)
+                    if taken and other.callers is None and other.value != rule.value:
+                        yield rule, other
+                    unsettled -= taken
+            stronger.append(rule)
 
     def _settle(self, strength: str, situation: Situation) -> dict[str, Ruled]:
         claims: dict[str, list[Ruled]] = {}
@@ -247,6 +266,18 @@ class RuleSet:
             self._scopes_by_blocks.clear()
         self._scopes[key] = scope
         return scope
+
+    def warnings(self) -> list[str]:
+        """Reports of the rules under `when caller` that a `model` or `alias` block overrules for everyone."""
+        names = [(pattern.example(), None) for block in self.own.models for pattern in block.patterns]
+        aliased = [(alias.target, alias) for alias in self.aliases.values()]
+        reports = {}
+        for (model, alias), caller in product((*names, *aliased), self.callers.by_name.values()):
+            for rule, winner in self.scope(model, alias, caller=caller.name).overruled_for_caller():
+                cure = "to keep it, repeat this `when caller` inside that block"
+                message = f"the rule on {rule.setting} at {winner.place.origin} overrules this caller's; {cure}"
+                reports[rule.place, winner.place] = rule.place.report(message, "warning")
+        return list(reports.values())
 
     def _find_scope(self, model: str, alias: Alias | None, hints: tuple[str, ...], caller: str | None) -> Scope:
         if alias:

@@ -136,3 +136,25 @@ def test_a_test_can_send_as_a_caller_and_fails_with_the_reason():
     text = CALLERS + 'test "t" { send header "x-team" "ads" {} expect caller "first" }'
     with pytest.raises(ConfigError, match=r"expected caller first, got second \(the caller at my.rules:2\)"):
         loader.build({"my.rules": text.encode()})
+
+
+@pytest.mark.parametrize(
+    ("callers", "block", "warns"),
+    [
+        ("force n 1", 'model "m*" { force n 2 }', True),
+        ("on_loop pass", 'alias "a" = "m" { on_loop watch }', True),
+        ("default n 1", 'model "m" { when thinking on { default n 2 } }', True),
+        ("force n 1", 'model "m" { force n 1 }', False),
+        ("force n 1", 'model "m" { default n 2 }', False),
+        ("force n 1", "force n 2", False),
+        ("limit n 1", 'model "m" { limit n 2 }', False),
+        ("force n 1", 'model "m" { force n 2 when caller first { force n 3 } }', False),
+    ],
+)
+def test_a_callers_rule_that_a_block_overrules_for_everyone_gets_a_warning(callers, block, warns):
+    warnings = rules(f"{CALLERS}when caller first {{ {callers} }}\n{block}").warnings()
+
+    assert len(warnings) == warns
+    for warning in warnings:
+        assert warning.startswith("my.rules:4:21: warning: ")
+        assert "at my.rules:5 overrules" in warning
