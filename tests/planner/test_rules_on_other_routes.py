@@ -3,6 +3,7 @@
 import pytest
 
 from sidecar.errors import RequestError
+from sidecar.planner import CHAT
 from tests.planner.planning import engine, plan, sent
 
 GENERATE, COMPLETIONS = "/generate", "/v1/completions"
@@ -55,11 +56,13 @@ def test_a_request_that_would_get_round_a_rule_is_refused_until_its_route_is_exp
     assert plan(f'{rule}\nexpose "{route}"', route=route, **fields).unmet[0].startswith("a.rules:1: ")
 
 
-def test_token_ids_show_their_thinking_mode_too():
+@pytest.mark.parametrize("route", [GENERATE, CHAT])
+def test_token_ids_show_their_thinking_mode_too(route):
     on = engine(endings={(8, 9): "on", (7, 7): "off"})
     with pytest.raises(RequestError, match="thinking on"):
-        plan("force thinking off", on, GENERATE, input_ids=[1, 8, 9])
-    assert sent("force thinking off", on, GENERATE, input_ids=[1, 7, 7])["input_ids"] == [1, 7, 7]
+        plan("force thinking off", on, route, input_ids=[1, 8, 9])
+    assert sent("force thinking off", on, route, input_ids=[1, 7, 7])["input_ids"] == [1, 7, 7]
+    assert plan(f'force thinking off expose "{route}"', on, route, input_ids=[1, 8, 9]).unmet
 
 
 @pytest.mark.parametrize(("route", "member"), RAW_ROUTES)

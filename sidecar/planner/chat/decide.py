@@ -13,7 +13,7 @@ from sidecar.planner.grammar.tools import ToolChoice
 from sidecar.planner.grammar.toolset import ArgumentCheck
 from sidecar.planner.history.conversation import InlineBlock, Message, MessageEdits
 from sidecar.planner.plan import AdditionKind, Retry, Upstream
-from sidecar.planner.routes.raw_prompt import report_clients_prompt
+from sidecar.planner.routes.raw_prompt import hold_thinking
 from sidecar.planner.sampling import Sampling, decide_length, decide_sampling
 from sidecar.planner.thinking.budget import (
     Budget,
@@ -135,7 +135,7 @@ def _decide_reasoning(context: Context, request: ChatRequest, pickup: Pickup) ->
         conversation = structs.replace(conversation, continuation=pickup.continuation)
     thinking = decide_thinking(context, asked, pickup.thinking)
     if request.brings_prompt:
-        report_clients_prompt(context)
+        hold_thinking(context, request.input_ids, thinking)
     opening = decide_opening(context, thinking, conversation)
     spelling = decide_chat_spelling(context, request, thinking)
 

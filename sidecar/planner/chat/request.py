@@ -1,6 +1,6 @@
 """A chat request, less its messages, read once into typed values."""
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from sidecar.body import Body
 from sidecar.engines import Engine
@@ -46,6 +46,7 @@ class ChatRequest(Struct, frozen=True):
     wants_inline_reasoning: bool
     brings_prompt: bool
     """It names the tokens of its prompt, so no template runs."""
+    input_ids: Raw | None
     can_be_resent: bool
 
 
@@ -76,6 +77,7 @@ def read_chat(body: Body, profile: Profile, conversation: ConversationFacts) -> 
         hides_reasoning=body.get("include_reasoning", bool) is False,
         wants_inline_reasoning=engine.gives_raw_text and body.get("separate_reasoning", bool) is False,
         brings_prompt=engine.brings_prompt(body),
+        input_ids=body.raw("input_ids"),
         can_be_resent=can_be_resent(body),
     )
 

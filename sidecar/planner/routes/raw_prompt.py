@@ -29,7 +29,7 @@ def refuse_unless_exposed(context: Context, origin: str, wanted: str, cause: str
     context.ledger.report(origin, wanted, f"on {route} {cause}: remove that route from `expose`")
 
 
-def report_clients_prompt(context: Context) -> None:
+def _report_clients_prompt(context: Context) -> None:
     """No rule can switch thinking in a prompt that the client wrote."""
     if not context.profile.binds_thinking:
         return
@@ -83,7 +83,7 @@ def _mode_of_text(prompt: str, profile: Profile) -> str | None:
 
 def hold_thinking(context: Context, prompts: Prompts, thinking: Thinking) -> None:
     """Refuse a prompt whose end shows the mode that a `force` or a `limit` has ruled out."""
-    report_clients_prompt(context)
+    _report_clients_prompt(context)
     profile = context.profile
     origin = _binding_origin(profile, thinking)
     if origin is None or not profile.switchable or thinking.mode == "adaptive":

@@ -12,7 +12,7 @@ from sidecar.planner.grammar.tools import read_choice_kind
 from sidecar.planner.history.conversation import Conversation
 from sidecar.planner.history.fit import fit_history, fit_offered_tools, may_fit
 from sidecar.planner.plan import ParseOptions, Plan, Request
-from sidecar.planner.routes.raw_prompt import hold_budget, hold_thinking, report_clients_prompt
+from sidecar.planner.routes.raw_prompt import hold_budget, hold_thinking
 from sidecar.planner.sampling import (
     RouteMembers,
     Sampling,
@@ -53,7 +53,7 @@ def plan_chat_without_format(request: Request, body: Body, context: Context) -> 
 
     thinking = decide_thinking(context, asked)
     if context.engine.brings_prompt(body):
-        report_clients_prompt(context)
+        hold_thinking(context, body.raw("input_ids"), thinking)
     spelling = _decide_spelling(context, asked, thinking)
     policy, sampling = decide_route_sampling(context, body, thinking, CHAT_MEMBERS)
     length = decide_length(context, sampling)
