@@ -1,5 +1,6 @@
 """Applies `default`, `force` and `limit` to sampling members and template arguments."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -23,7 +24,14 @@ _NUMBERS: Mapping[str, type] = {
     **dict.fromkeys(("temperature", "top_p", "min_p"), float),
     **dict.fromkeys(("presence_penalty", "frequency_penalty", "repetition_penalty"), float),
 }
-_UNLIMITED_WHEN_UNSET = ("max_tokens", "top_k", "thinking_budget")
+# What a request that gives no value may get. No engine tells a model's own temperature or top_p, so the API's stands in.
+_MOST_WHEN_UNSET = {
+    "max_tokens": math.inf,
+    "top_k": math.inf,
+    "thinking_budget": math.inf,
+    "temperature": 1,
+    "top_p": 1,
+}
 _HOLDS_WHEN_UNSET = {"n": 1, "min_tokens": 0, "ignore_eos": False}
 
 Given = dict[str, Json]
@@ -112,7 +120,7 @@ def settle(setting: str, asked: list[Decision], policy: Policy, when_unset: int 
     claims = [*claim(policy.force, setting, "force"), *asked, *claim(policy.default, setting, "default")]
     limit = policy.limit.get(setting)
     if not claims:
-        if limit is None or setting not in _UNLIMITED_WHEN_UNSET:
+        if limit is None or setting not in _MOST_WHEN_UNSET or _MOST_WHEN_UNSET[setting] <= limit.value:
             return None
         if when_unset is not None and when_unset <= limit.value:
             return None  # a length above the context's would only earn a 400

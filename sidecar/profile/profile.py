@@ -124,6 +124,19 @@ class Profile:
         return Quirks()
 
     @cached_property
+    def efforts(self) -> tuple[str, ...]:
+        """The levels that the model is known to have."""
+        reasoning = self.syntax.reasoning
+        return self.quirks.efforts or (reasoning.efforts if reasoning else ())
+
+    @cached_property
+    def template_efforts(self) -> tuple[str, ...]:
+        """Those that the probe saw the template take; empty for any. Some tokenizers refuse the probe's spelling."""
+        if self.options.fit_history == "off" or self.thinking_switch == "effort":
+            return ()
+        return self.engine.histories.efforts
+
+    @cached_property
     def engine_offers_own_tag(self) -> bool:
         return bool(self.engine.parses_tools) and (self.engine.offers_own_tag or self.quirks.offers_own_tag)
 

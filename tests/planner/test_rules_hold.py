@@ -33,6 +33,23 @@ def test_a_summary_does_not_imply_an_effort_past_a_limit():
     assert body["reasoning"] == {"summary": "auto", "effort": None}
 
 
+@pytest.mark.parametrize(
+    ("rules", "fields", "effort"),
+    [
+        ("limit effort high", {"model": K3}, "high"),
+        ("limit effort max", {"model": K3}, None),
+        ("limit effort high default effort low", {"model": K3}, "low"),
+        ("limit effort low", {}, None),
+    ],
+)
+def test_a_limit_caps_the_effort_that_a_model_would_choose(rules, fields, effort):
+    assert sent(rules, **fields).get("reasoning_effort") == effort
+
+
+def test_a_limit_caps_top_p_in_a_request_that_gives_none():
+    assert sent("limit top_p 0.9")["top_p"] == 0.9
+
+
 def test_the_nearest_effort_stays_under_a_limit_or_is_reported():
     assert sent("limit effort medium", model=K3, reasoning_effort="max")["reasoning_effort"] == "low"
     [line] = plan("limit effort minimal", model=K3, reasoning_effort="max").unmet

@@ -54,6 +54,8 @@ def decide_thinking(context: Context, asked: Asked, override: Decision | None = 
     ledger.decisions["thinking"] = decision
 
     mode: Mode | None = decision.value
+    if effort is None and mode == "on":
+        effort = _limit_on_own_effort(profile, policy)
     if effort:
         if (effort.value == "none") != (mode == "off"):
             effort = strongest(Decision(None, f"thinking is {mode}"), effort)
@@ -121,6 +123,16 @@ def _decide_effort(asked: Asked, policy: Policy) -> Decision | None:
     if limit and exceeds(effort.value, limit.value):
         return strongest(ruled(limit, "limit"), effort)
     return effort
+
+
+def _limit_on_own_effort(profile: Profile, policy: Policy) -> Decision | None:
+    """A model that is told no effort may use its highest. One with no known levels is told none, as it may have none."""
+    limit = policy.limit.get("effort")
+    if limit is None or limit.value == "none":
+        return None
+    if any(exceeds(level, limit.value) for level in profile.efforts or profile.template_efforts):
+        return ruled(limit, "limit")
+    return None
 
 
 def _claims(asked: Asked, policy: Policy, effort: Decision | None, flag: str | None) -> list[Decision]:

@@ -54,7 +54,7 @@ def decide_spelling(
 
     sent = effort_to_send(profile, mode, effort, route_levels)
     _report_exceeded_limit(context, sent)
-    if sent is not None and template_efforts(profile) and effort not in template_efforts(profile):
+    if sent is not None and profile.template_efforts and effort not in profile.template_efforts:
         context.ledger.notes.append("effort_fitted")
     if reasoning and reasoning.effort_kwarg and sent not in (None, "none"):
         return Spelling(mode, switches, sent, {reasoning.effort_kwarg: sent})
@@ -70,7 +70,7 @@ def effort_to_send(
         return None  # the tokenizer of a model with no switch refuses any effort
     if mode == "off":
         is_wanted = switch == "effort" or (switch == "kwargs" and effort == "none")
-        accepted = (engine.efforts, profile.quirks.efforts, route_levels, template_efforts(profile))
+        accepted = (engine.efforts, profile.quirks.efforts, route_levels, profile.template_efforts)
         is_taken = all("none" in levels for levels in accepted if levels)
         return "none" if is_wanted and is_taken else None
     if mode == "adaptive" and switch == "kwargs":
@@ -83,18 +83,9 @@ def effort_to_send(
     engine_levels = route_levels or engine.efforts
     if not isinstance(effort, str) and not engine_levels:
         return effort  # SGLang also takes a fraction
-    reasoning = profile.syntax.reasoning
-    model_levels = profile.quirks.efforts or (reasoning.efforts if reasoning else ())
     limit = profile.scope.policy().limit.get("effort")
-    levels = common_levels(model_levels, engine_levels, template_efforts(profile))
-    return nearest(effort, levels or common_levels(model_levels, engine_levels), limit.value if limit else None)
-
-
-def template_efforts(profile: Profile) -> tuple[str, ...]:
-    """The efforts that the probe saw the template take; empty for any. Some tokenizers refuse the probe's spelling."""
-    if profile.options.fit_history == "off" or profile.thinking_switch == "effort":
-        return ()
-    return profile.engine.histories.efforts
+    levels = common_levels(profile.efforts, engine_levels, profile.template_efforts)
+    return nearest(effort, levels or common_levels(profile.efforts, engine_levels), limit.value if limit else None)
 
 
 def _is_templates_own(effort: Effort | None, asked: Asked, profile: Profile) -> bool:
