@@ -11,7 +11,7 @@ import click
 from sidecar import jsonio
 from sidecar.captured import read_request_or_capture
 from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url, rules_option
-from sidecar.engines import Engine, assumed_engine
+from sidecar.engines import KINDS, Engine, assumed_engine
 from sidecar.errors import RequestError, SidecarError
 from sidecar.loader import load
 from sidecar.loader.planning import plan_as_served
@@ -48,7 +48,7 @@ def _headers(ctx: click.Context, param: click.Parameter, given: tuple[str, ...])
 @click.option(
     "--upstream", metavar="URL", callback=engine_url, help="Probe this engine. The request itself is not sent."
 )
-@click.option("--engine", type=click.Choice(["sglang", "vllm"], case_sensitive=False), help="Assume this engine.")
+@click.option("--engine", type=click.Choice(KINDS, case_sensitive=False), help="Assume this engine.")
 @click.option(
     "--engine-has", multiple=True, callback=_parsers, metavar="reasoning,tools", help="...with these parsers."
 )
@@ -76,7 +76,7 @@ def explain(
     REQUEST.json may also be a file that `serve --capture` wrote.
     """
     if not upstream and not engine:
-        raise click.UsageError("give --upstream URL to probe an engine, or --engine sglang|vllm to assume one")
+        raise click.UsageError(f"give --upstream URL to probe an engine, or --engine {'|'.join(KINDS)} to assume one")
     if upstream and (engine or engine_has):
         raise click.UsageError("--upstream probes an engine and --engine assumes one; give only one of them")
     body, captured = read_request_or_capture(request)

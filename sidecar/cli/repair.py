@@ -15,7 +15,7 @@ from sidecar import loader
 from sidecar.commands.repair import Counts, Mender, Splitter, repair_file
 from sidecar.commands.repair.files import check_output
 from sidecar.commands.repair.rows import tools_in
-from sidecar.engines.base import REASONING_FIELDS
+from sidecar.engines import REASONING_FIELDS
 from sidecar.errors import SidecarError
 from sidecar.formats import Tool
 from sidecar.loader.textfile import read_request

@@ -30,7 +30,7 @@ def unmet_rules(rules: RuleSet, engine: Engine) -> list[str]:
         if not is_served(alias.target, engine.roots)
     ]
     unmet += [_unmatched(block, engine) for block in _idle_blocks(rules, engine) if _is_misspelt(block, engine)]
-    ways_round = [route for route in engine.unplanned_routes if rules.exposes(route) and not rules.hides(route)]
+    ways_round = [route for route in engine.release.unplanned_routes if rules.exposes(route) and not rules.hides(route)]
     callers = (None, *(caller.name for caller in rules.callers.by_name.values()))
     reviewed = set()
     for name, caller in product(_names(rules, engine), callers):

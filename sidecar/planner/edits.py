@@ -72,7 +72,7 @@ def _edit(body: Body, context: Context, policy: Policy) -> None:
     if context.withholds(AdditionKind.DEFAULTS):
         policy = replace(policy, default={})
     forced = policy.force.get(SYSTEM_PROMPT)
-    if forced and (context.route not in _PLACES or context.engine.brings_prompt(body)):
+    if forced and (context.route not in _PLACES or context.engine.spelling.brings_prompt(body)):
         refuse_unless_exposed(context, forced.origin, f"force {SYSTEM_PROMPT}", WRITTEN_BY_CLIENT)
     if context.route in _PLACES:
         _apply_system_prompt(body, context, policy)

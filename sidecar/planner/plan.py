@@ -9,8 +9,7 @@ from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.body import Body
-from sidecar.engines import Engine
-from sidecar.engines.replies import UNKNOWN_STYLE, ReplyStyle
+from sidecar.engines import UNKNOWN_STYLE, Engine, ReplyStyle
 from sidecar.formats import Cap, Start, Syntax, Tool
 from sidecar.jsonio import Json
 from sidecar.planner.demands import NO_DEMANDS, Demands

@@ -24,7 +24,7 @@ _NUMBERS: Mapping[str, type] = {
     **dict.fromkeys(("temperature", "top_p", "min_p"), float),
     **dict.fromkeys(("presence_penalty", "frequency_penalty", "repetition_penalty"), float),
 }
-# What a request that gives no value may get. No engine tells a model's own temperature or top_p, so the API's stands in.
+# What a request that gives no value may get. The model's own temperature and top_p are unknown, so the API's stand in.
 _MOST_WHEN_UNSET = {
     "max_tokens": math.inf,
     "top_k": math.inf,
@@ -169,7 +169,7 @@ def write_length(body: Body, route: RouteMembers, sampling: Sampling, length: in
 def overlong_lists(policy: Policy, engine: Engine) -> list[str]:
     """The rules that list more items than the engine accepts, each as "file:line: cause"."""
     unmet = []
-    for setting, most in engine.longest_lists.items():
+    for setting, most in engine.release.longest_lists.items():
         for rule in (policy.force.get(setting), policy.default.get(setting)):
             if rule and len(rule.value) > most:
                 cause = f"{engine.name} takes {most}, so the rest are not sent: shorten the list"
@@ -207,7 +207,7 @@ def _as_far_as_possible(context: Context, policy: Policy, route: RouteMembers) -
     if not (policy.default or policy.force or policy.limit):
         return policy
     engine, ledger = context.engine, context.ledger
-    unread = engine.unread_settings.get(context.route, ())
+    unread = engine.release.unread_settings.get(context.route, ())
     if not route.has_template:
         unread = (*unread, KWARGS)
     ledger.unmet += overlong_lists(policy, engine)
@@ -220,8 +220,8 @@ def _as_far_as_possible(context: Context, policy: Policy, route: RouteMembers) -
                 if _HOLDS_WHEN_UNSET.get(setting) != rule.value:
                     cause = f"{engine.name} does not read it on {context.route}: remove the rule, or `hide` that route"
                     ledger.report(rule.origin, f"{strength} {setting}", cause)
-            elif setting in engine.longest_lists:
-                rules[setting] = replace(rule, value=rule.value[: engine.longest_lists[setting]])
+            elif setting in engine.release.longest_lists:
+                rules[setting] = replace(rule, value=rule.value[: engine.release.longest_lists[setting]])
     # What the engine does not read, no request can raise.
     limit = {setting: rule for setting, rule in policy.limit.items() if setting.partition(".")[0] not in unread}
     return Policy(default=default, force=force, limit=limit)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal
 
-from sidecar.engines.base import PROBE_TEXT, THINKING_KWARGS, Engine
+from sidecar.engines import PROBE_TEXT, THINKING_KWARGS, Engine
 from sidecar.formats import ReasoningFormat
 from sidecar.profile.decisions import Decision, ruled, strongest
 from sidecar.rules import Scope

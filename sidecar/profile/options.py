@@ -29,8 +29,8 @@ def rule_for_tags(scope: Scope) -> Ruled | None:
 def report_unmet_options(scope: Scope, syntax: Syntax, engine: Engine, ledger: Ledger) -> None:
     stated = {setting: rule for setting, rule in scope.options.items() if not rule.builtin}
     abilities = (
-        ("reasoning_parser", "reasoning", engine.parses_reasoning, engine.gives_raw_text),
-        ("tool_parser", "tool", engine.parses_tools, engine.takes_token_ids),
+        ("reasoning_parser", "reasoning", engine.parses_reasoning, engine.release.gives_raw_text),
+        ("tool_parser", "tool", engine.parses_tools, engine.release.takes_token_ids),
     )
     for setting, role, has_parser, gives_raw_text in abilities:
         rule = stated.get(setting)
@@ -59,7 +59,7 @@ def decide_gate(scope: Scope, engine: Engine, ledger: Ledger) -> Decision:
     if rule is None or rule.value == "auto":
         return _probed_gate(engine)
     wants_gate = rule.value == "engine"
-    can_lift = engine.gate and engine.lifts_gate
+    can_lift = engine.gate and engine.release.lifts_gate
     if engine.gate in (None, wants_gate) or can_lift:
         return Decision(wants_gate, f"reasoning_grammar {rule.value} at {rule.origin}")
     if wants_gate:

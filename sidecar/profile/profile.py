@@ -5,9 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-from sidecar.engines import Engine
-from sidecar.engines.base import Quirks
-from sidecar.engines.blocks import Block
+from sidecar.engines import Engine, Quirks, ReasoningBlock
 from sidecar.formats import Catalog, Padding, ReasoningFormat, Syntax
 from sidecar.profile.decisions import Decision, Ledger, RequestSource, RuleSource
 from sidecar.profile.facts import decide_facts, decide_learned_facts
@@ -86,12 +84,12 @@ class Profile:
         return self.syntax.reasoning is not None or self.syntax.calls is not None
 
     @cached_property
-    def block(self) -> Block:
+    def block(self) -> ReasoningBlock:
         """What the engine's template shows of this format's reasoning block."""
         reasoning = self.syntax.reasoning
         if reasoning is None or not self.engine.shares_template(self.model):
-            return Block()
-        return self.engine.blocks.get(reasoning.closer, Block())
+            return ReasoningBlock()
+        return self.engine.blocks.get(reasoning.closer, ReasoningBlock())
 
     @cached_property
     def padding(self) -> Padding:
@@ -119,8 +117,8 @@ class Profile:
     @cached_property
     def quirks(self) -> Quirks:
         for part in (self.syntax.reasoning, self.syntax.calls):
-            if part and part.name in self.engine.quirks:
-                return self.engine.quirks[part.name]
+            if part and part.name in self.engine.release.quirks:
+                return self.engine.release.quirks[part.name]
         return Quirks()
 
     @cached_property
@@ -261,8 +259,10 @@ def _build(model: str, alias: Alias | None, caller: str | None, rules: RuleSet, 
         overrules_name=used.overrules_name,
         names_parser=any((reasoning_parser, tool_parser, used.reasoning, used.calls)),
         gate=gate,
-        reasoning_in_sidecar=wants_raw_reasoning and engine.gives_raw_text and engine.parses_reasoning is not False,
-        calls_in_sidecar=wants_raw_calls and engine.takes_token_ids and engine.parses_tools is not False,
+        reasoning_in_sidecar=wants_raw_reasoning
+        and engine.release.gives_raw_text
+        and engine.parses_reasoning is not False,
+        calls_in_sidecar=wants_raw_calls and engine.release.takes_token_ids and engine.parses_tools is not False,
         strays=_strays(catalog) if reasoning_parser is None and used.reasoning is None else (),
         native_thinking=facts["native_thinking"].value,
         reasoning_starts=facts["reasoning_starts"].value,

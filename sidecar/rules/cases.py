@@ -19,6 +19,7 @@ from sidecar.rules.settings import (
 )
 from sidecar.rules.source import Place
 from sidecar.rules.values import Kind, OneOf, Switch, Whole, bare_word, json_value
+from sidecar.shipped import ENGINE_KINDS
 
 CHAT = "/v1/chat/completions"
 
@@ -87,7 +88,7 @@ def _engine(node: nodes.Test) -> tuple[str, frozenset[str]]:
     if others:
         raise others[0].kind.place.error(f"this test already names its engine, at {first.kind.place.origin}")
     parsers = OneOf(("reasoning", "tools"))
-    kind = OneOf(("sglang", "vllm")).read("engine", first.kind)
+    kind = OneOf(ENGINE_KINDS).read("engine", first.kind)
     return kind, frozenset(parsers.read("`has`", word) for word in first.has)
 
 

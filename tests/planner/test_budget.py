@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sidecar.engines.blocks import Block
+from sidecar.engines import ReasoningBlock
 from sidecar.formats import Padding
 from sidecar.planner import Amendments, plan_attempt
 from sidecar.planner.plan import SecondTry
@@ -12,7 +12,7 @@ from sidecar.recovery import BUDGET
 from tests.formats.grammar import generates
 from tests.planner.planning import BARE, KIMI, SMOL, VLLM_BARE, VLLM_PARSING, engine, plan
 
-DROPS_FIELD = {"</think>": Block(Padding("\n", "\n", "\n"), keeps_field=False, opener_in_text="<think>")}
+DROPS_FIELD = {"</think>": ReasoningBlock(Padding("\n", "\n", "\n"), keeps_field=False, opener_in_text="<think>")}
 MESSAGE = 'default thinking_budget_message "Enough."'
 
 
@@ -36,7 +36,7 @@ def test_the_tag_closes_a_thought_as_the_model_saw_it_closed():
 
 
 def test_what_the_template_shows_overrules_the_format():
-    shown = showing({"</think>": Block(Padding("", " ", "\n\n"))})
+    shown = showing({"</think>": ReasoningBlock(Padding("", " ", "\n\n"))})
     assert generates(budgeted(on=shown).tag, "<think>Okay, so </think>\n\nBlue.")
 
 
@@ -71,7 +71,7 @@ def test_a_second_generation_goes_on_after_a_block_with_its_line_breaks(on):
 
 
 def test_where_no_block_would_reach_the_prompt_it_goes_with_thinking_off():
-    loses_all = showing({"</think>": Block(keeps_field=False)})
+    loses_all = showing({"</think>": ReasoningBlock(keeps_field=False)})
     body = second_body(budgeted("structural_tag off", loses_all))
     assert body["messages"][-1]["role"] == "user"
     assert body["chat_template_kwargs"]["enable_thinking"] is False

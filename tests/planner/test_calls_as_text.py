@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sidecar.engines.histories import Histories, Shape, probe_histories
+from sidecar.engines import Histories, Shape, probe_histories
 from sidecar.formats import Call, Catalog, Parser, Start, Tool
 from sidecar.planner.history.call_text import EarlierCall, calls_text
 from tests.formats.wire import WRITERS, schema_for

@@ -9,7 +9,7 @@ from functools import cache
 
 import pytest
 
-from sidecar.engines.histories import Histories, Shape, probe_histories
+from sidecar.engines import Histories, Shape, probe_histories
 from sidecar.errors import RequestError
 from tests.planner.planning import BARE, KIMI, QWEN, TOOLS, VLLM_BARE, engine, plan, sent
 

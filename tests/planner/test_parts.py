@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from sidecar.engines.histories import Histories
+from sidecar.engines import Histories
 from tests.planner.planning import QWEN, engine, plan, sent
 from tests.planner.test_fitting import history
 

@@ -81,7 +81,7 @@ def test_a_budget_that_sglangs_parser_cannot_count_is_left_to_the_sidecar(parser
         (PARSING, "/v1/messages", "min_p 0.1", False),
         (PARSING, "/v1/messages", "min_tokens 2", False),
         (VLLM_PARSING, "/v1/responses", "seed 1", True),
-        (VLLM_PARSING, "/v1/responses", "min_tokens 2", False),
+        (engine("vllm", "reasoning tools", version="0.35.0"), "/v1/responses", "min_tokens 2", False),
         (VLLM_PARSING, "/v1/messages", "min_tokens 2", True),
         (VLLM_PARSING, "/v1/messages", "presence_penalty 1", False),
     ],

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from sidecar.engines.histories import probe_histories
+from sidecar.engines import probe_histories
 from sidecar.planner.history.tools import with_references_in_place
 from tests.planner.planning import QWEN, engine, plan, sent, tool
 

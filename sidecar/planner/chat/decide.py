@@ -25,15 +25,15 @@ from sidecar.planner.thinking.budget import (
 from sidecar.planner.thinking.gate import can_name_tokens, decide_chat_spelling, decide_off_for_gate, gate_needs_telling
 from sidecar.planner.thinking.mode import Thinking, decide_thinking, select_policy
 from sidecar.planner.thinking.opening import Opening, decide_opening, usual_start
-from sidecar.planner.thinking.switch import Spelling, list_spelling
+from sidecar.planner.thinking.switch import ThinkingSpelling, list_spelling
 from sidecar.profile import Decision
 
 
 class ChatDecisions(Struct, frozen=True):
     choice: ToolChoice
-    spelling: Spelling
+    spelling: ThinkingSpelling
     """For the template."""
-    off_for_gate: Spelling | None
+    off_for_gate: ThinkingSpelling | None
     """Thinking off, for a gate that would otherwise wait for ever. Unless the prompt is kept, it shapes that too."""
     keeps_prompt: bool
     """The prompt is rendered before `off_for_gate` is written."""
@@ -64,8 +64,8 @@ class _Reasoning(Struct, frozen=True):
 
     thinking: Thinking
     opening: Opening
-    spelling: Spelling
-    off_for_gate: Spelling | None
+    spelling: ThinkingSpelling
+    off_for_gate: ThinkingSpelling | None
     sampling: Sampling
     budget: Budget | None
     gate: Decision
@@ -157,7 +157,7 @@ def _decide_reasoning(context: Context, request: ChatRequest, pickup: Pickup) ->
 def _asks_for_usage(context: Context, request: ChatRequest) -> bool:
     """The log and a second try both need the token counts, which a stream gives only when asked."""
     gets_usage = not request.stream or request.wants_usage or context.engine.forces_usage
-    is_known = context.engine.kind != "unknown"  # another frontend may send it unasked, and it would then be hidden
+    is_known = context.engine.is_recognised  # another frontend may send it unasked, and it would then be hidden
     return is_known and not gets_usage and not context.withholds(AdditionKind.PARSING)
 
 
@@ -200,7 +200,11 @@ def _decide_upstream(
 
 
 def _decide_require_reasoning(context: Context, grammar: Grammar) -> bool | None:
-    if not grammar.present or not context.engine.reads_require_reasoning or context.withholds(AdditionKind.PARSING):
+    if (
+        not grammar.present
+        or not context.engine.release.reads_require_reasoning
+        or context.withholds(AdditionKind.PARSING)
+    ):
         return None
     required: bool = grammar.owner.value == "engine"
     context.ledger.decide("require_reasoning", required, f"reasoning_owner {grammar.owner.value}")
@@ -238,7 +242,7 @@ def _turn_to_resume(context: Context) -> Message:
     assert second_try is not None
     turn = {"content": second_try.content}
     if second_try.reasoning or not second_try.content:
-        turn[context.engine.history_reasoning or "reasoning_content"] = second_try.reasoning
+        turn[context.engine.release.history_reasoning or "reasoning_content"] = second_try.reasoning
     return turn
 
 
@@ -247,7 +251,7 @@ def _block_to_inline(context: Context) -> InlineBlock | None:
     profile, reasoning = context.profile, context.profile.syntax.reasoning
     if reasoning is None or profile.quirks.renders_continued_reasoning:
         return None
-    if context.engine.appends_continuation:
+    if context.engine.release.appends_continuation:
         opener = "" if usual_start(profile, "on") is Start.INSIDE else reasoning.opener
         return InlineBlock(opener, profile.padding)
     if profile.block.keeps_field or profile.block.opener_in_text is None:

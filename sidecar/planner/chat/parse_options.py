@@ -1,6 +1,5 @@
 """Decides how the reply to a chat is taken apart, and which of the chat's members it is held to."""
 
-from sidecar.engines.replies import reply_style
 from sidecar.formats import Start
 from sidecar.planner.chat.decide import ChatDecisions
 from sidecar.planner.chat.recoveries import allows_running_counts, ends_runaways
@@ -21,7 +20,7 @@ def skips_reasoning_parser(context: Context, request: ChatRequest, decided: Chat
     profile = context.profile
     if request.wants_inline_reasoning:
         return True
-    if not context.engine.gives_raw_text or context.withholds(AdditionKind.PARSING):
+    if not context.engine.release.gives_raw_text or context.withholds(AdditionKind.PARSING):
         return False
     # With no switch to tell it otherwise, the parser would take the answer for reasoning.
     takes_all = decided.opening.gate_would_wait and profile.native_thinking == "always"
@@ -90,7 +89,7 @@ def decide_parse_options(
         hides_usage=decided.hides_usage,
         demands=_decide_demands(profile, request, choice, decided.sampling),
         allows_running_counts=allows_running_counts(context, request, decided.sampling),
-        style=reply_style(engine),
+        style=engine.reply_style,
         resumes=second_try is not None and second_try.recovery.resumes,
     )
 

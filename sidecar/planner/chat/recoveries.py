@@ -69,13 +69,13 @@ def decide_pickup(context: Context, request: ChatRequest) -> Pickup:
 def _can_show_reasoning(profile: Profile) -> bool:
     """Whether a continued turn's reasoning reaches the prompt. If not, the model would begin to think again."""
     block = profile.block
-    return profile.engine.appends_continuation or block.keeps_field or block.opener_in_text is not None
+    return profile.engine.release.appends_continuation or block.keeps_field or block.opener_in_text is not None
 
 
 def _can_resume(profile: Profile) -> bool:
     """Whether a second generation is known to get an answer, once the first has been ended in its reasoning."""
     engine = profile.engine
-    return engine.kind != "unknown" and (engine.histories.can_continue or profile.switchable)
+    return engine.is_recognised and (engine.histories.can_continue or profile.switchable)
 
 
 def gate_may_never_open(context: Context, choice: ToolChoice) -> bool:
@@ -86,7 +86,7 @@ def gate_may_never_open(context: Context, choice: ToolChoice) -> bool:
     profile, engine = context.profile, context.engine
     if not choice.forced or not engine.gate or not profile.takes_tags or profile.syntax.calls is None:
         return False
-    return engine.kind == "vllm" and misreads(engine, profile.syntax.reasoning)
+    return engine.hiding_reasoning_lifts_gate and misreads(engine, profile.syntax.reasoning)
 
 
 def decide_retry(context: Context, request: ChatRequest, first: FirstGeneration) -> Retry | None:
@@ -124,7 +124,7 @@ def _for_calls(context: Context, request: ChatRequest, first: FirstGeneration) -
             recoveries.add(MISSING_CALL)
     writes_calls = choice.toolset is not None and profile.syntax.calls is not None
     can_force_call = first.checks_arguments or (writes_calls and not request.brings_prompt)
-    may_bring_grammar = choice.forced or not context.engine.is_upset_by_a_grammar
+    may_bring_grammar = choice.forced or not context.engine.first_grammar_pins_backend
     if can_force_call and may_bring_grammar:
         recoveries.add(BAD_CALL)
     return recoveries
@@ -192,9 +192,9 @@ def ends_runaways(context: Context, request: ChatRequest, sampling: Sampling) ->
 
 def allows_running_counts(context: Context, request: ChatRequest, sampling: Sampling) -> bool:
     engine = context.engine
-    if engine.kind == "unknown" or context.withholds(AdditionKind.PARSING):
+    if not engine.is_recognised or context.withholds(AdditionKind.PARSING):
         return False
-    client_gets_them = request.wants_running_usage or (engine.forces_usage and engine.kind == "vllm")
+    client_gets_them = request.wants_running_usage or engine.forces_running_usage
     return not client_gets_them and (sampling.values.get("n") or 1) == 1
 
 
@@ -207,5 +207,5 @@ def _can_hold_to_grammar(context: Context) -> bool:
     profile = context.profile
     if profile.switchable:
         return can_write_switch(context)
-    gate_ignores_prompt = profile.engine.appends_continuation and profile.gate.value
+    gate_ignores_prompt = profile.engine.release.appends_continuation and profile.gate.value
     return profile.syntax.reasoning is not None and profile.takes_tags and not gate_ignores_prompt

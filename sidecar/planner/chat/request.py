@@ -53,7 +53,7 @@ class ChatRequest(Struct, frozen=True):
 def read_chat(body: Body, profile: Profile, conversation: ConversationFacts) -> ChatRequest:
     engine = profile.engine
     declared = conversation.declared_tools
-    choice = read_tool_choice(body, declared if engine.reads_message_tools else None)
+    choice = read_tool_choice(body, declared if engine.release.reads_message_tools else None)
     if choice.forced and choice.toolset is None and declared is None:
         raise RequestError(f"tool_choice {choice.kind} needs at least one tool", "tool_choice")
     constraint = read_constraint(body, engine)
@@ -75,8 +75,8 @@ def read_chat(body: Body, profile: Profile, conversation: ConversationFacts) -> 
         keeps_stop=_asks_for_any(body, ("include_stop_str_in_output", "no_stop_trim")),
         wants_special_tokens=body.get("skip_special_tokens") is False,
         hides_reasoning=body.get("include_reasoning", bool) is False,
-        wants_inline_reasoning=engine.gives_raw_text and body.get("separate_reasoning", bool) is False,
-        brings_prompt=engine.brings_prompt(body),
+        wants_inline_reasoning=engine.release.gives_raw_text and body.get("separate_reasoning", bool) is False,
+        brings_prompt=engine.spelling.brings_prompt(body),
         input_ids=body.raw("input_ids"),
         can_be_resent=can_be_resent(body),
     )
@@ -84,7 +84,7 @@ def read_chat(body: Body, profile: Profile, conversation: ConversationFacts) -> 
 
 def _wants_usage(body: Body, engine: Engine) -> bool:
     options = body.get("stream_options")
-    return isinstance(options, dict) and bool(options.get("include_usage", engine.stream_options_imply_usage))
+    return isinstance(options, dict) and bool(options.get("include_usage", engine.release.stream_options_imply_usage))
 
 
 def _asks_for_any(body: Body, names: tuple[str, ...]) -> bool:

@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
-from sidecar.engines.base import stop_strings
+from sidecar.engines import stop_strings
 from sidecar.formats import Syntax
 from sidecar.planner.chat.request import ChatRequest
 from sidecar.planner.context import Context

@@ -19,11 +19,6 @@ from sidecar.planner.thinking.budget import write_budget
 from sidecar.planner.thinking.switch import write_spelling
 from sidecar.rules import KWARGS
 
-_PROMPT_MEMBERS = (
-    *("model", "tools", "tool_choice", "thinking", "reasoning_effort", "continue_final_message", KWARGS),
-    "task",  # SGLang 1.0.1 gives it to DeepSeek V4's encoder
-)
-
 
 class Written(Struct, frozen=True):
     stops: tuple[str, ...]
@@ -62,7 +57,7 @@ def write_chat(body: Body, context: Context, request: ChatRequest, decided: Chat
 def _write_grammar(body: Body, context: Context, request: ChatRequest, decided: ChatDecisions) -> None:
     profile, grammar, constraint = context.profile, decided.grammar, request.constraint
     if grammar.present and profile.lifts_gate and grammar.owner.value != "engine":
-        context.engine.lift_gate(body)
+        context.engine.spelling.lift_gate(body)
     if grammar.kind is GrammarKind.ENGINES and constraint and profile.syntax.calls and decided.choice.toolset:
         body.remove(constraint.field)  # a forced call leaves no answer to constrain
     if grammar.text is None:
@@ -77,7 +72,7 @@ def _write_grammar(body: Body, context: Context, request: ChatRequest, decided: 
     if printed:
         body.merge(KWARGS, printed)
     if "response_format" in printed and grammar.kind is GrammarKind.SIDECARS_TAG:
-        context.engine.set_tag_beside_arguments(body, grammar.text)
+        context.engine.spelling.set_tag_beside_arguments(body, grammar.text)
     else:
         body.set("response_format", grammar.text)
 
@@ -99,7 +94,7 @@ def _write_tools(body: Body, context: Context, decided: ChatDecisions) -> None:
             body.set("tool_choice", choice.kind)
         return
     own_tools = body.raw("tools")
-    if engine.validates_schemas and own_tools is not None and choice.toolset.modernised:
+    if engine.release.validates_schemas and own_tools is not None and choice.toolset.modernised:
         body.set("tools", read_toolset(bytes(own_tools)).modernised or own_tools)
 
     # While a grammar keeps the model to the chosen tools, the prompt, and its cache, can stay the same.
@@ -113,7 +108,7 @@ def _write_tools(body: Body, context: Context, decided: ChatDecisions) -> None:
         body.set("tool_choice", {"type": "function", "function": {"name": choice.names[0]}})
     elif grammar.kind is not GrammarKind.ENGINES and (has_calls or grammar.present):
         # An engine that offers its own tag in any case must see `strict`, or that tag would take any arguments.
-        engine.offer_tools(body, constrained=grammar.present and not profile.engine_offers_own_tag)
+        engine.spelling.offer_tools(body, constrained=grammar.present and not profile.engine_offers_own_tag)
     elif isinstance(body.get("tool_choice"), dict):
         body.set("tool_choice", choice.kind)  # neither engine knows `allowed_tools`
     if profile.engine_offers_own_tag and grammar.is_sidecars and not choice.parallel:
@@ -149,11 +144,11 @@ def _write_parsing(
     engine, written = context.engine, dict(context.profile.syntax.request_fields)
     if would_only_show_end_tokens(context, request, decided, is_raw):
         written.pop("skip_special_tokens", None)
-    stops = engine.prepare_parsing(body, written)
+    stops = engine.spelling.prepare_parsing(body, written)
     if stops:
         written["include_stop_str_in_output"] = True
     if is_raw and not request.wants_inline_reasoning:
-        engine.skip_reasoning_parser(body)
+        engine.spelling.skip_reasoning_parser(body)
         written["separate_reasoning"] = False
     if decided.require_reasoning is not None:
         body.set("require_reasoning", decided.require_reasoning)
@@ -169,7 +164,7 @@ def _write_parsing(
 
 
 def _rendering(body: Body, context: Context, clients_format: Raw | None) -> bytes:
-    members: Json = {name: raw for name in _PROMPT_MEMBERS if (raw := body.raw(name)) is not None}
+    members = context.engine.spelling.prompt_members(body)  # the messages join them later
     if context.profile.alias:
         members["model"] = context.profile.alias.target
     if context.profile.quirks.prints_response_format and clients_format is not None:

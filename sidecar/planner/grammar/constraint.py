@@ -79,7 +79,7 @@ class Constraint:
 def read_constraint(body: Body, engine: Engine) -> Constraint | None:
     """Only the fields that this engine reads count."""
     found = [_response_format(body.get("response_format", dict))] if "response_format" in body else []
-    for field in engine.constraint_fields:
+    for field in engine.release.constraint_fields:
         if field == "structured_outputs":
             found.append(_structured_outputs(body.get(field, dict) or {}))
         elif text := body.get(field, str):
@@ -91,7 +91,7 @@ def read_constraint(body: Body, engine: Engine) -> Constraint | None:
     if not constraints:
         return None
     # vLLM 0.35 turns to guidance. SGLang 1.0.1 refuses such a schema.
-    return replace(constraints[0], engine_falls_back=engine.kind == "vllm")
+    return replace(constraints[0], engine_falls_back=engine.release.falls_back_to_other_backend)
 
 
 def whole_tag(inner: Json) -> Json:

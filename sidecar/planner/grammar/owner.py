@@ -58,7 +58,7 @@ def armed_gate(profile: Profile, thinks: Mode, effort: Effort | None) -> Decisio
     """Whether the gate holds for a request that is sent with this effort."""
     reasoning, engine = profile.syntax.reasoning, profile.engine
     model_chooses = thinks == "adaptive" and reasoning is not None and reasoning.native_thinking == "adaptive"
-    if model_chooses and not engine.gates_adaptive:
+    if model_chooses and not engine.release.gates_adaptive:
         return Decision(False, f"{engine.title} arms its gate for this format only when thinking is on")
     if profile.quirks.gate_needs_effort and effort is None and profile.gate.value:
         return Decision(False, f"{engine.title} arms its gate for this format only when an effort is sent")

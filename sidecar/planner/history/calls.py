@@ -4,8 +4,7 @@ import json
 from typing import Any
 
 from sidecar import jsonio
-from sidecar.engines.base import REASONING_FIELDS
-from sidecar.engines.histories import Shape
+from sidecar.engines import REASONING_FIELDS, Shape
 from sidecar.formats import CallFormat
 from sidecar.jsonio import Json, as_object, as_objects, as_text
 from sidecar.planner.history.arguments import as_object_text

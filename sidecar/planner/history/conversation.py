@@ -7,7 +7,7 @@ from msgspec import DecodeError, Raw, Struct
 from msgspec.json import Decoder
 
 from sidecar import jsonio
-from sidecar.engines.base import REASONING_FIELDS
+from sidecar.engines import REASONING_FIELDS
 from sidecar.errors import RequestError
 from sidecar.formats import Padding, Parser, PromptSwitch, Start, Syntax
 from sidecar.jsonio import as_objects, as_text

@@ -8,8 +8,7 @@ from typing import Any
 from msgspec import Raw
 
 from sidecar.body import Body, checked
-from sidecar.engines.base import REASONING_FIELDS
-from sidecar.engines.histories import Shape
+from sidecar.engines import REASONING_FIELDS, Shape
 from sidecar.errors import RequestError
 from sidecar.formats import CallFormat, ReasoningFormat
 from sidecar.planner.history import parts, results, tools, turns
@@ -37,8 +36,8 @@ def fit_history(conversation: Conversation, profile: Profile, body: Body) -> int
         _fit_each_message(body, conversation, profile)
     if reasoning and profile.options.reasoning_field == "inline":
         _lift_inline_reasoning(conversation, reasoning)
-    if profile.engine.history_reasoning and profile.has_format:
-        _name_reasoning(conversation, profile.engine.history_reasoning)
+    if profile.engine.release.history_reasoning and profile.has_format:
+        _name_reasoning(conversation, profile.engine.release.history_reasoning)
     next_index = 0
     if calls and calls.rewrites_history:
         next_index = _rewrite_ids(conversation, calls)
@@ -56,9 +55,7 @@ def fit_offered_tools(body: Body, profile: Profile) -> tuple[str, ...]:
 
 def may_fit(body: Body, profile: Profile) -> bool:
     """Nothing is known of an unknown frontend, or of a template that the request brings."""
-    return (
-        profile.options.fit_history == "on" and profile.engine.kind != "unknown" and body.raw("chat_template") is None
-    )
+    return profile.options.fit_history == "on" and profile.engine.is_recognised and body.raw("chat_template") is None
 
 
 def _fit_each_message(body: Body, conversation: Conversation, profile: Profile) -> None:
@@ -70,7 +67,7 @@ def _fit_each_message(body: Body, conversation: Conversation, profile: Profile) 
         fit_arguments(conversation, engine.histories.taken)
     parts.replace_parts(conversation, engine.histories, spared=parts.place_of_question(conversation.roles))
     if Shape.THINKING_PART in engine.histories.unfit:
-        lift_thinking_parts(conversation, engine.history_reasoning or REASONING_FIELDS[0])
+        lift_thinking_parts(conversation, engine.release.history_reasoning or REASONING_FIELDS[0])
 
 
 def _is_plain_chat(roles: list[str]) -> bool:
@@ -109,7 +106,7 @@ def _fit_turns(conversation: Conversation, profile: Profile) -> None:
     if Shape.TWO_USERS in unfit:
         turns.merge_neighbours(conversation, "user")
     if Shape.NO_REASONING in unfit:
-        add_empty_reasoning(conversation, engine.history_reasoning or REASONING_FIELDS[0])
+        add_empty_reasoning(conversation, engine.release.history_reasoning or REASONING_FIELDS[0])
 
 
 def _lift_inline_reasoning(conversation: Conversation, reasoning: ReasoningFormat) -> None:

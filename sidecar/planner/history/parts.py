@@ -5,7 +5,7 @@ An agent sends its whole history with every request, so one such part would othe
 
 from typing import Any
 
-from sidecar.engines.histories import Histories
+from sidecar.engines import Histories
 from sidecar.jsonio import Json, as_text
 from sidecar.planner.history.conversation import Conversation, has_parts, read
 

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
-from sidecar.engines.histories import Shape
+from sidecar.engines import Shape
 from sidecar.formats import CallFormat
 from sidecar.jsonio import Json, as_objects, as_text
 from sidecar.planner.history.conversation import Conversation, Message, has_calls, read

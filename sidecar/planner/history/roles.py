@@ -1,6 +1,6 @@
 """Fits the instructions: `developer` messages, several system messages, and those that come late."""
 
-from sidecar.engines.histories import Shape
+from sidecar.engines import Shape
 from sidecar.planner.history.conversation import Conversation, Message, has_calls, read
 from sidecar.planner.history.texts import content_of, joined, merged
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from sidecar import jsonio
 from sidecar.body import Body
-from sidecar.engines.histories import Shape
+from sidecar.engines import Shape
 from sidecar.jsonio import Json, as_object
 from sidecar.schema.walk import all_nodes, children, resolve
 

@@ -2,8 +2,7 @@
 
 from itertools import groupby, pairwise
 
-from sidecar.engines.base import REASONING_FIELDS
-from sidecar.engines.histories import Shape
+from sidecar.engines import REASONING_FIELDS, Shape
 from sidecar.jsonio import as_objects, as_text
 from sidecar.planner.history.conversation import Conversation, Message, has_calls, read
 from sidecar.planner.history.texts import joined, merged

@@ -43,7 +43,7 @@ def plan_generate(request: Request, body: Body, context: Context) -> Plan:
     hold_thinking(context, prompts, thinking)
     hold_budget(context, prompts, policy, thinking, max_tokens, _longest(decided))
     reasoning, required = context.profile.syntax.reasoning, None
-    if reasoning and context.engine.reads_require_reasoning and any(map(_has_grammar, params)):
+    if reasoning and context.engine.release.reads_require_reasoning and any(map(_has_grammar, params)):
         starts = _starts(body, context.profile, reasoning, thinking, len(params))
         if not is_batch and len(set(starts)) > 1:
             decided = decided * len(starts)  # one set of parameters no longer fits every prompt

@@ -10,7 +10,7 @@ from sidecar.planner.thinking.budget import Budget, decide_budget, ignore_budget
 from sidecar.planner.thinking.mode import can_write_switch, decide_thinking
 from sidecar.planner.thinking.requested import add_effort, read_asked
 from sidecar.planner.thinking.switch import (
-    Spelling,
+    ThinkingSpelling,
     decide_spelling,
     list_spelling,
     write_arguments,
@@ -31,7 +31,9 @@ def plan_messages(request: Request, body: Body, context: Context) -> Plan:
     thinking = decide_thinking(context, asked)
     spelling = None
     if thinking.written and (profile.names_parser or thinking.ruled or isinstance(given, bool)):
-        spelling = decide_spelling(context, asked, thinking.written, thinking.effort, context.engine.messages_efforts)
+        spelling = decide_spelling(
+            context, asked, thinking.written, thinking.effort, context.engine.release.messages_efforts
+        )
         list_spelling(context, asked, spelling)
         _report_ignored_switch(context, thinking.written, thinking.decision)
     policy, sampling = decide_route_sampling(context, body, thinking, _MESSAGES)
@@ -53,7 +55,7 @@ def plan_messages(request: Request, body: Body, context: Context) -> Plan:
 
 
 def _give_to_messages(context: Context, budget: Budget | None) -> int | None:
-    if budget and context.engine.budgets_everywhere and budget.tokens < _LEAST_BUDGET:
+    if budget and context.engine.release.budgets_everywhere and budget.tokens < _LEAST_BUDGET:
         cause = f"{context.engine.name} takes no budget below {_LEAST_BUDGET} on {context.route}: raise it"
         ignore_budget(context, budget, cause)
         return None
@@ -72,22 +74,26 @@ def _report_ignored_switch(context: Context, mode: Mode, wanted: Decision) -> No
         ledger.report(wanted.origin, f"thinking {mode}", f"{cause}: remove `translate_apis off`")
 
 
-def _write_messages_thinking(body: Body, context: Context, spelling: Spelling, mode: Mode) -> None:
+def _write_messages_thinking(body: Body, context: Context, spelling: ThinkingSpelling, mode: Mode) -> None:
     profile, engine = context.profile, context.engine
     body.remove_members("output_config", "effort")
     if spelling.effort not in (None, "none"):
         body.merge("output_config", {"effort": spelling.effort})
-    if KWARGS not in engine.unread_settings.get(context.route, ()):
+    if KWARGS not in engine.release.unread_settings.get(context.route, ()):
         write_arguments(body, profile, spelling)
     if profile.native_thinking is not None and not profile.switchable:
         if mode == "off" or as_object(body.get("thinking")).get("type") == "disabled":
             body.remove("thinking")  # a 400 on SGLang
     elif can_write_switch(context):
-        engine.set_messages_thinking(body, mode, kwargs=False)
+        engine.spelling.set_messages_thinking(body, mode, kwargs=False)
 
 
 def _drop_budget_above_length(body: Body, context: Context) -> None:
     """vLLM 0.35 refuses it. The length is then the tighter cap, and the template's arguments keep thinking on."""
     tokens = checked(as_object(body.get("thinking")).get("budget_tokens"), int, "thinking.budget_tokens")
-    if context.engine.budgets_everywhere and tokens is not None and tokens >= (body.get("max_tokens", int) or 0):
+    if (
+        context.engine.release.budgets_everywhere
+        and tokens is not None
+        and tokens >= (body.get("max_tokens", int) or 0)
+    ):
         body.remove("thinking")

@@ -27,7 +27,7 @@ from sidecar.planner.thinking.efforts import common_levels, nearest
 from sidecar.planner.thinking.mode import Thinking, decide_thinking, select_policy
 from sidecar.planner.thinking.requested import Asked, read_asked
 from sidecar.planner.thinking.switch import (
-    Spelling,
+    ThinkingSpelling,
     decide_spelling,
     list_spelling,
     write_spelling,
@@ -52,7 +52,7 @@ def plan_chat_without_format(request: Request, body: Body, context: Context) -> 
     asked = _read_if_needed(body, context)
 
     thinking = decide_thinking(context, asked)
-    if context.engine.brings_prompt(body):
+    if context.engine.spelling.brings_prompt(body):
         hold_thinking(context, body.raw("input_ids"), thinking)
     spelling = _decide_spelling(context, asked, thinking)
     policy, sampling = decide_route_sampling(context, body, thinking, CHAT_MEMBERS)
@@ -82,7 +82,9 @@ def plan_responses(request: Request, body: Body, context: Context) -> Plan:
     asked.root_effort = as_object(body.get("reasoning")).get("effort")
 
     thinking = decide_thinking(context, asked)
-    spelling = _decide_spelling(context, asked, thinking, engine.efforts or EFFORTS)  # no engine takes a number here
+    spelling = _decide_spelling(
+        context, asked, thinking, engine.release.efforts or EFFORTS
+    )  # no engine takes a number here
     policy, sampling = decide_route_sampling(context, body, thinking, _RESPONSES)
     length = decide_length(context, sampling)
     budget = decide_budget(context, asked, policy, thinking.acts, sampling.length)
@@ -90,12 +92,12 @@ def plan_responses(request: Request, body: Body, context: Context) -> Plan:
 
     if spelling:
         write_switch(body, context.profile, spelling)
-        would_imply_effort = engine.implies_responses_effort and body.get("reasoning") is not None
+        would_imply_effort = engine.release.implies_responses_effort and body.get("reasoning") is not None
         if spelling.effort is not None or (would_imply_effort and (thinking.ruled or thinking.mode == "off")):
             body.merge("reasoning", {"effort": spelling.effort})
     write_sampling(body, sampling)
     write_length(body, _RESPONSES, sampling, length)
-    if engine.budgets_everywhere:
+    if engine.release.budgets_everywhere:
         write_budget(body, context, budget, engine_budget)
     return context.finish(body, request, length=length)
 
@@ -130,7 +132,7 @@ def _fit_effort(body: Body, context: Context) -> None:
     levels = profile.engine.histories.efforts
     if not levels or profile.names_parser or profile.rules_thinking or not may_fit(body, profile):
         return
-    if effort in EFFORTS and effort not in levels and (taken := common_levels(levels, profile.engine.efforts)):
+    if effort in EFFORTS and effort not in levels and (taken := common_levels(levels, profile.engine.release.efforts)):
         body.set("reasoning_effort", nearest(effort, taken, None))
         context.ledger.notes.append("effort_fitted")
 
@@ -148,7 +150,7 @@ def _read_if_needed(body: Body, context: Context) -> Asked:
 
 def _decide_spelling(
     context: Context, asked: Asked, thinking: Thinking, route_levels: tuple[str, ...] = ()
-) -> Spelling | None:
+) -> ThinkingSpelling | None:
     """None: the request's own spellings stay."""
     if not (context.profile.names_parser or thinking.ruled):
         return None
@@ -169,7 +171,7 @@ def decide_route_sampling(
 def give_outside_chat(context: Context, budget: Budget | None) -> int | None:
     if budget is None:
         return None
-    if context.engine.budgets_everywhere:
+    if context.engine.release.budgets_everywhere:
         return give_to_engine(context, budget)
     if not budget.decision.by_request or budget.binding:
         cause = f"{context.engine.name} takes no budget on {context.route}: use `limit max_tokens`"

@@ -174,7 +174,9 @@ def ignore_budget(context: Context, budget: Budget, cause: str) -> None:
 
 def no_budget(engine: Engine) -> str:
     """Why a budget is ignored, with the cure."""
-    flags = f"a reasoning parser and {engine.budget_flags}" if engine.budget_flags else "a reasoning parser"
+    flags = (
+        f"a reasoning parser and {engine.release.budget_flags}" if engine.release.budget_flags else "a reasoning parser"
+    )
     return (
         f"{engine.name} enforces no budget as it is started, and the sidecar cannot end this reasoning itself: "
         f"name the model's `reasoning_parser` and ask for one choice on chat, or start a current release with {flags}"
@@ -186,6 +188,6 @@ def write_budget(body: Body, context: Context, budget: Budget | None, for_engine
     if budget or context.profile.names_parser:
         body.remove("thinking_token_budget")  # an error on a vLLM that cannot obey it
     if for_engine is not None:
-        engine.set_budget(body, for_engine)
-    elif budget and engine.own_budget(body):
-        engine.set_budget(body, budget.tokens)  # for a logit processor of the client's that reads it
+        engine.spelling.set_budget(body, for_engine)
+    elif budget and engine.spelling.own_budget(body):
+        engine.spelling.set_budget(body, budget.tokens)  # for a logit processor of the client's that reads it

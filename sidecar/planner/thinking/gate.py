@@ -5,7 +5,7 @@ from sidecar.planner.context import Context
 from sidecar.planner.plan import AdditionKind
 from sidecar.planner.thinking.mode import Thinking, can_write_switch
 from sidecar.planner.thinking.opening import Opening
-from sidecar.planner.thinking.switch import Spelling, decide_spelling
+from sidecar.planner.thinking.switch import ThinkingSpelling, decide_spelling
 
 
 def _reads_switch(context: Context) -> bool:
@@ -13,7 +13,7 @@ def _reads_switch(context: Context) -> bool:
     return context.engine.parses_reasoning is not False and context.profile.thinking_switch != "none"
 
 
-def decide_chat_spelling(context: Context, request: ChatRequest, thinking: Thinking) -> Spelling:
+def decide_chat_spelling(context: Context, request: ChatRequest, thinking: Thinking) -> ThinkingSpelling:
     mode = thinking.written
     if mode is None and _reads_switch(context) and context.engine.own_thinking_default and thinking.acts != "adaptive":
         mode = thinking.acts
@@ -32,11 +32,11 @@ def gate_needs_telling(context: Context, request: ChatRequest, opening: Opening)
     block, second_try = context.profile.block, context.amendments.second_try
     is_inlined = opening.prompt_holds_reasoning and not block.keeps_field and block.opener_in_text is not None
     is_streamed = request.stream or (second_try is not None and second_try.recovery.ends_reasoning)
-    sees_closer = is_inlined and is_streamed and not context.engine.appends_continuation
+    sees_closer = is_inlined and is_streamed and not context.engine.release.appends_continuation
     return opening.gate_would_wait and not sees_closer
 
 
-def decide_off_for_gate(context: Context, request: ChatRequest, *, needed: bool) -> Spelling | None:
+def decide_off_for_gate(context: Context, request: ChatRequest, *, needed: bool) -> ThinkingSpelling | None:
     if not needed or not can_disarm(context):
         return None
     return decide_spelling(context, request.asked, "off", None)
@@ -45,5 +45,7 @@ def decide_off_for_gate(context: Context, request: ChatRequest, *, needed: bool)
 def can_name_tokens(context: Context, request: ChatRequest) -> bool:
     """Whether the prompt can be rendered first and sent as tokens, so that the chat's members no longer shape it."""
     return (
-        context.engine.takes_token_ids and not request.brings_prompt and not context.withholds(AdditionKind.TOKEN_IDS)
+        context.engine.release.takes_token_ids
+        and not request.brings_prompt
+        and not context.withholds(AdditionKind.TOKEN_IDS)
     )

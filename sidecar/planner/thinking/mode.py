@@ -126,7 +126,7 @@ def _decide_effort(asked: Asked, policy: Policy) -> Decision | None:
 
 
 def _limit_on_own_effort(profile: Profile, policy: Policy) -> Decision | None:
-    """A model that is told no effort may use its highest. One with no known levels is told none, as it may have none."""
+    """A model that is told no effort may use its highest. One with no known levels may take no effort at all."""
     limit = policy.limit.get("effort")
     if limit is None or limit.value == "none":
         return None

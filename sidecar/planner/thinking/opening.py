@@ -65,7 +65,7 @@ def _opening(profile: Profile, thinks: Mode, conversation: ConversationFacts) ->
 def _after(continued: Continuation, start: Start, profile: Profile) -> Start:
     if continued.has_reasoning_field:
         return Start.AFTER
-    if not profile.engine.appends_continuation:
+    if not profile.engine.release.appends_continuation:
         start = Start.BEFORE  # the template has rendered a turn, with no block left open
     elif continued.is_blank:
         return start

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from sidecar.body import Body, checked
-from sidecar.engines.base import THINKING_KWARGS
+from sidecar.engines import THINKING_KWARGS
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json
 from sidecar.profile import Decision, Profile, requested
@@ -65,7 +65,7 @@ def read_asked(body: Body, profile: Profile, *, strict: bool) -> Asked:
 
     if (tokens := body.get("thinking_token_budget", int)) is not None:
         asked.budgets.append(_budget(tokens, "thinking_token_budget"))
-    if own := profile.engine.own_budget(body):
+    if own := profile.engine.spelling.own_budget(body):
         name, tokens = own
         asked.engine_budget = _budget(tokens, name)
     return asked

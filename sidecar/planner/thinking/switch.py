@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from sidecar.body import Body
-from sidecar.engines.base import THINKING_KWARGS
+from sidecar.engines import THINKING_KWARGS
 from sidecar.jsonio import Json, as_object
 from sidecar.planner.context import Context
 from sidecar.planner.plan import AdditionKind
@@ -21,7 +21,7 @@ from sidecar.profile import Profile
 from sidecar.rules import KWARGS, Effort, Mode
 
 
-class Spelling(Struct, frozen=True):
+class ThinkingSpelling(Struct, frozen=True):
     mode: Mode | None
     switches: Json
     """The template's arguments that switch thinking."""
@@ -32,33 +32,33 @@ class Spelling(Struct, frozen=True):
 
 def decide_spelling(
     context: Context, asked: Asked, mode: Mode | None, effort: Effort | None, route_levels: tuple[str, ...] = ()
-) -> Spelling:
+) -> ThinkingSpelling:
     """`route_levels`: the efforts that the route takes, where they are fewer than the engine's."""
     profile = context.profile
     if not can_write_switch(context) and profile.thinking_switch == "kwargs":
         switches = {key: asked.arguments[key] for key in THINKING_KWARGS if key in asked.arguments}
     elif mode and profile.thinking_switch == "kwargs":
-        switches = context.engine.thinking_kwargs(mode)
+        switches = context.engine.spelling.thinking_kwargs(mode)
     else:
         switches = {}
 
     if effort is None and (mode is None or profile.thinking_switch != "effort"):
-        return Spelling(mode, switches, None, {})
+        return ThinkingSpelling(mode, switches, None, {})
     if context.withholds(AdditionKind.EFFORT) and not profile.binds_thinking:
-        return Spelling(mode, switches, effort if effort == asked.root_effort else None, {})
+        return ThinkingSpelling(mode, switches, effort if effort == asked.root_effort else None, {})
     reasoning = profile.syntax.reasoning
     if mode == "off" and reasoning and reasoning.off_effort:  # the engines take it only as a template's argument
-        return Spelling(mode, switches, None, {"reasoning_effort": reasoning.off_effort})
+        return ThinkingSpelling(mode, switches, None, {"reasoning_effort": reasoning.off_effort})
     if _is_templates_own(effort, asked, profile):
-        return Spelling(mode, switches, None, {effort_arguments(profile)[-1]: effort})
+        return ThinkingSpelling(mode, switches, None, {effort_arguments(profile)[-1]: effort})
 
     sent = effort_to_send(profile, mode, effort, route_levels)
     _report_exceeded_limit(context, sent)
     if sent is not None and profile.template_efforts and effort not in profile.template_efforts:
         context.ledger.notes.append("effort_fitted")
     if reasoning and reasoning.effort_kwarg and sent not in (None, "none"):
-        return Spelling(mode, switches, sent, {reasoning.effort_kwarg: sent})
-    return Spelling(mode, switches, sent, {})
+        return ThinkingSpelling(mode, switches, sent, {reasoning.effort_kwarg: sent})
+    return ThinkingSpelling(mode, switches, sent, {})
 
 
 def effort_to_send(
@@ -70,7 +70,7 @@ def effort_to_send(
         return None  # the tokenizer of a model with no switch refuses any effort
     if mode == "off":
         is_wanted = switch == "effort" or (switch == "kwargs" and effort == "none")
-        accepted = (engine.efforts, profile.quirks.efforts, route_levels, profile.template_efforts)
+        accepted = (engine.release.efforts, profile.quirks.efforts, route_levels, profile.template_efforts)
         is_taken = all("none" in levels for levels in accepted if levels)
         return "none" if is_wanted and is_taken else None
     if mode == "adaptive" and switch == "kwargs":
@@ -80,7 +80,7 @@ def effort_to_send(
             return None
         effort = "high"
 
-    engine_levels = route_levels or engine.efforts
+    engine_levels = route_levels or engine.release.efforts
     if not isinstance(effort, str) and not engine_levels:
         return effort  # SGLang also takes a fraction
     limit = profile.scope.policy().limit.get("effort")
@@ -103,7 +103,7 @@ def _report_exceeded_limit(context: Context, sent: Effort | None) -> None:
         context.ledger.report(limit.origin, f"limit effort {limit.value}", cause)
 
 
-def list_spelling(context: Context, asked: Asked, spelling: Spelling) -> None:
+def list_spelling(context: Context, asked: Asked, spelling: ThinkingSpelling) -> None:
     """List as additions the parts that the request did not hold already."""
     if context.profile.binds_thinking:
         return
@@ -113,14 +113,14 @@ def list_spelling(context: Context, asked: Asked, spelling: Spelling) -> None:
         context.add(AdditionKind.EFFORT, {"reasoning_effort": spelling.effort, **spelling.effort_arguments}, "effort")
 
 
-def write_spelling(body: Body, profile: Profile, spelling: Spelling) -> None:
+def write_spelling(body: Body, profile: Profile, spelling: ThinkingSpelling) -> None:
     """Leave one account of thinking in a chat request, so that template, gate and parser cannot read different ones."""
     write_switch(body, profile, spelling)
     if spelling.effort is not None:
         body.set("reasoning_effort", spelling.effort)
 
 
-def write_switch(body: Body, profile: Profile, spelling: Spelling) -> None:
+def write_switch(body: Body, profile: Profile, spelling: ThinkingSpelling) -> None:
     """Replace every spelling of thinking and effort with the template's arguments."""
     write_arguments(body, profile, spelling)
     body.remove("enable_thinking", "reasoning_effort")
@@ -138,7 +138,7 @@ def write_switch(body: Body, profile: Profile, spelling: Spelling) -> None:
         body.remove("thinking")
 
 
-def write_arguments(body: Body, profile: Profile, spelling: Spelling) -> None:
+def write_arguments(body: Body, profile: Profile, spelling: ThinkingSpelling) -> None:
     arguments = {**as_object(body.get(KWARGS_ALIAS)), **as_object(body.get(KWARGS))}
     if arguments:
         for key in (*THINKING_KWARGS, *effort_arguments(profile)):
