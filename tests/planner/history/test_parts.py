@@ -5,8 +5,8 @@ import json
 import pytest
 
 from sidecar.engines import Histories
+from tests.planner.history.test_fitting import history
 from tests.planner.planning import QWEN, engine, plan, sent
-from tests.planner.test_fitting import history
 
 KNOWN = frozenset({"text", "image_url", "input_audio"})
 TEXT_ONLY = engine(histories=Histories(refused_parts=KNOWN - {"text"}, known_parts=KNOWN))

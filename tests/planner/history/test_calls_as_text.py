@@ -8,8 +8,8 @@ from sidecar.engines import Histories, Shape, probe_histories
 from sidecar.formats import Call, Catalog, Parser, Start, Tool
 from sidecar.planner.history.call_text import EarlierCall, calls_text
 from tests.formats.wire import WRITERS, schema_for
+from tests.planner.history.test_fitting import call, serving, two_roles, without_calls
 from tests.planner.planning import SMOL, engine, plan, sent
-from tests.planner.test_fitting import call, serving, two_roles, without_calls
 
 CATALOG = Catalog.builtin()
 FORMATS = {calls.name: calls for calls in CATALOG.tool_names.values()}
