@@ -1,4 +1,4 @@
-# vLLM 0.17.1 as an overlay on the 0.35.0 install; the toy comes from the SGLang install.
+# vLLM 0.17.1 as an overlay on the current install; the toy comes from the SGLang install.
 # Nothing is compiled: plug/hfworker.py runs the model.
 set -euo pipefail
 home=..
