@@ -30,6 +30,11 @@ def kimi_calls(*calls):
     return f"<|tool_calls_section_begin|>{''.join(written)}<|tool_calls_section_end|>"
 
 
+def say(*segments):
+    """Text that scripts either toy from anywhere in a prompt. SGLang then counts only the prompt's last 200 tokens."""
+    return f"SAY:{json.dumps(segments).encode().hex()} ."
+
+
 CALL = kimi_calls(("get_weather", ARGUMENTS))
 
 
@@ -118,7 +123,7 @@ FOUR = (
     Setup("sglang", "sglang", 31101),
     Setup("sglang-parsers", "sglang", 31102, _KIMI_PARSERS),
     Setup("vllm", "vllm", 31103),
-    Setup("vllm-parsers", "vllm", 31104, _KIMI_PARSERS + _AUTO),
+    Setup("vllm-parsers", "vllm", 31104, _KIMI_PARSERS + _AUTO + " --enable-prompt-tokens-details"),
 )
 WRONG = (
     Setup("sglang-wrong", "sglang", 31105, _WITH_HERMES.format("mistral")),

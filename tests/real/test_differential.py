@@ -4,17 +4,18 @@ Each case goes to an engine that has its own parsers, once bare and once through
 """
 
 import asyncio
+import uuid
 
 import aiohttp
 import pytest
 
-from tests.real.differential import cases
+from tests.real.differential import cases, routes
 from tests.real.differential.compare import differences
 from tests.real.differential.intended import INTENDED, TRANSLATED
 from tests.real.differential.members import engines_members, loose_spellings
 from tests.real.differential.replies import observe
-from tests.real.setups import FOUR
-from tests.support.serving import Client
+from tests.real.setups import FOUR, say
+from tests.support.serving import CHAT, Client
 
 pytestmark = pytest.mark.on(FOUR[1], FOUR[3])
 AT_ONCE = 12
@@ -74,11 +75,50 @@ async def test_errors(setup, serve):
 
 
 async def test_other_routes(setup, serve):
-    asked = cases.other_routes(setup)
+    asked = routes.other_routes(setup)
     replies = await compare(setup, serve, asked, "translate_apis off")
     refused = {case.path for case, reply in zip(asked, replies, strict=True) if reply.failed}
     assert refused <= {"/v1/embeddings", "/v1/nothing", "/version", "/model_info"}
 
 
 async def test_translated_routes(setup, serve):
-    await compare(setup, serve, [case for case in cases.other_routes(setup) if case.path.startswith(TRANSLATED)])
+    await compare(setup, serve, [case for case in routes.other_routes(setup) if case.path.startswith(TRANSLATED)])
+
+
+async def test_agents_histories(setup, serve):
+    await compare(setup, serve, routes.agents_histories())
+
+
+async def test_the_members_of_responses(setup, serve):
+    await compare(setup, serve, routes.responses_members())
+
+
+async def test_the_members_of_messages(setup, serve):
+    await compare(setup, serve, routes.messages_members())
+
+
+@pytest.mark.on(FOUR[3])
+@pytest.mark.parametrize("path", [CHAT, *TRANSLATED])
+async def test_the_caches_counts(setup, serve, path, stream):
+    """Each side writes a long prompt to a cache of its own and then reads it, so these counts can be compared."""
+    turns = [{"role": "user", "content": "Go on, please. " * 80 + say("Hm.", "</think>", "Hi there! How are you?")}]
+    fields = {
+        CHAT: {"messages": turns, "stop": ["there"], "stream_options": {"include_usage": True} if stream else None},
+        routes.RESPONSES: {"input": turns},
+        routes.MESSAGES: {"messages": turns, "stop_sequences": ["there"], "max_tokens": 60},
+    }
+    through = (await serve()).sidecar
+
+    async def counts(client):
+        body = {"model": setup.model, "stream": stream, "cache_salt": uuid.uuid4().hex, **fields[path]}
+        replies = [observe(await client.ask(body, path)) for _ in range(2)]
+        return {
+            (turn, name): count
+            for turn, reply in enumerate(replies)
+            for name, count in reply.members.items()
+            if "cache" in name and name.endswith("_tokens") and count
+        }
+
+    bare = await counts(Client(setup.url, through.session))
+    assert {turn for turn, _ in bare} == {0, 1}
+    assert (await counts(through)).items() >= bare.items()

@@ -55,7 +55,7 @@ async def test_a_page_can_read_the_sidecars_errors_just_if_it_can_read_the_engin
     page = {"origin": "https://app.example"}
     async with sidecar_for(setup.url) as client:
         replies = [await client.get(path, headers=page) for path in ("/v1/missing", "/closed")]
-    is_allowed = setup is not VLLM  # 0.35.0 allows no origin unless it is given --allowed-origins
+    is_allowed = setup is not VLLM  # which allows no origin unless it is given --allowed-origins
     for reply in replies:
         assert reply.status == 404
         assert (reply.headers.get("access-control-allow-origin") in ("*", page["origin"])) == is_allowed

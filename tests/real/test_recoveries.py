@@ -8,15 +8,11 @@ import json
 
 import pytest
 
-from tests.real.setups import ARGUMENTS, CALL, END, FOUR, REQUIRED, WRONG, kimi_calls
+from tests.real.setups import ARGUMENTS, CALL, END, FOUR, REQUIRED, WRONG, kimi_calls, say
 
 TOOLS = REQUIRED["tools"]
 BROKEN = CALL.replace('": "Paris", ', '" "Paris" ] ')
 USAGE = {"stream_options": {"include_usage": True}}
-
-
-def say(*segments):
-    return f"SAY:{json.dumps(segments).encode().hex()} ."
 
 
 def with_usage(stream):

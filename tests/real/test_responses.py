@@ -5,7 +5,7 @@ import json
 import pytest
 from openai import BadRequestError, NotFoundError
 
-from tests.real.differential.cases import agents_histories
+from tests.real.differential.routes import agents_histories
 from tests.real.setups import ARGUMENTS, CALL, END, FOUR, kimi_calls
 from tests.responses.support import ROUTE, response_in, said
 
@@ -109,7 +109,7 @@ async def test_the_translation_says_what_the_engines_own_route_says(setup, serve
 async def test_nothing_in_a_history_ends_a_run(setup, serve):
     """On Responses and on Messages."""
     caller, refused = await serve(), {}
-    for case in agents_histories(setup):
+    for case in agents_histories():
         reply = await caller.sidecar.ask({"model": setup.model, **case.body}, case.path)
         if reply.status != 200:
             refused[case.path, case.name] = reply.data[:300]

@@ -90,19 +90,19 @@ _THINKING_OFF = [
     {"thinking": {"type": "disabled"}},
     {"reasoning_effort": "none"},
 ]
-_QUESTION = {"role": "user", "content": "Go on, please."}
+QUESTION = {"role": "user", "content": "Go on, please."}
 _EARLIER_CALL = {
     "id": "functions.get_weather:0",
     "type": "function",
     "function": {"name": "get_weather", "arguments": json.dumps(ARGUMENTS)},
 }
 _HISTORIES = {
-    "one turn": [_QUESTION],
-    "system": [{"role": "system", "content": "Be brief."}, _QUESTION],
+    "one turn": [QUESTION],
+    "system": [{"role": "system", "content": "Be brief."}, QUESTION],
     "parts": [{"role": "user", "content": [{"type": "text", "text": "Ça va?"}]}],
-    "turns": [_QUESTION, {"role": "assistant", "content": "Yes.", "reasoning_content": "Easy."}, _QUESTION],
+    "turns": [QUESTION, {"role": "assistant", "content": "Yes.", "reasoning_content": "Easy."}, QUESTION],
     "tool result": [
-        _QUESTION,
+        QUESTION,
         {"role": "assistant", "content": None, "tool_calls": [_EARLIER_CALL]},
         {"role": "tool", "tool_call_id": _EARLIER_CALL["id"], "content": "21 °C"},
     ],
@@ -193,7 +193,7 @@ def mixed_chats(count):
     return [_chat(number, pick) for number in range(count)]
 
 
-def _both_ways(name, body, wish=None, path=CHAT):
+def both_ways(name, body, wish=None, path=CHAT):
     return [Case(name, body, wish, path), Case(f"{name}, streamed", {**body, "stream": True}, wish, path)]
 
 
@@ -202,7 +202,7 @@ def awkward_arguments():
     cases = []
     for tool, arguments in _TOOLS:
         name = tool["function"]["name"]
-        body = {"messages": [_QUESTION], "max_tokens": 150, "temperature": 0, "tools": [tool]}
+        body = {"messages": [QUESTION], "max_tokens": 150, "temperature": 0, "tools": [tool]}
         wish = Wish("Hm.", calls=((name, arguments),))
         cases.append(Case(f"{name}, one call at most", {**body, "parallel_tool_calls": False}, wish))
         cases.append(Case(f"{name}, required", {**body, "tool_choice": "required", "stream": True}, wish))
@@ -211,29 +211,31 @@ def awkward_arguments():
 
 def endings():
     """Replies that a length or a stop string ends."""
-    body = {"messages": [_QUESTION], "max_tokens": 150, "temperature": 0}
+    body = {"messages": [QUESTION], "max_tokens": 150, "temperature": 0}
     words = Wish("Let me think about it.", "One, two, three, four, five, six, seven, eight, nine, ten, eleven, twelve.")
     call = Wish("Hm.", calls=(("get_weather", ARGUMENTS),))
     prefilled = {
-        "messages": [_QUESTION, {"role": "assistant", "content": "I am"}],
+        "messages": [QUESTION, {"role": "assistant", "content": "I am"}],
         "continue_final_message": True,
         "add_generation_prompt": False,
         "chat_template_kwargs": {"thinking": False},
     }
     return [
-        *_both_ways("with no length", {**body, "max_tokens": None}, words),
-        *_both_ways("cut in the reasoning", {**body, "max_tokens": 2}, words),
-        *_both_ways("cut in the answer", {**body, "max_tokens": 22}, words),
-        *_both_ways("cut in a call", {**body, "max_tokens": 14, "tools": [WEATHER]}, call),
-        *_both_ways("stopped in the answer", {**body, "stop": ["three"]}, words),
-        *_both_ways("stopped in the answer, with tools", {**body, "stop": ["three"], "tools": [WEATHER]}, words),
-        *_both_ways("stopped in the reasoning", {**body, "stop": ["think about"]}, words),
-        *_both_ways("continued", body | prefilled, Wish(content=" fine.")),
+        *both_ways("with no length", {**body, "max_tokens": None}, words),
+        *both_ways("cut in the reasoning", {**body, "max_tokens": 2}, words),
+        *both_ways("cut in the answer", {**body, "max_tokens": 22}, words),
+        *both_ways("cut in a call", {**body, "max_tokens": 14, "tools": [WEATHER]}, call),
+        *both_ways("stopped in the answer", {**body, "stop": ["three"]}, words),
+        *both_ways("stopped in the answer, with tools", {**body, "stop": ["three"], "tools": [WEATHER]}, words),
+        *both_ways("stopped in the reasoning", {**body, "stop": ["think about"]}, words),
+        *both_ways("continued", body | prefilled, Wish(content=" fine.")),
+        *both_ways("with no answer, and token ids", {**body, "return_token_ids": True}, Wish("Hm.")),
+        *both_ways("with no answer, and logprobs", {**body, "logprobs": True}, Wish("Hm.")),
     ]
 
 
 def errors():
-    body = {"messages": [_QUESTION], "max_tokens": 8, "temperature": 0}
+    body = {"messages": [QUESTION], "max_tokens": 8, "temperature": 0}
     unknown_tool = {"type": "function", "function": {"name": "other"}}
     faults = {
         "no messages": {"messages": None},
@@ -248,96 +250,4 @@ def errors():
         "a schema format with no schema": {"response_format": {"type": "json_schema"}},
     }
     wish = Wish("Hm.", "Hi")
-    return [case for name, fields in faults.items() for case in _both_ways(name, body | fields, wish)]
-
-
-def agents_histories(setup):
-    """Items, tools and members that at least one engine's own Responses or Messages route takes."""
-    question = {"role": "user", "content": "Hi, how are you?" + setup.in_prompt("Hm.", "</think>", "Hi there!")}
-    function = WEATHER["function"]
-    tool = {"type": "function", **function}
-    call = {"type": "function_call", "call_id": "a", "name": function["name"], "arguments": json.dumps(ARGUMENTS)}
-    sunny = {"type": "input_text", "text": "Sunny"}
-
-    def after_result(*parts):
-        return {"input": [_QUESTION, call, {"type": "function_call_output", "call_id": "a", "output": parts}, question]}
-
-    def allowing(*tools):
-        return {"tools": [tool], "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": tools}}
-
-    responses = {
-        "a picture in a result": after_result(
-            sunny, {"type": "input_image", "image_url": "data:image/png;base64,AA=="}
-        ),
-        "a file in a result": after_result(sunny, {"type": "input_file", "file_id": "f"}),
-        "a part with no type in a result": after_result(sunny, {"id": 5}),
-        "a result with no call": {"input": [_QUESTION, {"type": "function_call_output", "output": "x"}, question]},
-        "an agent's message": {"input": [{"type": "agent_message", "author": "a", "content": [sunny]}, question]},
-        "a function's message": {"input": [_QUESTION, {"role": "function", "name": "f", "content": "x"}, question]},
-        "a reminder": {"input": [{"role": "latest_reminder", "content": "x"}, question]},
-        "a thinking part": {
-            "input": [_QUESTION, {"role": "assistant", "content": [{"type": "thinking", "thinking": "So."}]}, question]
-        },
-        "a clock": {"tools": [{"type": "clock"}, tool]},
-        "a file search": {"tools": [{"type": "file_search", "vector_store_ids": ["a"]}, tool]},
-        "an allowed tool that is absent": allowing({"type": "function", "name": "gone"}),
-        "an allowed namespace": allowing({"type": "namespace", "name": "sky"}),
-    }
-    use = {"type": "tool_use", "id": "a", "name": function["name"], "input": ARGUMENTS}
-    picture = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
-
-    def after_block(block):
-        result = {"type": "tool_result", "tool_use_id": "a", "content": [block]}
-        turns = [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
-        return {"messages": [_QUESTION, *turns, question]}
-
-    messages = {
-        "a picture in a result": after_block(picture),
-        "a block with no type in a result": after_block({"id": 5}),
-        "a picture in the system prompt": {"system": [picture]},
-        "the bash tool": {"tools": [{"type": "bash_20250124", "name": "bash"}]},
-    }
-    response, message = {"input": [question], "max_output_tokens": 4}, {"messages": [question], "max_tokens": 4}
-    counted = {"messages": [{"role": "user", "content": [picture]}]}
-    return [
-        *(Case(name, response | fields, path="/v1/responses") for name, fields in responses.items()),
-        *(Case(name, message | fields, path="/v1/messages") for name, fields in messages.items()),
-        Case("a picture to count", counted, path="/v1/messages/count_tokens"),
-    ]
-
-
-def other_routes(setup):
-    """Responses and Messages take no script, so there the prompt holds it or the trained toy answers unaided."""
-    greeting = "Hi, how are you?" + setup.in_prompt("Hm.", "</think>", "Hi there!")
-    weather = "What is the weather in Paris?" + setup.in_prompt(
-        "Hm.", "</think>", kimi_calls(("get_weather", ARGUMENTS))
-    )
-    function = WEATHER["function"]
-    completion = {"prompt": "Once", "max_tokens": 30, "temperature": 0}
-    response = {"max_output_tokens": 100, "temperature": 0}
-    message = {"max_tokens": 100, "temperature": 0}
-    with_tool = {"messages": [{"role": "user", "content": weather}]}
-    with_tool["tools"] = [{"name": function["name"], "input_schema": function["parameters"]}]
-    story = Wish(content=" upon a <think>time</think>")
-    cases = [
-        *_both_ways("a completion", completion, story, "/v1/completions"),
-        *_both_ways("an echo with logprobs", {**completion, "echo": True, "logprobs": 1}, story, "/v1/completions"),
-        *_both_ways("a response", {**response, "input": greeting}, path="/v1/responses"),
-        *_both_ways(
-            "a response with a call",
-            {**response, "input": weather, "tools": [{"type": "function", **function}]},
-            path="/v1/responses",
-        ),
-        *_both_ways("a message", {**message, "messages": [{"role": "user", "content": greeting}]}, path="/v1/messages"),
-        *_both_ways("a message with a call", message | with_tool, path="/v1/messages"),
-        Case("a count of tokens", {"messages": [_QUESTION]}, path="/v1/messages/count_tokens"),
-        Case("tokens", {"prompt": "Grüße"}, path="/tokenize"),
-        Case("text", {"tokens": [70, 71]}, path="/detokenize"),
-        Case("embeddings from a chat model", {"input": "Hi"}, path="/v1/embeddings"),
-        Case("an unknown route", {}, path="/v1/nothing"),
-        *(Case(path, {}, path=path, method="GET") for path in ("/v1/models", "/health", "/version", "/model_info")),
-    ]
-    if setup.kind == "sglang":
-        generation = {"text": "Hi", "sampling_params": {"max_new_tokens": 8, "temperature": 0}}
-        cases.append(Case("a generation", generation, path="/generate"))
-    return cases
+    return [case for name, fields in faults.items() for case in both_ways(name, body | fields, wish)]

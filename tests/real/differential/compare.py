@@ -10,7 +10,7 @@ ABSENT = "<absent>"
 # These differ between two replies of the bare engine itself, so only their types are compared.
 _VARIES = re.compile(
     r"(^|\.)(id|item_id|call_id|signature|created|created_at|completed_at|sequence_number|logprob|cached_tokens)$"
-    r"|top_logprobs\.|token_logprobs\.|meta_info\.|cache_\w+_tokens|prompt_tokens_details|usage\.input_tokens$"
+    r"|top_logprobs\.|token_logprobs\.|meta_info\.|cache_\w+_tokens|prompt_tokens_details"
 )
 _CHAT_CALL_ID = re.compile(r"tool_calls\.\d+\.id$")
 
@@ -36,15 +36,16 @@ def differences(case, bare, through):
     found = [
         Difference(case, bare, through, path, was, through.members.get(path, ABSENT))
         for path, was in bare.members.items()
-        if not _is_kept(path, was, through.members)
+        if not _is_kept(path, was, through.members, is_chosen=was == case.body.get("request_id"))
     ]
     for name in sorted(bare.in_every_event - through.in_every_event):
         found.append(Difference(case, bare, through, f"every chunk's {name}", "present", ABSENT))
     return found
 
 
-def _is_kept(path, was, members):
-    varies = _VARIES.search(path) and not _CHAT_CALL_ID.search(path)
+def _is_kept(path, was, members, is_chosen):
+    """`is_chosen`: the client chose the value, as it may an id."""
+    varies = _VARIES.search(path) and not _CHAT_CALL_ID.search(path) and not (was and is_chosen)
     if path in members:
         return members[path] == was or (varies and type(members[path]) is type(was))
     was_empty = was in (None, [], {})

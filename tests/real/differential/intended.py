@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tests.real.differential.compare import ABSENT, Difference
+from tests.real.differential.members import UNREADABLE_SWITCHES
+from tests.real.differential.routes import MESSAGES, RESPONSES
 
-TRANSLATED = ("/v1/responses", "/v1/messages")
+TRANSLATED = (RESPONSES, MESSAGES)
 _PROMPT = r"^usage\.(prompt|total)_tokens$|prompt_token_ids"
 
 
@@ -26,8 +28,8 @@ def _is_served_only_through(difference):
 
 
 def _has_an_unreadable_switch(difference):
-    param = str(difference.through.members.get("error.param"))
-    return difference.through.status == 400 and re.search("thinking|^reasoning", param) is not None
+    member = str(difference.through.members.get("error.param")).partition(".")[0]
+    return difference.through.status == 400 and {member: difference.case.body.get(member)} in UNREADABLE_SWITCHES
 
 
 def _only_the_sidecar_delivers_the_wish(difference):
@@ -238,7 +240,7 @@ INTENDED = (
     ),
     Intended(
         "Tools are rendered as the chat route renders them, which on SGLang takes fewer tokens than on Responses.",
-        r"usage\.total_tokens$",
+        r"usage\.(input|total)_tokens$",
         _has_tools_in_chats_shape,
     ),
     Intended(

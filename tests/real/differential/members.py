@@ -5,7 +5,9 @@ import json
 from tests.real.differential.cases import WEATHER, Case, Wish
 from tests.real.setups import ARGUMENTS
 
+_COUNTED_STOP = {"stop": ["there"], "stream_options": {"include_usage": True}}
 _OF_BOTH = [
+    _COUNTED_STOP,
     {"logit_bias": {"70": -5}, "presence_penalty": 0.1, "top_k": 5, "min_p": 0.05, "repetition_penalty": 1.01},
     {"min_tokens": 3},
     {"ignore_eos": True, "max_tokens": 60},
@@ -22,6 +24,8 @@ _OWN = {
         {"return_prompt_token_ids": True},
         {"return_meta_info": True},
         {"return_input_ids_in_sglext": True, "return_output_ids_in_sglext": True},
+        {"stop": ["there"], "return_output_ids_in_sglext": True},
+        {"stop": ["there"], "return_cached_tokens_details": True},
         {"stop_regex": "the[r]e"},
         {"stop": ["there"], "no_stop_trim": True},
         {"stop": ["ZZZ"], "no_stop_trim": True},
@@ -52,8 +56,12 @@ _OWN = {
         {"return_token_ids": True, "return_token_offsets": True},
         {"repetition_detection": {"max_pattern_size": 4, "min_count": 4}},
         {"stream_interval": 4},
+        {**_COUNTED_STOP, "stream_interval": 4},
+        {**_COUNTED_STOP, "truncate_prompt_tokens": 8},
+        {"kv_transfer_params": {"prompt_token_ids": [70, 71, 72]}},
     ],
 }
+UNREADABLE_SWITCHES = [{"thinking": "lots"}, {"thinking": {"type": "lots"}}, {"reasoning": "lots"}]
 _LOOSE = [
     {"max_tokens": "80", "temperature": "0", "n": 1.0, "parallel_tool_calls": "false"},
     {"stop": [], "tools": [], "tool_choice": "none", "response_format": None, "chat_template_kwargs": None},
@@ -64,7 +72,19 @@ _LOOSE = [
     {"chat_template_kwargs": {"thinking": {"type": "enabled"}}},
     {"reasoning": True},
     {"reasoning": "high"},
-    {"thinking": "lots"},
+    {"reasoning": {"max_tokens": 100, "summary": "auto"}},
+    {"reasoning": {"enabled": "true", "effort": None}},
+    {"thinking": None, "reasoning": None, "reasoning_effort": None},
+    {"thinking": 1},
+    {"thinking": "True"},
+    {"thinking": {"type": "auto"}},
+    {"thinking": {"type": "enabled", "budget_tokens": "1024"}},
+    {"thinking": {"type": "enabled", "budget_tokens": None, "clear_thinking": False}},
+    {"enable_thinking": "yes"},
+    {"enable_thinking": "lots"},
+    {"chat_template_kwargs": {"thinking": "lots"}},
+    {"chat_template_kwargs": {"thinking": None, "reasoning_effort": "deep"}},
+    *UNREADABLE_SWITCHES,
 ]
 _BODY = {"messages": [{"role": "user", "content": "Go on."}], "max_tokens": 100, "temperature": 0}
 _GREETING = Wish("Let me see.", "Hi there!")

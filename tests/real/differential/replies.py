@@ -85,6 +85,9 @@ def _merge(merged, event):
 
 
 def _leaves(value, path=""):
+    if path.endswith("usage") and value and "input_tokens" in value:  # Messages leaves out what the cache held
+        cached = sum(value.get(f"cache_{use}_input_tokens") or 0 for use in ("read", "creation"))
+        value = {**value, "input_tokens": value["input_tokens"] + cached}
     if path.endswith("arguments") and isinstance(value, str):
         yield path, _parsed(value)
     elif isinstance(value, dict | list) and value:
