@@ -30,6 +30,8 @@ class Case:
     wish: Wish | None = None
     path: str = CHAT
     method: str = "POST"
+    is_fitted: bool = False
+    """It holds something that the model cannot take as it stands."""
 
 
 @dataclass

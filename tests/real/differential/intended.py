@@ -97,9 +97,8 @@ def _is_a_cut_call(difference):
 
 def _streams_with_stop_strings(difference):
     body = difference.case.body
-    return (
-        bool(body.get("stream") and body.get("stop")) and difference.now != ABSENT and difference.now > difference.was
-    )
+    has_stops = bool(body.get("stop") or body.get("stop_sequences"))
+    return has_stops and bool(body.get("stream")) and difference.now != ABSENT and difference.now > difference.was
 
 
 def _opens_the_inline_reasoning(difference):
@@ -128,6 +127,15 @@ def _was_null_in_a_translated_reply(difference):
 
 def _has_tools_in_chats_shape(difference):
     return _is_translated(difference) and bool(difference.case.body.get("tools")) and difference.now < difference.was
+
+
+def _is_fitted(difference):
+    return difference.case.is_fitted and difference.now != ABSENT and difference.now > 0
+
+
+def _ends_at_a_stop_sequence(difference):
+    has_sequences = bool(difference.case.body.get("stop_sequences"))
+    return has_sequences and (difference.was, difference.now) == ("end_turn", "stop_sequence")
 
 
 def _is_the_sidecars_own_refusal(difference):
@@ -207,6 +215,12 @@ INTENDED = (
         _streams_with_stop_strings,
     ),
     Intended(
+        "In a stream, the sidecar looks for the stop strings. The chunk that holds one may hold later tokens too, and "
+        "the counts say so.",
+        r"usage\.(completion|output|total)_tokens$",
+        _streams_with_stop_strings,
+    ),
+    Intended(
         "Reasoning that is left in `content` begins with its opener, also where the prompt held that.",
         r"\.message\.content$",
         _opens_the_inline_reasoning,
@@ -242,6 +256,17 @@ INTENDED = (
         "Tools are rendered as the chat route renders them, which on SGLang takes fewer tokens than on Responses.",
         r"usage\.(input|total)_tokens$",
         _has_tools_in_chats_shape,
+    ),
+    Intended(
+        "The model is told of what it cannot take, and is shown tools and roles in a form that it knows. The bare "
+        "engines drop these, or print them as they come.",
+        r"(input|total)_tokens$",
+        _is_fitted,
+    ),
+    Intended(
+        "A message that a stop sequence ends says so. Bare SGLang says `end_turn`.",
+        r"stop_reason$",
+        _ends_at_a_stop_sequence,
     ),
     Intended(
         "A request that the sidecar itself finds malformed gets the engine's status, with an error in OpenAI's shape.",

@@ -61,7 +61,13 @@ _OWN = {
         {"kv_transfer_params": {"prompt_token_ids": [70, 71, 72]}},
     ],
 }
-UNREADABLE_SWITCHES = [{"thinking": "lots"}, {"thinking": {"type": "lots"}}, {"reasoning": "lots"}]
+UNREADABLE_SWITCHES = [
+    {"thinking": "lots"},
+    {"thinking": {"type": "lots"}},
+    {"reasoning": "lots"},
+    {"enable_thinking": "lots"},
+    {"chat_template_kwargs": {"thinking": "lots"}},
+]
 _LOOSE = [
     {"max_tokens": "80", "temperature": "0", "n": 1.0, "parallel_tool_calls": "false"},
     {"stop": [], "tools": [], "tool_choice": "none", "response_format": None, "chat_template_kwargs": None},
@@ -81,8 +87,6 @@ _LOOSE = [
     {"thinking": {"type": "enabled", "budget_tokens": "1024"}},
     {"thinking": {"type": "enabled", "budget_tokens": None, "clear_thinking": False}},
     {"enable_thinking": "yes"},
-    {"enable_thinking": "lots"},
-    {"chat_template_kwargs": {"thinking": "lots"}},
     {"chat_template_kwargs": {"thinking": None, "reasoning_effort": "deep"}},
     *UNREADABLE_SWITCHES,
 ]

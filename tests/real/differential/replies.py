@@ -50,6 +50,8 @@ def observe(response):
     for event in events(response.data):
         if event.get("choices"):
             chunks.append(_member_names(event))
+        if event.get("type") == "content_block_delta":  # each kind of delta is merged with its own kind
+            event["delta"] = {event["delta"]["type"]: event["delta"]}
         _merge(merged, {event["type"]: event} if "type" in event else event)
     for choice in merged.get("choices", {}).values():
         if "delta" in choice:

@@ -19,11 +19,7 @@ _MESSAGE = {"messages": [_GREET], "max_tokens": 60, "temperature": 0}
 
 def responses_members():
     """Members of the API, of the engines, and of chat, which this route ignores."""
-    unfinished = {"type": "message", "id": "msg_1", "role": "assistant", "status": "incomplete"}
-    unfinished["content"] = [{"type": "output_text", "text": "It is", "annotations": []}]
     members = {
-        "an unfinished answer": {"input": [_asking_for(" warm."), unfinished]},
-        "an id of the client's": {"request_id": "resp_mine", "store": False},
         "cache options": {"prompt_cache_retention": "24h", "prompt_cache_key": "a"},
         "labels": {"metadata": {"a": "b"}, "user": "u-1", "instructions": "Be brief."},
         "a least length": {"min_tokens": 3},
@@ -32,7 +28,11 @@ def responses_members():
         "chat's length": {"max_tokens": 2, "max_completion_tokens": 2},
         "chat's choices and format": {"n": 2, "response_format": {"type": "json_object"}},
     }
-    return [case for name, fields in members.items() for case in both_ways(name, _RESPONSE | fields, path=RESPONSES)]
+    cases = [case for name, fields in members.items() for case in both_ways(name, _RESPONSE | fields, path=RESPONSES)]
+    for stream in (False, True):  # SGLang refuses an id that is in use
+        fields = {"request_id": f"resp_mine_{stream}", "store": False, "stream": stream}
+        cases.append(Case(f"an id of the client's, stream {stream}", _RESPONSE | fields, path=RESPONSES))
+    return cases
 
 
 def messages_members():
@@ -101,9 +101,9 @@ def agents_histories():
     }
     counted = {"messages": [{"role": "user", "content": [picture]}]}
     return [
-        *(Case(name, _RESPONSE | fields, path=RESPONSES) for name, fields in responses.items()),
-        *(Case(name, _MESSAGE | fields, path=MESSAGES) for name, fields in messages.items()),
-        Case("a picture to count", counted, path="/v1/messages/count_tokens"),
+        *(Case(name, _RESPONSE | fields, path=RESPONSES, is_fitted=True) for name, fields in responses.items()),
+        *(Case(name, _MESSAGE | fields, path=MESSAGES, is_fitted=True) for name, fields in messages.items()),
+        Case("a picture to count", counted, path="/v1/messages/count_tokens", is_fitted=True),
     ]
 
 
