@@ -14,7 +14,7 @@ import pytest
 from sidecar.engines.probe import probe_url
 from sidecar.errors import RequestError
 from sidecar.formats import Start, after_gate, calls_tag, with_reasoning
-from sidecar.formats.tags.basic import basic_tag
+from sidecar.formats.tags import basic_tag
 from tests.formats.support import CATALOG, WEATHER, syntax_of
 from tests.planner.planning import engine, sent, tool
 from tests.real.client import Caller

@@ -4,8 +4,7 @@ import ast
 
 import pytest
 
-from sidecar.formats import Catalog
-from sidecar.formats.left_to_engine import LEFT_TO_ENGINE
+from sidecar.formats import LEFT_TO_ENGINE, Catalog
 from tests.real.setups import FOUR, HOME
 
 # The file that holds each registry, and the registry's name there. They are read as text, since an import takes long.
