@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 from sidecar.engines import Refusal
-from sidecar.planner import Plan, Reading
+from sidecar.planner import ParseOptions, Plan
 from sidecar.reply.events import Envelope, Item, TextKind
 
 TextWriter = Callable[[str], bytes]
@@ -55,11 +55,11 @@ class Api(ABC):
     """Whether a stream's first event states the prompt's tokens, so that the engine's first chunk has to."""
 
     @abstractmethod
-    def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder: ...
+    def encoder(self, plan: Plan, parse_options: ParseOptions, streamed: bool) -> Encoder: ...
 
-    def folding_encoder(self, plan: Plan, reading: Reading) -> Encoder:
+    def folding_encoder(self, plan: Plan, parse_options: ParseOptions) -> Encoder:
         """For a whole reply that the engine streams."""
-        return self.encoder(plan, reading, streamed=False)
+        return self.encoder(plan, parse_options, streamed=False)
 
     def heartbeat(self, plan: Plan) -> bytes:
         """For a stream whose engine has sent no event yet, as in a long prefill. There is no encoder until it does."""

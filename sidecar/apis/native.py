@@ -13,7 +13,7 @@ from sidecar.apis.chat.stream import ChatStreamEncoder
 from sidecar.apis.chat.whole import ChatEncoder
 from sidecar.engines import Refusal
 from sidecar.jsonio import Json
-from sidecar.planner import Plan, Reading
+from sidecar.planner import ParseOptions, Plan
 from sidecar.reply.sse import data_event
 
 
@@ -22,13 +22,13 @@ class NativeApi(Api):
 
     translates: ClassVar[bool] = False
 
-    def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder:
+    def encoder(self, plan: Plan, parse_options: ParseOptions, streamed: bool) -> Encoder:
         if not streamed:
-            return in_clients_form(ChatEncoder(reading, plan.alias), plan)
-        return in_clients_form(ChatStreamEncoder(reading, plan.alias), plan)
+            return in_clients_form(ChatEncoder(parse_options, plan.alias), plan)
+        return in_clients_form(ChatStreamEncoder(parse_options, plan.alias), plan)
 
-    def folding_encoder(self, plan: Plan, reading: Reading) -> Encoder:
-        return in_clients_form(FoldedChatEncoder(reading, plan.alias), plan)
+    def folding_encoder(self, plan: Plan, parse_options: ParseOptions) -> Encoder:
+        return in_clients_form(FoldedChatEncoder(parse_options, plan.alias), plan)
 
     def error_reply(self, refusal: Refusal) -> ErrorReply:
         return ErrorReply(refusal.status, error_body(refusal.message, refusal.status, refusal.param))

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from sidecar.apis.responses import ids
 from sidecar.body import Body
 from sidecar.errors import RequestError
-from sidecar.profile.profile import Profile
+from sidecar.profile import Profile
 
 RESPONSES = "/v1/responses"
 MESSAGES = "/v1/messages"
@@ -26,13 +26,13 @@ class Way(Enum):
 
 def choose_way(route: str, body: Body, profile: Profile) -> Way:
     """For one of `TRANSLATED_ROUTES`. Raises RequestError."""
-    if profile.translate_apis == "off":
+    if profile.options.translate_apis == "off":
         return Way.OWN_ROUTE
     if route == COUNT_TOKENS:
         return Way.TOKENIZE if profile.engine.tokenizes_chats else Way.OWN_ROUTE
     if route == MESSAGES:
         return Way.CHAT
-    if body.raw("model") is None and profile.on_unknown_model == "refuse":
+    if body.raw("model") is None and profile.options.on_unknown_model == "refuse":
         raise RequestError("model is missing", "model")
     previous_id = body.get("previous_response_id", str)
     if previous_id and not ids.is_own(previous_id):

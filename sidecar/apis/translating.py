@@ -18,7 +18,7 @@ from sidecar.body import Body
 from sidecar.errors import RequestError
 from sidecar.formats import Tool, Toolbox
 from sidecar.jsonio import Json
-from sidecar.profile.profile import Profile
+from sidecar.profile import Profile
 
 T = TypeVar("T")
 

@@ -89,7 +89,7 @@ def _models(rules: RuleSet) -> Iterator[tuple[str, Place]]:
         scope = rules.scope(alias.target if alias else name, alias)
         policy = scope.policy("on")
         treatment = (
-            tuple((setting, ruled.value) for setting, ruled in scope.wiring.items()),
+            tuple((setting, ruled.value) for setting, ruled in scope.options.items()),
             policy.force["thinking"].value if "thinking" in policy.force else None,
             "thinking_budget" in {**policy.default, **policy.force, **policy.limit},
         )

@@ -8,9 +8,10 @@ from aiohttp import web
 
 from sidecar.apis.base import Api
 from sidecar.apis.native import NATIVE
+from sidecar.body import Body
 from sidecar.exchange import Exchange
-from sidecar.planner import CHAT, Plan, Request, plan_request
-from sidecar.profile.profile import Profile, profile_for
+from sidecar.planner import CHAT, Plan, Request, plan_request, profile_for_request
+from sidecar.profile import Profile
 from sidecar.rules import RuleSet
 from sidecar.rules.callers import keys_in
 from sidecar.server.forwarder import Forwarder
@@ -99,9 +100,9 @@ class ClientRequest:
         own = {"content-type": "application/json", "x-request-id": self.record.identify()}
         return web.Response(status=status, headers=own, body=body)
 
-    async def profile(self, model: str | None) -> Profile:
+    async def profile(self, body: Body) -> Profile:
         await self._wait_for_probe()
-        return profile_for(model, self.rules, self._services.watch.engine, self._caller)
+        return profile_for_request(body, self.rules, self._services.watch.engine, self._caller)
 
     async def plan(self, route: str, body: bytes) -> Plan:
         services, record = self._services, self.record

@@ -18,7 +18,7 @@ async def answer(client: ClientRequest, data: bytes) -> web.StreamResponse:
     client.api = MessagesApi()
     route, body = client.record.path, read_request(data)
     model = body.get("model", str)
-    profile = await client.profile(model)
+    profile = await client.profile(body)
     way = choose_way(route, body, profile)
     if way is Way.OWN_ROUTE:
         client.api = NATIVE

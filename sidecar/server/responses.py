@@ -18,7 +18,7 @@ from sidecar.apis.translating import refusing_unreadable
 from sidecar.body import Body
 from sidecar.errors import RequestError
 from sidecar.planner import CHAT, Plan
-from sidecar.profile.profile import Profile
+from sidecar.profile import Profile
 from sidecar.server import routes
 from sidecar.server.client_request import ClientRequest
 from sidecar.server.http import headers
@@ -41,7 +41,7 @@ class Responses:
         client.api = ERRORS
         with _needing_store(client), refusing_unreadable():
             body = Body(data)
-            profile = await client.profile(body.get("model", str))
+            profile = await client.profile(body)
             way = choose_way(RESPONSES, body, profile)
             if way is Way.OWN_ROUTE:
                 return await client.native(RESPONSES, data)
@@ -131,7 +131,7 @@ def _needing_store(client: ClientRequest) -> Iterator[None]:
 
 def _is_to_be_stored(request: ResponsesRequest, plan: Plan) -> bool:
     """The chat that was planned lacks the client's `store`, so a `default` is weighed against it here."""
-    rule = plan.decisions.get("field.store")
+    rule = plan.store
     if rule is None or (rule.by_default_rule and request.body.get("store", bool) is not None):
         return request.wants_store
     return rule.value is True

@@ -4,7 +4,7 @@ import json
 from functools import cache
 
 from sidecar.apis.messages import read_request, to_chat
-from sidecar.profile.profile import profile_for
+from sidecar.profile import profile_for
 from sidecar.rules import parse_rules
 from tests.planner.planning import BARE, CITY, KIMI
 

@@ -218,7 +218,7 @@ def test_the_fast_path_writes_what_the_plain_path_does(monkeypatch):
         chunks = list(said._events({"stream_options": {"include_usage": True}}))
         written = []
         for fast_path in (True, False):
-            encoder = MessagesApi().encoder(planned, planned.reading, streamed=True)
-            reply = parsed_stream(encoder, planned.reading, 10**6, retry=None, fast_path=fast_path)
+            encoder = MessagesApi().encoder(planned, planned.parse_options, streamed=True)
+            reply = parsed_stream(encoder, planned.parse_options, 10**6, retry=None, fast_path=fast_path)
             written.append(b"".join(map(reply.feed, chunks)) + reply.end() + reply.close())
         assert written[0] == written[1]

@@ -8,7 +8,7 @@ from pydantic import Field, TypeAdapter
 
 from sidecar.apis.responses import ResponsesRequest
 from sidecar.body import Body
-from sidecar.profile.profile import profile_for
+from sidecar.profile import profile_for
 from sidecar.rules import parse_rules
 from tests.planner.planning import BARE, CITY, CLOSES, KIMI, OPENS, kimi_call
 

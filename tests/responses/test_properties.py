@@ -9,7 +9,7 @@ import pytest
 from sidecar.apis.responses import ResponsesApi, ResponsesRequest, resource
 from sidecar.apis.responses.encoder import ResponseStreamEncoder
 from sidecar.body import Body
-from sidecar.profile.profile import profile_for
+from sidecar.profile import profile_for
 from tests.exchange.test_fast_path import engine_reads
 from tests.planner.planning import BARE, CALL, CITY, KIMI, OPENS, PARSING, QWEN, plan
 from tests.reply.wire import chunk, parsed_stream
@@ -27,15 +27,15 @@ def reply_for(setup, fields, fast_path, streamed=True):
     asked = ResponsesRequest(Body(json.dumps(request(stream=True, tools=[WEATHER], **fields)).encode()))
     translation = asked.to_chat(profile_for(asked.body.get("model"), NO_RULES, setup.get("on", BARE)))
     planned = plan(**setup, **json.loads(translation.chat))
-    encoder = ResponsesApi(asked, translation, stored=False).encoder(planned, planned.reading, streamed)
-    return parsed_stream(encoder, planned.reading, 300, retry=planned.retry, fast_path=fast_path)
+    encoder = ResponsesApi(asked, translation, stored=False).encoder(planned, planned.parse_options, streamed)
+    return parsed_stream(encoder, planned.parse_options, 300, retry=planned.retry, fast_path=fast_path)
 
 
 @pytest.mark.parametrize("model", [KIMI, QWEN, "openai/gpt-oss-20b"])
 def test_the_fast_path_changes_no_byte(model, monkeypatch):
     monkeypatch.setattr(resource, "new_response_id", lambda: "resp_1")
     monkeypatch.setattr(resource.time, "time", lambda: 1.0)
-    syntax, chance = plan(model=model).reading.syntax, random.Random(model)
+    syntax, chance = plan(model=model).parse_options.syntax, random.Random(model)
     monkeypatch.setattr(type(syntax.calls), "new_id", lambda _, name, index: f"{name}:{index}")
     for setup, fields in SETUPS * 20:
         streamed = chance.random() < 0.8

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from sidecar.engines import REASONING_FIELDS
 from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
 from sidecar.jsonio import Json
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.reply.events import CallPieces, ChoiceEvent, Finish, TextKind
 
 TEXT_FIELDS = ("content", *REASONING_FIELDS)
@@ -15,9 +15,9 @@ TOKEN_MEMBERS = ("logprobs", "token_ids", "response_token_ids")
 _REASONING_FIELDS_BY_RULE = {"both": REASONING_FIELDS, "inline": (), "hidden": ()}
 
 
-def as_shown(choice: Json, reading: Reading) -> Json:
+def as_shown(choice: Json, parse_options: ParseOptions) -> Json:
     """Hidden reasoning could be read from the tokens, so they are withheld, as vLLM 0.35 does."""
-    if reading.reasoning_field != "hidden":
+    if parse_options.reasoning_field != "hidden":
         return choice
     return {**choice, **{name: None for name in TOKEN_MEMBERS if name in choice}}
 
@@ -25,12 +25,12 @@ def as_shown(choice: Json, reading: Reading) -> Json:
 class DeltaWriter:
     """Calls are numbered from 0. An inline reasoning block is closed before anything else is written."""
 
-    def __init__(self, reading: Reading) -> None:
-        rule = reading.reasoning_field
+    def __init__(self, parse_options: ParseOptions) -> None:
+        rule = parse_options.reasoning_field
         self._reasoning_fields: tuple[str, ...] = _REASONING_FIELDS_BY_RULE.get(rule, (rule,))
         self._inline = rule == "inline"
         self._opener, self._closer = "<think>", "</think>"
-        if reasoning := reading.syntax.reasoning:
+        if reasoning := parse_options.syntax.reasoning:
             self._opener, self._closer = reasoning.opener, reasoning.closer
         self._in_block = False
         self._calls = 0

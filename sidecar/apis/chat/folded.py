@@ -2,15 +2,15 @@
 
 from sidecar.apis.chat.whole import ChatEncoder
 from sidecar.jsonio import Json
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.reply.events import Envelope, Item, Update, Usage
 
 
 class FoldedChatEncoder(ChatEncoder):
     """Each chunk's members overlay those of the chunks before it, and stand for the engine's whole reply."""
 
-    def __init__(self, reading: Reading, alias: str | None) -> None:
-        super().__init__(reading, alias)
+    def __init__(self, parse_options: ParseOptions, alias: str | None) -> None:
+        super().__init__(parse_options, alias)
         self._changes["object"] = "chat.completion"
         self._members: Json = {}
         self._choice_members: Json = {"message": {"role": "assistant", "content": None}}

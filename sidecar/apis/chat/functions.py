@@ -4,13 +4,12 @@ from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
 from sidecar.jsonio import Json, as_object, as_objects
 from sidecar.planner import Plan
-from sidecar.planner.history.functions import OFFERED_AS_TOOLS
 from sidecar.reply.events import Envelope, Item, TextKind
 from sidecar.reply.sse import data_event, split_events, take_data
 
 
 def in_clients_form(encoder: Encoder, plan: Plan) -> Encoder:
-    return _FunctionCallEncoder(encoder) if OFFERED_AS_TOOLS in plan.notes else encoder
+    return _FunctionCallEncoder(encoder) if plan.uses_legacy_functions else encoder
 
 
 class _FunctionCallEncoder(Encoder):

@@ -10,7 +10,7 @@ from sidecar.apis.chat.chunks import ChunkWriter, without_cargo
 from sidecar.apis.chat.deltas import DeltaWriter, as_shown
 from sidecar.apis.chat.errors import error_body
 from sidecar.jsonio import Json
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.reply.events import Done, Envelope, Failure, Finish, Foreign, Item, Notice, TextKind, Update, Usage
 from sidecar.reply.sse import DONE, data_event
 
@@ -22,8 +22,8 @@ _json_string = msgspec.json.Encoder().encode
 class _ChoiceStream:
     """One choice's chunks."""
 
-    def __init__(self, reading: Reading, envelope: Envelope, chunks: ChunkWriter) -> None:
-        self.deltas = DeltaWriter(reading)
+    def __init__(self, parse_options: ParseOptions, envelope: Envelope, chunks: ChunkWriter) -> None:
+        self.deltas = DeltaWriter(parse_options)
         self.finished = False
         self.held_finish: ChunkWriter | None = None
         """The engine's finishing chunk, while the choice waits for a second try."""
@@ -40,9 +40,9 @@ class ChatStreamEncoder(Encoder):
 
     passes_calls: ClassVar[bool] = True
 
-    def __init__(self, reading: Reading, alias: str | None) -> None:
-        self._reading = reading
-        self._hides_usage = reading.hides_usage
+    def __init__(self, parse_options: ParseOptions, alias: str | None) -> None:
+        self._parse_options = parse_options
+        self._hides_usage = parse_options.hides_usage
         self._changes: Json = {"model": alias} if alias else {}
         self._usage: Json | None = None
         self._choices: dict[int, _ChoiceStream] = {}
@@ -99,7 +99,7 @@ class ChatStreamEncoder(Encoder):
         if envelope and choice and choice.finished:
             return _event({**self._chunk(envelope), "choices": [{**envelope.choice, "index": update.index}]})
         if envelope and choice is None:
-            choice = _ChoiceStream(self._reading, envelope, self._chunk_writer(update.index, envelope))
+            choice = _ChoiceStream(self._parse_options, envelope, self._chunk_writer(update.index, envelope))
             self._choices[update.index] = choice
         elif envelope and choice and envelope is not choice.envelope:
             choice.shape_like(envelope, self._chunk_writer(update.index, envelope))
@@ -122,7 +122,7 @@ class ChatStreamEncoder(Encoder):
             return written + choice.chunks.write_bare_finish(finish.reason) if finish.reason else written
         written = chunks.write_before_finish(deltas)
         self._last_finish = (chunks, finish.reason)
-        if self._hides_usage and self._reading.style.fingerprints_last_chunk:
+        if self._hides_usage and self._parse_options.style.fingerprints_last_chunk:
             return written
         return written + self._release_finish(None)
 
@@ -153,7 +153,7 @@ class ChatStreamEncoder(Encoder):
         delta = envelope.message
         if self._in_second_generation:
             delta = {key: value for key, value in delta.items() if key != "role" or value is None}
-        return ChunkWriter(chunk, {**as_shown(envelope.choice, self._reading), "index": index}, delta)
+        return ChunkWriter(chunk, {**as_shown(envelope.choice, self._parse_options), "index": index}, delta)
 
     def _chunk(self, envelope: Envelope) -> Json:
         """The engine's chunk, with the members that describe the whole reply set right."""

@@ -8,7 +8,7 @@ from sidecar.apis.base import Encoder
 from sidecar.apis.chat.deltas import TEXT_FIELDS, DeltaWriter, as_shown
 from sidecar.engines import REASONING_FIELDS
 from sidecar.jsonio import Json
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.reply.events import Finish, Item, Update, Usage
 
 _REPLACED = (*REASONING_FIELDS, "tool_calls")
@@ -26,8 +26,8 @@ class _Message:
 class ChatEncoder(Encoder):
     passes_calls: ClassVar[bool] = True
 
-    def __init__(self, reading: Reading, alias: str | None) -> None:
-        self._reading = reading
+    def __init__(self, parse_options: ParseOptions, alias: str | None) -> None:
+        self._parse_options = parse_options
         self._changes: Json = {"model": alias} if alias else {}
         self._reply: Json = {}
         self._messages: dict[int, _Message] = {}
@@ -48,7 +48,7 @@ class ChatEncoder(Encoder):
         if message is None:
             assert update.envelope is not None
             self._reply = self._reply or update.envelope.reply
-            message = self._messages[update.index] = _Message(DeltaWriter(self._reading), update.envelope.choice)
+            message = self._messages[update.index] = _Message(DeltaWriter(self._parse_options), update.envelope.choice)
         elif update.envelope:
             message.choice = _joined(message.choice, update.envelope.choice)
         message.deltas += message.writer.write(update.events)
@@ -58,11 +58,15 @@ class ChatEncoder(Encoder):
     def _choice(self, message: _Message) -> Json:
         given = message.choice["message"]
         folded = _folded(given, message.deltas)
-        if self._reading.reasoning_field == "hidden":  # vLLM keeps the member, as null
+        if self._parse_options.reasoning_field == "hidden":  # vLLM keeps the member, as null
             folded.update({name: None for name in REASONING_FIELDS if name in given})
-        if folded["content"] is None and self._reading.needs_call and self._reading.engine_parses_calls:
+        if folded["content"] is None and self._parse_options.needs_call and self._parse_options.engine_parses_calls:
             folded["content"] = ""  # as both engines' parsers answer a forced choice, which they are not sent
-        return {**as_shown(message.choice, self._reading), "message": folded, "finish_reason": message.finish_reason}
+        return {
+            **as_shown(message.choice, self._parse_options),
+            "message": folded,
+            "finish_reason": message.finish_reason,
+        }
 
 
 def _folded(given: Json, deltas: list[Json]) -> Json:

@@ -6,7 +6,7 @@ from sidecar.apis.base import Api, Encoder, ErrorReply
 from sidecar.apis.messages.errors import error_body
 from sidecar.apis.messages.reply import PING, MessageEncoder, MessageStreamEncoder
 from sidecar.engines import Refusal
-from sidecar.planner import Plan, Reading
+from sidecar.planner import ParseOptions, Plan
 
 
 class MessagesApi(Api):
@@ -20,11 +20,11 @@ class MessagesApi(Api):
         self._used_ids = used_ids
         self._omits_thinking = omits_thinking
 
-    def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder:
+    def encoder(self, plan: Plan, parse_options: ParseOptions, streamed: bool) -> Encoder:
         model = self._model or plan.model_label
         if streamed:
-            return MessageStreamEncoder(model, reading, self._used_ids, self._omits_thinking)
-        return MessageEncoder(model, reading, self._used_ids, self._omits_thinking)
+            return MessageStreamEncoder(model, parse_options, self._used_ids, self._omits_thinking)
+        return MessageEncoder(model, parse_options, self._used_ids, self._omits_thinking)
 
     def heartbeat(self, plan: Plan) -> bytes:
         return PING

@@ -14,8 +14,8 @@ TOKENIZE = "/tokenize"
 
 
 def tokenize_request(plan: Plan) -> bytes:
-    if plan.prelude is not None:
-        return plan.prelude.body
+    if plan.prerender is not None:
+        return plan.prerender.body
     assert plan.request is not None
     engine = plan.request.engine
     members = engine.spelling.prompt_members(Body(plan.body))

@@ -14,7 +14,7 @@ from sidecar.apis.sealed import seal
 from sidecar.errors import EngineError
 from sidecar.formats import Call, CallStart, Reasoning
 from sidecar.jsonio import Json, as_object
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.planner.history.arguments import as_object_text
 from sidecar.reply.events import ChoiceEvent, Envelope, Item, TextKind, Update
 
@@ -37,17 +37,17 @@ _encode_text = JsonEncoder().encode
 class _MessageParts(PartEncoder):
     """What always holds: no call has an id that the client has seen, and a whole call's arguments are an object."""
 
-    def __init__(self, model: str, reading: Reading, used_ids: frozenset[str], omits_thinking: bool) -> None:
+    def __init__(self, model: str, parse_options: ParseOptions, used_ids: frozenset[str], omits_thinking: bool) -> None:
         super().__init__()
         self._id = f"msg_{secrets.token_hex(12)}"
         self._model = model
-        self._reading = reading
+        self._parse_options = parse_options
         self._used_ids = set(used_ids)
         self._omits_thinking = omits_thinking
 
     def encode(self, item: Item) -> bytes:
         if isinstance(item, Update):
-            hides_reasoning = self._reading.reasoning_field == "hidden"
+            hides_reasoning = self._parse_options.reasoning_field == "hidden"
             shown = [event for event in item.events if not (hides_reasoning and isinstance(event, Reasoning))]
             item = Update(item.index, [self._for_client(event) for event in shown], item.envelope)
         return super().encode(item)
@@ -76,7 +76,7 @@ class _MessageParts(PartEncoder):
 
         The planner gives a known family its own ids back. An unknown one may need the engine's.
         """
-        if self._reading.syntax.calls is not None or given in self._used_ids:
+        if self._parse_options.syntax.calls is not None or given in self._used_ids:
             return f"toolu_{secrets.token_hex(12)}"
         self._used_ids.add(given)
         return given
@@ -95,7 +95,9 @@ class _MessageParts(PartEncoder):
             return _stop_members("tool_use")
         if reason == "content_filter":
             return _stop_members("refusal")
-        is_engines_own = self._reading.syntax.calls is not None and stop_string not in self._reading.requested_stops
+        is_engines_own = (
+            self._parse_options.syntax.calls is not None and stop_string not in self._parse_options.requested_stops
+        )
         if stop_string is None or is_engines_own:
             return _stop_members("end_turn")
         return _stop_members("stop_sequence", stop_string)

@@ -26,8 +26,8 @@ from sidecar.body import Body
 from sidecar.engines import REASONING_FIELDS, thinking_kwargs
 from sidecar.jsonio import Json, as_object, as_objects
 from sidecar.planner.history import roles
-from sidecar.profile.profile import Profile
-from sidecar.profile.words import KWARGS
+from sidecar.profile import Profile
+from sidecar.rules import KWARGS
 
 _TRANSLATED = (
     *("system", "messages", "tools", "tool_choice", "stop_sequences"),
@@ -110,7 +110,7 @@ def _refuse_hosted(body: Body) -> None:
 
 def _with_system_in_place(messages: list[Json], profile: Profile, notes: set[str]) -> list[Json]:
     """Claude Code adds system messages as it goes. Moved to the top, each would cost it the whole prefix cache."""
-    if not profile.engine.histories.moves_system or profile.fit_history == "off":
+    if not profile.engine.histories.moves_system or profile.options.fit_history == "off":
         return messages
     in_order = [message["role"] for message in messages]
     if not roles.has_late_system(in_order):
@@ -174,7 +174,7 @@ def _write_thinking(body: Body, profile: Profile) -> None:
     if kind == "adaptive" and profile.native_thinking != "adaptive":
         kind = "enabled"  # as on both engines' own routes: a model that cannot choose is asked to think
     body.set("thinking", {"type": kind, "budget_tokens": thinking.budget_tokens, "effort": thinking.effort})
-    if not profile.wired:
+    if not profile.names_parser:
         _spell_for_unknown_model(body, profile, kind == "enabled", thinking.budget_tokens)
 
 

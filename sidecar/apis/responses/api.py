@@ -7,13 +7,13 @@ from sidecar.apis.responses.request import ResponsesRequest, Translation
 from sidecar.apis.responses.resource import new_resource
 from sidecar.engines import Refusal
 from sidecar.jsonio import Json
-from sidecar.planner import Plan, Reading
+from sidecar.planner import ParseOptions, Plan
 
 
 class _Errors(Api):
     """For a request that has not been translated yet."""
 
-    def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder:
+    def encoder(self, plan: Plan, parse_options: ParseOptions, streamed: bool) -> Encoder:
         raise NotImplementedError
 
     def error_reply(self, refusal: Refusal) -> ErrorReply:
@@ -35,11 +35,11 @@ class ResponsesApi(_Errors):
     def as_not_stored(self, last_bytes: bytes) -> bytes:
         return self._draft.as_not_stored(last_bytes)
 
-    def encoder(self, plan: Plan, reading: Reading, streamed: bool) -> Encoder:
+    def encoder(self, plan: Plan, parse_options: ParseOptions, streamed: bool) -> Encoder:
         self._name_model(plan)
         if streamed:
-            return ResponseStreamEncoder(self._draft, reading)
-        return ResponseEncoder(self._draft, reading)
+            return ResponseStreamEncoder(self._draft, parse_options)
+        return ResponseEncoder(self._draft, parse_options)
 
     def heartbeat(self, plan: Plan) -> bytes:
         self._name_model(plan)

@@ -18,7 +18,7 @@ from sidecar.apis.responses.output import Event, Message, OutputItem, item_for
 from sidecar.apis.responses.request import Translation
 from sidecar.apis.responses.resource import usage_object
 from sidecar.jsonio import HOLE, Json, Members
-from sidecar.planner import Reading
+from sidecar.planner import ParseOptions
 from sidecar.reply.events import Envelope, Item, TextKind, Update
 
 _CUT_SHORT = {"length": "max_output_tokens", "content_filter": "content_filter"}
@@ -65,10 +65,10 @@ class Draft:
 class ResponseEncoder(PartEncoder):
     """A whole reply. `_item` belongs to the open part, and is None while that is reasoning which the client hides."""
 
-    def __init__(self, draft: Draft, reading: Reading) -> None:
+    def __init__(self, draft: Draft, parse_options: ParseOptions) -> None:
         super().__init__()
         self._draft = draft
-        self._hides_reasoning = reading.reasoning_field == "hidden"
+        self._hides_reasoning = parse_options.reasoning_field == "hidden"
         self._wants_logprobs = draft.translation.wishes.logprobs and not self._hides_reasoning
         self._output: list[Json] = []
         self._item: OutputItem | None = None
@@ -153,8 +153,8 @@ class ResponseStreamEncoder(ResponseEncoder):
 
     beats_when_idle: ClassVar[bool] = True
 
-    def __init__(self, draft: Draft, reading: Reading) -> None:
-        super().__init__(draft, reading)
+    def __init__(self, draft: Draft, parse_options: ParseOptions) -> None:
+        super().__init__(draft, parse_options)
         self._delta: list[bytes] | None = None
 
     def begin_reply(self) -> bytes:

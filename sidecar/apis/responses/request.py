@@ -28,7 +28,7 @@ from sidecar.apis.translating import (
 from sidecar.body import Body, checked
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json
-from sidecar.profile.profile import Profile
+from sidecar.profile import Profile
 
 _ENGINES_OWN = ("previous_input_messages", "enable_response_messages")  # vLLM's, for Harmony's own messages
 _NEEDS_OPENAI = {
@@ -127,7 +127,7 @@ class ResponsesRequest:
         offer = Offer(profile.engine.hosted_tools(format_name))
         offer.declare(body.raw("tools") or NULL, "tools")
         history = self._filled(History(offer, profile.engine.release.extra_roles.get(format_name or "", ())))
-        wishes = _wishes(body, ReasoningEvents(profile["reasoning_events"]))
+        wishes = _wishes(body, ReasoningEvents(profile.options.reasoning_events))
         chat: Json = self._without(_NOT_PASSED)
         messages = chat["messages"] = history.messages()
         tell_of_missing_tools(messages, offer.unavailable)

@@ -51,7 +51,7 @@ class Splitter:
                 f"no format is known for the model {quoted(printable(model))}{did_you_mean(model, formats) or '.'}\n"
                 f"Give --model the name under which the model was published, or a format: {', '.join(formats)}."
             )
-        wiring = {setting: ruled.value for setting, ruled in rules.scope(name, alias).wiring.items()}
+        wiring = {setting: ruled.value for setting, ruled in rules.scope(name, alias).options.items()}
         if syntax.reasoning is None or wiring.get("native_thinking") == "never":
             return cls(syntax, None)
         return cls(syntax, wiring.get("reasoning_starts", syntax.reasoning.reasoning_starts))

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sidecar.planner import Decision, Plan
-from sidecar.profile.decisions import RuleSource
-from sidecar.rules.fields import is_field
-from sidecar.rules.settings import CONDITIONS, KWARGS, WIRING
+from sidecar.profile import RuleSource
+from sidecar.rules.options import OPTIONS
+from sidecar.rules.settings import CONDITIONS, KWARGS, is_field
 
 Verdict = Plan | int | None
 """A request's plan, or the status with which it is refused. None: it is forwarded as it is."""
 
 _HIDDEN = '"(not shown)"'
 _AS_SENT = '"(as sent)"'
-_WORDED = frozenset({*WIRING, "reasoning_owner", "stop_checked_by", "tag"})
+_WORDED = frozenset({*OPTIONS, "reasoning_owner", "stop_checked_by", "tag"})
 """The decisions whose values are the sidecar's own words. Any other string may be somebody's text."""
 _LARGEST_NUMBER = 2**64
 

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import quote
 
 from sidecar import jsonio
-from sidecar.profile.decisions import RequestSource
+from sidecar.profile import RequestSource
 from sidecar.server import routes
 from sidecar.server.report import causes
 from sidecar.server.report.record import Record

@@ -60,8 +60,7 @@ class Record:
         self.asks_for_turn = plan.route in PLANNED_ROUTES and self.path != COUNT_TOKENS
         if plan.route not in _ROUTES_WITH_CLIENTS_PROMPT:
             self.thinking = plan.decisions.get("thinking")
-        if caller := plan.decisions.get("caller"):
-            self.caller = caller.value
+        self.caller = plan.caller or self.caller
 
     def turn_result(self) -> str | None:
         """One of `TURN_RESULTS`. None: it asked for no generation, it was a stranger's, or its client left."""
