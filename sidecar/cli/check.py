@@ -16,6 +16,8 @@ from sidecar.terminal import printable
 def check(path: Path, tags: bool) -> None:
     """Load rules with the server's own loader and run their tests."""
     rules = load(path)
+    for warning in rules.warnings():
+        click.echo(warning, err=True)
     findings = [f"{_count(len(rules.files), 'rule file')} loaded", f"{_count(len(rules.tests), 'test')} passed"]
     if tags:
         findings.append(_compiled(rules))
