@@ -67,9 +67,9 @@ def planned(load: Load, tool_stream: str) -> Plan:
 
 
 def in_parser(load: Load, pieces: list[str]) -> float:
-    reading = planned(load, "whole").reading
+    parse_options = planned(load, "whole").parse_options
     began = time.process_time()
-    parser = Parser(reading.syntax, reading.start, reading.tools)
+    parser = Parser(parse_options.syntax, parse_options.start, parse_options.tools)
     for piece in pieces:
         parser.feed(piece)
     parser.finish(cut=False)

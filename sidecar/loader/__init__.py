@@ -7,8 +7,7 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from sidecar.errors import ConfigError, SidecarError
-from sidecar.formats import Catalog
-from sidecar.formats.catalog import FORMAT_SUFFIX
+from sidecar.formats import FORMAT_SUFFIX, Catalog
 from sidecar.loader.textfile import decode, read_bytes
 from sidecar.rules import RuleSet, parse_rules
 from sidecar.terminal import printable

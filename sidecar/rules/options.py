@@ -7,8 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from typing import Literal, get_args
 
-from sidecar.formats import Catalog
-from sidecar.formats.left_to_engine import LEFT_TO_ENGINE
+from sidecar.formats import LEFT_TO_ENGINE, Catalog
 from sidecar.rules import nodes
 from sidecar.rules.source import did_you_mean, quoted
 from sidecar.rules.values import OneOf, wrong_value

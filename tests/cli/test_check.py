@@ -61,3 +61,11 @@ def test_a_tag_that_xgrammar_refuses_points_at_its_rule(check, monkeypatch):
 
     assert result.exit_code == 1
     assert result.stderr.startswith("my.rules:2:7: error: xgrammar refuses the tag for `acme/`")
+
+
+def test_an_overruled_rule_of_a_caller_is_a_warning_and_no_error(check):
+    result = check('caller "a" = user "a"\nwhen caller a { force n 1 }\nmodel "m" { force n 2 }', "--no-tags")
+
+    assert result.exit_code == 0
+    assert result.stderr.startswith("my.rules:2:17: warning: the rule on n at my.rules:3 overrules")
+    assert result.stdout.startswith("my.rules: ok")

@@ -8,7 +8,7 @@ from sidecar import jsonio
 from sidecar.body import Body, checked
 from sidecar.engines import Engine
 from sidecar.errors import RequestError
-from sidecar.formats.tags.nodes import json_schema
+from sidecar.formats.tags import json_schema
 from sidecar.jsonio import Json
 from sidecar.schema.patterns import portable, supports_pattern
 from sidecar.schema.relax import Relaxed, relax

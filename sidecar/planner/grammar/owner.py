@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from sidecar.formats import Cap, Start, Syntax, after_gate, with_reasoning, without_reasoning
-from sidecar.formats.tags.nodes import sequence
+from sidecar.formats.tags import sequence
 from sidecar.jsonio import Json
 from sidecar.profile import Decision, Profile
 from sidecar.rules import Effort, Mode

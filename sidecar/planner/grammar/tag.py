@@ -7,8 +7,7 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.engines import Engine
 from sidecar.formats import Tool, answer_tag, calls_tag
-from sidecar.formats.tags.basic import basic_tag
-from sidecar.formats.tags.calls import free_text
+from sidecar.formats.tags import basic_tag, free_text
 from sidecar.jsonio import Json
 from sidecar.planner.grammar.constraint import Constraint, whole_tag
 from sidecar.planner.grammar.owner import Section

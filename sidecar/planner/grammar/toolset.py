@@ -13,9 +13,8 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.body import checked
 from sidecar.errors import RequestError
-from sidecar.formats import Enforcement, Tool
-from sidecar.formats.tags.values import forgets_required_keys
-from sidecar.formats.text_grammars import TextGrammar, grammars_of
+from sidecar.formats import Enforcement, TextGrammar, Tool, grammars_of
+from sidecar.formats.tags import forgets_required_keys
 from sidecar.jsonio import Json
 from sidecar.schema.any_backend import has_escaped_key
 from sidecar.schema.check import Check, UncheckableError

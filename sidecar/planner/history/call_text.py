@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-from sidecar.formats.model import CallFormat, Codec, PairForm
+from sidecar.formats import CallFormat, Codec, PairForm
 from sidecar.jsonio import Json
 
 _JSON_TYPES = {bool: "boolean", int: "number", float: "number", list: "array", dict: "object", type(None): "null"}
