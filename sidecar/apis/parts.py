@@ -89,7 +89,10 @@ class PartEncoder(Encoder):
         elif isinstance(item, Failure):
             self.failure = self.failure or item.refusal
         elif isinstance(item, Update) and item.index == 0:
-            return self._begin() + b"".join([self._take(event) for event in item.events])
+            # SGLang counts nothing before its usage in a reply with no text, so that reply begins at `close`.
+            only_finishes = bool(item.events) and isinstance(item.events[0], Finish)
+            begun = b"" if only_finishes else self._begin()
+            return begun + b"".join([self._take(event) for event in item.events])
         return b""
 
     def close(self) -> bytes:

@@ -222,3 +222,11 @@ def test_the_fast_path_writes_what_the_plain_path_does(monkeypatch):
             reply = parsed_stream(encoder, planned.parse_options, 10**6, retry=None, fast_path=fast_path)
             written.append(b"".join(map(reply.feed, chunks)) + reply.end() + reply.close())
         assert written[0] == written[1]
+
+
+async def test_a_stream_with_no_text_begins_with_the_counts_of_its_usage_chunk(engine, client):
+    engine.script(completion(True, {}, usage={"prompt_tokens": 41, "completion_tokens": 1}))
+    reply = await client.ask(request(stream=True, thinking={"type": "disabled"}), ROUTE)
+    events = events_in(reply.data)
+    assert events[0]["message"]["usage"]["input_tokens"] == 41
+    assert events[-1]["type"] == "message_stop"
