@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from sidecar.body import Body
 from sidecar.engines import Engine, product_of
 from sidecar.engines.probe import probe_url
 from sidecar.errors import EngineError, EngineLockedError
@@ -180,6 +181,19 @@ async def test_a_newer_vllm_is_relied_on_to_lift_its_gate_only_if_the_probe_saw_
     async with ScriptedEngine() as engine:
         as_vllm(engine, reasoning=True, tools=True, version=version, lifts=lifts)
         assert (await probe_url(engine.url)).hiding_reasoning_lifts_gate is is_relied_on
+
+
+@pytest.mark.parametrize(
+    ("version", "reads_ids", "brings"), [("0.35.0", False, True), ("0.36.0", True, True), ("0.36.0", False, False)]
+)
+async def test_token_ids_are_the_prompt_unless_vllm_was_seen_to_ignore_them(version, reads_ids, brings):
+    def refusal(asked):
+        return reads_ids and "kv_transfer_params" in asked and "must be a non-empty list of non-negative integers."
+
+    async with ScriptedEngine() as engine:
+        as_vllm(engine, reasoning=True, tools=True, version=version, refusal=refusal)
+        found = await probe_url(engine.url)
+    assert found.spelling.brings_prompt(Body(b'{"kv_transfer_params": {"prompt_token_ids": [1]}}')) is brings
 
 
 async def test_a_busy_vllm_is_not_guessed_at():

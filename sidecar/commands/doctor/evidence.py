@@ -9,8 +9,7 @@ from typing import NamedTuple
 from sidecar.commands.doctor.checks import CheckResult, Observation
 from sidecar.commands.doctor.subject import Subject, Trip
 from sidecar.engines import Engine
-from sidecar.formats import ReasoningFormat, Syntax
-from sidecar.formats.model import Part
+from sidecar.formats import Part, ReasoningFormat, Syntax
 from sidecar.learn.result import is_derived
 from sidecar.profile import block_state
 

@@ -6,8 +6,7 @@ from enum import StrEnum
 
 from sidecar.commands.doctor.checks import Misplaced, Status
 from sidecar.commands.doctor.evidence import IN_SIDECAR, Cure, Evidence
-from sidecar.formats import ReasoningFormat
-from sidecar.formats.model import Part
+from sidecar.formats import Part, ReasoningFormat
 from sidecar.planner import unmet_rules
 from sidecar.profile import misreads
 

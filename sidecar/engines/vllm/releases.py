@@ -61,7 +61,14 @@ RELEASES = Releases(
         "0.28.0": {"usage_shows_reasoning_parser": True},
         "0.33.0": {"takes_full_tags": True},  # xgrammar 0.2.8; older ones allow a range, so theirs may be any
         "0.35.0": {"shares_one_backend": False, "forces_calls_by_tag": True, "stream_options_imply_usage": False},
+        "0.36.0": {
+            "hiding_reasoning_lifts_gate": False,
+            "may_ignore_prompt_ids": True,  # with no KV connector, and without --enable-prompt-token-ids
+            "model_parsers": ("qwen4",),
+            "unread_settings": {"/v1/responses": ("n",), "/v1/messages": _NOT_ON_MESSAGES},
+        },
     },
-    unnumbered={"efforts": SEVEN_EFFORTS},  # to narrow a client's effort on a guess would change its request
+    # To narrow a client's effort on a guess would change its request. A build from source may be of any age.
+    unnumbered={"efforts": SEVEN_EFFORTS, "hiding_reasoning_lifts_gate": False, "is_unseen": True},
     hidden={},
 )
