@@ -13,8 +13,7 @@ from sidecar.apis.base import Api
 from sidecar.apis.responses.resource import new_resource
 from sidecar.apis.responses.wire import EngineOnlyError
 from sidecar.body import Body
-from sidecar.engines import Engine, assumed_engine
-from sidecar.engines.errors import Refusal
+from sidecar.engines import Engine, Refusal, assumed_engine
 from sidecar.errors import RequestError
 from sidecar.planner import CHAT, plan_request
 from sidecar.profile.profile import profile_for

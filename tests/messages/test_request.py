@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from sidecar.engines.histories import Histories
+from sidecar.engines import Histories
 from sidecar.errors import RequestError
 from sidecar.planner import CHAT, plan_request
 from sidecar.rules import parse_rules

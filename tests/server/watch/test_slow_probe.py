@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from sidecar.engines.base import PROBE_TEXT
+from sidecar.engines import PROBE_TEXT
 from sidecar.server.watch import engine as watch
 from tests.engines.test_probe import as_vllm
 from tests.server.watch.test_watch import after_some_looks, asked, becomes
