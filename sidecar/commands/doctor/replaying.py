@@ -6,13 +6,12 @@ from importlib.metadata import version
 
 import msgspec
 
-from sidecar.captured import Captured
+from sidecar.captured import Captured, blotted, without_keys
 from sidecar.commands.doctor.replies import Output, parsed, read_reply
 from sidecar.commands.doctor.subject import Subject, Trip
 from sidecar.commands.doctor.verdict import Verdict, judge
 from sidecar.formats import Start
 from sidecar.jsonio import Json
-from sidecar.redaction import blotted, without_keys
 
 
 @dataclass(frozen=True)
