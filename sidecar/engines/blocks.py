@@ -83,6 +83,3 @@ def _opener_in_text(turn: str, opener: str, closer: str) -> str | None:
         return None
     is_opened_twice = before.count(opener.strip()) > 1
     return "" if is_opened_twice else opener
-
-
-Block = ReasoningBlock

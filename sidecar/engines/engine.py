@@ -7,7 +7,6 @@ from functools import cached_property
 from sidecar.engines.blocks import ReasoningBlock
 from sidecar.engines.errors import Refusal
 from sidecar.engines.histories import Histories
-from sidecar.engines.old_names import OldNames
 from sidecar.engines.release import Release, Releases, ReplyStyle
 from sidecar.engines.spelling import Spelling
 from sidecar.jsonio import Json
@@ -31,7 +30,7 @@ UNRECOGNISED = Product("unknown", "an unknown frontend", Releases(Release(), {},
 
 
 @dataclass(frozen=True, eq=False)
-class Engine(OldNames):
+class Engine:
     """The fields are what the probe saw, and one is None where it could not tell.
 
     `release` says what this version can do, and `spelling` writes requests for it.
