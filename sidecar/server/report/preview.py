@@ -41,8 +41,8 @@ class Served(NamedTuple):
     """The plan for that very request, if one was made."""
 
 
-class Tally(msgspec.Struct):
-    """The counts for one pair of rule sets. Its size depends on the rules alone."""
+class Counts(msgspec.Struct):
+    """For one pair of rule sets. Its size depends on the rules alone."""
 
     hashes: tuple[str, str]
     requests: int = 0
@@ -57,7 +57,7 @@ class Tally(msgspec.Struct):
         counts[change] += times
         rows[:] = counts.most_common()
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "Counts") -> None:
         self.requests += other.requests
         self.changed += other.changed
         for rows in other.settings.values():
@@ -66,13 +66,13 @@ class Tally(msgspec.Struct):
 
 
 class Preview:
-    """One for a process. Workers leave their tallies in `shared`, where a dead worker's still counts."""
+    """One for a process. Workers leave their counts in `shared`, where those of a dead one stay."""
 
     def __init__(self, live: LiveRules, previewed: PreviewRules, shared: Path | None) -> None:
         self._live = live
         self._previewed = previewed
         self._file = shared and shared / f"{secrets.token_hex(8)}.preview"
-        self._tally = Tally(self._hashes())
+        self._counts = Counts(self._hashes())
         self._has_failed = False
         live.on_reload.append(self._reloaded)
         previewed.on_reload.append(self._reloaded)
@@ -85,7 +85,7 @@ class Preview:
         written = b""
         while self._file is not None:
             await asyncio.sleep(SHARE_SECONDS)
-            data = msgspec.json.encode(self._tally)
+            data = msgspec.json.encode(self._counts)
             with contextlib.suppress(OSError):  # a full disk, or a folder that is about to be put back
                 if data != written or not self._file.exists():
                     draft = self._file.with_suffix(".part")
@@ -103,10 +103,10 @@ class Preview:
         }
         if not shows_traffic:
             return status
-        total = Tally(self._tally.hashes)
-        for tally in (self._tally, *self._other_workers()):
-            if tally.hashes == total.hashes:
-                total.add(tally)
+        total = Counts(self._counts.hashes)
+        for each in (self._counts, *self._other_workers()):
+            if each.hashes == total.hashes:
+                total.add(each)
         settings = {name: [_row(*row) for row in total.settings[name]] for name in sorted(total.settings)}
         return status | {"requests": total.requests, "changed": total.changed, "settings": settings}
 
@@ -114,8 +114,8 @@ class Preview:
         return self._live.current.digest, self._previewed.current.digest
 
     def _reloaded(self, success: bool) -> None:
-        if self._tally.hashes != self._hashes():
-            self._tally, self._has_failed = Tally(self._hashes()), False
+        if self._counts.hashes != self._hashes():
+            self._counts, self._has_failed = Counts(self._hashes()), False
 
     def _compare(self, served: Served) -> None:
         if not self._previewed.has_loaded or served.request.rules.digest != self._live.current.digest:
@@ -129,10 +129,10 @@ class Preview:
             return
         if not found and not served.request.route:
             return
-        self._tally.requests += 1
-        self._tally.changed += bool(found)
+        self._counts.requests += 1
+        self._counts.changed += bool(found)
         for change in found:
-            self._tally.count(change)
+            self._counts.count(change)
 
     def _changes_to(self, served: Served) -> list[Change]:
         live, rules = served.request, self._previewed.current
@@ -141,14 +141,14 @@ class Preview:
         previewed = replace(live, rules=rules, caller=rules.callers.by_headers(served.headers))
         return changes(served.plan or _verdict(served.path, live), _verdict(served.path, previewed))
 
-    def _other_workers(self) -> Iterator[Tally]:
+    def _other_workers(self) -> Iterator[Counts]:
         if self._file is None:
             return
         with contextlib.suppress(OSError):
             for path in sorted(self._file.parent.glob("*.preview")):
                 if path != self._file:
                     with contextlib.suppress(OSError, msgspec.DecodeError):
-                        yield msgspec.json.decode(path.read_bytes(), type=Tally)
+                        yield msgspec.json.decode(path.read_bytes(), type=Counts)
 
 
 def _verdict(path: str, request: Request) -> Verdict:
