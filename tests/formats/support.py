@@ -38,7 +38,7 @@ def syntax_of(name, catalog=CATALOG):
 
 
 def wiring_of(model):
-    return {key: getattr(ruled.value, "name", ruled.value) for key, ruled in RULES.scope(model).wiring.items()}
+    return {key: getattr(ruled.value, "name", ruled.value) for key, ruled in RULES.scope(model).options.items()}
 
 
 @cache
@@ -46,8 +46,8 @@ def setup_for(model, thinking=None, after_tool=False):
     """The syntax of a model under the built-in rules, and where its output starts, as the planner has them."""
     tools = [{"type": "function", "function": {"name": WEATHER.name, "parameters": WEATHER.parameters}}]
     body = json.dumps(request_for(model, tools, thinking, after_tool)).encode()
-    reading = plan_request(CHAT, body, RULES, assumed_engine("sglang", [])).reading
-    return reading.syntax, reading.start
+    parse_options = plan_request(CHAT, body, RULES, assumed_engine("sglang", [])).parse_options
+    return parse_options.syntax, parse_options.start
 
 
 def tools_of(listed):

@@ -127,4 +127,4 @@ def test_reasoning_parser_spellings(spelling, name):
     [("Qwen/Qwen3-8B", "hermes"), ("Qwen/Qwen3.5-9B", "qwen3_coder"), ("acme/unknown", "qwen3_coder")],
 )
 def test_a_shared_spelling_means_the_format_that_the_model_has(model, name):
-    assert plan("tool_parser qwen3", model=model).reading.syntax.calls.name == name
+    assert plan("tool_parser qwen3", model=model).parse_options.syntax.calls.name == name

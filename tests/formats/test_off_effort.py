@@ -14,4 +14,8 @@ OFF = {"reasoning_effort": "no_think"}
 def test_every_way_to_say_off_becomes_the_templates_word(asked):
     made = plan("", model="tencent/Hy3", **asked)
     body = json.loads(made.body)
-    assert (body["chat_template_kwargs"], body.get("reasoning_effort"), made.reading.start) == (OFF, None, Start.AFTER)
+    assert (body["chat_template_kwargs"], body.get("reasoning_effort"), made.parse_options.start) == (
+        OFF,
+        None,
+        Start.AFTER,
+    )

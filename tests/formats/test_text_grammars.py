@@ -33,7 +33,7 @@ GOOD_EDITS = 'BEGIN\nadd a/b.py\n+say("hi\\n")\t# 思考 🙂\n+\nmove é to b\n
 
 
 def syntax_of(name):
-    return plan(f"tool_parser {name}\nreasoning_parser none").reading.syntax
+    return plan(f"tool_parser {name}\nreasoning_parser none").parse_options.syntax
 
 
 def tag_for(syntax, kind, definition):

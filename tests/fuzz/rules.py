@@ -14,7 +14,9 @@ from sidecar.errors import ConfigError, RequestError
 from sidecar.formats import FORMAT_SUFFIX, Catalog, Start
 from sidecar.planner import CHAT, plan_request
 from sidecar.rules import RuleSet
-from sidecar.rules.settings import CONDITIONS, SETTINGS, WIRING, WIRING_CHOICES
+from sidecar.rules.options import OPTION_CHOICES
+from sidecar.rules.options import OPTIONS as WIRING
+from sidecar.rules.settings import CONDITIONS, SETTINGS
 from tests.formats.support import parse, syntax_of
 from tests.fuzz.campaign import Case
 from tests.fuzz.mutation import spoiled_text
@@ -27,7 +29,7 @@ _VALUES = (
     *("on", "off", "0", "1", "-1", "0.5", "2000", "80%", "1e999", "nan", "9" * 30, "low", "max", "true", "null"),
     *('""', '"a"', '"*"', '"[a"', '"\\ud83d"', "[]", '["a"]', "[1]", "{}", '{"1": 2}', "{a: [{}]}"),
     *("kimi_k2", "hermes", "harmony", "qwen3 in sidecar"),
-    *sorted({word for choice in WIRING_CHOICES.values() for word in choice.words}),
+    *sorted({word for choice in OPTION_CHOICES.values() for word in choice.words}),
 )
 _NAMES = (*SETTINGS, "field.priority", "field.a.b", "field.stream_options.x", "chat_template_kwargs.a")
 _SHAPES = (

@@ -1,7 +1,7 @@
 import asyncio
 import json
 
-from sidecar.engines.base import thinking_kwargs
+from sidecar.engines import thinking_kwargs
 from sidecar.learn import collect, learn
 from tests.learn.templates import model
 from tests.support.templates.engine import TemplateEngine
