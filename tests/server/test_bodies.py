@@ -11,7 +11,8 @@ from sidecar.body import Body
 from sidecar.errors import RequestError
 from sidecar.server.http.compression import zstd
 from sidecar.server.settings import MB
-from tests.support.serving import TOOLS, chat, sidecar_for
+from tests.support.engine import Say
+from tests.support.serving import CALL_CLOSES, CALL_OPENS, TOOLS, chat, sidecar_for
 
 BODY = json.dumps(chat("Hello " * 400_000)).encode()
 PACKED = {
@@ -129,6 +130,8 @@ async def test_a_schema_that_no_grammar_could_hold_is_refused_with_the_cause(eng
 async def test_nesting_within_the_limits_and_a_recursive_schema_pass(engine, client):
     tree = {"type": "object", "properties": {"children": {"type": "array", "items": {"$ref": "#"}}}}
     deep = requiring({"type": "object", "properties": {"rows": nested(60)}})
+    call = ("</think>", CALL_OPENS.replace("get_weather", "f"), "{}", CALL_CLOSES)
+    engine.script(Say(*call), Say(*call), Say("</think>Hello"))
     for body in (deep, requiring(tree), chat(tools=TOOLS, metadata=nested(500))):
         assert (await client.ask(body)).status == 200
 

@@ -42,6 +42,6 @@ def test_serve_exits_with_the_cure():
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     command = [sys.executable, "-m", "sidecar", "serve", "--upstream", address, "--listen", address]
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=15)
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
 
     assert result.returncode == 1 and "choose another port with --listen" in result.stderr

@@ -138,7 +138,7 @@ async def test_a_reply_that_is_not_planned_passes_byte_for_byte_with_its_headers
     engine.routes["/metrics"] = Raw(packed, content_type="text/plain", headers={"content-encoding": "gzip"})
     response = await client.get("/metrics", auto_decompress=False, headers={"accept-encoding": "gzip"})
     assert (response.data, response.headers["content-encoding"]) == (packed, "gzip")
-    assert engine.seen[-1].headers["accept-encoding"] == "gzip"
+    assert engine.last_to("/metrics").headers["accept-encoding"] == "gzip"
 
 
 async def test_head_and_bodiless_replies_do_not_hang_or_spoil_the_next(engine, client):

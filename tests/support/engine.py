@@ -236,6 +236,10 @@ class ScriptedEngine:
     def raw(self, *pieces, **options):
         self.script(Raw(*pieces, **options))
 
+    def last_to(self, path):
+        """`seen[-1]` will not do, since the sidecar's own polls arrive at any time."""
+        return next(request for request in reversed(self.seen) if request.path == path)
+
     def script_for(self, request):
         self.seen.append(request)
         if self.api_key and request.path != "/health":  # noqa: SIM102
