@@ -11,7 +11,6 @@ import copy
 import itertools
 import json
 import logging
-import os
 import re
 import statistics
 import sys
@@ -21,6 +20,7 @@ from pathlib import Path
 import click
 
 from benchmarks.templates.sources import fetch, rows
+from sidecar.formats import shared_start
 from tests.support.serving import sidecar_for
 from tests.support.templates.engine import TemplateEngine
 from tests.support.templates.model import TOOLS, Model
@@ -146,7 +146,7 @@ async def cached_share(engine, client, name):
         prompt = last_prompt(engine)
         if not is_whole(prompt, body):
             return 0.0
-        cached += len(os.path.commonprefix([before, prompt]))  # noqa: RUF071, these are not paths
+        cached += len(shared_start([before, prompt]))
         total, before = total + len(prompt), prompt
         use = {"type": "tool_use", "id": f"call{turn:05}", "name": "get_time", "input": city()}
         result = {"type": "tool_result", "tool_use_id": use["id"], "content": word() + " Output." * 100}
