@@ -21,7 +21,7 @@ class Prompt(Enum):
     REASONING_AND_TEXT_BEFORE_CALLS = auto()
 
 
-class Output(Enum):
+class Delivery(Enum):
     """What the client gets of the second generation."""
 
     ANSWER = auto()
@@ -41,7 +41,7 @@ class Recovery:
     option: str | None
     """The rule option whose value `pass` turns it off."""
     prompt: Prompt
-    output: Output
+    delivery: Delivery
     ends_reasoning: bool = False
     """The sidecar watches the reasoning as a stream, and ends it."""
     withholds_stops: bool = False
@@ -54,12 +54,12 @@ class Recovery:
 
     @property
     def rewrites_calls(self) -> bool:
-        return self.output is Output.REWRITTEN_CALLS
+        return self.delivery is Delivery.REWRITTEN_CALLS
 
 
-MISSING_CALL = Recovery("retried", "on_missing_call", Prompt.REASONING_IF_NO_SWITCH, Output.CALLS)
-BAD_CALL = Recovery("retried_bad_call", "on_bad_call", Prompt.REASONING_AND_TEXT_BEFORE_CALLS, Output.REWRITTEN_CALLS)
-EMPTY_ANSWER = Recovery("retried_empty_answer", "on_empty_answer", Prompt.REASONING, Output.ANSWER)
-LOOP = Recovery("loop_closed", "on_loop", Prompt.REASONING_WITHOUT_LOOP, Output.ANSWER, ends_reasoning=True)
-BUDGET = Recovery("budget_closed", None, Prompt.REASONING_AND_BUDGET_MESSAGE, Output.ANSWER, ends_reasoning=True)
-PAST_STOP = Recovery("retried_past_stop", None, Prompt.NOTHING, Output.WHOLE_REPLY, withholds_stops=True)
+MISSING_CALL = Recovery("retried", "on_missing_call", Prompt.REASONING_IF_NO_SWITCH, Delivery.CALLS)
+BAD_CALL = Recovery("retried_bad_call", "on_bad_call", Prompt.REASONING_AND_TEXT_BEFORE_CALLS, Delivery.REWRITTEN_CALLS)
+EMPTY_ANSWER = Recovery("retried_empty_answer", "on_empty_answer", Prompt.REASONING, Delivery.ANSWER)
+LOOP = Recovery("loop_closed", "on_loop", Prompt.REASONING_WITHOUT_LOOP, Delivery.ANSWER, ends_reasoning=True)
+BUDGET = Recovery("budget_closed", None, Prompt.REASONING_AND_BUDGET_MESSAGE, Delivery.ANSWER, ends_reasoning=True)
+PAST_STOP = Recovery("retried_past_stop", None, Prompt.NOTHING, Delivery.WHOLE_REPLY, withholds_stops=True)

@@ -6,7 +6,7 @@ from sidecar.engines import Refusal
 from sidecar.formats import Call, Content, Reasoning
 from sidecar.planner import ParseOptions
 from sidecar.planner.plan import Retry
-from sidecar.recovery import BAD_CALL, EMPTY_ANSWER, LOOP, MISSING_CALL, PAST_STOP, Output, Prompt, Recovery
+from sidecar.recovery import BAD_CALL, EMPTY_ANSWER, LOOP, MISSING_CALL, PAST_STOP, Delivery, Prompt, Recovery
 from sidecar.reply.choice import Choice
 from sidecar.reply.events import ChoiceEvent, Delta, Finish, TextKind
 from sidecar.reply.held_calls import HeldCalls
@@ -123,7 +123,7 @@ class ClientChoice:
         return [event for event in events if not (failed and isinstance(event, Finish))]
 
     def begin_second(self, parse_options: ParseOptions) -> None:
-        if self._calls and self._output is not Output.REWRITTEN_CALLS:
+        if self._calls and self._delivery is not Delivery.REWRITTEN_CALLS:
             self._calls = HeldCalls(parse_options, self._max_held, holds=False)
         parse_options = replace(parse_options, first_index=parse_options.first_index + self.first.calls)
         self.second = self.generating = Choice(parse_options, self._max_held, passes_calls=self._passes_calls)
@@ -177,19 +177,19 @@ class ClientChoice:
         return faults
 
     @property
-    def _output(self) -> Output | None:
-        return self._recovery.output if self._recovery else None
+    def _delivery(self) -> Delivery | None:
+        return self._recovery.delivery if self._recovery else None
 
     @property
     def _second_counts(self) -> bool:
         has_finished = self.second is not None and self.second.finish is not None
-        return has_finished and (self.second_sent_output or self._output is Output.CALLS)
+        return has_finished and (self.second_sent_output or self._delivery is Delivery.CALLS)
 
     @property
     def _passes_second_content(self) -> bool:
-        if self._output is Output.CALLS:
+        if self._delivery is Delivery.CALLS:
             return not self.first.has_content or bool(self._withheld)  # or the client has had its text
-        return self._output is not Output.REWRITTEN_CALLS
+        return self._delivery is not Delivery.REWRITTEN_CALLS
 
     def _check_demands(self) -> None:
         """A reply that a length, the client's stop string or the engine cut short says so already."""
@@ -251,7 +251,7 @@ class ClientChoice:
         return events
 
     def _from_second(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
-        if self._output is Output.REWRITTEN_CALLS and self._calls:
+        if self._delivery is Delivery.REWRITTEN_CALLS and self._calls:
             for event in events:
                 if isinstance(event, Call):
                     self._calls.fill(event)
@@ -262,7 +262,7 @@ class ClientChoice:
         without_reasoning: list[ChoiceEvent] = [event for event in events if not isinstance(event, Reasoning)]
         if without_reasoning:
             self.second_sent_output = True
-        if self._output is Output.WHOLE_REPLY and self.second_sent_output:
+        if self._delivery is Delivery.WHOLE_REPLY and self.second_sent_output:
             return self._checked(events)
         return self._checked(without_reasoning)
 
