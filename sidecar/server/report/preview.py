@@ -41,7 +41,7 @@ class Served(NamedTuple):
     """The plan for that very request, if one was made."""
 
 
-class Counts(msgspec.Struct):
+class PreviewCounts(msgspec.Struct):
     """For one pair of rule sets. Its size depends on the rules alone."""
 
     hashes: tuple[str, str]
@@ -57,7 +57,7 @@ class Counts(msgspec.Struct):
         counts[change] += times
         rows[:] = counts.most_common()
 
-    def add(self, other: "Counts") -> None:
+    def add(self, other: "PreviewCounts") -> None:
         self.requests += other.requests
         self.changed += other.changed
         for rows in other.settings.values():
@@ -72,7 +72,7 @@ class Preview:
         self._live = live
         self._previewed = previewed
         self._file = shared and shared / f"{secrets.token_hex(8)}.preview"
-        self._counts = Counts(self._hashes())
+        self._counts = PreviewCounts(self._hashes())
         self._has_failed = False
         live.on_reload.append(self._reloaded)
         previewed.on_reload.append(self._reloaded)
@@ -103,7 +103,7 @@ class Preview:
         }
         if not shows_traffic:
             return status
-        total = Counts(self._counts.hashes)
+        total = PreviewCounts(self._counts.hashes)
         for each in (self._counts, *self._other_workers()):
             if each.hashes == total.hashes:
                 total.add(each)
@@ -115,7 +115,7 @@ class Preview:
 
     def _reloaded(self, success: bool) -> None:
         if self._counts.hashes != self._hashes():
-            self._counts, self._has_failed = Counts(self._hashes()), False
+            self._counts, self._has_failed = PreviewCounts(self._hashes()), False
 
     def _compare(self, served: Served) -> None:
         if not self._previewed.has_loaded or served.request.rules.digest != self._live.current.digest:
@@ -141,14 +141,14 @@ class Preview:
         previewed = replace(live, rules=rules, caller=rules.callers.by_headers(served.headers))
         return changes(served.plan or _verdict(served.path, live), _verdict(served.path, previewed))
 
-    def _other_workers(self) -> Iterator[Counts]:
+    def _other_workers(self) -> Iterator[PreviewCounts]:
         if self._file is None:
             return
         with contextlib.suppress(OSError):
             for path in sorted(self._file.parent.glob("*.preview")):
                 if path != self._file:
                     with contextlib.suppress(OSError, msgspec.DecodeError):
-                        yield msgspec.json.decode(path.read_bytes(), type=Counts)
+                        yield msgspec.json.decode(path.read_bytes(), type=PreviewCounts)
 
 
 def _verdict(path: str, request: Request) -> Verdict:
