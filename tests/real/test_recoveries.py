@@ -6,6 +6,7 @@ reasoning has reached its prompt.
 
 import json
 
+import openai
 import pytest
 
 from tests.real.setups import ARGUMENTS, CALL, END, FOUR, REQUIRED, WRONG, kimi_calls, say
@@ -83,10 +84,13 @@ async def test_a_budget_holds_with_no_tag(serve, stream):
 
 @pytest.mark.on(WRONG[1])
 @pytest.mark.parametrize("thinking", [True, False])
-async def test_a_required_call_arrives_behind_a_gate_that_never_opens(setup, serve, stream, thinking):
+async def test_a_required_call_behind_a_gate_that_never_opens_is_an_error(setup, serve, stream, thinking):
+    """From vLLM 0.36.0 no request can lift the gate, so no grammar ever holds the model."""
     wish = setup.wishing(*["Hm."] * thinking, "</think>", "Hello", END, CALL)
-    reply = await (await serve()).ask(stream, **REQUIRED | {"thinking": thinking}, **wish)
-    assert (reply.content, reply.calls, reply.finish) == ("", [("get_weather", ARGUMENTS)], "tool_calls")
+    caller = await serve()
+    with pytest.raises(openai.APIError, match="requires a tool call"):
+        await caller.ask(stream, **REQUIRED | {"thinking": thinking}, **wish)
+    await caller.sidecar.counted("required_call_missing")
 
 
 async def test_reasoning_tokens_are_counted(setup, serve, stream):

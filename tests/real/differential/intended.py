@@ -109,10 +109,6 @@ def _hides_reasoning(difference):
     return difference.case.body.get("include_reasoning") is False
 
 
-def _thinks_unseen_before_a_forced_call(difference):
-    return _hides_reasoning(difference) and difference.case.body.get("tool_choice") == "required"
-
-
 def _streams_without_reasoning(difference):
     return _hides_reasoning(difference) and difference.case.body["stream"] and difference.was is None
 
@@ -224,11 +220,6 @@ INTENDED = (
         "Reasoning that is left in `content` begins with its opener, also where the prompt held that.",
         r"\.message\.content$",
         _opens_the_inline_reasoning,
-    ),
-    Intended(
-        "Hiding the reasoning does not stop it. Bare vLLM then holds a forced call's grammar from the first token.",
-        r"^usage\.",
-        _thinks_unseen_before_a_forced_call,
     ),
     Intended(
         "Hidden reasoning is not streamed. Bare vLLM sends deltas whose `reasoning` is null.",
