@@ -19,7 +19,7 @@ from sidecar.planner.chat.request import CHAT
 from sidecar.planner.context import Context
 from sidecar.planner.edits import plan_edited
 from sidecar.planner.fields import restrict_fields
-from sidecar.planner.plan import Amendments, ParseOptions, Plan, Reading, Request
+from sidecar.planner.plan import Amendments, ParseOptions, Plan, Request
 from sidecar.planner.routes.generate import plan_generate
 from sidecar.planner.routes.messages import plan_messages
 from sidecar.planner.routes.unparsed import plan_chat_without_format, plan_completions, plan_responses
@@ -35,7 +35,6 @@ __all__ = [
     "Decision",
     "ParseOptions",
     "Plan",
-    "Reading",
     "Request",
     "describe_format",
     "parsers_for",

@@ -219,20 +219,9 @@ class Plan:
     upstream: Upstream = Upstream.DIRECT
 
     @property
-    def reading(self) -> ParseOptions | None:
-        return self.parse_options
-
-    @property
-    def prelude(self) -> Prerender | None:
-        return self.prerender
-
-    @property
     def tag(self) -> Json | None:
         """The structural tag's `format`, if the sidecar wrote one."""
         if self.encoded_tag is None:
             return None
         tag: Json = jsonio.loads(self.encoded_tag)["format"]
         return tag
-
-
-Reading = ParseOptions

@@ -54,22 +54,6 @@ class Profile:
         """A setting's value by its name in the rules, for printing."""
         return self.decisions[setting].value
 
-    @property
-    def wired(self) -> bool:
-        return self.names_parser
-
-    @property
-    def fit_history(self) -> str:
-        return self.options.fit_history
-
-    @property
-    def translate_apis(self) -> str:
-        return self.options.translate_apis
-
-    @property
-    def on_unknown_model(self) -> str:
-        return self.options.on_unknown_model
-
     @cached_property
     def label(self) -> str:
         """A name for the metrics, which is never the client's own text."""

@@ -122,7 +122,6 @@ class Scope:
         self.edits_by_situation = any(rule.when is not None for rule in edits)
         self._policies: dict[Situation, Policy] = {}
         self.options: Mapping[str, Ruled] = self._settle("option", Situation())
-        self.wiring = self.options
 
     def states(self, option: str) -> bool:
         """Whether a rule of the operator's sets it."""

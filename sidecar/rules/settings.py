@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 from sidecar.errors import ConfigError
 from sidecar.rules import nodes
-from sidecar.rules.options import OPTION_CHOICES, OPTIONS
+from sidecar.rules.options import OPTIONS
 from sidecar.rules.source import did_you_mean, quoted
 from sidecar.rules.values import (
     Kind,
@@ -97,9 +97,6 @@ _OWNED = frozenset(
         *("include_reasoning", "skip_special_tokens", "include_stop_str_in_output", "no_stop_trim"),
     }
 )
-
-
-WIRING, WIRING_CHOICES = OPTIONS, OPTION_CHOICES
 
 
 def setting_name(text: str) -> str:

@@ -4,7 +4,6 @@ from sidecar.body import Body
 from sidecar.jsonio import as_object
 from sidecar.planner.history.conversation import Conversation, has_calls, read
 
-OFFERED_AS_TOOLS = "functions_offered"
 _NOTE = "functions_fitted"
 
 
@@ -20,7 +19,7 @@ def offer_as_tools(body: Body, conversation: Conversation) -> None:
     elif choice is not None:
         body.set("tool_choice", choice)
     conversation.uses_legacy_functions = True
-    conversation.note(OFFERED_AS_TOOLS)
+    conversation.note("functions_offered")
 
 
 def rewrite_function_calls(conversation: Conversation) -> None:

@@ -1,3 +1,0 @@
-from sidecar.rules import KWARGS
-
-__all__ = ["KWARGS"]
