@@ -9,7 +9,7 @@ from sidecar.engines import client as engine_client
 from sidecar.server.watch import engine as watch
 from sidecar.server.watch import health
 from tests.support.engine import DIE, Json, Say, ScriptedEngine
-from tests.support.serving import TOOLS, chat, eventually, sidecar_for
+from tests.support.serving import CALL_CLOSES, CALL_OPENS, TOOLS, chat, eventually, sidecar_for
 
 REQUIRED = chat(tools=TOOLS, tool_choice="required")
 
@@ -82,7 +82,7 @@ async def test_another_familys_reasoning_parser_earns_a_pointer_to_the_doctor(ca
 @pytest.mark.parametrize("route", ["/server_info", "/v1/models"])
 async def test_requests_use_the_known_facts_while_a_new_probe_waits(engine, client, route):
     engine.routes[route], before = hang, asked(engine, route)
-    engine.script(Say(DIE), Say("Hi"))
+    engine.script(Say(DIE), Say("</think>", CALL_OPENS, "{}", CALL_CLOSES))
     assert (await client.ask(chat())).status == 502
     await eventually(lambda: asked(engine, route) > before)
     assert (await client.ask(REQUIRED)).status == 200
