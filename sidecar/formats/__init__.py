@@ -1,11 +1,14 @@
 """A format's description, and the two things made from it: a stream parser and a structural tag."""
 
-from sidecar.formats.catalog import FORMAT_SUFFIX, Catalog
-from sidecar.formats.events import BadCall, Call, CallArguments, CallStart, Content, Event, Reasoning
-from sidecar.formats.left_to_engine import LEFT_TO_ENGINE
-from sidecar.formats.mends.arguments import MendedCall, mend_call
-from sidecar.formats.mends.kinds import Mend
-from sidecar.formats.model import (
+from sidecar.formats.catalog import FORMAT_SUFFIX, LEFT_TO_ENGINE, Catalog
+from sidecar.formats.parser.codecs.arguments import MendedCall, mend_call
+from sidecar.formats.parser.cursor import WHITESPACE
+from sidecar.formats.parser.events import BadCall, Call, CallArguments, CallStart, Content, Event, Mend, Reasoning
+from sidecar.formats.parser.parser import Parser
+from sidecar.formats.parser.syntax import Syntax
+from sidecar.formats.parser.toolbox import Toolbox
+from sidecar.formats.spec import text_grammars
+from sidecar.formats.spec.model import (
     CallFormat,
     Codec,
     Enforcement,
@@ -18,13 +21,9 @@ from sidecar.formats.model import (
     Start,
     Tool,
 )
-from sidecar.formats.parser import Parser
-from sidecar.formats.syntax import Syntax
+from sidecar.formats.spec.template import shared_start
+from sidecar.formats.spec.text_grammars import TextGrammar, grammars_of
 from sidecar.formats.tags import Cap, after_gate, answer_tag, calls_tag, with_reasoning, without_reasoning
-from sidecar.formats.tape import WHITESPACE
-from sidecar.formats.template import shared_start
-from sidecar.formats.text_grammars import TextGrammar, grammars_of
-from sidecar.formats.toolbox import Toolbox
 
 __all__ = [
     "FORMAT_SUFFIX",
@@ -62,6 +61,7 @@ __all__ = [
     "grammars_of",
     "mend_call",
     "shared_start",
+    "text_grammars",
     "with_reasoning",
     "without_reasoning",
 ]

@@ -7,19 +7,28 @@ from functools import cache
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from sidecar.formats.events import Call, Reasoning
-from sidecar.formats.loading import inherit, read_format
-from sidecar.formats.model import CallFormat, Format, Part, ReasoningFormat, Start, Tool
-from sidecar.formats.parser import Parser
+from sidecar.formats.parser.events import Call, Reasoning
+from sidecar.formats.parser.parser import Parser
+from sidecar.formats.parser.syntax import Syntax
 from sidecar.formats.recognise import recognise
-from sidecar.formats.syntax import Syntax
-from sidecar.formats.table import Table, nearest, parse_toml
+from sidecar.formats.spec.loading import inherit, read_format
+from sidecar.formats.spec.model import CallFormat, Format, Part, ReasoningFormat, Start, Tool
+from sidecar.formats.spec.table import Table, nearest, parse_toml
 from sidecar.shipped import GRAMMARS
 
 FORMAT_SUFFIX = ".format.toml"
 _RESERVED = ("engine", "none")
 _SHARED_KEYS = ("answer", "control_tokens", "request_fields", "wrappers", "strays", "next_turn")
 P = TypeVar("P", bound=Part)
+_DECLARED = "it reads whatever syntax the checkpoint's response_template declares"
+# The parsers of SGLang 1.0.1 and vLLM 0.35.0 that have no format, and why. The engine's own parser does their work.
+LEFT_TO_ENGINE = {
+    "beam": "the checkpoint's response_template may replace its syntax, and no marker closes its arguments",
+    "ergo": "it tells markup from text by token id, which a reply's text does not show",
+    "hf": _DECLARED,
+    "minicpmv": "it also turns the model's backslash-n into line breaks",
+    "response_template": _DECLARED,
+}
 
 
 class Catalog:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sidecar.formats.model import CallFormat, Codec, Format, ReasoningFormat
+from sidecar.formats.spec.model import CallFormat, Codec, Format, ReasoningFormat
 
 _TELLING = 5  # a shorter token occurs in any text
 

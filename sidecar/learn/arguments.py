@@ -13,7 +13,7 @@ _DECODER = json.JSONDecoder()
 
 
 @dataclass(frozen=True)
-class Notation:
+class ArgumentSyntax:
     field_name: str
     """What stands for the arguments in a format's `call`."""
     keys: Json = field(default_factory=dict)
@@ -79,7 +79,7 @@ class Notation:
         return pattern
 
 
-def notations(text: str, call: TurnCall) -> Iterator[Notation]:
+def notations(text: str, call: TurnCall) -> Iterator[ArgumentSyntax]:
     """Those that the rendering of the call with a text and a number might be in, the likeliest first."""
     for _, _, value in _objects(text):
         name_keys = [key for key, member in value.items() if member == call.name]
@@ -88,11 +88,11 @@ def notations(text: str, call: TurnCall) -> Iterator[Notation]:
             keys = {"name_key": name_keys[0], "argument_keys": argument_keys}
             if id_keys := [key for key, member in value.items() if member in (plain_id(call.name, 0), "0", "1")]:
                 keys["id_key"] = id_keys[0]
-            yield Notation("object", keys)
-    yield Notation("json")
-    yield Notation("python")
+            yield ArgumentSyntax("object", keys)
+    yield ArgumentSyntax("json")
+    yield ArgumentSyntax("python")
     if quoted := re.search(rf"\{{\s*{TEXT_KEY}\s*:\s*(\S+?){FIRST_TEXT}\1\s*,", text):
-        yield Notation("literal", {"quote": quoted[1]})
+        yield ArgumentSyntax("literal", {"quote": quoted[1]})
     yield from _pairs(text)
 
 
@@ -106,7 +106,7 @@ def _objects(text: str) -> Iterator[tuple[int, int, Json]]:
         yield brace.start(), end, value
 
 
-def _pairs(text: str) -> Iterator[Notation]:
+def _pairs(text: str) -> Iterator[ArgumentSyntax]:
     """What lies between the first value and the second key closes one pair and opens the next."""
     marks = (TEXT_KEY, FIRST_TEXT, NUMBER_KEY, str(NUMBER))
     parts, rest = [], text
@@ -123,7 +123,7 @@ def _pairs(text: str) -> Iterator[Notation]:
         for closer, opener in markup.splits(between):
             closer, opener = closer.rstrip(), opener.lstrip()
             if closer.strip() and opener and before.endswith(opener) and after.startswith(closer):
-                yield Notation(field_name, {"pair": f"{opener}{{key}}{middle}{{value}}{closer}", **type_keys})
+                yield ArgumentSyntax(field_name, {"pair": f"{opener}{{key}}{middle}{{value}}{closer}", **type_keys})
 
 
 def _middles(before_text: str, before_number: str) -> Iterator[tuple[str, Json]]:

@@ -12,16 +12,16 @@ from typing import NamedTuple
 
 from sidecar.jsonio import Json
 from sidecar.learn import markup
-from sidecar.learn.arguments import Notation, notations
+from sidecar.learn.arguments import ArgumentSyntax, notations
 from sidecar.learn.frame import Frame, after_reasoning
-from sidecar.learn.outputs import Output
+from sidecar.learn.outputs import RenderedOutput
 from sidecar.learn.turns import AWKWARD_CALL, CALL, NAMING_ID, TWO_CALLS, CallId, Turn, naming_id
 
 _FIELD = re.compile(r"\{[a-z_]+\}")
 _NUMBER = re.compile(r"\b[0-9]+\b")
 
 
-class _Layout(NamedTuple):
+class _CallMarkup(NamedTuple):
     opening: str
     head: str
     tail: str
@@ -29,7 +29,7 @@ class _Layout(NamedTuple):
     closing: str
 
 
-def call_tables(outputs: Mapping[Turn, Output], frame: Frame, call_id: CallId) -> Iterator[Json]:
+def call_tables(outputs: Mapping[Turn, RenderedOutput], frame: Frame, call_id: CallId) -> Iterator[Json]:
     """Candidates, the likeliest first. Only reading the outputs back shows whether one is right."""
     for notation in notations(outputs[CALL].text, CALL.calls[0]):
         one = _masked(outputs[CALL], notation, frame, call_id)
@@ -48,7 +48,7 @@ def call_tables(outputs: Mapping[Turn, Output], frame: Frame, call_id: CallId) -
                 yield table | {"after_text": True}
 
 
-def _masked(output: Output, notation: Notation, frame: Frame, call_id: CallId) -> list[str] | None:
+def _masked(output: RenderedOutput, notation: ArgumentSyntax, frame: Frame, call_id: CallId) -> list[str] | None:
     """The markup before, between and after the calls' arguments, with fields for what differs from call to call."""
     text = _only_calls(output.text, frame)
     for index, call in enumerate(output.calls):
@@ -85,12 +85,12 @@ def _with_index(before_first: str, before_second: str) -> tuple[str, str]:
     return "".join(first), "".join(second)
 
 
-def _layouts(one: list[str], two: list[str] | None) -> Iterator[_Layout]:
+def _layouts(one: list[str], two: list[str] | None) -> Iterator[_CallMarkup]:
     if two is None:  # the template renders no second call
         before, after = one
         if before.rstrip().endswith("[") and after.lstrip().startswith("]"):
-            yield _Layout(before, "", "", ", ", after)
-        yield _Layout("", before, after, "", "")
+            yield _CallMarkup(before, "", "", ", ", after)
+        yield _CallMarkup("", before, after, "", "")
         return
 
     before, between, after = two
@@ -103,10 +103,10 @@ def _layouts(one: list[str], two: list[str] | None) -> Iterator[_Layout]:
         tails = [(tail, separator) for tail, separator in markup.splits(rest) if after.startswith(tail)]
         tails.sort(key=lambda cut: (not markup.is_clean_cut(*cut), -len(cut[0])))
         for tail in list(dict.fromkeys(tail.rstrip() for tail, _ in tails))[:2]:
-            yield _Layout(before.removesuffix(head), head, tail, rest.removeprefix(tail), after.removeprefix(tail))
+            yield _CallMarkup(before.removesuffix(head), head, tail, rest.removeprefix(tail), after.removeprefix(tail))
 
 
-def _table(layout: _Layout, notation: Notation, frame: Frame) -> Json:
+def _table(layout: _CallMarkup, notation: ArgumentSyntax, frame: Frame) -> Json:
     table: Json = {}
     if layout.opening or layout.closing:
         table["section"] = _with_room(layout.opening, "{calls}", layout.closing)

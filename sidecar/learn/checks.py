@@ -7,7 +7,7 @@ from sidecar.formats import Call, Content, Enforcement, Event, Parser, Reasoning
 from sidecar.formats.tags import Node, answer_tag, any_text, calls_tag, with_reasoning
 from sidecar.learn.markup import ends_with
 from sidecar.learn.matching import accepts
-from sidecar.learn.outputs import Output
+from sidecar.learn.outputs import RenderedOutput
 from sidecar.learn.turns import FIRST_TOOL, PARAMETERS, SECOND_TOOL, TEXT_AND_CALL
 from sidecar.schema.relax import relax
 
@@ -15,7 +15,7 @@ _TOOLS = [Tool(name, PARAMETERS) for name in (FIRST_TOOL, SECOND_TOOL)]
 _PLAIN_PARAMETERS = relax(PARAMETERS, strict=False, is_object=True).schema
 
 
-def misread(syntax: Syntax, prompt: str, outputs: Iterable[Output]) -> Output | None:
+def misread(syntax: Syntax, prompt: str, outputs: Iterable[RenderedOutput]) -> RenderedOutput | None:
     """The first output that does not come back exactly. A mend must neither be needed for that, nor spoil it."""
     for output in outputs:
         if not all(_reads(syntax, prompt, output, mends) for mends in (False, True)):
@@ -23,7 +23,7 @@ def misread(syntax: Syntax, prompt: str, outputs: Iterable[Output]) -> Output | 
     return None
 
 
-def tag_accepts(syntax: Syntax, prompt: str, outputs: Iterable[Output]) -> bool:
+def tag_accepts(syntax: Syntax, prompt: str, outputs: Iterable[RenderedOutput]) -> bool:
     """Whether the tags for an answer and for a required call let the model write as its template does."""
     for output in outputs:
         if output.turn is TEXT_AND_CALL:
@@ -37,7 +37,7 @@ def tag_accepts(syntax: Syntax, prompt: str, outputs: Iterable[Output]) -> bool:
     return True
 
 
-def _reads(syntax: Syntax, prompt: str, output: Output, mends: bool) -> bool:
+def _reads(syntax: Syntax, prompt: str, output: RenderedOutput, mends: bool) -> bool:
     parser = Parser(syntax, _start(syntax, prompt, output), _TOOLS, mends=mends)
     events = parser.feed(output.text) + parser.finish(cut=False)
     calls = [(event.name, json.loads(event.arguments)) for event in events if isinstance(event, Call)]
@@ -53,7 +53,7 @@ def _joined(events: list[Event], kind: type[Reasoning] | type[Content]) -> str:
     return "".join(event.text for event in events if isinstance(event, kind)).strip()
 
 
-def _start(syntax: Syntax, prompt: str, output: Output) -> Start:
+def _start(syntax: Syntax, prompt: str, output: RenderedOutput) -> Start:
     if syntax.reasoning and output.thought and ends_with(prompt, syntax.reasoning.opener):
         return Start.INSIDE
     return Start.BEFORE
@@ -68,7 +68,7 @@ def _without_empty_block(syntax: Syntax, text: str) -> str:
     return text
 
 
-def _after_reasoning(syntax: Syntax, output: Output) -> Node:
+def _after_reasoning(syntax: Syntax, output: RenderedOutput) -> Node:
     if not output.calls:
         return answer_tag(syntax, any_text())
     tools = [Tool(tool.name, _PLAIN_PARAMETERS, Enforcement.ANY_ORDER) for tool in _TOOLS]

@@ -9,8 +9,8 @@ from sidecar.formats import FORMAT_SUFFIX, Catalog, Codec, Format, Part, Syntax
 from sidecar.jsonio import Json
 from sidecar.learn.calls import call_tables
 from sidecar.learn.checks import misread, tag_accepts
-from sidecar.learn.frame import Block, Frame, continuations, continues_the_prompt, derive_frame
-from sidecar.learn.outputs import Output, call_ending, outputs_of
+from sidecar.learn.frame import Frame, ReasoningMarkers, continuations, continues_the_prompt, derive_frame
+from sidecar.learn.outputs import RenderedOutput, call_ending, outputs_of
 from sidecar.learn.renderings import Renderings
 from sidecar.learn.result import NAME, Learned
 from sidecar.learn.switch import thinking_facts
@@ -55,7 +55,9 @@ def _codec(fit: _Fit) -> Codec | None:
 
 
 class _Learner:
-    def __init__(self, renderings: Renderings, frame: Frame, outputs: dict[Turn, Output], ending_of_calls: str) -> None:
+    def __init__(
+        self, renderings: Renderings, frame: Frame, outputs: dict[Turn, RenderedOutput], ending_of_calls: str
+    ) -> None:
         self._renderings = renderings
         self._prompt = renderings.prompt or ""
         self._frame = frame
@@ -110,7 +112,7 @@ class _Learner:
             if misread(syntax, self._prompt, outputs) is None:
                 yield _Fit(keys, syntax, tag_accepts(syntax, self._prompt, outputs), shipped)
 
-    def _shipped_thinkers(self, outputs: list[Output]) -> Iterator[_Fit]:
+    def _shipped_thinkers(self, outputs: list[RenderedOutput]) -> Iterator[_Fit]:
         """Of the formats that have no calls."""
         for shipped in self._formats:
             syntax = Syntax(shipped.reasoning, None)
@@ -193,7 +195,7 @@ class _Learner:
             keys["answer"] |= {key: value for key, value in optional.items() if value}
         return keys
 
-    def _fit(self, keys: Json, outputs: list[Output]) -> _Fit | None:
+    def _fit(self, keys: Json, outputs: list[RenderedOutput]) -> _Fit | None:
         loaded = self._load(keys)
         if loaded is None:
             return None
@@ -214,7 +216,7 @@ class _Learner:
         keys, reasoning = dict(fit.keys), fit.syntax.reasoning
         is_shipped = fit.shipped is not None and "reasoning" not in keys
         if reasoning:
-            block = Block(reasoning.opener, reasoning.closer)
+            block = ReasoningMarkers(reasoning.opener, reasoning.closer)
             facts = thinking_facts(self._renderings, block, reasoning if is_shipped else None)
             keys["reasoning"] = keys.get("reasoning", {}) | facts
         if reasoning and is_shipped:

@@ -12,7 +12,7 @@ from sidecar.learn.turns import ANSWER, CALL, FIRST_TEXT, TEXT, TEXT_AND_CALL, T
 _LONGEST_OPENING = 16  # pieces
 
 
-class Block(NamedTuple):
+class ReasoningMarkers(NamedTuple):
     """The markers of the reasoning."""
 
     opener: str
@@ -23,7 +23,7 @@ class Block(NamedTuple):
 class Frame:
     """The answer has markers of its own exactly if `answer_openers` has any."""
 
-    block: Block | None = None
+    block: ReasoningMarkers | None = None
     joiner: str = ""
     """What begins each block after the first, where a turn is a row of messages. The prompt ends with it."""
     answer_openers: tuple[str, ...] = ()
@@ -121,7 +121,7 @@ def _around_thought(added: Mapping[Turn, str]) -> tuple[str, str] | None:
     return None
 
 
-def _shown_block(prompt: str, added: Mapping[Turn, str]) -> Block | None:
+def _shown_block(prompt: str, added: Mapping[Turn, str]) -> ReasoningMarkers | None:
     around = _around_thought(added)
     if around is None:
         return None
@@ -135,7 +135,7 @@ def _shown_block(prompt: str, added: Mapping[Turn, str]) -> Block | None:
         return None
     if before.endswith("\n") and not markup.last_marker(opener):
         opener += "\n"  # all that ends a word
-    return Block(opener, closer)
+    return ReasoningMarkers(opener, closer)
 
 
 def _opener_in_prompt(prompt: str, closer: str) -> str:
@@ -148,7 +148,7 @@ def _opener_in_prompt(prompt: str, closer: str) -> str:
 
 def _implied_block(
     renderings: Renderings, added: Mapping[Turn, str], shipped: Iterable[ReasoningFormat]
-) -> Block | None:
+) -> ReasoningMarkers | None:
     """The markers of a block that the template leaves empty, or opens in the prompt and drops from a finished turn.
 
     To take a prompt for open when it is not would turn every answer into reasoning, so that needs the most evidence.
@@ -159,16 +159,16 @@ def _implied_block(
 
     for markers in _empty_blocks(renderings, added):
         if len(markers) == 2:
-            return Block(*markers)
+            return ReasoningMarkers(*markers)
         if len(markers) == 1 and last and (is_dropped or markers[0] in markup.closers_like(last)):
-            return Block(last, markers[0])
+            return ReasoningMarkers(last, markers[0])
     if renderings.closer_in_history:
-        return Block(last, renderings.closer_in_history)
+        return ReasoningMarkers(last, renderings.closer_in_history)
     if not last or not is_dropped:
         return None
     named_in_instructions = [closer for closer in markup.closers_like(last) if closer in renderings.whole_prompt]
     usual = [each.closer for each in shipped if each.opener.strip() == last]
-    return next((Block(last, closer) for closer in (*named_in_instructions, *usual)), None)
+    return next((ReasoningMarkers(last, closer) for closer in (*named_in_instructions, *usual)), None)
 
 
 def _empty_blocks(renderings: Renderings, added: Mapping[Turn, str]) -> Iterator[list[str]]:
@@ -199,7 +199,7 @@ def _header(prompt: str) -> str:
     return ""
 
 
-def _joiner(prompt: str, added: Mapping[Turn, str], block: Block | None) -> str:
+def _joiner(prompt: str, added: Mapping[Turn, str], block: ReasoningMarkers | None) -> str:
     if block is None:
         return ""
     around = _around_thought(added)

@@ -10,7 +10,7 @@ from sidecar.learn.turns import CALL, LINE, LINE_KEY, TEXT, THOUGHT, TWO_CALLS, 
 
 
 @dataclass(frozen=True)
-class Output:
+class RenderedOutput:
     """Templates leave parts of a turn out, so only what the text holds is expected back."""
 
     turn: Turn
@@ -55,7 +55,7 @@ def call_ending(renderings: Renderings, added: Mapping[Turn, str], frame: Frame)
     return last
 
 
-def outputs_of(added: Mapping[Turn, str], frame: Frame, ending_of_calls: str) -> dict[Turn, Output]:
+def outputs_of(added: Mapping[Turn, str], frame: Frame, ending_of_calls: str) -> dict[Turn, RenderedOutput]:
     outputs = {}
     for turn, text in added.items():
         if frame.answer_openers:  # the stop token may also close a block in the middle
@@ -63,5 +63,5 @@ def outputs_of(added: Mapping[Turn, str], frame: Frame, ending_of_calls: str) ->
         else:
             for ending in filter(None, (frame.ending, ending_of_calls)):
                 text = text.partition(ending.split()[0])[0]
-        outputs[turn] = Output(turn, text.rstrip())
+        outputs[turn] = RenderedOutput(turn, text.rstrip())
     return outputs

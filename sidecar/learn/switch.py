@@ -4,7 +4,7 @@ from typing import Literal
 
 from sidecar.formats import ReasoningFormat
 from sidecar.jsonio import Json
-from sidecar.learn.frame import Block
+from sidecar.learn.frame import ReasoningMarkers
 from sidecar.learn.markup import ends_with
 from sidecar.learn.renderings import SWITCH_WORDS, Renderings, tail
 from sidecar.learn.turns import THOUGHT
@@ -16,7 +16,7 @@ _State = Literal["prompt", "closed", "output"]
 _WITHOUT_A_SWITCH: dict[_State, str] = {"prompt": "always", "closed": "never", "output": "adaptive"}
 
 
-def thinking_facts(renderings: Renderings, block: Block, shipped: ReasoningFormat | None) -> Json:
+def thinking_facts(renderings: Renderings, block: ReasoningMarkers, shipped: ReasoningFormat | None) -> Json:
     """As keys of a format's `[reasoning]` table. `shipped` is the format that it extends."""
     if shipped and shipped.thinking_switch == "none" and shipped.framing.answer:
         return {}  # an effort changes its prompt, and switches nothing
@@ -39,7 +39,7 @@ def thinking_facts(renderings: Renderings, block: Block, shipped: ReasoningForma
 
 
 class _Prompts:
-    def __init__(self, renderings: Renderings, block: Block) -> None:
+    def __init__(self, renderings: Renderings, block: ReasoningMarkers) -> None:
         self._renderings = renderings
         self._block = block
         prompt = renderings.prompt or ""

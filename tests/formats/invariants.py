@@ -4,7 +4,7 @@ import json
 import re
 
 from sidecar.formats import Parser, Start, Tool
-from sidecar.formats.events import merged
+from sidecar.formats.parser.events import merged
 from tests.formats.support import WEATHER, parse, syntax_of
 from tests.formats.wire import WRITERS, schema_for
 

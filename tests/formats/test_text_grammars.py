@@ -8,7 +8,7 @@ import pytest
 from lark import Lark, LarkError
 
 from sidecar.formats import Call, Parser, Start, Tool, calls_tag
-from sidecar.formats.text_grammars import MOST_CHARACTERS, GrammarReader
+from sidecar.formats.spec.text_grammars import MOST_CHARACTERS, GrammarReader
 from tests.formats.grammar import accepts, babble
 from tests.planner.planning import plan
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from sidecar.formats.model import CallFormat, Codec, Enforcement, Tool
-from sidecar.formats.tags.ebnf import Rules
-from sidecar.formats.tags.nodes import Node, json_schema, one_of
+from sidecar.formats.spec.model import CallFormat, Codec, Enforcement, Tool
+from sidecar.formats.spec.template import shared_start
+from sidecar.formats.tags.ebnf import Rules, literal
+from sidecar.formats.tags.nodes import GAP, Node, json_schema, one_of, sequence
 from sidecar.formats.tags.notations import BareKeys, Elements, JsonText, Keywords, Notation, Pairs, Python
-from sidecar.formats.tags.shared import fragment
 from sidecar.formats.tags.texts import string_rule
 from sidecar.formats.tags.values import ArgumentsGrammar, has_few_keys
 from sidecar.jsonio import Json
@@ -108,3 +108,40 @@ def _with_python_booleans(schema: Json) -> Json:
         if not member.has_constants and member.types - {"null"} == {"boolean"}:
             properties[key] = {"anyOf": [value, {"enum": ["True", "False"]}]}
     return schema | {"properties": properties}
+
+
+def fragment(ebnf: str) -> Node:
+    """A stand-in for a node, which refers to rules that are kept elsewhere. Only `as_one_tag` can read it."""
+    return {"type": "fragment", "ebnf": ebnf}
+
+
+def as_one_tag(rules: Rules, tags: list[Node]) -> Node:
+    """Any one of the tags, which have the same end. What they all begin with stays where a trigger can find it.
+
+    xgrammar compiles each `grammar` node by itself, with its own rules for strings, numbers and whitespace, and each
+    tag's opening text letter by letter. In one grammar, the tools share all that.
+    """
+    begin = shared_start([entry["begin"] for entry in tags])
+    rests = [sequence(entry["begin"].removeprefix(begin), entry["content"]) for entry in tags]
+    grammar = rules.render(" | ".join(_written(rules, rest) for rest in rests))
+    return tags[0] | {"begin": begin, "content": {"type": "grammar", "grammar": grammar}}
+
+
+def _written(rules: Rules, node: Node) -> str:
+    match node["type"]:
+        case "fragment":
+            return str(node["ebnf"])
+        case "const_string":
+            return literal(node["value"])
+        case "regex" if node == GAP:
+            return rules.add(r'(" " | "\n"{1,4})?')
+        case "regex":  # the others repeat one class of characters, which EBNF spells alike
+            return rules.add(node["pattern"])
+        case "optional":
+            return rules.add(f"({_written(rules, node['content'])})?")
+        case "or":
+            return rules.named(_written(rules, element) for element in node["elements"])
+        case "sequence":
+            first, *others = node["elements"]
+            return " ".join([_written(rules, first), *(rules.named([_written(rules, other)]) for other in others)])
+    raise ValueError(f"a {node['type']} node has no EBNF")

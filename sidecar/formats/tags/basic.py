@@ -8,8 +8,8 @@ A basic tag takes the same arguments as the tag it was made from. Its free text 
 reasoning must be closed before a call.
 """
 
+from sidecar.formats.spec.template import shared_start
 from sidecar.formats.tags.nodes import GAP, Node, const, one_of
-from sidecar.formats.template import shared_start
 
 _NOTHING: Node = {"type": "grammar", "grammar": 'root ::= ""'}
 _ANY_TEXT: Node = {"type": "any_text"}

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from sidecar.formats.codecs.json_text import quoted
-from sidecar.formats.model import AnswerBlock, CallForm, CallFormat, Codec, Layout, Tool
-from sidecar.formats.syntax import Syntax
-from sidecar.formats.tags.arguments import ArgumentsWriter
+from sidecar.formats.parser.codecs.json_text import quoted
+from sidecar.formats.parser.syntax import Syntax
+from sidecar.formats.spec.model import AnswerBlock, CallForm, CallFormat, Codec, Layout, Tool
+from sidecar.formats.spec.template import SPACE, Template, shared_start
+from sidecar.formats.tags.arguments import ArgumentsWriter, as_one_tag
 from sidecar.formats.tags.nodes import GAP, INDENTATION, Node, any_text, const, one_of, optional, regex, sequence, tag
-from sidecar.formats.tags.shared import as_one_tag
-from sidecar.formats.template import SPACE, Template, shared_start
 
 _INDEX = regex("[0-9]{1,6}")
 _ID = regex("[A-Za-z0-9_-]{1,64}")
@@ -29,10 +28,10 @@ def calls_tag(
     layouts = [layout for layout in calls.layouts if any(form.in_tag for form in layout.forms)]
     if answer is None and not required:
         return _among_text(syntax, calls, layouts, tools, parallel)
-    runs = one_of(*(_run(calls, layouts_alike, tools, parallel) for layouts_alike in _grouped(layouts)))
+    sections = one_of(*(_section(calls, layouts_alike, tools, parallel) for layouts_alike in _grouped(layouts)))
     if answer is None:
-        return _at_start(calls, runs)
-    return _after_answer(syntax, calls, answer, runs, required)
+        return _at_start(calls, sections)
+    return _after_answer(syntax, calls, answer, sections, required)
 
 
 def answer_tag(syntax: Syntax, constraint: Node) -> Node:
@@ -76,18 +75,18 @@ def _never_in_text(syntax: Syntax) -> list[str]:
     return markers
 
 
-def _at_start(calls: CallFormat, runs: Node) -> Node:
-    return sequence(GAP, runs) if calls.tag.leading_gap else runs
+def _at_start(calls: CallFormat, sections: Node) -> Node:
+    return sequence(GAP, sections) if calls.tag.leading_gap else sections
 
 
-def _after_answer(syntax: Syntax, calls: CallFormat, answer: AnswerBlock, runs: Node, required: bool) -> Node:
+def _after_answer(syntax: Syntax, calls: CallFormat, answer: AnswerBlock, sections: Node, required: bool) -> Node:
     """Calls in a family whose text is a block of its own, which comes before them."""
     text = None if required else any_text(_never_in_text(syntax))
     block = sequence(_opener(answer), text, *answer.closers[:1], answer.joiner)
     if answer.always:
-        blocks: list[Node | None] = [block, runs]
+        blocks: list[Node | None] = [block, sections]
     else:  # calls are blocks like any other, so they have a closer too
-        blocks = [runs, _maybe(calls.tag.closer) or _closer(answer)]
+        blocks = [sections, _maybe(calls.tag.closer) or _closer(answer)]
         if not required:
             blocks.insert(0, optional(block))
     with_calls = sequence(_maybe(answer.joiner), *blocks, _maybe(answer.end))
@@ -99,19 +98,19 @@ def _after_answer(syntax: Syntax, calls: CallFormat, answer: AnswerBlock, runs: 
 def _among_text(
     syntax: Syntax, calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool], parallel: bool
 ) -> Node:
-    leading: list[Node] = []  # runs that are the whole reply
-    trailing: list[Node] = []  # runs that nothing closes, so no text can follow them
+    leading: list[Node] = []  # sections that are the whole reply
+    trailing: list[Node] = []  # sections that nothing closes, so no text can follow them
     tags: list[Node] = []
     # Free text must not hold what the parser would take for a call, or that call would escape its schema.
     excludes = _never_in_text(syntax)
     for layout in layouts:
         if layout.at_start:
-            leading.append(_at_start(calls, _run(calls, [layout], tools, parallel)))
+            leading.append(_at_start(calls, _section(calls, [layout], tools, parallel)))
             excludes += _starts(calls, layout, tools)
         elif layout.closing.steps:
-            tags.append(_run(calls, [layout], tools, parallel))
+            tags.append(_section(calls, [layout], tools, parallel))
         elif layout.opening.steps:
-            trailing.append(_run(calls, [layout], tools, parallel))
+            trailing.append(_section(calls, [layout], tools, parallel))
         else:
             tags += _each(calls, [layout], tools)
     triggers = [opener for opener in calls.openers if any(entry["begin"].startswith(opener) for entry in tags)]
@@ -132,14 +131,14 @@ def _starts(calls: CallFormat, layout: Layout, tools: Sequence[Tool]) -> list[st
 
 
 def _grouped(layouts: list[Layout]) -> list[list[Layout]]:
-    """Layouts that differ only in their calls' heads, whose calls may therefore be mixed in one run."""
+    """Layouts that differ only in their calls' heads, whose calls may therefore be mixed in one section."""
     groups: dict[tuple[Template, ...], list[Layout]] = {}
     for layout in layouts:
         groups.setdefault((layout.opening, layout.separator, layout.closing), []).append(layout)
     return list(groups.values())
 
 
-def _run(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool], parallel: bool) -> Node:
+def _section(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool], parallel: bool) -> Node:
     layout = layouts[0]
     each, separator = _each(calls, layouts, tools), layout.separator.render()
     stands_alone = not separator and not layout.opening.steps
@@ -148,14 +147,14 @@ def _run(calls: CallFormat, layouts: list[Layout], tools: Sequence[Tool], parall
     elif separator.isspace() or stands_alone:
         # Models differ on the line break between calls, and some write one after the last.
         each, separator = [_then_gap(entry) for entry in each], ""
-    run = {
+    section = {
         "type": "tags_with_separator",
         "tags": each,
         "separator": separator,
         "at_least_one": True,
         "stop_after_first": not parallel,
     }
-    items = (*_written(layout.opening, calls), run, *_written(layout.closing, calls))
+    items = (*_written(layout.opening, calls), section, *_written(layout.closing, calls))
     if not layout.closing.steps:  # xgrammar refuses a list in a tag that has no end
         return sequence(*items)
     return tag(*items)

@@ -5,8 +5,8 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from typing import Any
 
-from sidecar.formats.model import ReasoningFormat
-from sidecar.formats.syntax import Syntax
+from sidecar.formats.parser.syntax import Syntax
+from sidecar.formats.spec.model import ReasoningFormat
 from sidecar.formats.tags.nodes import GAP, Node, const, one_of, optional, sequence
 
 _FREE_TEXT = ("any_text", "any_tokens")

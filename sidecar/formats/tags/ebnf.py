@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 
-from sidecar.formats.codecs.json_text import quoted
+from sidecar.formats.parser.codecs.json_text import quoted
 from sidecar.formats.tags.nodes import MAX_WHITESPACE
 
 EMPTY = '""'

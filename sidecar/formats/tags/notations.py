@@ -5,11 +5,11 @@ from abc import ABC, abstractmethod
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from sidecar.formats.codecs.json_text import quoted
-from sidecar.formats.model import CallFormat, PairForm
+from sidecar.formats.parser.codecs.json_text import quoted
+from sidecar.formats.spec.model import CallFormat, PairForm
+from sidecar.formats.spec.template import SPACE, Template
 from sidecar.formats.tags.ebnf import EMPTY, Rules, any_character_but, any_literal, either, literal
 from sidecar.formats.tags.nodes import MAX_WHITESPACE
-from sidecar.formats.template import SPACE, Template
 
 _NOT_IN_A_BARE_KEY = ":=,(){}[]<\n"  # as the parser reads one
 # What can follow a Python string. With it xgrammar settles ahead of time most tokens that reach past the quote.

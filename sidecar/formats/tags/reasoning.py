@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from sidecar.formats.model import Padding, ReasoningFormat, Start
-from sidecar.formats.syntax import Syntax
+from sidecar.formats.parser.syntax import Syntax
+from sidecar.formats.spec.model import Padding, ReasoningFormat, Start
 from sidecar.formats.tags import nodes
 from sidecar.formats.tags.nodes import GAP, Node, any_text, const, one_of, sequence
 

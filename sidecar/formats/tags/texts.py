@@ -4,19 +4,19 @@ import json
 from functools import cache
 from itertools import groupby
 
-from sidecar.formats.model import CallFormat, Codec
-from sidecar.formats.tags.ebnf import EMPTY, Rules, either, literal
-from sidecar.formats.text_grammars.tree import (
+from sidecar.formats.spec.model import CallFormat, Codec
+from sidecar.formats.spec.text_grammars.tree import (
     LAST_CHARACTER,
     START,
+    Alternatives,
     Characters,
-    Choice,
     Node,
     Reference,
     Repeat,
     Sequence,
     TextGrammar,
 )
+from sidecar.formats.tags.ebnf import EMPTY, Rules, either, literal
 
 _NEVER_BARE_IN_JSON = ((0x00, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
 _SHORT_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
@@ -60,7 +60,7 @@ class _RawText:
                 return either(self._spelled(node))
             case Reference(name):
                 return self._names[name]
-            case Choice(items):
+            case Alternatives(items):
                 return either(map(self._written, items))
             case Sequence(items):
                 return self._sequence(items)

@@ -1,0 +1,1 @@
+"""What a format is, and how one is read from its file."""
