@@ -4,7 +4,7 @@ import pytest
 
 from sidecar.formats import Start, after_gate, calls_tag, with_reasoning
 from sidecar.formats.tags.basic import basic_tag
-from sidecar.formats.tags.nodes import any_text, json_schema, optional, sequence, star
+from sidecar.formats.tags.nodes import any_text, json_schema, optional, sequence
 from tests.formats.grammar import accepts
 from tests.formats.support import WEATHER, syntax_of
 from tests.formats.wire import WRITERS
@@ -49,7 +49,7 @@ def test_reasoning_comes_first_and_has_to_be_closed(required):
         json_schema({"type": "object"}) | {"any_order": True},
         {"type": "grammar", "grammar": 'start: "a"', "syntax": "lark"},
         {"type": "grammar", "grammar": 'root ::= TagDispatch(excludes=("x",))'},
-        star(json_schema(True)),
+        {"type": "star", "content": json_schema(True)},
         sequence(any_text(), optional("<|return|>")),
         optional(any_text()),
         {"type": "tag", "begin": "a", "content": any_text(), "end": ["b", "c"]},

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from sidecar.formats.parser.call_writer import CallWriter
 from sidecar.formats.parser.cursor import Cursor, Mismatch, Reading
-from sidecar.formats.parser.gaps import Found, Gap, Gaps
+from sidecar.formats.parser.gaps import NAME, Found, Gap, Gaps
 from sidecar.formats.parser.markup import markup_of
 from sidecar.formats.parser.toolbox import Toolbox
 from sidecar.formats.spec.model import CallForm, CallFormat, Codec, Layout
@@ -14,7 +14,6 @@ from sidecar.schema.view import Schema
 
 JSON_STARTS = ("{", '"', "null")
 _MAX_FIELD = 256
-_NAME = re.compile(r"\w[\w.:/@-]*")
 _DIGITS = re.compile(r"[0-9]*")
 _FIRST_KEY = re.compile(r'\{\s*"?(\w+)')
 
@@ -45,7 +44,7 @@ class HeaderReader:
                 self._out.take_name((yield from self._header(layout, form)))
             except Mismatch:
                 self._cursor.seek(start)
-                if not (self._cursor.cut and self._cursor.ran_out):
+                if not self._cursor.cut_short:
                     self.certain = certain  # a tool's name with no call around it is only a word
             else:
                 return form
@@ -74,7 +73,7 @@ class HeaderReader:
                 yield from cursor.run(_DIGITS, _MAX_FIELD)
             else:
                 written = yield from self._field(layout, form, step.name, token)
-                if layout.is_slip and step.name == "id" and not _NAME.fullmatch(written):
+                if layout.is_slip and step.name == "id" and not NAME.fullmatch(written):
                     raise Mismatch
                 if step.name == "id" and name is None and self._calls.id_template:
                     name = self._tools.name_in(written, self._calls.id_template)
@@ -129,7 +128,7 @@ class HeaderReader:
         spaced = cursor.position > start
         name = yield from cursor.run(_name_characters("".join(token[0] for token in following)), _MAX_FIELD)
         # Prose about the markers, such as "<call> and </call>", names no tool.
-        if name not in self._tools.offered and (spaced or not _NAME.fullmatch(name)):
+        if name not in self._tools.offered and (spaced or not NAME.fullmatch(name)):
             raise Mismatch
         return name
 

@@ -65,7 +65,7 @@ class CallReader:
     def read_slipped(self, expects_call: bool = False) -> Reading[bool]:
         """As `read`, for one call whose header is in no layout. If there is none, the writer may be left a name."""
         cursor, start = self._cursor, self._cursor.position
-        if self._gaps is None or (cursor.cut and cursor.ran_out):
+        if self._gaps is None or cursor.cut_short:
             return False
         headers = SlippedHeaderReader(cursor, self._calls, self._tools, self._gaps)
         header = yield from headers.read(expects_call)
@@ -113,7 +113,7 @@ class CallReader:
             cursor.seek(end)
             if _is_one_expression(layout):
                 raise Mismatch
-            if cursor.cut and cursor.ran_out:
+            if cursor.cut_short:
                 cut_inside_closing = "".join(layout.closing.tokens).startswith("".join(cursor.unread().split()))
                 if not cut_inside_closing:
                     raise Mismatch
@@ -233,15 +233,14 @@ class CallReader:
         if self._gaps is None:
             return False
         gap = yield from self._gaps.ahead()
-        return not (self._cursor.cut and self._cursor.ran_out) and (gap.ends_reply or gap.has_marker())
+        return not self._cursor.cut_short and (gap.ends_reply or gap.has_marker())
 
     def _accept(self, tokens: tuple[str, ...]) -> Reading[bool]:
         if not tokens:
             return False
         start = self._cursor.position
         try:
-            for token in tokens:
-                yield from self._cursor.expect(token)
+            yield from self._cursor.expect(*tokens)
         except Mismatch:
             self._cursor.seek(start)
             return False

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable
+from typing import Literal
 
 from sidecar.formats.parser.call_header import HeaderReader
 from sidecar.formats.parser.call_reader import CallReader
 from sidecar.formats.parser.call_writer import CallWriter
 from sidecar.formats.parser.cursor import Cursor, Mismatch, Reading, TooMuchHeld
 from sidecar.formats.parser.events import BadCall, Mend
-from sidecar.formats.parser.gaps import Gaps, Leftovers
+from sidecar.formats.parser.gaps import Gaps
 from sidecar.formats.parser.markup import fenced_layouts, offered_only, unmarked_layouts
 from sidecar.formats.parser.quoting import span_closes
 from sidecar.formats.parser.syntax import FENCE, Syntax
@@ -36,7 +37,6 @@ class CallSectionReader:
         out: CallWriter,
         content: WhitespaceTrimmer,
         on_bad_call: Callable[[BadCall], None],
-        max_held: int,
     ) -> None:
         assert syntax.calls is not None
         self.cut_off = False
@@ -48,11 +48,9 @@ class CallSectionReader:
         self._out = out
         self._content = content
         self._on_bad_call = on_bad_call
-        self._max_held = max_held
         self._rereads = _LONG_REREADS
         self._in_bad_call = False  # the markers that come next are those of a call that failed, and no slips
         self._gaps = Gaps(cursor, syntax.calls, tools) if out.mends else None
-        self._leftovers = Leftovers(cursor, syntax, self._gaps) if self._gaps else None
 
     # In the answer
 
@@ -76,7 +74,7 @@ class CallSectionReader:
             return True
         if cursor.position > start or self.overflowed:
             return False
-        if cursor.cut and cursor.ran_out and cursor.unread().startswith(self._syntax.control_tokens):
+        if cursor.cut_short and cursor.unread().startswith(self._syntax.control_tokens):
             cursor.skip_rest()
             return True
         glued = [layout for layout in self._calls.layouts if layout.after_text and not self._content.waiting]
@@ -122,26 +120,24 @@ class CallSectionReader:
         cursor, code, start = self._cursor, self._content.code, self._cursor.position
         if not (code.fence or code.span):
             return False
-        cursor.limit, is_example = self._max_held, True
         try:
-            if not (yield from self._dry_run(layouts)):
-                return True
-            if code.fence:
-                is_example = (yield from self._is_followed_by_text(layouts)) or cursor.cut
-            else:
-                is_example = cursor.since(start).rstrip().endswith("`") or (yield from span_closes(cursor, code.span))
-            cursor.check_limit()
-            if not is_example:
-                cursor.seek(start)
+            with cursor.limited():
+                if not (yield from self._dry_run(layouts)):
+                    return True
+                if code.fence:
+                    is_example = (yield from self._is_followed_by_text(layouts)) or cursor.cut
+                else:
+                    is_closed = cursor.since(start).rstrip().endswith("`")
+                    is_example = is_closed or (yield from span_closes(cursor, code.span))
+                cursor.check_limit()
         except TooMuchHeld:
-            self._give_up()
-            is_example = False
-        finally:
-            cursor.limit = None
+            return self._give_up()
+        if not is_example:
+            cursor.seek(start)
         return is_example
 
-    def _last_leftover(self) -> Reading[str]:
-        return (yield from self._leftovers.after_call(only_last=True)) if self._leftovers else ""
+    def _leftover(self, only_last: bool = True) -> Reading[str]:
+        return (yield from self._gaps.read_after_call(self._syntax.frame_markers, only_last)) if self._gaps else ""
 
     def is_recipient(self, header: str) -> bool:
         """Whether a block's header is the start of a call to an offered tool."""
@@ -152,17 +148,14 @@ class CallSectionReader:
 
     def sees_header(self) -> Reading[bool]:
         """Whether the header of a call is next. The cursor is left anywhere."""
-        cursor = self._cursor
-        out = CallWriter(self._calls, lambda event: None, 0, False, self._tools, self._out.mends)
-        headers, cursor.limit = HeaderReader(cursor, self._calls, self._tools, out), self._max_held
+        headers = HeaderReader(self._cursor, self._calls, self._tools, self._out.for_dry_run())
         try:
-            for layout in self._calls.layouts:
-                if (yield from headers.read(layout)):
-                    return True
+            with self._cursor.limited():
+                for layout in self._calls.layouts:
+                    if (yield from headers.read(layout)):
+                        return True
         except TooMuchHeld:
             return False
-        finally:
-            cursor.limit = None
         return headers.certain  # it was cut off
 
     def _layouts(self) -> tuple[Layout, ...]:
@@ -171,24 +164,26 @@ class CallSectionReader:
         return self._calls.layouts
 
     def _read(self, layouts: Iterable[Layout], at_marker: bool = False, expects_call: bool = False) -> Reading[bool]:
-        cursor, out = self._cursor, self._out
-        cursor.limit, cursor.ran_out = self._max_held, False
-        reader = CallReader(cursor, self._calls, self._tools, out, on_text=self._on_text)
+        self._cursor.ran_out = False
         try:
-            try:
-                found = yield from reader.read(layouts)
-                if not found and (at_marker or expects_call or reader.certain):
-                    found = yield from self._slip(reader, expects_call)
-                if not found and reader.certain:
-                    raise Mismatch
-            except Mismatch:
-                self._in_bad_call = reader.certain and (reader.past_header or out.name is not None)
-                found = self._failed_call(reader.certain)
+            with self._cursor.limited():
+                return (yield from self._calls_or_bad_call(layouts, at_marker, expects_call))
         except TooMuchHeld:
-            self._give_up()
-            found = False
-        cursor.limit = None
-        out.discard()
+            return self._give_up()
+        finally:
+            self._out.discard()
+
+    def _calls_or_bad_call(self, layouts: Iterable[Layout], at_marker: bool, expects_call: bool) -> Reading[bool]:
+        reader = self._reader()
+        try:
+            found = yield from reader.read(layouts)
+            if not found and (at_marker or expects_call or reader.certain):
+                found = yield from self._slip(reader, expects_call)
+            if not found and reader.certain:
+                raise Mismatch
+        except Mismatch:
+            self._in_bad_call = reader.certain and (reader.past_header or self._out.name is not None)
+            found = self._failed_call(reader.certain)
         if found:
             self._in_bad_call = False
         return found
@@ -196,21 +191,21 @@ class CallSectionReader:
     def _slip(self, reader: CallReader, expects_call: bool) -> Reading[bool]:
         """Where no layout fits: read a call with a slip in its header, or markup that holds no call."""
         cursor = self._cursor
-        if self._leftovers is None or (cursor.cut and cursor.ran_out):
+        if self._gaps is None or cursor.cut_short:
             return False
         if expects_call and not reader.certain and (yield from cursor.sees_any(self._syntax.frame_markers)):
             return False
-        if not (expects_call or reader.certain) and (yield from self._leftovers.closes_missed_call()):
+        if not (expects_call or reader.certain) and (yield from self._gaps.closes_missed_call()):
             self._on_bad_call(BadCall(None))
             return False
         if (yield from reader.read_slipped(expects_call)):
             return True
-        if self._out.name is not None or (cursor.cut and cursor.ran_out and reader.certain):
+        if self._out.name is not None or (cursor.cut_short and reader.certain):
             return False
         if expects_call:
-            is_surplus = bool((yield from self._leftovers.after_call(only_last=reader.certain or not self._out.count)))
+            is_surplus = bool((yield from self._leftover(only_last=reader.certain or not self._out.count)))
         else:
-            is_surplus = yield from self._leftovers.empty_block()
+            is_surplus = yield from self._gaps.read_empty_block()
         if is_surplus:
             self._out.mended.add(Mend.MARKUP)
         return is_surplus
@@ -223,7 +218,7 @@ class CallSectionReader:
         """Drop a call that was cut off, and return True; or turn a malformed one into content."""
         cursor, streamed = self._cursor, self._out.streaming
         cursor.check_limit()
-        if certain and cursor.cut and cursor.ran_out:
+        if certain and cursor.cut_short:
             self.cut_off = True
             cursor.skip_rest()
             cursor.commit()
@@ -239,20 +234,16 @@ class CallSectionReader:
     def _to_the_end(self, layouts: Iterable[Layout], may_be_fenced: bool, needs_closer: bool = False) -> Reading[bool]:
         """Send the calls that are next if they end the reply. Otherwise the cursor stays where that became clear."""
         cursor = self._cursor
-        cursor.limit = self._max_held
         try:
-            has_marker = yield from self._until_the_end(layouts, may_be_fenced, self._dry_reader)
-            cursor.check_limit()
+            with cursor.limited():
+                has_marker = yield from self._until_the_end(layouts, may_be_fenced, self._dry_reader)
+                cursor.check_limit()
         except (Mismatch, TooMuchHeld):
             return False
-        finally:
-            cursor.limit = None
         if needs_closer and not has_marker:
             return False
         cursor.seek(cursor.anchor)
-        yield from self._until_the_end(
-            layouts, may_be_fenced, lambda: CallReader(cursor, self._calls, self._tools, self._out, self._on_text)
-        )
+        yield from self._until_the_end(layouts, may_be_fenced, self._reader)
         cursor.commit()
         return True
 
@@ -274,7 +265,7 @@ class CallSectionReader:
                 has_marker = True
             is_first = False
             yield from cursor.skip_space()
-            if self._gaps and self._gaps.markup.has_marker((yield from self._last_leftover())):
+            if self._gaps and self._gaps.markup.has_marker((yield from self._leftover())):
                 has_marker = True
             if answer and (yield from cursor.sees_any(answer.enders)):
                 return has_marker
@@ -296,9 +287,11 @@ class CallSectionReader:
             if (yield from cursor.accept(FENCE)):
                 return
 
+    def _reader(self) -> CallReader:
+        return CallReader(self._cursor, self._calls, self._tools, self._out, self._on_text)
+
     def _dry_reader(self) -> CallReader:
-        out = CallWriter(self._calls, lambda event: None, 0, False, self._tools, self._out.mends)
-        return CallReader(self._cursor, self._calls, self._tools, out, on_text=None)
+        return CallReader(self._cursor, self._calls, self._tools, self._out.for_dry_run(), on_text=None)
 
     # In the reasoning
 
@@ -308,17 +301,12 @@ class CallSectionReader:
         Otherwise the call was a draft, or no call at all, and what has been read goes out as reasoning.
         """
         cursor, layouts = self._cursor, [layout for layout in self._layouts() if not layout.at_start]
-        cursor.limit = self._max_held
         try:
-            real = yield from self._dry_run(layouts)
-            if real:
-                real = not (yield from self._is_followed_by_text(layouts))
-            cursor.check_limit()
+            with cursor.limited():
+                real = (yield from self._dry_run(layouts)) and not (yield from self._is_followed_by_text(layouts))
+                cursor.check_limit()
         except TooMuchHeld:
-            self._give_up()
-            return False
-        finally:
-            cursor.limit = None
+            return self._give_up()
         if real:
             cursor.seek(cursor.anchor)
         else:
@@ -338,9 +326,9 @@ class CallSectionReader:
             if (yield from cursor.sees_any(self._calls.openers)):
                 if not (yield from self._dry_run(layouts)):
                     return True
-            elif cursor.cut and cursor.ran_out:  # in the middle of a marker
+            elif cursor.cut_short:  # in the middle of a marker
                 return False
-            elif cursor.unread(1) in _QUOTES or not (yield from self._last_leftover()):
+            elif cursor.unread(1) in _QUOTES or not (yield from self._leftover()):
                 return True
 
     def _dry_run(self, layouts: list[Layout]) -> Reading[bool]:
@@ -357,7 +345,7 @@ class CallSectionReader:
             after_closer = cursor.since(start).partition(closer)[2]
             found = found and not any(opener in after_closer for opener in self._calls.openers)
         except Mismatch:
-            found = cursor.cut and cursor.ran_out and closer not in cursor.since(start)
+            found = cursor.cut_short and closer not in cursor.since(start)
             if found:
                 cursor.skip_rest()
         if not found:
@@ -376,6 +364,7 @@ class CallSectionReader:
         if not cursor.exhausted:
             cursor.skip(1)
 
-    def _give_up(self) -> None:
+    def _give_up(self) -> Literal[False]:
         self.overflowed = True
         self._cursor.seek(self._cursor.anchor)
+        return False

@@ -25,20 +25,21 @@ class CallWriter:
         emit: Callable[[Event], None],
         first_index: int,
         incremental: bool,
-        tools: Toolbox | None = None,
-        mends: bool = False,
+        tools: Toolbox,
+        mended: set[str] | None,
     ) -> None:
+        """`mended` is None if slips are not mended."""
         self.count = 0
         self.name: str | None = None  # of the call being read, once it is known
         self.streaming = False  # the client has seen part of the call being read
-        self.mends = mends
+        self.mends = mended is not None
         self.noted: set[str] = set()
-        self.mended: set[str] = set()
+        self.mended = set() if mended is None else mended
         self._calls = calls
         self._emit = emit
         self._first_index = first_index
         self._incremental = incremental
-        self._tools = tools or Toolbox(())
+        self._tools = tools
         self._arguments = StringIO(newline="")
         self._stream: ArgumentStream | None = None
         self._complete: list[tuple[str, str]] = []
@@ -46,6 +47,9 @@ class CallWriter:
     @property
     def arguments(self) -> str:
         return self._arguments.getvalue()
+
+    def for_dry_run(self) -> "CallWriter":
+        return CallWriter(self._calls, lambda event: None, 0, False, self._tools, set() if self.mends else None)
 
     def take_name(self, written: str | None) -> None:
         self.name = written

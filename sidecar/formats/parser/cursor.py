@@ -11,7 +11,8 @@ Text read since the last `commit` is kept, so a reader can go back to it.
 
 import math
 import re
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from io import StringIO
 from typing import TypeVar
@@ -64,17 +65,25 @@ def _any_of(texts: list[str]) -> str:
 
 
 class Cursor:
-    def __init__(self) -> None:
+    def __init__(self, max_held: float = math.inf) -> None:
         self.ended = False
         self.cut = False  # the text was broken off, rather than finished
         self.ran_out = False  # a reader wanted more than there was; whoever wants to know resets it
-        self.limit: int | None = None  # on the text kept
         self.unbalanced_from = math.inf  # a search from here to the end found no spare closer, and is not repeated
         self.anchor = 0  # position of the last commit
+        self._max_held = max_held
+        self._limit = math.inf  # on the text kept
         self._window = ""
         self._offset = 0  # position of the window's first character
         self._at = 0  # in the window
         self._kept = StringIO(newline="")  # from the anchor up to the window
+
+    @classmethod
+    def over(cls, text: str) -> "Cursor":
+        """For a text that has ended, so its readers never wait."""
+        cursor = cls()
+        cursor._window, cursor.ended = text, True
+        return cursor
 
     def append(self, text: str) -> None:
         if self.anchor < self._offset + self._at:
@@ -90,6 +99,11 @@ class Cursor:
     @property
     def exhausted(self) -> bool:
         return self._at == len(self._window)
+
+    @property
+    def cut_short(self) -> bool:
+        """A reader wanted text that the cut has taken."""
+        return self.cut and self.ran_out
 
     def seek(self, position: int) -> None:
         """Go back to a position at or after the anchor."""
@@ -131,8 +145,17 @@ class Cursor:
     def skip_rest(self) -> None:
         self._at = len(self._window)
 
+    @contextmanager
+    def limited(self) -> Iterator[None]:
+        """Around a reading that could keep any amount of text. It raises TooMuchHeld beyond `max_held`."""
+        self._limit = self._max_held
+        try:
+            yield
+        finally:
+            self._limit = math.inf
+
     def check_limit(self) -> None:
-        if self.limit is not None and self._offset + self._at - self.anchor > self.limit:
+        if self._offset + self._at - self.anchor > self._limit:
             raise TooMuchHeld
 
     def take(self, pattern: re.Pattern[str]) -> str:
@@ -196,13 +219,17 @@ class Cursor:
             return True
         return False
 
-    def expect(self, token: str) -> Reading[None]:
-        """Read a token, and any whitespace before it."""
-        if not self._window.startswith(token, self._at):
-            yield from self.skip_space()
-            if not (yield from self.sees(token)):
+    def is_at(self, token: str) -> Reading[bool]:
+        """Pass over whitespace, and say whether a token comes next."""
+        yield from self.skip_space()
+        return (yield from self.sees(token))
+
+    def expect(self, *tokens: str) -> Reading[None]:
+        """Read tokens, and any whitespace before each."""
+        for token in tokens:
+            if not self._window.startswith(token, self._at) and not (yield from self.is_at(token)):
                 raise Mismatch
-        self._at += len(token)
+            self._at += len(token)
 
     def run(self, characters: re.Pattern[str], most: int) -> Reading[str]:
         """A run of the characters that a `[...]*` pattern allows, up to a length."""

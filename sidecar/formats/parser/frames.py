@@ -17,12 +17,11 @@ _BEGINS_NO_TEXT = ("</", ",", ";")
 class Frames:
     """Every reading starts at the cursor's anchor, and goes back there if it finds nothing."""
 
-    def __init__(self, cursor: Cursor, syntax: Syntax, mended: set[str] | None, max_held: int) -> None:
+    def __init__(self, cursor: Cursor, syntax: Syntax, mended: set[str] | None) -> None:
         """`mended` is None if slips are not mended."""
         self._cursor = cursor
         self._syntax = syntax
         self._mended = mended
-        self._max_held = max_held
         self._has_closer_ahead = True  # false once a search for the reasoning's closer has failed
 
     def answer_opener(self) -> Reading[bool]:
@@ -35,11 +34,7 @@ class Frames:
         assert reasoning is not None
         if (yield from self._any_header(reasoning.other_openers)):
             return True
-        if (
-            self._mended is None
-            or (cursor.cut and cursor.ran_out)
-            or not (yield from self._any_header(reasoning.slips))
-        ):
+        if self._mended is None or cursor.cut_short or not (yield from self._any_header(reasoning.slips)):
             return False
         header = cursor.since(cursor.anchor)
         if header.startswith(self._syntax.control_tokens):
@@ -48,13 +43,13 @@ class Frames:
         if not self._has_closer_ahead:
             cursor.seek(cursor.anchor)
             return False
-        start, ran_out, cursor.limit = cursor.position, cursor.ran_out, self._max_held
+        start, ran_out = cursor.position, cursor.ran_out
         try:
-            self._has_closer_ahead = bool((yield from cursor.copy_until(markers_of(*reasoning.closers), len)))
-            cursor.check_limit()
+            with cursor.limited():
+                self._has_closer_ahead = bool((yield from cursor.copy_until(markers_of(*reasoning.closers), len)))
+                cursor.check_limit()
         except TooMuchHeld:
             self._has_closer_ahead = False
-        cursor.limit = None
         cursor.ran_out = ran_out  # a block that never closes is not a marker that was cut off
         if not self._has_closer_ahead:
             cursor.seek(cursor.anchor)
@@ -72,10 +67,7 @@ class Frames:
 
     def closer_on_first_line(self, closer: str) -> Reading[bool]:
         """The reasoning's closer, where the prompt or the engine's parser has already closed the block."""
-        cursor = self._cursor
-        if self._mended is None or not (yield from cursor.sees(f"{closer}\n")):
-            return False
-        return (yield from self.repeated(closer))
+        return (yield from self._cursor.sees(f"{closer}\n")) and (yield from self.repeated(closer))
 
     def next_turn(self) -> Reading[bool]:
         """The header of somebody else's turn. All that follows it is the model's invention, and is dropped."""

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 from sidecar.formats.parser.cursor import Cursor, Reading
 from sidecar.formats.parser.markup import TAG, WORD, CallMarkup, markup_of
-from sidecar.formats.parser.syntax import Syntax
 from sidecar.formats.parser.toolbox import Toolbox
 from sidecar.formats.spec.model import CallFormat, PairForm
 from sidecar.formats.spec.template import Field
@@ -20,9 +19,9 @@ from sidecar.schema.view import Schema
 
 _BEYOND = 128  # characters after the markup: more than any one piece of it
 _LONGEST_GAP = 1024
-_NAME = re.compile(r"\w[\w.:/@-]*")
+NAME = re.compile(r"\w[\w.:/@-]*")
 _CONTROL_TOKEN = re.compile(r"<\|\w+\|>")
-_INTERRUPTED_NAME = re.compile(rf"{_NAME.pattern}(?:{_CONTROL_TOKEN.pattern})+[\w.-]+")
+_INTERRUPTED_NAME = re.compile(rf"{NAME.pattern}(?:{_CONTROL_TOKEN.pattern})+[\w.-]+")
 _NUMBER_OF_CALL = re.compile(r":[0-9]+\Z")
 _KEY = re.compile(r"\w[\w.$@-]*")
 
@@ -106,7 +105,7 @@ class Gap:
             yield word
 
     def _name_at(self, start: int) -> Iterator[Found]:
-        for pattern in (_INTERRUPTED_NAME, _NAME):
+        for pattern in (_INTERRUPTED_NAME, NAME):
             if (written := pattern.match(self.text, start)) and (name := self._tool_in(written[0])):
                 yield Found(name, start, written.end())
                 return
@@ -120,12 +119,13 @@ class Gap:
 
 
 class Gaps:
-    """Looks at the gap that comes next on a cursor. Nothing is read."""
+    """Looks at the gap that comes next at a cursor, and reads it where it leads to no call."""
 
     def __init__(self, cursor: Cursor, calls: CallFormat, tools: Toolbox) -> None:
         self.markup = markup_of(calls)
         self._cursor = cursor
         self._tools = tools
+        self._layout = calls.layouts[0]
 
     def ahead(self) -> Reading[Gap]:
         cursor, wanted, ran_out = self._cursor, _BEYOND, self._cursor.ran_out
@@ -139,22 +139,13 @@ class Gaps:
         cursor.ran_out = ran_out or is_all
         return Gap(text, length, is_all and not cursor.cut, self.markup, self._tools)
 
-
-class Leftovers:
-    def __init__(self, cursor: Cursor, syntax: Syntax, gaps: Gaps) -> None:
-        assert syntax.calls is not None
-        self._cursor = cursor
-        self._syntax = syntax
-        self._layout = syntax.calls.layouts[0]
-        self._gaps = gaps
-
-    def after_call(self, only_last: bool = False) -> Reading[str]:
+    def read_after_call(self, frame_markers: tuple[str, ...], only_last: bool) -> Reading[str]:
         """After a call, read the markup that ends the reply or the block; or else the markers that are next."""
         cursor = self._cursor
-        if not (yield from cursor.peek()) or (yield from cursor.sees_any(self._syntax.frame_markers)):
+        if not (yield from cursor.peek()) or (yield from cursor.sees_any(frame_markers)):
             return ""
-        gap = yield from self._gaps.ahead()
-        frames = [gap.markup.index(marker) for marker in self._syntax.frame_markers if marker in gap.markup]
+        gap = yield from self.ahead()
+        frames = [gap.markup.index(marker) for marker in frame_markers if marker in gap.markup]
         if frames or gap.ends_reply or (cursor.cut and gap.length == len(gap.text)):
             length = min(frames, default=gap.length)
         else:
@@ -164,17 +155,15 @@ class Leftovers:
 
     def closes_missed_call(self) -> Reading[bool]:
         """Whether closers are next, and then the end of the reply or another call: the text before them was a call."""
-        gap, layout = (yield from self._gaps.ahead()), self._layout
-        if not gap.markup.startswith(self._gaps.markup.closers):
+        gap, layout = (yield from self.ahead()), self._layout
+        if not gap.markup.startswith(self.markup.closers):
             return False
         return gap.ends_reply or (not layout.opening.steps and any(each in gap.markup for each in layout.openers[:1]))
 
-    def empty_block(self) -> Reading[bool]:
+    def read_empty_block(self) -> Reading[bool]:
         """Read an opener and a closer that have nothing between them, and end the reply."""
-        gap = yield from self._gaps.ahead()
-        is_block = gap.markup.startswith(self._gaps.markup.openers) and gap.markup.rstrip().endswith(
-            self._gaps.markup.closers
-        )
+        gap = yield from self.ahead()
+        is_block = gap.markup.startswith(self.markup.openers) and gap.markup.rstrip().endswith(self.markup.closers)
         if not (is_block and gap.ends_reply) or gap.has_strange_word(gap.length):
             return False
         self._cursor.skip(gap.length)

@@ -80,18 +80,17 @@ class Parser:
         self._answer_may_be_call = self._mends and not (continues or json_answer)
         self._late_closers = syntax.reasoning.closers if drops_closers and syntax.reasoning else ()
         self._events: list[Event] = []
-        self._cursor = Cursor()
+        self._cursor = Cursor(max_held)
         self._thoughts = WhitespaceTrimmer(Reasoning, self._events.append)
         self._content = WhitespaceTrimmer(Content, self._events.append, exact_answer)
-        self._frames = Frames(self._cursor, syntax, self.mended if self._mends else None, max_held)
+        self._frames = Frames(self._cursor, syntax, self.mended if self._mends else None)
         self._out: CallWriter | None = None
         self._sections: CallSectionReader | None = None
         if tools is not None and syntax.calls is not None:
-            toolbox = Toolbox(tools, syntax.calls.escape)
-            self._out = CallWriter(syntax.calls, self._events.append, first_index, incremental, toolbox, mends)
-            self._out.mended = self.mended
+            toolbox, mended = Toolbox(tools, syntax.calls.escape), self.mended if mends else None
+            self._out = CallWriter(syntax.calls, self._events.append, first_index, incremental, toolbox, mended)
             self._sections = CallSectionReader(
-                self._cursor, syntax, toolbox, self._out, self._content, self._on_bad_call, max_held
+                self._cursor, syntax, toolbox, self._out, self._content, self._on_bad_call
             )
         self._open_text: tuple[WhitespaceTrimmer, Markers] | None = None  # while the machine waits in `_text`
         self._may_open = start is Start.BEFORE

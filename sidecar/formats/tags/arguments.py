@@ -36,22 +36,22 @@ class ArgumentsWriter:
         if not tool.parameters:
             if codec in _JSON_CODECS:
                 return json_schema(_ANY_OBJECT)
-            return fragment(self._any_order.write(_ANY_OBJECT))
+            return _fragment(self._any_order.write(_ANY_OBJECT))
         if tool.text_grammar:
             string = string_rule(self.rules, tool.text_grammar, calls, codec)
             grammar = ArgumentsGrammar(self.rules, *self._notations, all_required=True, string=string)
-            return fragment(grammar.write(tool.parameters))
+            return _fragment(grammar.write(tool.parameters))
         if tool.enforcement is Enforcement.ALL_REQUIRED:
-            return fragment(self._all_required.write(tool.parameters))
+            return _fragment(self._all_required.write(tool.parameters))
         if tool.enforcement is not Enforcement.STRICT:
-            return fragment(self._any_order.write(tool.parameters))
+            return _fragment(self._any_order.write(tool.parameters))
 
         schema = relax(tool.parameters, strict=True, is_object=True).schema
         if codec in _JSON_CODECS:
             return one_of(*map(json_schema, _key_orders(calls, schema)))
         # xgrammar 0.2.9 has no style for Python, and refuses nested elements whose keys or types a schema leaves open.
         if calls.tag.style is None or codec in (Codec.PYTHON, Codec.ELEMENTS):
-            return fragment(self._all_required.write(schema))
+            return _fragment(self._all_required.write(schema))
         return _in_style(calls, schema)
 
 
@@ -110,7 +110,7 @@ def _with_python_booleans(schema: Json) -> Json:
     return schema | {"properties": properties}
 
 
-def fragment(ebnf: str) -> Node:
+def _fragment(ebnf: str) -> Node:
     """A stand-in for a node, which refers to rules that are kept elsewhere. Only `as_one_tag` can read it."""
     return {"type": "fragment", "ebnf": ebnf}
 

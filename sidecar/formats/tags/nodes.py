@@ -26,10 +26,6 @@ def optional(content: Node | str) -> Node:
     return {"type": "optional", "content": sequence(content)}
 
 
-def star(content: Node) -> Node:
-    return {"type": "star", "content": content}
-
-
 def any_text(excludes: Iterable[str] = (), max_tokens: int | None = None) -> Node:
     node: Node = {"type": "any_text", "excludes": list(dict.fromkeys(excludes))}
     if max_tokens is not None:

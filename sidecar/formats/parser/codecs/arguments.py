@@ -5,9 +5,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from io import StringIO
-from typing import Any, NoReturn
+from typing import Any
 
-from sidecar.formats.parser.codecs.json_text import MAX_DEPTH, decoded, quoted
+from sidecar.formats.parser.codecs.json_text import MAX_DEPTH, decoded, quoted, refuse_constant
 from sidecar.formats.parser.codecs.near_json import ValueMender, mended_value
 from sidecar.formats.parser.cursor import WHITESPACE, Cursor, Mismatch, Reading, Write
 from sidecar.formats.parser.events import Mend
@@ -26,11 +26,7 @@ class _Members(list[tuple[str, Any]]):
     """A decoded object that keeps its repeated keys."""
 
 
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(constant)
-
-
-_DECODER = json.JSONDecoder(parse_int=float, parse_constant=_refuse, object_pairs_hook=_Members)
+_DECODER = json.JSONDecoder(parse_int=float, parse_constant=refuse_constant, object_pairs_hook=_Members)
 
 
 @dataclass(frozen=True)

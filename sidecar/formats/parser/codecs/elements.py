@@ -20,7 +20,7 @@ class ElementReader(MemberReader):
             is_list = "array" in containers if len(containers) == 1 else (yield from self._ahead(self._opens_item))
             read_children = self._list if is_list else self._object
             yield from read_children(schema, closer, depth + 1)
-        elif containers and (yield from self._ahead(lambda: self._at(closer))):
+        elif containers and (yield from self._ahead(lambda: self._cursor.is_at(closer))):
             self._write("[]" if "array" in containers else "{}")
         else:
             value = ValueWriter(self._write, schema, schema.types, self._pair.padding)
@@ -35,7 +35,7 @@ class ElementReader(MemberReader):
     def _list(self, schema: Schema, closer: str, depth: int) -> Reading[None]:
         self._write("[")
         count = 0
-        while not (yield from self._at(closer)):
+        while not (yield from self._cursor.is_at(closer)):
             key = (yield from self._head())["key"]
             if count:
                 self._write(", ")
@@ -46,7 +46,7 @@ class ElementReader(MemberReader):
     def _object(self, schema: Schema, closer: str, depth: int) -> Reading[None]:
         """As in XML, an element that comes several times is a list, unless the schema says that it cannot be one."""
         write, members = self._write, dict[str, list[str]]()
-        while not (yield from self._at(closer)):
+        while not (yield from self._cursor.is_at(closer)):
             key = (yield from self._head())["key"]
             pieces: list[str] = []
             self._write = pieces.append
@@ -60,7 +60,9 @@ class ElementReader(MemberReader):
         write("{" + ", ".join(written) + "}")
 
     def _opens_child(self) -> Reading[bool]:
-        return not (yield from self._at(self._pair.tail.opener)) and (yield from self._at(self._pair.head.opener))
+        return not (yield from self._cursor.is_at(self._pair.tail.opener)) and (
+            yield from self._cursor.is_at(self._pair.head.opener)
+        )
 
     def _opens_item(self) -> Reading[bool]:
         return (yield from self._head())["key"] == self._pair.item_key

@@ -9,14 +9,14 @@ from sidecar.formats.parser.cursor import Cursor, Mismatch, Reading, Write
 from sidecar.formats.parser.events import Mend
 
 
-def _refuse(constant: str) -> NoReturn:
+def refuse_constant(constant: str) -> NoReturn:
     raise ValueError(constant)
 
 
 MAX_DEPTH = 128
 _SHORT = 4096
-_DECODER = json.JSONDecoder(parse_int=float, parse_constant=_refuse)
-_LAX_DECODER = json.JSONDecoder(parse_int=float, parse_constant=_refuse, strict=False)
+_DECODER = json.JSONDecoder(parse_int=float, parse_constant=refuse_constant)
+_LAX_DECODER = json.JSONDecoder(parse_int=float, parse_constant=refuse_constant, strict=False)
 _OUTSIDE_STRINGS = re.compile(r"[ \t\r\n,:0-9a-zA-Z.+-]*")
 _OUTSIDE_LOOSE_STRINGS = re.compile(r"[ \t\r\n,:\w.+/@-]*")
 _CLOSER_OF = {"{": "}", "[": "]"}

@@ -189,11 +189,9 @@ def _atom(text: str) -> str:
 
 def literal_as_json(text: str) -> str | None:
     """A whole Python literal as JSON, or None if the text is not one."""
-    cursor, result = Cursor(), StringIO(newline="")
-    cursor.append(text)
-    cursor.ended = True
+    cursor, result = Cursor.over(text), StringIO(newline="")
     try:
-        next(LiteralReader(cursor, result.write).value(), None)  # never waits, since the text has ended
+        next(LiteralReader(cursor, result.write).value(), None)
     except Mismatch:
         return None
     return result.getvalue() if cursor.exhausted else None

@@ -10,7 +10,6 @@ from sidecar.formats.parser.events import Mend
 from sidecar.formats.parser.gaps import Found, Gap, Gaps
 from sidecar.formats.parser.markup import TAG
 from sidecar.formats.spec.model import CallForm, CallFormat, Layout
-from sidecar.formats.spec.template import Template
 from sidecar.schema.view import Schema
 
 _MAX_FIELD = 256
@@ -85,7 +84,7 @@ class MemberReader:
     def _next_head(self) -> Reading[dict[str, str] | None]:
         """None at the end of the arguments."""
         cursor = self._cursor
-        is_at_tail = yield from self._at(self._tail.opener)
+        is_at_tail = yield from self._cursor.is_at(self._tail.opener)
         if self._gaps is None:
             return None if is_at_tail else (yield from self._head())
         if is_at_tail and (self._seen >= self._schema.declared.keys() or (yield from self._ahead(self._ends_plainly))):
@@ -194,10 +193,6 @@ class MemberReader:
         elif marker in (self._pair.head.opener, self._tail.opener) and self._tail.source.startswith("\n"):
             value.last = value.last.removesuffix("\n")  # it followed the closer
 
-    def _at(self, token: str) -> Reading[bool]:
-        yield from self._cursor.skip_space()
-        return (yield from self._cursor.sees(token))
-
     def _ahead(self, check: Callable[[], Reading[bool]]) -> Reading[bool]:
         """The result of a check on the text to come, which stays unread."""
         start = self._cursor.position
@@ -207,7 +202,3 @@ class MemberReader:
             found = False
         self._cursor.seek(start)
         return found
-
-    def _expect(self, template: Template) -> Reading[None]:
-        for token in template.tokens:
-            yield from self._cursor.expect(token)

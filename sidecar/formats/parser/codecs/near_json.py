@@ -23,10 +23,8 @@ _LONGEST_RUN = 2**16
 
 def mended_value(text: str, schema: Schema, mended: set[str], depth: int = 0) -> str:
     """A whole text as JSON. Mismatch if it has no reading, or several."""
-    cursor, result = Cursor(), StringIO(newline="")
-    cursor.append(text)
-    cursor.ended = True
-    next(ValueMender(cursor, result.write, mended).whole(schema, depth), None)  # never waits, since the text has ended
+    result = StringIO(newline="")
+    next(ValueMender(Cursor.over(text), result.write, mended).whole(schema, depth), None)
     return result.getvalue()
 
 

@@ -46,10 +46,15 @@ class ObjectReader:
             yield from cursor.skip_space()
             if not (yield from cursor.accept(",")):
                 break
-            if self._out.mends and (yield from self._at("}")):
+            if self._out.mends and (yield from self._cursor.is_at("}")):
                 self._out.noted.add(Mend.SYNTAX)
                 break
-        if self._out.mends and self._has_arguments and self._closer != "}" and (yield from self._at(self._closer)):
+        if (
+            self._out.mends
+            and self._has_arguments
+            and self._closer != "}"
+            and (yield from self._cursor.is_at(self._closer))
+        ):
             self._out.noted.add(Mend.SYNTAX)
             return
         yield from cursor.expect("}")
@@ -63,7 +68,7 @@ class ObjectReader:
         return key
 
     def _string(self) -> Reading[str]:
-        if (yield from self._at('"')):
+        if (yield from self._cursor.is_at('"')):
             text: str = yield from read_value(self._cursor)
             return text
         if not (yield from self._slipped_in("'")):
@@ -100,13 +105,9 @@ class ObjectReader:
             return True
         return self._out.mends and key in WRAPPER_KEYS and not self._layout.unmarked and self._cursor.unread(1) == "{"
 
-    def _at(self, token: str) -> Reading[bool]:
-        yield from self._cursor.skip_space()
-        return (yield from self._cursor.sees(token))
-
     def _slipped_in(self, character: str) -> Reading[bool]:
         """Read a character that JSON does not have here, if it is next and slips are mended."""
-        if not self._out.mends or not (yield from self._at(character)):
+        if not self._out.mends or not (yield from self._cursor.is_at(character)):
             return False
         self._cursor.skip(1)
         self._out.noted.add(Mend.SYNTAX)

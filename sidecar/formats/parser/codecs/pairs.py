@@ -65,7 +65,7 @@ class PairReader(MemberReader):
         while (yield from cursor.copy_until(markers_of(closer), write)):
             cursor.skip(len(closer))
             if (yield from self._ahead(self._closes)):
-                yield from self._expect(self._pair.tail)
+                yield from self._cursor.expect(*self._pair.tail.tokens)
                 return True
             if self._gaps and self._may_end_value((yield from self._gaps.ahead())):
                 self._noted.add(Mend.MARKUP)
@@ -87,7 +87,7 @@ class PairReader(MemberReader):
                     value.write((yield from self._quoted_rest(depth)))
                 elif self._gaps and lone_closer is not None:
                     self._doubt(cursor.since(lone_closer))
-                yield from self._expect(self._pair.tail)
+                yield from self._cursor.expect(*self._pair.tail.tokens)
                 return
             if self._gaps and not quoting and (yield from self._slip(self._gaps, marker, value, key, start, depth)):
                 return
@@ -122,16 +122,16 @@ class PairReader(MemberReader):
         rest = "" if is_certain else (yield from self._quoted_rest(depth))
         if rest == marker != closer and closer.startswith(marker):  # the first of its tokens came twice
             self._noted.add(Mend.MARKUP)
-            yield from self._expect(self._pair.tail)
+            yield from self._cursor.expect(*self._pair.tail.tokens)
             return True
         if rest and not (is_own_closer and rest.strip() == closer):
             value.write(rest)
-            yield from self._expect(self._pair.tail)
+            yield from self._cursor.expect(*self._pair.tail.tokens)
             return True
         cursor.seek(at)
         if marker == closer:
             self._noted.add(Mend.MARKUP)
-            yield from self._expect(self._pair.tail)
+            yield from self._cursor.expect(*self._pair.tail.tokens)
         else:
             self._end_unclosed(value, text, key, marker)
         return True
@@ -156,8 +156,6 @@ class PairReader(MemberReader):
         return ""
 
     def _closes(self) -> Reading[bool]:
-        yield from self._expect(self._pair.tail)
-        return (yield from self._at_pair_or_end())
-
-    def _at_pair_or_end(self) -> Reading[bool]:
-        return (yield from self._at(self._pair.head.opener)) or (yield from self._at(self._tail.opener))
+        yield from self._cursor.expect(*self._pair.tail.tokens)
+        yield from self._cursor.skip_space()
+        return bool((yield from self._cursor.sees_any((self._pair.head.opener, self._tail.opener))))
