@@ -5,7 +5,7 @@ import pytest
 from sidecar.formats import Cap, Padding, Start, calls_tag, with_reasoning
 from tests.formats.grammar import generates
 from tests.formats.support import WEATHER, syntax_of
-from tests.formats.test_reasoning_tag import THINKERS, call, rests
+from tests.formats.tags.test_reasoning_tag import THINKERS, call, rests
 
 PADDING = Padding("\n", "\n", "\n")
 SPENT = "x" * 8
