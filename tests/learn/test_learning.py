@@ -47,6 +47,22 @@ def test_a_shipped_format_is_chosen_by_its_main_form():
     assert shipped["qwen3_coder"] in learned.contradicted and shipped["hermes"] not in learned.contradicted
 
 
+def test_json_calls_after_a_wrapped_text_are_learned():
+    """As Llama 4 writes them under its JSON template."""
+    text = "{% if m.tool_calls %}<|python_start|>{{ m.content }}<|python_end|>{% else %}{{ m.content }}{% endif %}"
+    source = t.template(text + t.each_call(t.OBJECT.replace("'arguments':", "'parameters':")))
+    learned = learned_from(source)
+    for output, parts in t.model(source).turns():
+        assert read(Syntax(learned.reasoning, learned.calls), output) == parts
+
+
+def test_a_format_that_would_take_a_values_line_breaks_for_padding_is_not_chosen():
+    arguments = t.each_argument(f"<parameter={{{{ k }}}}>{t.VALUE}</parameter>\n")
+    call = f"<tool_call>\n<function={{{{ f.name }}}}>\n{arguments}</function>\n</tool_call>"
+    learned = learned_from(t.template(t.TEXT + t.each_call(call, separator="\n")))
+    assert learned.calls.pair.padding == ("", "")
+
+
 def test_shipped_calls_go_with_derived_reasoning():
     learned = learned_from(t.template(t.MUSING + t.HERMES_CALLS))
     assert (learned.reasoning.opener, learned.reasoning.closer, learned.calls.name) == ("<muse>", "</muse>", "hermes")
