@@ -10,7 +10,8 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.engines import UNKNOWN_STYLE, Engine, ReplyStyle
-from sidecar.formats import Cap, Start, Syntax, Tool
+from sidecar.formats import Start, Syntax, Tool
+from sidecar.formats.tags import Cap
 from sidecar.jsonio import Json
 from sidecar.planner.demands import NO_DEMANDS, Demands
 from sidecar.profile import Decision

@@ -5,7 +5,8 @@ import re
 import pytest
 
 from sidecar.errors import ConfigError
-from sidecar.formats import Start, calls_tag
+from sidecar.formats import Start
+from sidecar.formats.tags import calls_tag
 from tests.formats.grammar import accepts
 from tests.formats.support import CATALOG, WEATHER, parse_any_split, syntax_of
 from tests.support.serving import ROOT

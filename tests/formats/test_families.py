@@ -2,7 +2,8 @@
 
 import pytest
 
-from sidecar.formats import Start, Tool, calls_tag, with_reasoning
+from sidecar.formats import Start, Tool
+from sidecar.formats.tags import calls_tag, with_reasoning
 from tests.formats.grammar import accepts
 from tests.formats.support import CATALOG, WEATHER, parse, parse_any_split, syntax_of
 from tests.formats.wire import WRITERS, schema_for

@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from sidecar.formats import Catalog, Enforcement, Start, Syntax, Tool, calls_tag, with_reasoning
+from sidecar.formats import Catalog, Enforcement, Start, Syntax, Tool
+from sidecar.formats.tags import calls_tag, with_reasoning
 from sidecar.learn.matching import accepts
 from tests.formats import grammar
 

@@ -2,7 +2,7 @@
 
 import json
 
-from sidecar.formats import calls_tag
+from sidecar.formats.tags import calls_tag
 from sidecar.planner.grammar.toolset import ToolSet
 from tests.formats.grammar import accepts
 from tests.formats.support import syntax_of

@@ -9,8 +9,8 @@ import sys
 import pytest
 import xgrammar
 
-from sidecar.formats import Enforcement, Tool, calls_tag
-from sidecar.formats.tags import after_gate
+from sidecar.formats import Enforcement, Tool
+from sidecar.formats.tags import after_gate, calls_tag
 from sidecar.planner.grammar.toolset import ToolSet
 from tests.formats.grammar import accepts
 from tests.formats.support import syntax_of

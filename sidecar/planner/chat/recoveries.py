@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from sidecar.formats import Cap
+from sidecar.formats.tags import Cap
 from sidecar.planner.chat.request import ChatRequest
 from sidecar.planner.chat.stops import Stopper, Stops
 from sidecar.planner.context import Context

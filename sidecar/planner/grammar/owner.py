@@ -4,8 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from sidecar.formats import Cap, Start, Syntax, after_gate, with_reasoning, without_reasoning
-from sidecar.formats.tags import sequence
+from sidecar.formats import Start, Syntax
+from sidecar.formats.tags import Cap, after_gate, sequence, with_reasoning, without_reasoning
 from sidecar.jsonio import Json
 from sidecar.profile import Decision, Profile
 from sidecar.rules import Effort, Mode

@@ -6,8 +6,8 @@ from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.engines import Engine
-from sidecar.formats import Tool, answer_tag, calls_tag
-from sidecar.formats.tags import basic_tag, free_text
+from sidecar.formats import Tool
+from sidecar.formats.tags import answer_tag, basic_tag, calls_tag, free_text
 from sidecar.jsonio import Json
 from sidecar.planner.grammar.constraint import Constraint, whole_tag
 from sidecar.planner.grammar.owner import Section

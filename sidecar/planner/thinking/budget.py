@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from sidecar.body import Body
 from sidecar.engines import Engine
-from sidecar.formats import Cap
+from sidecar.formats.tags import Cap
 from sidecar.planner.chat.request import ChatRequest
 from sidecar.planner.context import Context
 from sidecar.planner.plan import AdditionKind, Retry

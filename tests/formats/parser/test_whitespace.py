@@ -2,7 +2,8 @@
 
 import pytest
 
-from sidecar.formats import Start, after_gate, answer_tag, with_reasoning
+from sidecar.formats import Start
+from sidecar.formats.tags import after_gate, answer_tag, with_reasoning
 from sidecar.formats.tags.nodes import const
 from tests.formats.grammar import accepts
 from tests.formats.support import parse_any_split, syntax_of

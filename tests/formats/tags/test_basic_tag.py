@@ -2,7 +2,8 @@
 
 import pytest
 
-from sidecar.formats import Start, after_gate, calls_tag, with_reasoning
+from sidecar.formats import Start
+from sidecar.formats.tags import after_gate, calls_tag, with_reasoning
 from sidecar.formats.tags.basic import basic_tag
 from sidecar.formats.tags.nodes import any_text, json_schema, optional, sequence
 from tests.formats.grammar import accepts

@@ -2,7 +2,8 @@
 
 import pytest
 
-from sidecar.formats import Cap, Padding, Start, calls_tag, with_reasoning
+from sidecar.formats import Padding, Start
+from sidecar.formats.tags import Cap, calls_tag, with_reasoning
 from tests.formats.grammar import generates
 from tests.formats.support import WEATHER, syntax_of
 from tests.formats.tags.test_reasoning_tag import THINKERS, call, rests

@@ -6,7 +6,8 @@ import pytest
 from canitoolcall.fixtures import load_fixtures
 from xgrammar import get_model_structural_tag
 
-from sidecar.formats import Start, calls_tag, with_reasoning
+from sidecar.formats import Start
+from sidecar.formats.tags import calls_tag, with_reasoning
 from tests.formats.grammar import accepts
 from tests.formats.support import XGRAMMAR_NAMES, setup_for, syntax_of, tools_of
 from tests.formats.wire import WRITERS

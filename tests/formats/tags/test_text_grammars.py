@@ -7,8 +7,9 @@ import re
 import pytest
 from lark import Lark, LarkError
 
-from sidecar.formats import Call, Parser, Start, Tool, calls_tag
+from sidecar.formats import Call, Parser, Start, Tool
 from sidecar.formats.spec.text_grammars import MOST_CHARACTERS, GrammarReader
+from sidecar.formats.tags import calls_tag
 from tests.formats.grammar import accepts, babble
 from tests.planner.planning import plan
 
