@@ -13,8 +13,8 @@ import pytest
 
 from sidecar.engines.probe import probe_url
 from sidecar.errors import RequestError
-from sidecar.formats import Start, after_gate, calls_tag, with_reasoning
-from sidecar.formats.tags import basic_tag
+from sidecar.formats import Start
+from sidecar.formats.tags import after_gate, basic_tag, calls_tag, with_reasoning
 from tests.formats.support import CATALOG, WEATHER, syntax_of
 from tests.planner.planning import engine, sent, tool
 from tests.real.client import Caller
