@@ -6,7 +6,7 @@ class SidecarError(Exception):
 
 
 class ConfigError(SidecarError):
-    """A rule file or format file that cannot be loaded. The message is complete, with `file:line:column`."""
+    """A file of the operator's that cannot be loaded. The message is complete, with `file:line:column` if it can."""
 
 
 class RequestError(SidecarError):

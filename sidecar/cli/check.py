@@ -6,7 +6,6 @@ import click
 
 from sidecar.commands.check import can_compile, compile_tags
 from sidecar.loader import load
-from sidecar.rules import RuleSet
 from sidecar.terminal import printable
 
 
@@ -19,15 +18,11 @@ def check(path: Path, tags: bool) -> None:
     for warning in rules.warnings():
         click.echo(warning, err=True)
     findings = [f"{_count(len(rules.files), 'rule file')} loaded", f"{_count(len(rules.tests), 'test')} passed"]
-    if tags:
-        findings.append(_compiled(rules))
+    if tags and can_compile():
+        findings.append(f"{_count(compile_tags(rules), 'tag')} compiled")
+    elif tags:
+        findings.append("tags not compiled without the [xgrammar] extra")
     click.echo(f"{printable(str(path))}: ok, {', '.join(findings)} (hash {rules.digest})")
-
-
-def _compiled(rules: RuleSet) -> str:
-    if not can_compile():
-        return "tags not compiled without the [xgrammar] extra"
-    return f"{_count(compile_tags(rules), 'tag')} compiled"
 
 
 def _count(number: int, noun: str) -> str:

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import click
 
-from sidecar.commands.demo.engine import replay_engine
-from sidecar.commands.demo.recording import recording
+from sidecar.commands.demo.recording import recording, replay_engine
 from sidecar.commands.demo.scenes import SCENES, play
 from sidecar.engines.client import Client, new_session
 from sidecar.errors import ConfigError, SidecarError

@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +15,15 @@ from tqdm import tqdm
 
 from sidecar.captured import Captured, read_request_or_capture
 from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url, rules_option
-from sidecar.commands.doctor import (
-    Examination,
-    Replay,
-    Subject,
-    examination_json,
-    examine,
-    print_capture,
-    print_examination,
-    print_replay,
-    replay,
-)
+from sidecar.commands.doctor.examination import Examination, examine
+from sidecar.commands.doctor.printing import examination_json, print_capture, print_examination, print_replay
+from sidecar.commands.doctor.replaying import Replay, replay
+from sidecar.commands.doctor.subject import Subject
 from sidecar.engines import KINDS
 from sidecar.engines.client import Client, bearer, new_session
 from sidecar.engines.probe import probe
 from sidecar.errors import SidecarError
+from sidecar.jsonio import Json
 from sidecar.loader import load
 from sidecar.planner import CHAT
 from sidecar.rules import RuleSet
@@ -39,16 +32,6 @@ from sidecar.terminal import printable
 PROGRESS_SECONDS = 5.0
 _REDRAW_SECONDS = 0.2
 _PATH = click.Path(path_type=Path)
-
-
-@dataclass(frozen=True)
-class _Flags:
-    upstream: str
-    engine: str
-    model: str | None
-    default_thinking_mode: str
-    max_tokens: int
-    timeout: int
 
 
 @click.command(epilog="SIDECAR_UPSTREAM_API_KEY gives the engine's key.")
@@ -78,43 +61,30 @@ def doctor(request: Path | None, report: Path | None, rules: Path | None, as_jso
         raise SidecarError(printable(f"{request}: doctor replays chats, and this was sent to {captured.route}; {cure}"))
     if captured and not as_json:
         print_capture(captured, rule_set)  # first, since it needs no engine
-    result = asyncio.run(_run(rule_set, body, captured, _Flags(**flags)))
-    if isinstance(result, Replay):
-        _show_replay(result, as_json)
-        if report:
-            _save(result, report)
-        found_a_fault = result.verdict.at_fault is not None
+    result = asyncio.run(_run(rule_set, body, captured, flags))
+    if as_json:
+        facts = result.report(api_key()) if isinstance(result, Replay) else examination_json(result)
+        click.echo(json.dumps(facts, indent=2))
+    elif isinstance(result, Replay):
+        print_replay(result)
     else:
-        _show_examination(result, as_json)
-        found_a_fault = not result.works
-    if found_a_fault:
+        print_examination(result)
+    if report and isinstance(result, Replay):
+        _save(result, report)
+    if not result.works:
         sys.exit(1)
 
 
-async def _run(rules: RuleSet, request: bytes | None, captured: Captured | None, flags: _Flags) -> Examination | Replay:
+async def _run(rules: RuleSet, request: bytes | None, captured: Captured | None, flags: Json) -> Examination | Replay:
     async with _progress() as tell, new_session() as session:
-        client = Client(session, flags.upstream, bearer(api_key()), flags.timeout)
-        engine = await probe(client, flags.engine)
-        subject = Subject(client, engine, rules, flags.model, THINKING[flags.default_thinking_mode])
+        client = Client(session, flags["upstream"], bearer(api_key()), flags["timeout"])
+        engine = await probe(client, flags["engine"])
+        subject = Subject(client, engine, rules, flags["model"], THINKING[flags["default_thinking_mode"]])
         if request is not None:
             tell("replaying the request")
             return await replay(subject, request, captured)
         _check_model(subject)
-        return await examine(subject, flags.max_tokens, lambda done, total: tell(f"{done} of {total} replies"))
-
-
-def _show_replay(result: Replay, as_json: bool) -> None:
-    if as_json:
-        click.echo(json.dumps(result.report(api_key()), indent=2))
-    else:
-        print_replay(result)
-
-
-def _show_examination(result: Examination, as_json: bool) -> None:
-    if as_json:
-        click.echo(json.dumps(examination_json(result), indent=2))
-    else:
-        print_examination(result)
+        return await examine(subject, flags["max_tokens"], lambda done, total: tell(f"{done} of {total} replies"))
 
 
 def _check_model(subject: Subject) -> None:

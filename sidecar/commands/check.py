@@ -82,7 +82,7 @@ def _models(rules: RuleSet) -> Iterator[tuple[str, Place]]:
     """A name for each different way in which the rules treat a model."""
     named = [(pattern.example(), pattern.place) for block in rules.own.models for pattern in block.patterns]
     named += [(alias.name, alias.place) for alias in rules.aliases.values()]
-    named += [("any other model", rule.place) for rule in rules.own.top.rules if rule.strength == "wiring"][:1]
+    named += [("any other model", rule.place) for rule in rules.own.top.rules if rule.strength == "option"][:1]
     seen = set()
     for name, place in named:
         alias = rules.aliases.get(name.casefold())

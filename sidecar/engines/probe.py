@@ -1,19 +1,28 @@
 """Finds out which engine is at a URL, and asks that engine's prober and its template the rest."""
 
 import asyncio
+import re
 from dataclasses import replace
 
 from sidecar.engines.blocks import probe_blocks
-from sidecar.engines.client import Client, bearer, new_session
+from sidecar.engines.client import Answer, Client, bearer, new_session
 from sidecar.engines.engine import Engine
-from sidecar.engines.histories import probe_histories
-from sidecar.engines.parts import with_parts
+from sidecar.engines.histories import Histories, probe_histories
 from sidecar.engines.prober import Prober
 from sidecar.engines.registry import PROBERS
 from sidecar.jsonio import Json
 from sidecar.learn import Learned, collect, learn
 
 _RENDERINGS_AT_ONCE = 4
+
+# The wordings of SGLang 1.0.1, and of vLLM 0.35 for a text model and for a kind that a model lacks.
+_NOT_TAKEN = re.compile(r"only supports text input|is not a multimodal model|At most 0 \w+\(s\)")
+_MEDIA = {
+    "image/png": ("image_url", "input_image"),
+    "audio/wav": ("audio_url", "input_audio"),
+    "video/mp4": ("video_url",),
+}
+_MADE_UP = "sidecar_probe"
 
 
 async def probe_url(url: str, kind: str = "auto", api_key: str | None = None) -> Engine:
@@ -112,3 +121,25 @@ async def _identify(client: Client, kind: str) -> Prober | None:
         if await prober.recognises():
             return prober
     return None
+
+
+async def with_parts(histories: Histories, client: Client, read_parts: tuple[str, ...]) -> Histories:
+    """`read_parts` are the types that the release reads. One of each kind is tokenized, and nothing is generated.
+
+    The parts hold no real picture or sound, so nothing is processed or cached. A model that takes them fails on the
+    data instead, which is why only the engine's own words count as a refusal.
+    """
+    if not histories.taken:
+        return histories  # the engine renders no chat
+    refused: set[str] = set()
+    for media_type, names in _MEDIA.items():
+        answer = await _tokenize_part(client, {"type": names[0], names[0]: {"url": f"data:{media_type};base64,AAAA"}})
+        if _NOT_TAKEN.search(answer.error):
+            refused.update(names)
+    refuses_others = (await _tokenize_part(client, {"type": _MADE_UP})).status in (400, 422)
+    known = read_parts if refuses_others else ()
+    return replace(histories, refused_parts=frozenset(refused), known_parts=frozenset(known))
+
+
+async def _tokenize_part(client: Client, part: Json) -> Answer:
+    return await client.post("/tokenize", client.greeting({"messages": [{"role": "user", "content": [part]}]}))

@@ -89,17 +89,10 @@ class Spelling:
     def set_budget(self, body: Body, tokens: int) -> None:
         """Only where `Engine.has_budget`."""
 
-    def set_messages_thinking(self, body: Body, mode: str, *, kwargs: bool) -> bool:
-        """Write a thinking mode into a /v1/messages request. False if the engine has no way to obey it.
-
-        `kwargs`: the model's switch is a template argument.
-        """
-        if kwargs:
-            body.remove_members("chat_template_kwargs", *THINKING_KWARGS)
-            body.merge("chat_template_kwargs", self.thinking_kwargs(mode))
+    def set_messages_thinking(self, body: Body, mode: str) -> None:
+        """Write a thinking mode into a /v1/messages request."""
         asked = body.get("thinking", dict) or {}
         if mode == "off":
             body.set("thinking", {"type": "disabled"})
         elif asked.get("type") == "disabled" or not self._engine.has_budget:
             body.remove("thinking")  # `enabled` only sets a budget, which is an error on an engine that has none
-        return True

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from sidecar.errors import ConfigError, SidecarError
+from sidecar.errors import ConfigError
 from sidecar.formats import FORMAT_SUFFIX, Catalog
 from sidecar.loader.textfile import decode, read_bytes
 from sidecar.rules import RuleSet, parse_rules
@@ -41,10 +41,7 @@ def read(path: Path) -> Snapshot:
         paths = [path]
         if os.access(path.parent, os.R_OK):
             paths += [beside for beside in _listed(path.parent, (FORMAT_SUFFIX,)) if beside != path]
-    try:
-        return {str(each): read_bytes(each, _MAX_FILE_BYTES) for each in paths}
-    except SidecarError as error:
-        raise ConfigError(str(error)) from None
+    return {str(each): read_bytes(each, _MAX_FILE_BYTES) for each in paths}
 
 
 def _listed(folder: Path, suffixes: tuple[str, ...]) -> list[Path]:
@@ -77,10 +74,7 @@ def _is_near(written: str, meant: str) -> bool:
 
 
 def build(snapshot: Snapshot) -> RuleSet:
-    try:
-        texts = {name: decode(data, name) for name, data in snapshot.items()}
-    except SidecarError as error:
-        raise ConfigError(str(error)) from None
+    texts = {name: decode(data, name) for name, data in snapshot.items()}
     for name, text in texts.items():
         if not text.strip(" \t\n\0\ufeff"):
             raise ConfigError(

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import BinaryIO
 
-from sidecar.errors import SidecarError
+from sidecar.errors import ConfigError
 from sidecar.rules.source import Source, with_line_feeds
 from sidecar.rules.syntax import parse_value
 from sidecar.rules.values import json_value
@@ -19,7 +19,7 @@ def decode(data: bytes, name: str) -> str:
     try:
         return with_line_feeds(data.decode(json.detect_encoding(data), "surrogateescape"))
     except UnicodeDecodeError as error:
-        raise SidecarError(f"{printable(name)}: not valid {error.encoding.upper()} text: {error.reason}") from None
+        raise ConfigError(f"{printable(name)}: not valid {error.encoding.upper()} text: {error.reason}") from None
 
 
 def read_bytes(path: Path, most: int) -> bytes:
@@ -27,13 +27,13 @@ def read_bytes(path: Path, most: int) -> bytes:
         with path.open("rb") as file:
             return _read_at_most(file, str(path), most)
     except OSError as error:
-        raise SidecarError(f"{printable(str(path))}: cannot be read: {error.strerror}") from None
+        raise ConfigError(f"{printable(str(path))}: cannot be read: {error.strerror}") from None
 
 
 def _read_at_most(file: BinaryIO, name: str, most: int) -> bytes:
     data = file.read(most + 1)
     if len(data) > most:
-        raise SidecarError(f"{printable(name)}: larger than the limit of {most // 2**20} MB")
+        raise ConfigError(f"{printable(name)}: larger than the limit of {most // 2**20} MB")
     return data
 
 
@@ -46,12 +46,12 @@ def read_request(path: Path) -> bytes:
         name, data = str(path), read_bytes(path, _MAX_REQUEST_BYTES)
     text = decode(data, name)
     if not text.strip():
-        raise SidecarError(f"{printable(name)}: the file is empty; expected a request as a JSON object")
+        raise ConfigError(f"{printable(name)}: the file is empty; expected a request as a JSON object")
     try:
         request, body = json.loads(text), text.encode()
     except (ValueError, RecursionError):
         request = json_value(parse_value(Source(name, text)))
         body = json.dumps(request).encode()
     if not isinstance(request, dict):
-        raise SidecarError(f"{printable(name)}: expected a request as a JSON object, in braces")
+        raise ConfigError(f"{printable(name)}: expected a request as a JSON object, in braces")
     return body

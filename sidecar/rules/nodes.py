@@ -1,12 +1,11 @@
 """A rule file as it was written, before any name or value is checked. One class for each line of the grammar."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct
 
 from sidecar.rules.source import Place
 
 
-@dataclass(slots=True)
-class Word:
+class Word(Struct):
     """A bare word or number, or a string with its quotes and escapes undone."""
 
     place: Place
@@ -14,14 +13,12 @@ class Word:
     in_quotes: bool = False
 
 
-@dataclass(slots=True)
-class Array:
+class Array(Struct):
     place: Place
     items: list["Value"]
 
 
-@dataclass(slots=True)
-class Object:
+class Object(Struct):
     place: Place
     pairs: list[tuple[Word, "Value"]]
 
@@ -29,28 +26,24 @@ class Object:
 Value = Word | Array | Object
 
 
-@dataclass(slots=True)
-class RuleLine:
+class RuleLine(Struct):
     strength: Word
     setting: Word
     value: Value
 
 
-@dataclass(slots=True)
-class Drop:
+class Drop(Struct):
     place: Place
     setting: Word
 
 
-@dataclass(slots=True)
-class Option:
+class Option(Struct):
     setting: Word
     value: Word
     in_sidecar: Word | None
 
 
-@dataclass(slots=True)
-class When:
+class When(Struct):
     conditions: list[tuple[Word, list[Word]]]
     rules: list[RuleLine | Drop | Option]
 
@@ -58,66 +51,55 @@ class When:
 Scoped = RuleLine | Drop | Option | When
 
 
-@dataclass(slots=True)
-class Model:
+class Model(Struct):
     patterns: list[Word]
     body: list[Scoped]
 
 
-@dataclass(slots=True)
-class AliasBlock:
+class AliasBlock(Struct):
     name: Word
     target: Word
     body: list[Scoped]
 
 
-@dataclass(slots=True)
-class Sign:
+class Sign(Struct):
     kind: Word
     texts: list[Word]
 
 
-@dataclass(slots=True)
-class CallerLine:
+class CallerLine(Struct):
     name: Word
     signs: list[Sign]
 
 
-@dataclass(slots=True)
-class Expose:
+class Routes(Struct):
+    """An `expose` or a `hide`."""
+
+    hides: bool
     paths: list[Word]
 
 
-@dataclass(slots=True)
-class Hide:
-    paths: list[Word]
-
-
-@dataclass(slots=True)
-class EngineLine:
+class EngineLine(Struct):
     kind: Word
     has: list[Word]
 
 
-@dataclass(slots=True)
-class Send:
+class Send(Struct):
     place: Place
     route: Word | None
     body: Object
-    signs: list[Sign] = field(default_factory=list)
+    signs: list[Sign]
 
 
-@dataclass(slots=True)
-class Expect:
+class Expect(Struct):
     decision: Word
     value: Value
     in_sidecar: Word | None
 
 
-@dataclass(slots=True)
-class Test:
+class Test(Struct):
     name: Word
     steps: list[EngineLine | Send | Expect]
 
 
-Statement = Scoped | Model | AliasBlock | CallerLine | Expose | Hide | Test
+Statement = Scoped | Model | AliasBlock | CallerLine | Routes | Test

@@ -183,8 +183,7 @@ def _height(setting: str, limit: Any) -> float:
 
 def _strongest(claims: list[Ruled]) -> Ruled:
     winner, *others = claims
-    overruled = tuple(other for other in others if other.value != winner.value)
-    return Ruled(winner.value, winner.origin, winner.builtin, overruled, winner.rank)
+    return replace(winner, overruled=tuple(other for other in others if other.value != winner.value))
 
 
 @dataclass(frozen=True)

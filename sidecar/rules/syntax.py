@@ -5,13 +5,14 @@ import re
 from functools import cache
 from typing import Any
 
-from lark import Lark, Token, Tree, UnexpectedInput
+from lark import Lark, Token, Tree, UnexpectedInput, v_args
 from lark.exceptions import VisitError
 from lark.visitors import Transformer_NonRecursive
 
 from sidecar import shipped
 from sidecar.rules import nodes
 from sidecar.rules.mistakes import syntax_error
+from sidecar.rules.nodes import Word
 from sidecar.rules.options import OPTIONS
 from sidecar.rules.source import Place, Source
 
@@ -69,6 +70,7 @@ def _mark_option(token: Token) -> Token:
     return token
 
 
+@v_args(inline=True)
 class _Nodes(Transformer_NonRecursive[Token, Any]):
     """Each method is named after a line of the grammar, and gets that line's parts."""
 
@@ -82,87 +84,71 @@ class _Nodes(Transformer_NonRecursive[Token, Any]):
     def _place(self, token: Token) -> Place:
         return Place(self._source, token.line or 1, token.column or 1)
 
-    def _word(self, token: Token) -> nodes.Word:
+    def _word(self, token: Token) -> Word:
         place = self._place(token)
         if token.type == "STRING":
-            return nodes.Word(place, _unquote(token, place), in_quotes=True)
-        return nodes.Word(place, str(token))
+            return Word(place, _unquote(token, place), in_quotes=True)
+        return Word(place, str(token))
 
-    def word(self, parts: list[Token]) -> nodes.Word:
-        return self._word(parts[0])
+    word = name = key = _word
 
-    name = key = word
+    def strings(self, *tokens: Token) -> list[Word]:
+        return [self._word(token) for token in tokens]
 
-    def strings(self, parts: list[Token]) -> list[nodes.Word]:
-        return [self._word(token) for token in parts]
-
-    def pair(self, parts: list[Any]) -> tuple[Any, ...]:
-        return tuple(parts)
+    def pair(self, *parts: Any) -> tuple[Any, ...]:
+        return parts
 
     condition = pair
 
-    def array(self, parts: list[Any]) -> nodes.Array:
-        return nodes.Array(self._place(parts[0]), parts[1:])
+    def array(self, bracket: Token, *items: nodes.Value) -> nodes.Array:
+        return nodes.Array(self._place(bracket), list(items))
 
-    def object(self, parts: list[Any]) -> nodes.Object:
-        return nodes.Object(self._place(parts[0]), parts[1:])
+    def object(self, brace: Token, *pairs: tuple[Word, nodes.Value]) -> nodes.Object:
+        return nodes.Object(self._place(brace), list(pairs))
 
-    def scope(self, parts: list[Any]) -> list[nodes.Scoped]:
-        return parts[1:]
+    def scope(self, brace: Token, *body: nodes.Scoped) -> list[nodes.Scoped]:
+        return list(body)
 
-    def rule(self, parts: list[Any]) -> nodes.RuleLine:
-        strength, setting, value = parts
+    def rule(self, strength: Token, setting: Word, value: nodes.Value) -> nodes.RuleLine:
         return nodes.RuleLine(self._word(strength), setting, value)
 
-    def drop(self, parts: list[Any]) -> nodes.Drop:
-        keyword, setting = parts
+    def drop(self, keyword: Token, setting: Word) -> nodes.Drop:
         return nodes.Drop(self._place(keyword), setting)
 
-    def option(self, parts: list[Any]) -> nodes.Option:
-        setting, value, sidecar = parts
-        return nodes.Option(self._word(setting), value, sidecar and self._word(sidecar))
+    def option(self, setting: Token, value: Word, sidecar: Token | None) -> nodes.Option:
+        return nodes.Option(self._word(setting), value, self._word(sidecar) if sidecar else None)
 
-    def when(self, parts: list[Any]) -> nodes.When:
-        _, conditions, _, rules = parts
+    def when(self, keyword: Token, conditions: list[Any], brace: Token, rules: list[Any]) -> nodes.When:
         return nodes.When(conditions, rules)
 
-    def model(self, parts: list[Any]) -> nodes.Model:
-        _, patterns, body = parts
+    def model(self, keyword: Token, patterns: list[Word], body: list[nodes.Scoped]) -> nodes.Model:
         return nodes.Model(patterns, body)
 
-    def alias(self, parts: list[Any]) -> nodes.AliasBlock:
-        _, name, target, body = parts
+    def alias(self, keyword: Token, name: Token, target: Token, body: list[nodes.Scoped] | None) -> nodes.AliasBlock:
         return nodes.AliasBlock(self._word(name), self._word(target), body or [])
 
-    def caller(self, parts: list[Any]) -> nodes.CallerLine:
-        _, name, signs = parts
+    def caller(self, keyword: Token, name: Token, signs: list[nodes.Sign]) -> nodes.CallerLine:
         return nodes.CallerLine(self._word(name), signs)
 
-    def sign(self, parts: list[Token]) -> nodes.Sign:
-        kind, *texts = self.strings(parts)
-        return nodes.Sign(kind, texts)
+    def sign(self, kind: Token, *texts: Token) -> nodes.Sign:
+        return nodes.Sign(self._word(kind), self.strings(*texts))
 
-    def expose(self, parts: list[Any]) -> nodes.Expose:
-        return nodes.Expose(parts[1])
+    def expose(self, keyword: Token, paths: list[Word]) -> nodes.Routes:
+        return nodes.Routes(keyword.type == "HIDE", paths)
 
-    def hide(self, parts: list[Any]) -> nodes.Hide:
-        return nodes.Hide(parts[1])
+    hide = expose
 
-    def test(self, parts: list[Any]) -> nodes.Test:
-        _, name, _, *steps = parts
-        return nodes.Test(self._word(name), steps)
+    def test(self, keyword: Token, name: Token, brace: Token, *steps: Any) -> nodes.Test:
+        return nodes.Test(self._word(name), list(steps))
 
-    def engine(self, parts: list[Any]) -> nodes.EngineLine:
-        _, kind, has = parts
+    def engine(self, keyword: Token, kind: Word, has: list[Word] | None) -> nodes.EngineLine:
         return nodes.EngineLine(kind, has or [])
 
-    def send(self, parts: list[Any]) -> nodes.Send:
-        keyword, route, signs, body = parts
-        return nodes.Send(self._place(keyword), route and self._word(route), body, signs or [])
+    def send(self, keyword: Token, route: Token | None, signs: Any, body: nodes.Object) -> nodes.Send:
+        return nodes.Send(self._place(keyword), self._word(route) if route else None, body, signs or [])
 
-    def expect(self, parts: list[Any]) -> nodes.Expect:
-        _, decision, value, sidecar = parts
-        return nodes.Expect(decision, value, sidecar and self._word(sidecar))
+    def expect(self, keyword: Token, decision: Word, value: nodes.Value, sidecar: Token | None) -> nodes.Expect:
+        return nodes.Expect(decision, value, self._word(sidecar) if sidecar else None)
 
 
 def _unquote(token: str, place: Place) -> str:

@@ -9,8 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from sidecar.cli import main
-from sidecar.commands.demo.engine import replay_engine
-from sidecar.commands.demo.recording import TOOLS, WEATHER
+from sidecar.commands.demo.recording import TOOLS, WEATHER, replay_engine
 from sidecar.engines.client import Client, new_session
 from tests.support.serving import CHAT, ROOT, chat
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from sidecar.commands.doctor.endings import AFTER_RESULT, CAPITAL, NO_REASON_TO_CALL, WEATHER
+from sidecar.commands.doctor.checks import AFTER_RESULT, CAPITAL, NO_REASON_TO_CALL, WEATHER
 from tests.cli.test_doctor import KIMI_CALL, THOUGHT, column, doctor, model, report, saved
 from tests.support.engine import Say, ScriptedEngine
 

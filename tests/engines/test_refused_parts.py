@@ -4,7 +4,7 @@ import pytest
 
 from sidecar.engines import Histories, Shape
 from sidecar.engines.client import Answer
-from sidecar.engines.parts import with_parts
+from sidecar.engines.probe import with_parts
 
 RENDERS = Histories(taken=frozenset({Shape.SYSTEM}))
 SOUND = {"audio_url", "input_audio"}

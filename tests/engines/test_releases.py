@@ -2,8 +2,8 @@
 
 import pytest
 
-from sidecar.commands.doctor import Subject
-from sidecar.commands.doctor.evidence import Evidence
+from sidecar.commands.doctor.findings import Evidence
+from sidecar.commands.doctor.subject import Subject
 from sidecar.engines import KINDS, Engine, product_of
 from sidecar.rules import parse_rules
 from sidecar.shipped import ENGINE_KINDS

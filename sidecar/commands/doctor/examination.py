@@ -10,18 +10,27 @@ from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.commands.doctor.checks import (
     AUTO,
+    CALL_TURN,
     CHECKS,
+    FEWEST_TOKENS,
     GREETING,
+    RESULT_TURN,
     TOOLS,
-    Check,
     CheckResult,
+    DoctorCheck,
     Observation,
     Question,
     Status,
 )
-from sidecar.commands.doctor.endings import CALL_TURN, ENDING_CHECKS, FEWEST_TOKENS, RESULT_TURN
-from sidecar.commands.doctor.evidence import CheckRow, Evidence, likely_syntax, model_thinks
-from sidecar.commands.doctor.findings import Finding, FindingCode, findings
+from sidecar.commands.doctor.findings import (
+    CheckRow,
+    Evidence,
+    Finding,
+    FindingCode,
+    findings,
+    likely_syntax,
+    model_thinks,
+)
 from sidecar.commands.doctor.subject import Subject, Trip
 from sidecar.engines import REASONING_FIELDS, Engine
 from sidecar.errors import EngineError
@@ -34,7 +43,6 @@ from sidecar.profile import Profile, block_state, misreads
 Progress = Callable[[int, int], None]
 """Told how many questions have been answered, of how many."""
 
-_ALL_CHECKS = (*CHECKS, *ENDING_CHECKS)
 _STARTS = {"open": Start.INSIDE, "closed": Start.AFTER, None: Start.BEFORE}
 
 
@@ -64,10 +72,6 @@ class _Answered(NamedTuple):
     note: str = ""
 
 
-class _Unanswered(NamedTuple):
-    cause: str
-
-
 async def examine(subject: Subject, max_tokens: int, progress: Progress) -> Examination:
     prompt = await _telling_prompt(subject)
     asked = await _ask_all(subject, max_tokens, progress)
@@ -78,22 +82,22 @@ async def examine(subject: Subject, max_tokens: int, progress: Progress) -> Exam
     syntax = likely_syntax(subject, prompt, free)
     observations = {job: _observed(subject, syntax, each.trip, each.thinking) for job, each in answered.items()}
 
-    def result(check: Check, way: _Way) -> CheckResult:
+    def result(check: DoctorCheck, way: _Way) -> CheckResult:
         if obstacle := _obstacle(subject, check.question, way, max_tokens):
             return CheckResult(Status.NOT_RUN, obstacle)
         outcome = asked[check.question, way]
-        if isinstance(outcome, _Unanswered):
-            return CheckResult(Status.NOT_RUN, outcome.cause)
+        if isinstance(outcome, EngineError):
+            return CheckResult(Status.NOT_RUN, str(outcome))
         judged = check.result(observations[check.question, way])
         if judged == CheckResult(Status.PASS):
             return CheckResult(Status.PASS, outcome.note)
         return judged
 
-    rows = [CheckRow(check.name, result(check, _Way.BARE), result(check, _Way.THROUGH)) for check in _ALL_CHECKS]
+    rows = [CheckRow(check.name, result(check, _Way.BARE), result(check, _Way.THROUGH)) for check in CHECKS]
     thinks = model_thinks(subject, syntax.reasoning, free)
     uncut = [seen for (question, _), seen in observations.items() if question.budget is None]
     found = findings(Evidence(subject, syntax, thinks, uncut, {row.check: row for row in rows}))
-    if causes := [each.cause for each in asked.values() if isinstance(each, _Unanswered)]:
+    if causes := [each for each in asked.values() if isinstance(each, EngineError)]:
         text = f"{len(causes)} of {len(asked)} requests got no reply: {causes[0]}."
         found.append(Finding(FindingCode.NO_REPLY, text))
     return Examination(subject.engine, subject.profile, syntax, rows, found)
@@ -101,8 +105,8 @@ async def examine(subject: Subject, max_tokens: int, progress: Progress) -> Exam
 
 async def _ask_all(
     subject: Subject, max_tokens: int, progress: Progress
-) -> dict[tuple[Question, _Way], _Answered | _Unanswered]:
-    questions = dict.fromkeys(check.question for check in _ALL_CHECKS)
+) -> dict[tuple[Question, _Way], _Answered | EngineError]:
+    questions = dict.fromkeys(check.question for check in CHECKS)
     jobs = [
         (question, way) for question in questions for way in _Way if not _obstacle(subject, question, way, max_tokens)
     ]
@@ -131,7 +135,7 @@ def _obstacle(subject: Subject, question: Question, way: _Way, max_tokens: int) 
     return None
 
 
-async def _ask(subject: Subject, question: Question, way: _Way, max_tokens: int) -> _Answered | _Unanswered:
+async def _ask(subject: Subject, question: Question, way: _Way, max_tokens: int) -> _Answered | EngineError:
     try:
         trip = await _send(subject, question, way, max_tokens)
         can_do_without_thinking = question.fields and question.budget is None and question.thinking == "on"
@@ -139,7 +143,7 @@ async def _ask(subject: Subject, question: Question, way: _Way, max_tokens: int)
             trip = await _send(subject, replace(question, thinking="off"), way, max_tokens)
             return _Answered(trip, "off", "with thinking off; with it on, the token limit came first")
     except EngineError as error:
-        return _Unanswered(str(error))
+        return error
     return _Answered(trip, question.thinking)
 
 

@@ -25,6 +25,10 @@ class Replay:
     captured: Captured | None = None
     """Where the request came from. A replay samples anew, so only this shows the reply that went wrong."""
 
+    @property
+    def works(self) -> bool:
+        return self.verdict.at_fault is None
+
     def report(self, api_key: str | None) -> Json:
         """It holds the prompt, and no key: neither the probe's, nor one that was saved along with the request."""
         trip, plan = self.trip, self.trip.plan

@@ -13,6 +13,7 @@ from sidecar.exchange import Exchange, Purpose
 from sidecar.formats import Syntax
 from sidecar.jsonio import Json
 from sidecar.planner import CHAT, Plan, plan_request
+from sidecar.planner.chat.stops import call_closers
 from sidecar.profile import Profile, profile_for
 from sidecar.rules import RuleSet
 
@@ -133,6 +134,4 @@ def _is_end_token(reply: Output, syntax: Syntax) -> bool:
     last = reply.token_bytes[-1].decode(errors="replace")
     if reply.token_count == len(reply.token_bytes) + 1 or not _SPECIAL.fullmatch(last):
         return False
-    layouts = syntax.calls.layouts if syntax.calls else ()
-    closers = [template for layout in layouts for template in (layout.closing, *(form.tail for form in layout.forms))]
-    return last not in syntax.markers and not any(last in template.tokens for template in closers)
+    return last not in syntax.markers and last not in call_closers(syntax)

@@ -91,7 +91,7 @@ def _unexpected_reasoning(subject: Subject, plan: Plan, truth: Output) -> Verdic
     if reasoning is None or truth.reasoning or reasoning.closer not in truth.content:
         return None
     thinking = plan.decisions["thinking"]
-    if thinking.value == "off" and subject.profile.switchable and subject.engine.prompts:
+    if plan.situation.thinking == "off" and subject.profile.switchable and subject.engine.prompts:
         return Verdict(Culprit.MODEL, f"The model closed a reasoning block, though thinking was off ({thinking.why}).")
     facts = (f"{fact} {plan.decisions[fact].value} ({plan.decisions[fact].why})" for fact in _FACTS)
     return Verdict(Culprit.SIDECAR, f"The sidecar expected no open reasoning block. Check {' and '.join(facts)}.")
@@ -118,28 +118,27 @@ def _by_limit(truth: Output) -> Verdict | None:
 
 
 def _by_model(truth: Output, parse_options: ParseOptions | None) -> Verdict | None:
-    fault = _models_fault(truth, parse_options)
-    return Verdict(Culprit.MODEL, fault) if fault else None
-
-
-def _models_fault(truth: Output, parse_options: ParseOptions | None) -> str | None:
     if truth.malformed or truth.cut_off:
-        return "The model wrote a malformed call. `structural_tag always` holds it to its syntax."
+        return Verdict(
+            Culprit.MODEL, "The model wrote a malformed call. `structural_tag always` holds it to its syntax."
+        )
     if parse_options is None:
         return None
     offered = {tool.name: tool.parameters or {} for tool in parse_options.tools or ()}
     for call in truth.calls:
         if call.name not in offered:
-            return f"The model called {call.name!r}, which the request does not offer."
+            return Verdict(Culprit.MODEL, f"The model called {call.name!r}, which the request does not offer.")
         if absent := _absent_keys(call, offered[call.name]):
-            return f"The model left {absent[0]!r} out of its call. A strict tool prevents that."
+            return Verdict(Culprit.MODEL, f"The model left {absent[0]!r} out of its call. A strict tool prevents that.")
     if parse_options.needs_call and not (truth.calls or parse_options.call_array):
-        return "The model stopped with no call. While serving, `on_missing_call retry` asks again."
+        return Verdict(
+            Culprit.MODEL, "The model stopped with no call. While serving, `on_missing_call retry` asks again."
+        )
     if truth.answered:
         return None
     if truth.reasoning:
-        return "The model stopped inside its reasoning, and wrote no answer."
-    return "The model wrote no answer."
+        return Verdict(Culprit.MODEL, "The model stopped inside its reasoning, and wrote no answer.")
+    return Verdict(Culprit.MODEL, "The model wrote no answer.")
 
 
 def _absent_keys(call: WrittenCall, schema: Json) -> list[str]:

@@ -41,13 +41,12 @@ class SGLangSpelling(Spelling):
     def set_budget(self, body: Body, tokens: int) -> None:
         body.merge("custom_params", {"thinking_budget": tokens})
 
-    def set_messages_thinking(self, body: Body, mode: str, *, kwargs: bool) -> bool:
+    def set_messages_thinking(self, body: Body, mode: str) -> None:
         if not self._engine.switches_messages_thinking:
             body.remove("thinking")
-            return False
+            return
         asked = body.get("thinking", dict) or {}
         if mode == "off":
             body.set("thinking", {"type": "disabled"})
         elif asked.get("type") not in ("enabled", "adaptive"):
             body.set("thinking", {"type": "enabled" if mode == "on" else "adaptive"})
-        return True

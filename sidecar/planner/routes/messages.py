@@ -85,7 +85,7 @@ def _write_messages_thinking(body: Body, context: Context, spelling: ThinkingSpe
         if mode == "off" or as_object(body.get("thinking")).get("type") == "disabled":
             body.remove("thinking")  # a 400 on SGLang
     elif can_write_switch(context):
-        engine.spelling.set_messages_thinking(body, mode, kwargs=False)
+        engine.spelling.set_messages_thinking(body, mode)
 
 
 def _drop_budget_above_length(body: Body, context: Context) -> None:
