@@ -1,4 +1,4 @@
-"""A format's description, and the two things made from it: a stream parser and a structural tag."""
+"""A format's description, and the two things made from it: a stream parser, and a structural tag (in `tags`)."""
 
 from sidecar.formats.catalog import FORMAT_SUFFIX, LEFT_TO_ENGINE, Catalog
 from sidecar.formats.parser.codecs.arguments import MendedCall, mend_call
@@ -23,7 +23,6 @@ from sidecar.formats.spec.model import (
 )
 from sidecar.formats.spec.template import shared_start
 from sidecar.formats.spec.text_grammars import TextGrammar, grammars_of
-from sidecar.formats.tags import Cap, after_gate, answer_tag, calls_tag, with_reasoning, without_reasoning
 
 __all__ = [
     "FORMAT_SUFFIX",
@@ -34,7 +33,6 @@ __all__ = [
     "CallArguments",
     "CallFormat",
     "CallStart",
-    "Cap",
     "Catalog",
     "Codec",
     "Content",
@@ -55,13 +53,8 @@ __all__ = [
     "TextGrammar",
     "Tool",
     "Toolbox",
-    "after_gate",
-    "answer_tag",
-    "calls_tag",
     "grammars_of",
     "mend_call",
     "shared_start",
     "text_grammars",
-    "with_reasoning",
-    "without_reasoning",
 ]
