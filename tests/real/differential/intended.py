@@ -9,7 +9,7 @@ from tests.real.differential.members import UNREADABLE_SWITCHES
 from tests.real.differential.routes import MESSAGES, RESPONSES
 
 TRANSLATED = (RESPONSES, MESSAGES)
-_PROMPT = r"^usage\.(prompt|total)_tokens$|prompt_token_ids"
+_PROMPT = r"^usage\.(prompt|total)_tokens$|prompt_token_ids|usage\.input_tokens$"
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ def _names_one_of_several_tools(difference):
 
 def _prompt_growth(difference):
     """In tokens; 0 where the replies do not tell."""
-    for path in ("usage.prompt_tokens", "prompt_token_ids."):
+    for path in ("usage.prompt_tokens", "prompt_token_ids.", "usage.input_tokens", "message_delta.usage.input_tokens"):
         was, now = (
             reply.members.get(path) or sum(path in name for name in reply.members)
             for reply in (difference.bare, difference.through)
