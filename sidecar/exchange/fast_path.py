@@ -5,77 +5,95 @@ A property test holds the result equal, byte for byte, to decoding every chunk.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 import msgspec
 
 from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
-from sidecar.formats import WHITESPACE, Content, Reasoning, Syntax
+from sidecar.formats import WHITESPACE, Content, Reasoning
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.events import Decoded, Delta, TextKind
-from sidecar.reply.sse import EVENT_END
 
 _CHUNKS_OF_ANSWER = 256  # nothing watches an answer, but the transcript has to join its pieces now and then
 
-_read_string = msgspec.json.Decoder(str).decode
+read_string = msgspec.json.Decoder(str).decode
 
 
 class FastPath:
-    """`_room` counts the plain texts that may yet go to `_write_plain`, with no effect but on the transcript.
+    """`room` counts the plain texts that may yet go to `_write_plain`, with no effect but on the transcript.
 
     `_write_plain` stands for the encoder, for texts of `_written_kind`, until the encoder itself is called again.
     """
 
     def __init__(self, before: bytes, after: bytes, like: Delta, assembler: Assembler, encoder: Encoder) -> None:
-        """`before` and `after` lie around the string in the event that `like` was decoded from."""
-        self._before, self._after = before + b'"', b'"' + after
-        self._string = slice(len(before), -len(after))
+        """`before` and `after` lie around the text in the event that `like` was decoded from. They hold its quotes."""
+        self.before, self.after = before, after
+        self.room = 0
         self._like = like
         self._sent_as: TextKind = Content if like.content else Reasoning
         self._assembler = assembler
         self._encoder = encoder
         self._choice = assembler.choice_for(like.index)
         self._stop_characters = self._choice.generating.stop_characters
-        self._needs_a_look = _finder(assembler.parse_options.syntax, self._stop_characters)
+        self._is_plain = _plain_text(assembler.parse_options.syntax.wake_chars, self._stop_characters)
         self._transcript = self._choice.generating.transcript
         self._transcribe = self._transcript.plain.append
         self._write_plain: TextWriter = str.encode
         self._written_kind: TextKind | None = None
-        self._room = 0
         self._is_holding = False
         self._catch_up()
 
-    def rewrite(self, event: bytes) -> bytes | None:
-        """None unless this is one event and its blank line, and differs from the learned one only in its string."""
-        if not (event.startswith(self._before) and event.endswith(self._after)):
-            return None
-        try:
-            text = _read_string(event[self._string])
-        except (msgspec.DecodeError, UnicodeError):
-            return None
-        if not text:
-            return None
-        if not self._room:
-            return self._parse(text)
-        if self._is_holding or text[-1] in WHITESPACE or self._needs_a_look(text):
-            return self._look_at(text)
-        self._room -= 1
+    def pass_on(self, text: str) -> bytes | None:
+        """The bytes for a text, while there is `room`. None, with nothing taken, if it has to be parsed."""
+        if self._is_holding or not self._is_plain(text):
+            ready = self._look_at(text)
+            if not ready:
+                return None if ready is None else b""
+            text = ready
+        self.room -= 1
         self._transcribe(text)
         return self._write_plain(text)
 
-    def _look_at(self, text: str) -> bytes:
+    def rewrite(self, events: Iterator[bytes], write: Callable[[bytes], object]) -> bytes | None:
+        """Take events while they differ from the learned one only in their text. Returns the first that does not.
+
+        None: there are no more, or the assembler has abandoned the generation.
+        """
+        before, after = self.before, self.after
+        start, end = len(before) - 1, 1 - len(after)
+        for event in events:
+            if not (event.startswith(before) and event.endswith(after)):
+                return event
+            try:
+                text = read_string(event[start:end])
+            except (msgspec.DecodeError, UnicodeError):
+                return event
+            if self.room and (written := self.pass_on(text)) is not None:
+                write(written)
+                continue
+            if not text:
+                return event
+            write(self._parse(text))
+            if self._assembler.abandons:
+                break
+        return None
+
+    def _look_at(self, text: str) -> str | None:
         """The end of this text may begin a marker, or frame one, so the parser decides how much of it can go out."""
-        if not self._stop_characters.isdisjoint(text):
-            return self._parse(text)
-        if self._sent_as is Content:
-            passed = self._choice.generating.pass_text(text)
-            if passed is None:
-                return self._parse(text)
-            text, self._is_holding = passed
-        self._room -= 1
-        self._transcribe(text)
-        return self._write_plain(text) if text else b""
+        if not text or not self._stop_characters.isdisjoint(text):
+            return None
+        if self._sent_as is Reasoning:
+            return text
+        passed = self._choice.generating.pass_text(text)
+        if passed is None:
+            return None
+        ready, self._is_holding = passed
+        if not ready:  # it is a chunk all the same
+            self.room -= 1
+            self._transcribe("")
+        return ready
 
     def _parse(self, text: str) -> bytes:
         like = self._like
@@ -95,7 +113,7 @@ class FastPath:
 
     def _catch_up(self) -> None:
         """The assembler has taken something, so plain text may now belong elsewhere."""
-        choice, self._room, self._is_holding = self._choice, 0, False
+        choice, self.room, self._is_holding = self._choice, 0, False
         kind = choice.plain_text_kind(self._sent_as)
         if kind is None:
             return
@@ -105,14 +123,13 @@ class FastPath:
                 return
             self._write_plain, self._written_kind = write, kind
         self._transcript.plain_kind = kind
-        self._room = choice.watch.chunks_to_skip(self._transcript) if kind is Reasoning else _CHUNKS_OF_ANSWER
+        self.room = choice.watch.chunks_to_skip(self._transcript) if kind is Reasoning else _CHUNKS_OF_ANSWER
 
 
-def _finder(syntax: Syntax, stop_characters: frozenset[str]) -> Callable[[str], object]:
-    """Finds a character that could begin a marker or a stop string."""
-    if not stop_characters:
-        return syntax.wakes
-    return re.compile(f"[{re.escape(syntax.wake_chars + ''.join(stop_characters))}]").search
+@lru_cache(maxsize=256)
+def _plain_text(wake_chars: str, stop_characters: frozenset[str]) -> Callable[[str], object]:
+    """Matches a text that cannot begin a marker or a stop string, and does not end in whitespace."""
+    return re.compile(f"[^{re.escape(wake_chars + ''.join(stop_characters))}]++(?<![{WHITESPACE}])").fullmatch
 
 
 def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Encoder) -> FastPath | None:
@@ -133,4 +150,4 @@ def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Enc
     string = jsonio.dumps(text)
     if not event.startswith(string, start):
         return None  # escaped in another way; the next chunk will do
-    return FastPath(event[:start], event[start + len(string) :] + EVENT_END, delta, assembler, encoder)
+    return FastPath(event[: start + 1], event[start + len(string) - 1 :], delta, assembler, encoder)

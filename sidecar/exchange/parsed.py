@@ -34,7 +34,7 @@ class ParsedReply(ClientReply):
         """A whole reply that is no chat completion. It takes the place of the encoder's."""
         self._own_faults: set[Fault] = set()
         self._learns = fast_path and assembler.parse_options.choices == 1
-        self._fast_path: FastPath | None = None
+        self.fast_path: FastPath | None = None
 
     @property
     def faults(self) -> set[Fault]:
@@ -51,14 +51,6 @@ class ParsedReply(ClientReply):
         return self.assembler.finish_reason
 
     def feed(self, data: bytes) -> bytes:
-        # A model that is generating sends one event a read, which needs no splitting.
-        if self._fast_path and (event := self.decoder.lone_event(data)):
-            try:
-                quick = self._fast_path.rewrite(event)
-            except CallTooLongError:
-                return self._refuse_long_call()
-            if quick is not None:
-                return quick + self._abandon() if self.assembler.abandons else quick
         return b"" if self.stopped else self._take_events(data)
 
     def end(self) -> bytes:
@@ -66,7 +58,7 @@ class ParsedReply(ClientReply):
         return self._end_stream(rest) if self.decoder.streamed else self._take_whole(rest)
 
     def begin_second(self, parse_options: ParseOptions, indexes: Sequence[int]) -> bytes:
-        self.stopped, self._fast_path = False, None
+        self.stopped, self.fast_path = False, None
         self.decoder.reset()
         return self._encode(self.assembler.begin_second(parse_options, indexes))
 
@@ -90,26 +82,26 @@ class ParsedReply(ClientReply):
         return self.encoder.heartbeat()
 
     def _take_events(self, data: bytes) -> bytes:
-        written = []
+        written: list[bytes] = []
+        events = filter(None, self.decoder.events(data))
         try:
-            for event in self.decoder.events(data):
-                quick = self._fast_path.rewrite(event + EVENT_END) if self._fast_path else None
-                written.append(self._take_event(event) if quick is None else quick)
+            while not self.stopped:
+                event = self.fast_path.rewrite(events, written.append) if self.fast_path else next(events, None)
+                if event is not None:
+                    written.append(self._take_event(event))
                 if self.assembler.abandons:
                     written.append(self._abandon())
-                if self.stopped:
+                if event is None:
                     break
         except CallTooLongError:
             written.append(self._refuse_long_call())
         return b"".join(written)
 
     def _take_event(self, event: bytes) -> bytes:
-        if not event:
-            return b""
         items = decode_event(event)
         written = b"".join(map(self._take, items))
         if self._learns and not self.stopped:
-            self._fast_path = learn(event, items, self.assembler, self.encoder)
+            self.fast_path = learn(event, items, self.assembler, self.encoder)
         return written
 
     def _end_stream(self, rest: bytes) -> bytes:
@@ -142,7 +134,7 @@ class ParsedReply(ClientReply):
         return b"".join([self.encoder.encode(item) for item in items])
 
     def _stop(self) -> None:
-        self.stopped, self._fast_path = True, None
+        self.stopped, self.fast_path = True, None
 
     def _abandon(self) -> bytes:
         self._stop()

@@ -11,28 +11,38 @@ from sidecar.reply.assembler import Assembler
 from sidecar.reply.events import Decoded, Delta, Done, Envelope, Failure, Finish, Foreign, Notice, Usage
 from sidecar.reply.sse import EVENT_END, EventBuffer, split_events, take_data
 
+DIGITS = b"0123456789"
 _DONE = b"[DONE]"
 # The members of a whole reply's choice that are read. The others stay text: logprobs can run to many megabytes.
 _OPENED = ("index", "message", "finish_reason", "matched_stop", "stop_reason")
 
 # Quotes inside a JSON string are escaped, so the model's own text cannot match these.
-_USAGE = b',"usage":{'
-_KEY_LENGTH = len(_USAGE) - 1
+USAGE_KEY = b',"usage":'
+_USAGE = USAGE_KEY + b"{"
 _NO_CHOICES = b'"choices":[]'
 _object_at = re.compile(rb"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}").match
 
 
+class CountsLayout(NamedTuple):
+    """How an event carried the engine's running counts."""
+
+    shape: bytes
+    """The counts, without their digits."""
+    after: bytes
+    """The rest of the event."""
+    report: Callable[[bytes], None]
+
+
 class Decoder(Protocol):
     streamed: bool
+    counts: CountsLayout | None
+    """Of the last event that had its counts cut out."""
 
     def feed(self, data: bytes) -> bytes:
         """Takes a read, and gives the events that it completes, as the engine wrote them."""
 
     def events(self, data: bytes) -> Iterable[bytes]:
         """The same, one by one and without their blank lines. Some may be empty."""
-
-    def lone_event(self, data: bytes) -> bytes | None:
-        """The read as the fast path would match it, if it may be one whole event. It can still be given to `events`."""
 
     def rest(self) -> bytes:
         """What no event has held."""
@@ -45,6 +55,7 @@ class WholeDecoder:
     """A whole reply has no events, so all of it is the `rest`."""
 
     streamed = False
+    counts: CountsLayout | None = None
 
     def __init__(self) -> None:
         self._parts: list[bytes] = []
@@ -57,9 +68,6 @@ class WholeDecoder:
         self.feed(data)
         return ()
 
-    def lone_event(self, data: bytes) -> bytes | None:
-        return None
-
     def rest(self) -> bytes:
         body, self._parts = b"".join(self._parts), []
         return body
@@ -70,24 +78,13 @@ class WholeDecoder:
 
 class StreamDecoder(EventBuffer):
     streamed = True
+    counts: CountsLayout | None = None
 
     def events(self, data: bytes) -> Iterable[bytes]:
         return split_events(self.feed(data))
 
-    def lone_event(self, data: bytes) -> bytes | None:
-        return None if self.pending else data
-
     def reset(self) -> None:
         self.pending.clear()
-
-
-class _Layout(NamedTuple):
-    """Where an event had its counts. The places are counted from the end of its blank line."""
-
-    start: int
-    end: int
-    after: bytes
-    report: Callable[[bytes], None]
 
 
 class CountedStreamDecoder(StreamDecoder):
@@ -101,26 +98,15 @@ class CountedStreamDecoder(StreamDecoder):
         super().__init__()
         self._assembler = assembler
         self._keeps_next = keeps_first
-        self._last: _Layout | None = None
 
     def events(self, data: bytes) -> Iterator[bytes]:
         for event in super().events(data):
             if event and not (self._keeps_next and _only_opens(event)):
                 yield self._without_counts(event)
 
-    def lone_event(self, data: bytes) -> bytes | None:
-        """It ends like the last one, but for the digits of its counts."""
-        if self._last is None or self.pending or data.find(b"\n") != len(data) - len(EVENT_END):
-            return None
-        start, end, after, report = self._last
-        if not data.startswith(_USAGE, start) or not data.endswith(after) or _NO_CHOICES in data:
-            return None
-        report(data[start + _KEY_LENGTH : end])
-        return data[:start] + after
-
     def reset(self) -> None:
         super().reset()
-        self._last = None
+        self.counts = None
 
     def _without_counts(self, event: bytes) -> bytes:
         start = event.rfind(_USAGE)
@@ -129,14 +115,13 @@ class CountedStreamDecoder(StreamDecoder):
         if self._keeps_next:
             self._keeps_next = False
             return event
-        counts = _object_at(event, start + _KEY_LENGTH)
+        counts = _object_at(event, start + len(USAGE_KEY))
         if counts is None:
             return event
         report = self._assembler.choice_for(0).generating.transcript.running.report
         report(counts[0])
         after = event[counts.end() :]
-        length = len(event) + len(EVENT_END)
-        self._last = _Layout(start - length, counts.end() - length, after + EVENT_END, report)
+        self.counts = CountsLayout(counts[0].translate(None, DIGITS), after, report)
         return event[:start] + after
 
 

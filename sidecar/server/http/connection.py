@@ -14,6 +14,8 @@ from typing import cast
 import httptools
 
 from sidecar.errors import EngineError
+from sidecar.reply.sse import EVENT_END
+from sidecar.server.http.shortcut import Shortcut
 from sidecar.server.settings import MB
 
 Header = tuple[bytes, bytes]
@@ -45,6 +47,8 @@ class Reply:
         self._max_held = max_held
         self._waiter: asyncio.Future[None] | None = None
         self.sink: Callable[[bytes], None] = self._hold
+        self.shortcut: Shortcut | None = None
+        """The sink may leave one here, for the reads that follow."""
 
     def take_head(self, status: int, headers: list[Header]) -> None:
         self.status, self.headers, self.fields = status, headers, dict(headers)
@@ -71,6 +75,7 @@ class Reply:
     def end(self) -> None:
         self.ended = True
         self.sink = self._body.append  # a relay's sink points back here, and a cycle would wait for the collector
+        self.shortcut = None
         self.wake()
 
     async def peek(self) -> bytes:
@@ -92,6 +97,7 @@ class Reply:
             self.sink = sink
         if self._body:
             sink(self._take())
+            self.shortcut = None  # nothing shows where in a chunk that body ended
 
     def _hold(self, data: bytes) -> None:
         self._held += len(data)
@@ -169,7 +175,9 @@ class Connection(asyncio.Protocol):
         if reply is None or self._parser is None:
             self.transport.abort()
             return
-        garbled = False
+        if reply.shortcut is not None and reply.shortcut(data):
+            return
+        reply.shortcut, garbled = None, False
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
@@ -179,6 +187,9 @@ class Connection(asyncio.Protocol):
             body = b"".join(self._pieces)
             self._pieces.clear()
             reply.sink(body)
+            # A line end that follows an event and is no part of the body can only be the end of an HTTP chunk.
+            if not (body.endswith(EVENT_END) and data.endswith(b"\n\n\r\n")):
+                reply.shortcut = None
         if self._complete:
             self._finish()
         elif garbled:

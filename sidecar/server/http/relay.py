@@ -7,8 +7,9 @@ from time import perf_counter
 from aiohttp import HttpVersion11, web
 
 from sidecar.exchange import Exchange
-from sidecar.exchange.reply import ClientReply
+from sidecar.exchange.parsed import ParsedReply
 from sidecar.server.http.connection import Reply
+from sidecar.server.http.shortcut import Outlet, make_shortcut
 from sidecar.server.report.record import Record
 
 MAX_UNSENT = 256 * 1024
@@ -30,14 +31,12 @@ class Relay:
         self._record = record
         self._exchange = exchange
         self._transport = request.transport
+        self._outlet = Outlet(request.transport, record)
         self._chunked = False
         self._early = b""
         self._reply: Reply | None = None
         self._fault: Exception | None = None
         self._timer: asyncio.TimerHandle | None = None
-        self._last_write = perf_counter()
-        self._holding = False
-        """Whether the client is kept waiting by the sidecar, rather than by the engine."""
 
     async def start(self, response: web.StreamResponse) -> None:
         self._chunked = response.content_length is None and self._request.version >= HttpVersion11
@@ -79,7 +78,7 @@ class Relay:
 
     def hold(self) -> None:
         """Send heartbeats until the next bytes, so that nothing in front takes the wait for a dead stream."""
-        self._holding = True
+        self._outlet.is_holding = True
 
     def stop(self) -> None:
         if self._timer is not None:
@@ -113,37 +112,16 @@ class Relay:
             self._record.overhead += perf_counter() - began
             if exchange.abandon_attempt:
                 reply.close()
-            self._holding = not data
+            self._outlet.is_holding = not data
             if data:
-                self._last_write = began
+                self._outlet.last_write = began
         self.write(data)
         if self._head_is_due or self._transport.get_write_buffer_size() > MAX_UNSENT:
             reply.pause()
-        if exchange is not None and exchange.reader is not None and self.response is not None and self._chunked:
-            reply.divert(self._token_reader(exchange.reader, reply))
-
-    def _token_reader(self, reader: ClientReply, reply: Reply) -> Callable[[bytes], None]:
-        """`_on_read` for a stream that is under way. It runs for every token, when each call that it makes is felt."""
-        feed, record, transport = reader.feed, self._record, self._transport
-
-        def on_token(data: bytes) -> None:
-            began = perf_counter()
-            try:
-                data = feed(data)
-            except Exception as fault:
-                self._fail(fault)
-                return
-            record.overhead += perf_counter() - began
-            if reader.stopped:
-                reply.close()
-            self._holding = not data
-            if data and not transport.is_closing():
-                self._last_write = began
-                transport.write(b"%x\r\n%b\r\n" % (len(data), data))
-                if transport.get_write_buffer_size() > MAX_UNSENT:
-                    reply.pause()
-
-        return on_token
+        elif exchange is not None and isinstance(reader := exchange.reader, ParsedReply) and reader.fast_path:
+            is_fetched_whole = exchange.client_head is None  # and so nothing is written yet
+            if self._chunked or is_fetched_whole:
+                reply.shortcut = make_shortcut(reader.fast_path, reader.decoder.counts, self._outlet, self._fail)
 
     def _fail(self, fault: Exception) -> None:
         assert self._reply is not None
@@ -155,7 +133,7 @@ class Relay:
 
     def _on_timer(self) -> None:
         assert self._exchange is not None and self._reply is not None
-        quiet_for = perf_counter() - self._last_write
+        quiet_for = perf_counter() - self._outlet.last_write
         if quiet_for < HEARTBEAT_SECONDS / 2:
             self._set_timer(HEARTBEAT_SECONDS - quiet_for)
             return
@@ -164,5 +142,7 @@ class Relay:
             self.write(self._exchange.heartbeat())
             if self._head_is_due:
                 self._reply.wake()
-        elif (self._holding or self._exchange.beats_when_idle) and not self._transport.get_write_buffer_size():
+            return
+        needs_one = self._outlet.is_holding or self._exchange.beats_when_idle
+        if needs_one and not self._transport.get_write_buffer_size():
             self.write(self._exchange.heartbeat())
