@@ -4,6 +4,7 @@ import asyncio
 import gzip
 import json
 import math
+import socket
 
 import openai
 import pytest
@@ -90,16 +91,21 @@ async def test_a_call_longer_than_the_limit_ends_the_stream_and_stops_the_engine
         await client.counted("call_cut_off")
 
 
-async def test_a_stalled_reader_slows_only_its_own_stream_and_then_gets_all_of_it(engine, client):
-    piece, count = "x" * 100_000, 400
-    engine.script(Say("</think>", *[piece] * count), Say("</think>", "Hello"))
+async def test_a_stalled_reader_slows_only_its_own_stream_and_then_gets_all_of_it(engine, client, monkeypatch):
+    """The kernel's buffers can grow to tens of megabytes, so those that lead to the client are made small."""
+    relays, start, go_on = [], relay.Relay.start, asyncio.Event()
+    monkeypatch.setattr(relay.Relay, "start", lambda self, response: relays.append(self) or start(self, response))
+    piece, count = "x" * 100_000, 60
+    engine.script(Say("</think>", go_on, *[piece] * count), Say("</think>", "Hello"))
     async with client.post(chat(stream=True)) as stalled:
-        before = -1
-        while engine.bytes_sent != before:
-            before = engine.bytes_sent
-            await asyncio.sleep(0.2)
-        assert engine.bytes_sent < len(piece) * count * 0.75  # the kernel's buffers take some megabytes
+        to_client, from_engine = relays[0]._transport, relays[0]._reply._connection.transport
+        to_client.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**17)
+        stalled.connection.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2**17)
+        go_on.set()
+        await eventually(lambda: not from_engine.is_reading() and not stalled.connection.transport.is_reading())
         assert said((await client.ask(chat(stream=True))).data) == "Hello"
+        assert not relays[0]._reply.ended
+        assert to_client.get_write_buffer_size() < 3 * relay.MAX_UNSENT
         assert said(await stalled.content.read()) == piece * count
 
 
