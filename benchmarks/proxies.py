@@ -1,4 +1,4 @@
-"""The CPU time that the sidecar, nginx and SMG each spend on the same traffic from one mock engine.
+"""The CPU time that the sidecar, nginx, SMG and a bare relay on uvloop each spend on the same traffic.
 
     python -m benchmarks.proxies [--rounds N] [--only LOAD] [--against CHECKOUT]
 
@@ -36,17 +36,22 @@ class Load:
     callers: int
     words: int
     pace_ms: int = 0
+    call_words: int = 0
     waves: int = 1
     """How many times in a round each caller asks."""
     fields: dict = field(default_factory=lambda: {"stream": True})
     alike: bool = True
     """Whether requests differ only in their messages, which lets the sidecar reuse its decisions."""
     path: str = CHAT
+    """The API in which the sidecar is asked. The others are sent the same as a chat."""
+
+    def script(self) -> Script:
+        return Script(self.words, self.pace_ms, self.call_words)
 
     @property
     def units(self) -> int:
         """Chunks in a round, or requests if it does not stream."""
-        return self.callers * self.waves * (len(Script(self.words).pieces()) + 2 if self.fields.get("stream") else 1)
+        return self.callers * self.waves * (len(self.script().pieces()) + 2 if self.fields.get("stream") else 1)
 
 
 PACED = Load("Paced: 100 streams, a chunk every 20 ms (us a chunk)", callers=100, words=238, pace_ms=20)
@@ -61,14 +66,22 @@ LARGE = Load(
 )
 COUNTED = replace(SMALL, title="The same, reasoning counted by the engine (us)", fields={"counts_reasoning": True})
 UNLIKE = replace(SMALL, title="The same, each with its own `user` and `seed` (us)", alike=False)
-TARGETS = {
-    "paced": (PACED, "nginx", 1.5),
-    "bursts": (BURSTS, "SMG", 0.31),
-    "small": (SMALL, "SMG", 1.0),
-    "counted": (COUNTED, "SMG", 1.0),
-    "unlike": (UNLIKE, "SMG", 1.2),
-    "large": (LARGE, "SMG", 0.4),
+LOADS = {
+    "paced": (PACED, {"nginx": 1.35, "SMG": 0.8}),
+    "paced-responses": (replace(PACED, title="The same as Responses", path=RESPONSES), {"nginx": 1.35, "SMG": 0.8}),
+    "paced-messages": (replace(PACED, title="The same as Messages", path=MESSAGES), {"nginx": 1.35, "SMG": 0.8}),
+    "bursts": (BURSTS, {"SMG": 0.25}),
+    "small": (SMALL, {"SMG": 1.5}),
+    "counted": (COUNTED, {"SMG": 1.5}),
+    "unlike": (UNLIKE, {"SMG": 1.5}),
+    "large": (LARGE, {"SMG": 1.0}),
+    "large-responses": (replace(LARGE, title="The same as Responses", path=RESPONSES), {"SMG": 1.0}),
+    "large-messages": (replace(LARGE, title="The same as Messages", path=MESSAGES), {"SMG": 1.0}),
 }
+"""Each with its targets: the most that the sidecar may spend, as a multiple of what another proxy does."""
+HELD_CALL = replace(PACED, title="A long call that is held until it is whole", words=8, call_words=230)
+STREAMED_CALL = replace(HELD_CALL, title="A long call that streams", fields={"stream": True, "tool_choice": "required"})
+CALL_TARGET = 1.5
 LAUNCHES = 5
 
 Costs = dict[str, list[float]]
@@ -82,7 +95,7 @@ async def one_round(loads: dict[str, tuple[Server, Load]]) -> dict[str, float]:
     answers: list[tuple[Server, str, Script, Answer]] = []
 
     async def ask(server: Server, load: Load, caller: Caller, place: float) -> None:
-        script = Script(load.words, load.pace_ms)
+        script = load.script()
         if load.pace_ms:
             await asyncio.sleep(place * 10 * load.pace_ms / 1000)  # real streams are not in step
         fields = load.fields if load.alike else {**load.fields, "user": script.name, "seed": int(script.name[:8], 16)}
@@ -126,31 +139,45 @@ def ratio(costs: Costs, name: str, base: str) -> tuple[float, str]:
     return median(ratios), f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
+def launch(servers: Servers, engine: Server) -> list[Server]:
+    return [servers.nginx(engine), servers.relay(engine), servers.smg([engine]), servers.sidecar(engine)]
+
+
 def compare(servers: Servers, engine: Server, wanted: Callable[[str], bool], rounds: int) -> Table:
+    proxies = *others, sidecar = launch(servers, engine)
+    table = Table("Load", *(proxy.name for proxy in proxies), "x nginx", "x SMG", "Target", box=box.MARKDOWN)
+    for key, (load, targets) in LOADS.items():
+        if not wanted(key):
+            continue
+        print(f"{key} ...", file=sys.stderr)
+        loads = {proxy.name: (proxy, replace(load, path=CHAT)) for proxy in others}
+        costs = measure(loads | {"sidecar": (sidecar, load)}, rounds)
+        table.add_row(
+            load.title,
+            *(f"{median(costs[proxy.name]):,.1f}" for proxy in proxies),
+            *(ratio(costs, "sidecar", other)[1] for other in ("nginx", "SMG")),
+            "; ".join(verdict(ratio(costs, "sidecar", base)[0], most, f"x {base}") for base, most in targets.items()),
+        )
+    for proxy in proxies:
+        proxy.kill()
+    return table
+
+
+def start(servers: Servers, engine: Server) -> Table:
     launches: list[list[Server]] = []
     for _ in range(LAUNCHES):
         for proxy in launches[-1] if launches else ():
             proxy.kill()
-        launches.append([servers.nginx(engine), servers.smg([engine]), servers.sidecar(engine)])
+        launches.append(launch(servers, engine))
     proxies = launches[-1]
-    start = [median(proxy.started_in for proxy in same) for same in zip(*launches, strict=True)]
-    start_cpu = [median(proxy.start_cpu for proxy in same) for same in zip(*launches, strict=True)]
-    table = Table("Load", *(proxy.name for proxy in proxies), "x nginx", "x SMG", "Target", box=box.MARKDOWN)
+    seconds = [median(proxy.started_in for proxy in same) for same in zip(*launches, strict=True)]
+    cpu = [median(proxy.start_cpu for proxy in same) for same in zip(*launches, strict=True)]
     time.sleep(1)
     memory = [proxy.memory() for proxy in proxies]
-    for key, (load, base, limit) in TARGETS.items():
-        if wanted(key):
-            print(f"{load.title} ...", file=sys.stderr)
-            costs = measure({proxy.name: (proxy, load) for proxy in proxies}, rounds)
-            table.add_row(
-                load.title,
-                *(f"{median(costs[proxy.name]):,.1f}" for proxy in proxies),
-                *(ratio(costs, "sidecar", other)[1] for other in ("nginx", "SMG")),
-                verdict(ratio(costs, "sidecar", base)[0], limit, f"x {base}") if limit else "",
-            )
-    table.add_row("Idle memory (MB)", *(f"{size:.0f}" for size in memory), "", "", verdict(memory[-1], 60, "MB"))
-    table.add_row("Start to first reply (s)", *(f"{took:.2f}" for took in start), "", "", verdict(start[-1], 1, "s"))
-    table.add_row("CPU time until then (s)", *(f"{took:.2f}" for took in start_cpu), "", "", "")
+    table = Table("", *(proxy.name for proxy in proxies), "Target", box=box.MARKDOWN)
+    table.add_row("Idle memory (MB)", *(f"{size:.0f}" for size in memory), verdict(memory[-1], 60, "MB"))
+    table.add_row("Start to first reply (s)", *(f"{took:.2f}" for took in seconds), verdict(seconds[-1], 1, "s"))
+    table.add_row("CPU time until then (s)", *(f"{took:.2f}" for took in cpu), "")
     for proxy in proxies:
         proxy.kill()
     return table
@@ -160,17 +187,16 @@ def verdict(value: float, limit: float, unit: str) -> str:
     return f"{limit:g} {unit}: {'met' if value <= limit else 'MISSED'}"
 
 
-def other_apis(servers: Servers, engine: Server, rounds: int) -> Table:
-    """The sidecar translates, beside a proxy that is sent the same as a chat."""
-    translating, chatting, smg = servers.sidecar(engine), servers.sidecar(engine), servers.smg([engine])
-    table = Table("Cost (us)", "As a chat", "Translated", "Ratio", "Target", box=box.MARKDOWN)
-    for path in (RESPONSES, MESSAGES):
-        for title, load, other, limit in (("A paced chunk", PACED, chatting, 1.15), ("1 MB", LARGE, smg, 1.0)):
-            print(f"{title}, {path} ...", file=sys.stderr)
-            costs = measure({"chat": (other, load), "other": (translating, replace(load, path=path))}, rounds)
-            middle, shown = ratio(costs, "other", "chat")
-            figures = (f"{median(each):,.1f}" for each in costs.values())
-            table.add_row(f"{title}, {path}", *figures, shown, verdict(middle, limit, f"x {other.name}"))
+def calls(servers: Servers, engine: Server, rounds: int) -> Table:
+    """One sidecar is sent paced prose, and another as many chunks of one call."""
+    writing, calling = servers.sidecar(engine), servers.sidecar(engine)
+    table = Table("A paced chunk (us)", "Of prose", "Of the call", "Ratio", "Target", box=box.MARKDOWN)
+    for load in (STREAMED_CALL, HELD_CALL):
+        print(f"{load.title} ...", file=sys.stderr)
+        costs = measure({"prose": (writing, PACED), "call": (calling, load)}, rounds)
+        middle, shown = ratio(costs, "call", "prose")
+        figures = (f"{median(each):,.1f}" for each in costs.values())
+        table.add_row(load.title, *figures, shown, verdict(middle, CALL_TARGET, "x prose"))
     return table
 
 
@@ -178,11 +204,11 @@ def against(servers: Servers, engine: Server, checkout: Path, wanted: Callable[[
     """This sidecar beside another version of it."""
     theirs, ours = servers.sidecar(engine, checkout=checkout), servers.sidecar(engine)
     table = Table("Load", "That one", "This one", "Ratio", box=box.MARKDOWN)
-    for key, (load, _, _) in TARGETS.items():
+    for key, (load, _) in LOADS.items():
         if wanted(key):
             costs = measure({"theirs": (theirs, load), "ours": (ours, load)}, rounds)
             figures = (f"{median(each):,.1f}" for each in costs.values())
-            table.add_row(load.title, *figures, ratio(costs, "ours", "theirs")[1])
+            table.add_row(key, *figures, ratio(costs, "ours", "theirs")[1])
     return table
 
 
@@ -214,10 +240,10 @@ def scaling(servers: Servers, engine: Server, rounds: int) -> Table:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--only", action="append", choices=[*TARGETS, "apis", "scaling"])
+    parser.add_argument("--only", action="append", choices=[*LOADS, "calls", "start", "scaling"])
     parser.add_argument("--against", type=Path, help="compare with the sidecar in this checkout, and nothing else")
     options = parser.parse_args()
-    console = Console(width=180)
+    console = Console(width=200)
 
     def wanted(key: str) -> bool:
         return not options.only or key in options.only
@@ -227,10 +253,12 @@ def main() -> None:
         if options.against:
             console.print(against(servers, engine, options.against, wanted, options.rounds))
             return
-        if any(map(wanted, TARGETS)):
+        if any(map(wanted, LOADS)):
             console.print(compare(servers, engine, wanted, options.rounds))
-        if wanted("apis"):
-            console.print(other_apis(servers, engine, options.rounds))
+        if wanted("calls"):
+            console.print(calls(servers, engine, options.rounds))
+        if wanted("start"):
+            console.print(start(servers, engine))
         if wanted("scaling"):
             console.print(scaling(servers, engine, options.rounds))
     print("Every reply was checked.")

@@ -51,27 +51,30 @@ def envelope(kind: str, key: str, part: dict, finish: str | None) -> dict:
 
 
 @lru_cache(maxsize=1024)
-def whole_reply(words: int, counts_reasoning: bool = False) -> bytes:
-    message = {"role": "assistant", "content": "".join(Script(words, name=STAND_IN).pieces()), "tool_calls": None}
-    return whole({**envelope("chat.completion", "message", message, "stop"), "usage": usage(words, counts_reasoning)})
+def whole_reply(words: int, call_words: int, counts_reasoning: bool) -> bytes:
+    script = Script(words, call_words=call_words, name=STAND_IN)
+    message = {"role": "assistant", "content": "".join(script.pieces()), "tool_calls": None}
+    counts = usage(len(script.pieces()) + 1, len(script.prose()) + 1 if counts_reasoning else 0)
+    return whole({**envelope("chat.completion", "message", message, "stop"), "usage": counts})
 
 
-def usage(words: int, counts_reasoning: bool = False) -> dict:
+def usage(generated: int, reasoned: int = 0) -> dict:
     """A piece is a token, and so is the end of the text."""
-    script = Script(words)
-    generated, reasoned = len(script.pieces()) + 1, len(script.prose()) + 1 if counts_reasoning else 0
     totals = {"prompt_tokens": 90, "total_tokens": 90 + generated, "completion_tokens": generated}
     return {**totals, "reasoning_tokens": reasoned, "completion_tokens_details": {"reasoning_tokens": reasoned}}
 
 
 @lru_cache(maxsize=1024)
-def chunks(words: int, with_usage: bool = False) -> list[bytes]:
-    def event(delta: dict, finish: str | None = None) -> bytes:
+def chunks(words: int, call_words: int, with_usage: bool, with_running_counts: bool) -> list[bytes]:
+    def event(delta: dict, finish: str | None = None, generated: int = 0) -> bytes:
         chunk = envelope("chat.completion.chunk", "delta", {"reasoning_content": None, **delta}, finish)
+        if with_running_counts and generated:
+            chunk["usage"] = usage(generated)
         return framed(b"data: %b\n\n" % encoded(chunk))
 
-    texts = [event({"content": piece}) for piece in Script(words, name=STAND_IN).pieces()]
-    counts = {**envelope("chat.completion.chunk", "delta", {}, None), "choices": [], "usage": usage(words)}
+    pieces = Script(words, call_words=call_words, name=STAND_IN).pieces()
+    texts = [event({"content": piece}, generated=generated) for generated, piece in enumerate(pieces, 1)]
+    counts = {**envelope("chat.completion.chunk", "delta", {}, None), "choices": [], "usage": usage(len(pieces) + 1)}
     ending = event({}, "stop") + (framed(b"data: %b\n\n" % encoded(counts)) if with_usage else b"")
     ending += framed(b"data: [DONE]\n\n") + framed(b"")
     return [STREAM_HEAD + event({"role": "assistant", "content": ""}), *texts, ending]
@@ -106,12 +109,15 @@ class Connection(asyncio.Protocol):
         script = Script.found_in(request)
         if script is None:
             self.transport.write(NOT_FOUND)
-        elif not STREAMED.search(request):
-            self.write(script, whole_reply(script.words, b'"counts_reasoning"' in request))
-        elif script.pace_ms:
-            self.write_paced(script, iter(chunks(script.words, b"include_usage" in request)))
+            return
+        if not STREAMED.search(request):
+            self.write(script, whole_reply(script.words, script.call_words, b'"counts_reasoning"' in request))
+            return
+        stream = chunks(script.words, script.call_words, b"include_usage" in request, b"continuous_usage" in request)
+        if script.pace_ms:
+            self.write_paced(script, iter(stream))
         else:
-            self.write(script, b"".join(chunks(script.words, b"include_usage" in request)))
+            self.write(script, b"".join(stream))
 
     def write(self, script, data):
         self.transport.write(data.replace(STAND_IN.encode(), script.name.encode()))

@@ -20,7 +20,13 @@ WORDS = re.findall(
     "the forecast for the next few hours matters most.\n\n If the chance of rain is < 20 percent, a coat will do. "
     "Otherwise I will suggest an umbrella and a café near the river, with the temperature in both units.\n",
 )
-_ORDER = re.compile(rb"@@ (\d+) (\d+) (\w+) @@")
+_ORDER = re.compile(rb"@@ (\d+) (\d+) (\d+) (\w+) @@")
+
+
+def words_of_prose(length: int) -> list[str]:
+    """A figure changes from round to round, or the sidecar would rightly take the reasoning for a loop."""
+    rounds = (word.replace("20", str(20 + number)) for number in count() for word in WORDS)
+    return list(islice(rounds, length))
 
 
 def tool(name: str) -> dict:
@@ -35,30 +41,34 @@ def tool(name: str) -> dict:
 
 @dataclass
 class Script:
-    """Half of `words` as reasoning and half as content, then one call."""
+    """Half of `words` as reasoning and half as content, then one call, with `call_words` more in its argument."""
 
     words: int
     pace_ms: int = 0
+    call_words: int = 0
     name: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @classmethod
     def found_in(cls, request: bytes) -> "Script | None":
         found = _ORDER.search(request, max(request.rfind(b" @@") - 64, 0))
-        return found and cls(int(found[1]), int(found[2]), found[3].decode())
+        return found and cls(int(found[1]), int(found[2]), int(found[3]), found[4].decode())
 
     def request(self, history: tuple = (), **fields: object) -> bytes:
-        question = {"role": "user", "content": f"Weather in Paris? @@ {self.words} {self.pace_ms} {self.name} @@"}
+        order = f"@@ {self.words} {self.pace_ms} {self.call_words} {self.name} @@"
+        question = {"role": "user", "content": f"Weather in Paris? {order}"}
         body = {"model": MODEL, "messages": [*history, question], "tools": [tool("get_weather")], **fields}
         return msgspec.json.encode(body)
 
     def prose(self) -> list[str]:
-        """A figure changes from round to round, or the sidecar would rightly take the reasoning for a loop."""
-        rounds = (word.replace("20", str(20 + number)) for number in count() for word in WORDS)
-        return [self.name, *islice(rounds, max(self.words // 2 - 2, 0)), "."]
+        return [self.name, *words_of_prose(max(self.words // 2 - 2, 0)), "."]
+
+    def arguments(self) -> dict:
+        return {"city": self.name + "".join(words_of_prose(self.call_words))}
 
     def pieces(self) -> list[str]:
         opening = ["<|tool_calls_section_begin|>", "<|tool_call_begin|>", "functions.get_weather:0"]
-        arguments = ["<|tool_call_argument_begin|>", '{"city": "', self.name, '"}']
+        escaped = [json.dumps(word, ensure_ascii=False)[1:-1] for word in words_of_prose(self.call_words)]
+        arguments = ["<|tool_call_argument_begin|>", '{"city": "', self.name, *escaped, '"}']
         closing = ["<|tool_call_end|>", "<|tool_calls_section_end|>"]
         return [*self.prose(), "</think>", *self.prose(), *opening, *arguments, *closing]
 
@@ -89,7 +99,11 @@ class Heard:
         for key in ("reasoning", "reasoning_content", "content"):
             if part.get(key):
                 self.texts[key] = self.texts.get(key, "") + part[key]
-        self.calls += [call["function"] for call in part.get("tool_calls") or ()]
+        for call in part.get("tool_calls") or ():
+            if call["function"].get("name"):
+                self.calls.append(call["function"])
+            else:
+                self.calls[-1]["arguments"] += call["function"]["arguments"]
 
     def is_raw(self, script: Script) -> bool:
         return self.texts == {"content": "".join(script.pieces())} and self.finish == "stop"
@@ -101,7 +115,7 @@ class Heard:
             and "content" in self.texts
             and len(self.texts) > 1
             and set(self.texts.values()) == {"".join(script.prose())}
-            and calls == [("get_weather", {"city": script.name})]
+            and calls == [("get_weather", script.arguments())]
         )
 
     def is_start_of(self, script: Script) -> bool:

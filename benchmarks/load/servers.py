@@ -103,6 +103,10 @@ class Servers(contextlib.ExitStack):
         where = ("--upstream", f"http://127.0.0.1:{engine.port}", "--listen", f"127.0.0.1:{port}")
         return self._start(name, port, sys.executable, "-m", "sidecar", "serve", *where, *flags, folder=checkout)
 
+    def relay(self, engine: Server) -> Server:
+        port = _free_port()
+        return self._start("uvloop", port, sys.executable, "-m", "benchmarks.load.relay", port, engine.port)
+
     def nginx(self, engine: Server) -> Server:
         port, config = _free_port(), self.folder / "nginx.conf"
         config.write_text(NGINX.format(folder=self.folder, engine=engine.port, port=port))

@@ -33,7 +33,7 @@ def _input_item(turn: dict) -> dict:
 def is_right(path: str, body: bytes, script: Script) -> bool:
     prose = "".join(script.prose())
     parts = _responses_parts(body) if path == RESPONSES else _messages_parts(body)
-    return parts[:2] == [prose, prose] and [json.loads(each) for each in parts[2:]] == [{"city": script.name}]
+    return parts[:2] == [prose, prose] and [json.loads(each) for each in parts[2:]] == [script.arguments()]
 
 
 def _events(body: bytes) -> list[dict]:
