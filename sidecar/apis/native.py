@@ -7,10 +7,9 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.apis.base import Api, Encoder, ErrorReply
 from sidecar.apis.chat.errors import error_body
-from sidecar.apis.chat.folded import FoldedChatEncoder
 from sidecar.apis.chat.functions import in_clients_form
 from sidecar.apis.chat.stream import ChatStreamEncoder
-from sidecar.apis.chat.whole import ChatEncoder
+from sidecar.apis.chat.whole import ChatEncoder, FoldedChatEncoder
 from sidecar.engines import Refusal
 from sidecar.jsonio import Json
 from sidecar.planner import ParseOptions, Plan

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Raw
 
 from sidecar.body import Body
+from sidecar.formats.tags import Cap
 from sidecar.planner.plan import Addition, AdditionKind, Amendments, ParseOptions, Plan, Request, Retry, Upstream
 from sidecar.profile import Decision, Ledger, Profile, RuleSource
 from sidecar.rules import Situation
@@ -13,18 +14,6 @@ from sidecar.rules import Situation
 
 class Context:
     """Deciding reads the profile and writes to the ledger and the additions. It never holds the body."""
-
-    __slots__ = (
-        "additions",
-        "amendments",
-        "default_thinking",
-        "engine",
-        "ledger",
-        "profile",
-        "route",
-        "situation",
-        "store",
-    )
 
     def __init__(self, route: str, profile: Profile, default_thinking: str | None, amendments: Amendments) -> None:
         self.route = route
@@ -36,6 +25,8 @@ class Context:
         self.additions: list[Addition] = []
         self.situation = Situation()
         self.store: Decision | None = None
+        self.budget: Cap | None = None
+        self.starts_in_reasoning = False
         if caller := profile.scope.caller:
             origin = caller.place.origin
             self.ledger.decisions["caller"] = Decision(caller.name, f"the caller at {origin}", RuleSource(origin))
@@ -81,6 +72,8 @@ class Context:
             alias=echoed,
             caller=caller.name if caller else None,
             situation=self.situation,
+            budget=self.budget,
+            starts_in_reasoning=self.starts_in_reasoning,
             uses_legacy_functions=uses_legacy_functions,
             parse_options=parse_options,
             strays=strays,

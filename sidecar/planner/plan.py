@@ -201,6 +201,10 @@ class Plan:
     alias: str | None = None
     caller: str | None = None
     situation: Situation = _NO_SITUATION
+    budget: Cap | None = None
+    """The thinking budget, whoever enforces it."""
+    starts_in_reasoning: bool = False
+    """Whether the prompt leaves the model inside a reasoning block."""
     store: Decision | None = None
     """What a rule on `field.store` comes to."""
     uses_legacy_functions: bool = False

@@ -4,16 +4,12 @@ from dataclasses import dataclass
 
 from msgspec import Raw
 
-from sidecar.apis.left_out import tell_of_missing_tools
 from sidecar.apis.messages import shapes
 from sidecar.apis.messages.errors import THREAD
 from sidecar.apis.messages.shapes import InputMessage, OutputConfig
 from sidecar.apis.messages.tools import Offer
 from sidecar.apis.messages.turns import Transcriber
-from sidecar.apis.strings import (
-    NULL,
-    is_object,
-)
+from sidecar.apis.strings import NULL, is_object, tell_of_missing_tools
 from sidecar.apis.translating import (
     ONLY_CHATS,
     continuing,

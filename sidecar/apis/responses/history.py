@@ -5,13 +5,12 @@ import base64
 from msgspec import Raw
 
 from sidecar import jsonio
-from sidecar.apis.left_out import left_out, of_type
 from sidecar.apis.responses import wire
 from sidecar.apis.responses.builtin_tools import BUILTINS
 from sidecar.apis.responses.tools import CUSTOM_INPUT, TOOL_SEARCH, Offer
 from sidecar.apis.responses.wire import ARRAY, CONTENT_PART, STRING, ContentPart, Item
 from sidecar.apis.sealed import unseal
-from sidecar.apis.strings import LINE, NULL, PARAGRAPH, is_array, is_string, joined, literal
+from sidecar.apis.strings import LINE, NULL, PARAGRAPH, is_array, is_string, joined, left_out, literal, of_type
 from sidecar.apis.translating import AssistantTurn, Piece, as_one_text, as_parts, read, texts_in, tool_call
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json

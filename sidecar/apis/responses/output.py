@@ -9,7 +9,7 @@ from sidecar import jsonio
 from sidecar.apis.parts import PartKind, ReplyPart
 from sidecar.apis.responses.builtin_tools import BUILTINS
 from sidecar.apis.responses.ids import output_item_id
-from sidecar.apis.responses.request import ReasoningEvents, Translation
+from sidecar.apis.responses.request import Translation
 from sidecar.apis.responses.tools import CUSTOM_INPUT, ToolKind, ToolName
 from sidecar.apis.sealed import seal
 from sidecar.jsonio import Json
@@ -136,6 +136,9 @@ class _Call(OutputItem):
         super().__init__(response_id, position, part)
         self._tool = tool
 
+    def begun(self) -> Json:
+        return self.ended("", "in_progress")
+
     def _item(self, status: str, **members: object) -> Json:
         item: Json = {"id": self.id, "type": self.item_type, "status": status, "call_id": self.part.call_id}
         if self._tool.namespace is not None:
@@ -146,9 +149,6 @@ class _Call(OutputItem):
 class FunctionCall(_Call):
     id_prefix = "fc"
     item_type = "function_call"
-
-    def begun(self) -> Json:
-        return self.ended("", "in_progress")
 
     def ended(self, text: str, status: str) -> Json:
         return self._item(status, name=self._tool.name, arguments=text)
@@ -166,9 +166,6 @@ class CustomCall(_Call):
     id_prefix = "ctc"
     item_type = "custom_tool_call"
 
-    def begun(self) -> Json:
-        return self._item("in_progress", name=self._tool.name, input="")
-
     def ended(self, text: str, status: str) -> Json:
         return self._item(status, name=self._tool.name, input=_custom_input(text))
 
@@ -181,9 +178,6 @@ class SearchCall(_Call):
     id_prefix = "tsc"
     item_type = "tool_search_call"
 
-    def begun(self) -> Json:
-        return self.ended("{}", "in_progress")
-
     def ended(self, text: str, status: str) -> Json:
         return self._item(status, execution="client", arguments=jsonio.object_in(text) or {})
 
@@ -192,19 +186,16 @@ class BuiltinCall(_Call):
     id_prefix = "bc"
     item_type = "call"
 
-    def begun(self) -> Json:
-        return self.ended("{}", "in_progress")
-
     def ended(self, text: str, status: str) -> Json:
         builtin = BUILTINS[self._tool.name]
         arguments = builtin.defaults | (jsonio.object_in(text) or {})
         return self._item(status, type=f"{self._tool.name}_call", **{builtin.member: arguments})
 
 
-_REASONINGS: dict[ReasoningEvents, type[ReasoningItem]] = {
-    ReasoningEvents.OPENAI: ReasoningItem,
-    ReasoningEvents.SUMMARY: SummarisedReasoning,
-    ReasoningEvents.OPEN_RESPONSES: OpenResponsesReasoning,
+_REASONINGS: dict[str, type[ReasoningItem]] = {
+    "openai": ReasoningItem,
+    "summary": SummarisedReasoning,
+    "open_responses": OpenResponsesReasoning,
 }
 _CALLS: dict[ToolKind, type[FunctionCall | CustomCall | SearchCall | BuiltinCall]] = {
     ToolKind.FUNCTION: FunctionCall,

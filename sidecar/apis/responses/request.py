@@ -2,22 +2,15 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum
 
 from msgspec import Raw
 
 from sidecar import jsonio
-from sidecar.apis.left_out import tell_of_missing_tools
 from sidecar.apis.responses import wire
 from sidecar.apis.responses.history import History
 from sidecar.apis.responses.tools import Offer
 from sidecar.apis.responses.wire import ARRAY, EngineOnlyError, Item, read_item
-from sidecar.apis.strings import (
-    EMPTY,
-    NULL,
-    is_array,
-    is_string,
-)
+from sidecar.apis.strings import EMPTY, NULL, is_array, is_string, tell_of_missing_tools
 from sidecar.apis.translating import (
     ONLY_CHATS,
     continuing,
@@ -49,19 +42,12 @@ _REASONING_MEMBERS = ("effort", "summary", "generate_summary", "context")
 _UNFINISHED = ("in_progress", "incomplete")
 
 
-class ReasoningEvents(Enum):
-    """The values of the rule `reasoning_events`."""
-
-    OPENAI = "openai"
-    SUMMARY = "summary"
-    OPEN_RESPONSES = "open_responses"
-
-
 @dataclass(frozen=True, slots=True)
 class Wishes:
     """What the request wants of its reply, beyond what the chat says."""
 
-    reasoning_events: ReasoningEvents
+    reasoning_events: str
+    """A word of the option of that name."""
     sealed_reasoning: bool
     logprobs: bool
 
@@ -127,7 +113,7 @@ class ResponsesRequest:
         offer = Offer(profile.engine.hosted_tools(format_name))
         offer.declare(body.raw("tools") or NULL, "tools")
         history = self._filled(History(offer, profile.engine.release.extra_roles.get(format_name or "", ())))
-        wishes = _wishes(body, ReasoningEvents(profile.options.reasoning_events))
+        wishes = _wishes(body, profile.options.reasoning_events)
         chat: Json = self._without(_NOT_PASSED)
         messages = chat["messages"] = history.messages()
         tell_of_missing_tools(messages, offer.unavailable)
@@ -182,13 +168,13 @@ def _input_items(body: Body) -> list[Raw]:
     return read(ARRAY, given, "input")
 
 
-def _wishes(body: Body, unasked: ReasoningEvents) -> Wishes:
+def _wishes(body: Body, unasked: str) -> Wishes:
     """`unasked` is how reasoning is streamed if the request asks for no summary."""
     include = body.get("include", list) or []
     reasoning = body.get("reasoning", dict) or {}
     asks_for_summary = (reasoning.get("summary") or reasoning.get("generate_summary")) not in (None, "none")
     return Wishes(
-        reasoning_events=ReasoningEvents.SUMMARY if asks_for_summary else unasked,
+        reasoning_events="summary" if asks_for_summary else unasked,
         sealed_reasoning="reasoning.encrypted_content" in include,
         logprobs="message.output_text.logprobs" in include,
     )

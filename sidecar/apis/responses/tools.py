@@ -95,7 +95,7 @@ class Offer:
             self._declare(tool, f"{where}[{index}]")
 
     def load(self, tools: Raw, where: str) -> list[str]:
-        """OfferedTool the tools that a search found. Returns their flat names."""
+        """Offer the tools that a search found. Returns their flat names."""
         names = []
         for index, tool in enumerate(_objects(tools, where)):
             names += self._declare(tool, f"{where}[{index}]")
@@ -223,7 +223,7 @@ class Offer:
         return name
 
     def _allowed(self, choice: Json) -> Any:
-        """A tool that is not on tool cannot be called anyway, so it may be listed."""
+        """A tool that is not on offer cannot be called anyway, so it may be listed."""
         mode, listed = choice.get("mode") or "auto", choice.get("tools")
         if mode == "none":
             return "none"
@@ -247,7 +247,7 @@ class Offer:
         return {"type": "function", "function": {"name": flat_name}}
 
     def _find(self, choice: Json, where: str) -> str | None:
-        """The flat name of the tool that a choice names, if that is on tool."""
+        """The flat name of the tool that a choice names, if that is on offer."""
         kind = jsonio.as_text(choice.get("type"))
         if not kind:
             raise wire.missing(f"{where}.type")

@@ -263,9 +263,9 @@ AFTER_RESULT = Question(AUTO.text, "off", AUTO.fields, later_messages=(CALL_TURN
 def _after_budget(judge: Callable[[Observation], CheckResult], seen: Observation) -> CheckResult:
     """What follows the cut is judged only if there was one, in a thought about the question."""
     reply, plan = seen.reply, seen.trip.plan
-    decision = plan.decisions.get("thinking_budget") if plan else None
-    if decision and decision.value not in (BUDGET, None):
-        return CheckResult(Status.NOT_RUN, f"the budget is {decision.value}: {decision.why}")
+    budget = plan.budget if plan else None
+    if plan and budget and budget.tokens != BUDGET:
+        return CheckResult(Status.NOT_RUN, f"the budget is {budget.tokens}: {plan.decisions['thinking_budget'].why}")
     if not any(subject in (reply.reasoning + reply.content).lower() for subject in _SUBJECTS):
         return CheckResult(Status.NOT_RUN, "the model does not take up the question")
     if not seen.thought:
@@ -274,8 +274,7 @@ def _after_budget(judge: Callable[[Observation], CheckResult], seen: Observation
         return CheckResult(Status.FAIL, f"{marker} in content")
     if not reply.calls and (marker := seen.marker_in(reply.reasoning)):
         return CheckResult(Status.FAIL, f"{marker} in the reasoning")
-    message = plan.decisions.get("thinking_budget_message") if plan else None
-    words = len(reply.reasoning.split()) - len(str(message.value).split() if message else ())
+    words = len(reply.reasoning.split()) - len(budget.message.split() if budget else ())
     if words > _MOST_WORDS_AT_BUDGET:
         return CheckResult(Status.FAIL, f"{words} words of reasoning, under a budget of {BUDGET} tokens")
     result = judge(seen)

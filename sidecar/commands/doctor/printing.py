@@ -11,9 +11,8 @@ from sidecar.captured import Captured
 from sidecar.commands.doctor.checks import CheckResult, Status
 from sidecar.commands.doctor.examination import Examination
 from sidecar.commands.doctor.findings import Finding, FindingCode
-from sidecar.commands.doctor.replaying import Replay, captured_replies
+from sidecar.commands.doctor.replaying import Culprit, Replay, captured_replies
 from sidecar.commands.doctor.replies import Output
-from sidecar.commands.doctor.verdict import Culprit
 from sidecar.jsonio import Json
 from sidecar.profile import describe_learning
 from sidecar.rules import RuleSet

@@ -22,10 +22,17 @@ from sidecar.planner.thinking.budget import (
     needs_section_for_budget,
     sidecars_cap,
 )
-from sidecar.planner.thinking.gate import can_name_tokens, decide_chat_spelling, decide_off_for_gate, gate_needs_telling
 from sidecar.planner.thinking.mode import Thinking, decide_thinking, select_policy
 from sidecar.planner.thinking.opening import Opening, decide_opening, usual_start
-from sidecar.planner.thinking.switch import ThinkingSpelling, list_spelling
+from sidecar.planner.thinking.switch import (
+    ThinkingSpelling,
+    can_disarm,
+    can_name_tokens,
+    decide_chat_spelling,
+    decide_spelling,
+    gate_needs_telling,
+    list_spelling,
+)
 from sidecar.profile import Decision
 
 
@@ -147,9 +154,9 @@ def _decide_reasoning(context: Context, request: ChatRequest, pickup: Pickup) ->
     takes_over = bool(gate.value) and needs_section_for_budget(context, request, opening, sampling, budget)
     if takes_over:
         gate = Decision(False, "the gate is disarmed, so that a tag can hold the budget")
-    off_for_gate = decide_off_for_gate(
-        context, request, needed=takes_over or gate_needs_telling(context, request, opening)
-    )
+    off_for_gate = None
+    if (takes_over or gate_needs_telling(context, request, opening)) and can_disarm(context):
+        off_for_gate = decide_spelling(context, asked, "off", None)
     list_spelling(context, asked, off_for_gate or spelling)
     return _Reasoning(thinking, opening, spelling, off_for_gate, sampling, budget, gate)
 

@@ -16,11 +16,12 @@ from sidecar.planner.history.calls import (
     add_empty_reasoning,
     fit_arguments,
     lift_thinking_parts,
+    offer_as_tools,
+    rewrite_function_calls,
     write_calls_as_text,
     write_reasoning_as_text,
 )
 from sidecar.planner.history.conversation import Conversation, Message, read
-from sidecar.planner.history.functions import offer_as_tools, rewrite_function_calls
 from sidecar.planner.history.roles import fit_roles
 from sidecar.profile import Profile
 
@@ -49,7 +50,7 @@ def fit_history(conversation: Conversation, profile: Profile, body: Body) -> int
 def fit_offered_tools(body: Body, profile: Profile) -> tuple[str, ...]:
     """Returns the notes. It comes after the grammar is decided, which is made from the client's own schemas."""
     if may_fit(body, profile) and tools.fit_tools(body, profile.engine.histories.unfit):
-        return (tools.NOTE,)
+        return ("tools_fitted",)
     return ()
 
 

@@ -9,7 +9,6 @@ from sidecar.engines import Shape
 from sidecar.jsonio import Json, as_object
 from sidecar.schema.walk import all_nodes, children, resolve
 
-NOTE = "tools_fitted"
 _SHAPES = frozenset({Shape.REFERENCE, Shape.NO_DESCRIPTION, Shape.NO_PARAMETERS})
 _DEFINITIONS = ("$defs", "definitions")
 _ANNOTATIONS = ("title", "description", "default", "examples")

@@ -16,9 +16,9 @@ from sidecar.planner.chat.request import ChatRequest
 from sidecar.planner.context import Context
 from sidecar.planner.plan import AdditionKind, Retry
 from sidecar.planner.sampling import Sampling, settle
-from sidecar.planner.thinking.gate import can_disarm, can_name_tokens
 from sidecar.planner.thinking.opening import Opening
 from sidecar.planner.thinking.requested import Asked
+from sidecar.planner.thinking.switch import can_disarm, can_name_tokens
 from sidecar.profile import Decision, Profile, misreads, strongest
 from sidecar.rules import Mode, Policy, Ruled, Share
 from sidecar.rules.settings import BUDGET_MESSAGE
@@ -67,7 +67,9 @@ def decide_budget(
     if decision.by_request and not context.profile.names_parser and not binding:
         return None
     context.ledger.decisions[SETTING] = decision
-    return Budget(decision, binding, _decide_message(context, policy))
+    budget = Budget(decision, binding, _decide_message(context, policy))
+    context.budget = budget.cap(context.profile)
+    return budget
 
 
 def _without_percentages(context: Context, policy: Policy, thinks: Mode | None, max_tokens: int | None) -> Policy:
@@ -166,6 +168,7 @@ def give_to_engine(context: Context, budget: Budget, slack: int = 0) -> int | No
 
 def ignore_budget(context: Context, budget: Budget, cause: str) -> None:
     ledger, wanted = context.ledger, budget.decision
+    context.budget = None
     ledger.decisions[SETTING] = strongest(Decision(None, cause), wanted)
     ledger.notes.append("budget_ignored")
     if not wanted.by_request:

@@ -25,7 +25,8 @@ class Opening(Struct, frozen=True):
 
 def decide_opening(context: Context, thinking: Thinking, conversation: ConversationFacts) -> Opening:
     opening = _opening(context.profile, thinking.acts or "on", conversation)
-    context.ledger.decide("starts_in_reasoning", opening.start is Start.INSIDE, opening.why)
+    context.starts_in_reasoning = opening.start is Start.INSIDE
+    context.ledger.decide("starts_in_reasoning", context.starts_in_reasoning, opening.why)
     return opening
 
 

@@ -78,12 +78,9 @@ def _add_generation(fields: dict[str, Any], request: Record) -> None:
             fields["thinking_by"] = thinking.source.field
         else:
             fields["thinking_by"] = thinking.origin
-    if request.prompt_tokens is not None:
-        fields["prompt_tokens"] = request.prompt_tokens
-    if request.completion_tokens is not None:
-        fields["completion_tokens"] = request.completion_tokens
-    if request.reasoning_tokens is not None:
-        fields["reasoning_tokens"] = request.reasoning_tokens
+    for name in ("prompt_tokens", "completion_tokens", "reasoning_tokens"):
+        if (count := getattr(request, name)) is not None:
+            fields[name] = count
     if request.finish:
         fields["finish"] = request.finish
     fields["attempts"] = request.attempts

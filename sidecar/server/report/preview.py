@@ -1,4 +1,7 @@
-"""`--preview-rules`: plans each request again under other rules, and counts what would change."""
+"""`--preview-rules`: plans each request again under other rules, and counts what would change.
+
+A change is told in terms that hold no text of a client's or of a rule file's.
+"""
 
 import asyncio
 import contextlib
@@ -16,11 +19,22 @@ import msgspec
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json
 from sidecar.loader.planning import plan_as_served
-from sidecar.planner import Plan, Request
+from sidecar.planner import Decision, Plan, Request
+from sidecar.profile import RuleSource
+from sidecar.rules.options import OPTIONS
+from sidecar.rules.settings import CONDITIONS, KWARGS, is_field
 from sidecar.server import routes
-from sidecar.server.report.comparison import Change, Verdict, changes
 from sidecar.server.report.log import log_fault
 from sidecar.server.watch.rules import LiveRules, PreviewRules
+
+Verdict = Plan | int | None
+"""A request's plan, or the status with which it is refused. None: it is forwarded as it is."""
+
+_HIDDEN = '"(not shown)"'
+_AS_SENT = '"(as sent)"'
+_WORDED = frozenset({*OPTIONS, "reasoning_owner", "stop_checked_by", "tag"})
+"""The decisions whose values are the sidecar's own words. Any other string may be somebody's text."""
+_LARGEST_NUMBER = 2**64
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +42,72 @@ MOST_ROWS = 10
 """For one setting. Clients choose the old values, so there can be any number of them."""
 SHARE_SECONDS = 0.5
 _OTHERS = '"(others)"'
+
+
+class Change(NamedTuple):
+    setting: str
+    old: str
+    """As JSON, like `new`."""
+    new: str
+    line: str | None = None
+    """The rule that sets the new value, or else the one that set the old."""
+
+
+def changes(old: Verdict, new: Verdict) -> list[Change]:
+    if not isinstance(old, Plan) or not isinstance(new, Plan):
+        before, after = _refusal(old), _refusal(new)
+        if before == after:
+            return []
+        return [Change("refused", before, after)]
+    found = list(_changed_decisions(old, new))
+    if not found and old.body != new.body:
+        return [Change("body", _HIDDEN, _HIDDEN)]
+    return found
+
+
+def _refusal(verdict: Verdict) -> str:
+    return json.dumps(verdict if isinstance(verdict, int) else None)
+
+
+def _changed_decisions(old: Plan, new: Plan) -> Iterator[Change]:
+    for setting in {**old.decisions, **new.decisions}:
+        before, after = old.decisions.get(setting), new.decisions.get(setting)
+        if _is_same(setting, before, after) or (_names_member(setting) and old.body == new.body):
+            continue
+        yield Change(setting, _shown(setting, before), _shown(setting, after), _line(after) or _line(before))
+
+
+def _is_same(setting: str, before: Decision | None, after: Decision | None) -> bool:
+    if before is not None and after is not None:
+        return bool(before.value == after.value)
+    only = before or after
+    assert only is not None
+    # The other plan leaves the request as it came. A member that is decided to be absent has been dropped.
+    return only.by_request or (only.value is None and not _names_member(setting))
+
+
+def _names_member(setting: str) -> bool:
+    """Whether it is one of those that can name anything that a client sends."""
+    return is_field(setting) or setting.startswith(KWARGS)
+
+
+def _shown(setting: str, decision: Decision | None) -> str:
+    if _names_member(setting) and (decision is None or decision.by_request):
+        return _AS_SENT
+    value = None if decision is None else decision.value
+    is_number = isinstance(value, int | float) and abs(value) < _LARGEST_NUMBER
+    is_word = isinstance(value, str) and (
+        setting in _WORDED or (setting in CONDITIONS and value in CONDITIONS[setting].words)
+    )
+    if value is None or is_number or is_word:
+        return json.dumps(value)
+    return _HIDDEN
+
+
+def _line(decision: Decision | None) -> str | None:
+    if decision is not None and isinstance(decision.source, RuleSource):
+        return decision.source.origin
+    return None
 
 
 class Served(NamedTuple):
