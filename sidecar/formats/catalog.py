@@ -1,4 +1,4 @@
-"""Every known format, found by any name that an engine has for it."""
+"""Every known format, found by any name that an engine has for it, or by its markers in a text."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -10,9 +10,8 @@ from typing import Any, TypeVar
 from sidecar.formats.parser.events import Call, Reasoning
 from sidecar.formats.parser.parser import Parser
 from sidecar.formats.parser.syntax import Syntax
-from sidecar.formats.recognise import recognise
 from sidecar.formats.spec.loading import inherit, read_format
-from sidecar.formats.spec.model import CallFormat, Format, Part, ReasoningFormat, Start, Tool
+from sidecar.formats.spec.model import CallFormat, Codec, Format, Part, ReasoningFormat, Start, Tool
 from sidecar.formats.spec.table import Table, nearest, parse_toml
 from sidecar.shipped import GRAMMARS
 
@@ -29,6 +28,8 @@ LEFT_TO_ENGINE = {
     "minicpmv": "it also turns the model's backslash-n into line breaks",
     "response_template": _DECLARED,
 }
+
+_TELLING = 5  # a shorter token occurs in any text
 
 
 class Catalog:
@@ -58,7 +59,17 @@ class Catalog:
 
     def recognise(self, text: str) -> tuple[ReasoningFormat | None, CallFormat | None]:
         """The formats whose markers show in a rendered prompt or a raw output."""
-        return recognise(list(self.formats.values()), text)
+        best = max(self.formats.values(), key=lambda candidate: _evidence(candidate, text), default=None)
+        if best is None or not _evidence(best, text)[0]:
+            best = None
+        with_block = [candidate for candidate in self.formats.values() if _shows_reasoning(candidate.reasoning, text)]
+        if not with_block:
+            return (best.reasoning, best.calls) if best else (None, None)
+        if best and best in with_block:
+            return best.reasoning, best.calls
+        # Many families share these markers, so take the format that claims the least.
+        plainest = min(with_block, key=lambda candidate: candidate.calls is not None)
+        return plainest.reasoning, best.calls if best else None
 
     def _with(self, files: Mapping[str, str], check_samples: bool) -> "Catalog":
         catalog = Catalog()
@@ -142,3 +153,38 @@ def _sample_fault(new: Format) -> str | None:
     if parser.malformed or not any(isinstance(event, wanted) for event in events):
         return f"does not parse as {'a call' if new.calls else 'reasoning'} under this file; it gives {events}"
     return None
+
+
+def _shows_reasoning(reasoning: ReasoningFormat | None, text: str) -> bool:
+    if reasoning is None:
+        return False
+    answer = reasoning.framing.answer
+    closes_only_reasoning = answer is None or reasoning.closer not in answer.closers
+    return reasoning.opener.strip() in text or (closes_only_reasoning and reasoning.closer in text)
+
+
+def _evidence(candidate: Format, text: str) -> tuple[int, int]:
+    """How many of a format's tokens the text holds, then how few it lacks."""
+    marks = sum(mark in text for mark in candidate.prompt_marks)
+    if candidate.calls is None or not (marks or any(opener in text for opener in _own_openers(candidate.calls))):
+        return marks, 0
+    tokens = _tokens(candidate.calls)
+    found = sum(token in text for token in tokens)
+    return marks + max(found, 1), found - len(tokens)
+
+
+def _own_openers(calls: CallFormat) -> list[str]:
+    layouts = [layout for layout in calls.layouts if not layout.unmarked and any(form.in_tag for form in layout.forms)]
+    return [opener for layout in layouts for opener in layout.openers[:1] if len(opener) >= _TELLING]
+
+
+def _tokens(calls: CallFormat) -> set[str]:
+    layout = calls.layouts[0]
+    form = layout.forms[0]
+    templates = [layout.opening, layout.closing, form.head, form.tail]
+    tokens = {token for template in templates for token in template.tokens}
+    if calls.pair:
+        tokens.update(calls.pair.head.tokens, calls.pair.tail.tokens)
+    if form.codec is Codec.OBJECT:
+        tokens.add(f'{{"{calls.name_key}"')
+    return {token for token in tokens if len(token) >= _TELLING}

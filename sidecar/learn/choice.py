@@ -89,7 +89,7 @@ class _Learner:
     def _without_calls(self, why: str) -> Learned:
         fit, answer = None, [self._outputs[ANSWER]]
         if self._frame.block:
-            fit = next(self._shipped_thinkers(answer), None) or self._fit(self._derived_keys(), answer)
+            fit = next(self._shipped_without_calls(answer), None) or self._fit(self._derived_keys(), answer)
         if fit is None:
             return Learned(f"{why}, and it shows no reasoning that can be read back")
         return self._learned(fit, set(), why)
@@ -112,7 +112,7 @@ class _Learner:
             if misread(syntax, self._prompt, outputs) is None:
                 yield _Fit(keys, syntax, tag_accepts(syntax, self._prompt, outputs), shipped)
 
-    def _shipped_thinkers(self, outputs: list[RenderedOutput]) -> Iterator[_Fit]:
+    def _shipped_without_calls(self, outputs: list[RenderedOutput]) -> Iterator[_Fit]:
         """Of the formats that have no calls."""
         for shipped in self._formats:
             syntax = Syntax(shipped.reasoning, None)

@@ -63,6 +63,12 @@ def test_a_tag_that_xgrammar_refuses_points_at_its_rule(check, monkeypatch):
     assert result.stderr.startswith("my.rules:2:7: error: xgrammar refuses the tag for `acme/`")
 
 
+def test_the_tags_of_a_top_level_option_are_compiled_too(check, monkeypatch):
+    monkeypatch.setattr(tags, "plan_request", lambda *arguments: SimpleNamespace(tag={"type": "regex", "pattern": "("}))
+
+    assert "xgrammar refuses the tag for `any other model`" in check("tool_parser hermes").stderr
+
+
 def test_an_overruled_rule_of_a_caller_is_a_warning_and_no_error(check):
     result = check('caller "a" = user "a"\nwhen caller a { force n 1 }\nmodel "m" { force n 2 }', "--no-tags")
 

@@ -26,17 +26,13 @@ class WhitespaceTrimmer:
         self.code = CodeTracker()
         self._emit = emit
         self._exact = exact
-        self._begun = False  # some text has gone out
+        self.has_begun = False  # some text has gone out
         self._after_marker = False  # a marker has come since the last text
-
-    @property
-    def has_begun(self) -> bool:
-        return self._begun
 
     @property
     def flowing(self) -> bool:
         """Whether more text would go straight out."""
-        return self._begun and not self.waiting and not self._after_marker and self.code.is_idle
+        return self.has_begun and not self.waiting and not self._after_marker and self.code.is_idle
 
     def write(self, text: str) -> None:
         if text and (ready := self.take(text)):
@@ -45,20 +41,20 @@ class WhitespaceTrimmer:
     def take(self, text: str) -> str:
         """As `write`, but what can go out is returned."""
         if not self.code.is_idle or "`" in text or "~" in text:
-            self.code.follow(text, not self._begun or "\n" in self.waiting)
+            self.code.follow(text, not self.has_begun or "\n" in self.waiting)
         text = self.waiting + text
-        if self._after_marker and not self._begun and not self._exact:
+        if self._after_marker and not self.has_begun and not self._exact:
             text = _without_frame(text)
         end = max(len(text.rstrip(WHITESPACE)), len(text) - MAX_FRAME)
         self.waiting = text[end:]
         if end:
-            self._begun, self._after_marker = True, False
+            self.has_begun, self._after_marker = True, False
         return text[:end]
 
     def mark(self) -> None:
         """A marker did its job here."""
         self._after_marker = True
-        if not self._begun:
+        if not self.has_begun:
             self.waiting = ""
 
     def end_block(self) -> None:

@@ -1,5 +1,6 @@
 """A format file's text as a `Format`. Every mistake becomes a ConfigError that names the file, line and key."""
 
+import dataclasses
 import itertools
 from dataclasses import replace
 from typing import Any
@@ -173,19 +174,7 @@ def _calls(name: str, table: Table, framing: Framing) -> CallFormat:
         escapes={key: escapes.marker(key) for key in escapes.names()},
         id_template=_id(table) if "id" in table else None,
         id_length=table.get("id_length", int, None),
-        tag=TagHints(
-            style=tag.choice("style", _TAG_STYLES, "") or None,
-            sorted_keys=tag.get("sorted_keys", bool, False),
-            python_booleans=tag.get("python_booleans", bool, False),
-            json_constants=tag.get("json_constants", bool, True),
-            line_break_after_name=tag.get("line_break_after_name", bool, False),
-            plain_integers=tag.get("plain_integers", bool, False),
-            leading_gap=tag.get("leading_gap", bool, True),
-            closer=tag.get("closer", str, ""),
-            indented=tag.get("indented", bool, False),
-            python_values=tag.get("python_values", bool, False),
-            multiline_strings=tag.get("multiline_strings", bool, False),
-        ),
+        tag=_hints(tag),
         engine_owns_tag=frozenset(tag.markers("left_to")),
         result_opener=table.get("result_opener", str, ""),
         result_closer=table.get("result_closer", str, ""),
@@ -197,6 +186,13 @@ def _calls(name: str, table: Table, framing: Framing) -> CallFormat:
         if form.codec is not Codec.OBJECT and "name" not in form.head.fields and calls.id_template is None:
             raise table.error("call", "must hold {name}, or an {id} whose shape the key `id` gives")
     return calls
+
+
+def _hints(table: Table) -> TagHints:
+    """Each hint but the style has the name, the type and the default of its field."""
+    style = table.choice("style", _TAG_STYLES, "") or None
+    others = [hint for hint in dataclasses.fields(TagHints) if hint.name != "style"]
+    return TagHints(style, **{hint.name: table.get(hint.name, type(hint.default), hint.default) for hint in others})
 
 
 def _layout(table: Table, options: dict[str, tuple[str, ...]], in_tag: bool | None, written: str = "") -> Layout:

@@ -206,8 +206,8 @@ class PairForm:
 @dataclass(frozen=True, eq=False)
 class TagHints:
     style: str | None  # xgrammar's name for the arguments' syntax
-    sorted_keys: bool  # the template sorts keys, so the model may
-    python_booleans: bool  # the template writes True and False
+    sorted_keys: bool = False  # the template sorts keys, so the model may
+    python_booleans: bool = False  # the template writes True and False
     json_constants: bool = True  # among Python's literals, the model may write true, false and null
     line_break_after_name: bool = False  # the one in the template must be there
     plain_integers: bool = False  # an integer is never written as 3.0 or 1e3
