@@ -24,7 +24,11 @@ class PartKind(Enum):
     CALL = auto()
 
 
-_PART_KINDS: dict[TextKind, PartKind] = {Reasoning: PartKind.REASONING, Content: PartKind.TEXT}
+_PART_KINDS: dict[TextKind, PartKind] = {
+    Reasoning: PartKind.REASONING,
+    Content: PartKind.TEXT,
+    CallArguments: PartKind.CALL,
+}
 
 
 @dataclass(slots=True)

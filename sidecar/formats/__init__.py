@@ -1,10 +1,11 @@
 """A format's description, and the two things made from it: a stream parser, and a structural tag (in `tags`)."""
 
 from sidecar.formats.catalog import FORMAT_SUFFIX, LEFT_TO_ENGINE, Catalog
-from sidecar.formats.parser.codecs.arguments import MendedCall, mend_call
+from sidecar.formats.parser.codecs.arguments import ArgumentStream, MendedCall, mend_call
 from sidecar.formats.parser.cursor import WHITESPACE
 from sidecar.formats.parser.events import BadCall, Call, CallArguments, CallStart, Content, Event, Mend, Reasoning
 from sidecar.formats.parser.parser import Parser
+from sidecar.formats.parser.passers import Passer, limited, pass_json_string
 from sidecar.formats.parser.syntax import Syntax
 from sidecar.formats.parser.toolbox import Toolbox
 from sidecar.formats.spec import text_grammars
@@ -28,6 +29,7 @@ __all__ = [
     "FORMAT_SUFFIX",
     "LEFT_TO_ENGINE",
     "WHITESPACE",
+    "ArgumentStream",
     "BadCall",
     "Call",
     "CallArguments",
@@ -45,6 +47,7 @@ __all__ = [
     "PairForm",
     "Parser",
     "Part",
+    "Passer",
     "PromptSwitch",
     "Reasoning",
     "ReasoningFormat",
@@ -54,7 +57,9 @@ __all__ = [
     "Tool",
     "Toolbox",
     "grammars_of",
+    "limited",
     "mend_call",
+    "pass_json_string",
     "shared_start",
     "text_grammars",
 ]

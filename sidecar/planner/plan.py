@@ -35,6 +35,9 @@ class ParseOptions:
     reasoning_field: str = "both"
     """A value of the rule, or "hidden"."""
     incremental: bool = False
+    """Every call is streamed as it is written."""
+    streamed_tools: frozenset[str] = frozenset()
+    """Otherwise only the calls to these tools are, which a grammar holds."""
     needs_call: bool = False
     call_array: bool = False
     """The calls come as a bare JSON array, not in the model's own syntax."""

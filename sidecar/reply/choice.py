@@ -1,7 +1,7 @@
 """One choice of one generation: what the engine sent for it in, events out. Streams and whole replies share it."""
 
 from sidecar.errors import CallTooLongError
-from sidecar.formats import BadCall, Call, CallStart, Content, Event, Reasoning, Start
+from sidecar.formats import BadCall, Call, CallArguments, CallStart, Content, Event, Passer, Reasoning, Start
 from sidecar.planner import ParseOptions
 from sidecar.reply.engine_calls import EngineCalls, array_pieces
 from sidecar.reply.events import CallPieces, ChoiceEvent, Delta, Finish, TextKind
@@ -52,6 +52,7 @@ class Choice:
         if parse_options.answer_stops:
             self._stop_finder = StopFinder(parse_options.answer_stops, keeps_stop=parse_options.keeps_stop)
         self._length_before_calls: int | None = None
+        self._passed_as: TextKind = Content
         self._array: list[str] = []
         self._array_size = 0
         self._blank = ""
@@ -91,6 +92,11 @@ class Choice:
         return self._repeats is not None and self._repeats.ran_away
 
     @property
+    def _must_see_all(self) -> bool:
+        holds_repeats = self._repeats is not None and self._repeats.is_holding
+        return bool(self.finish or self._surplus or self.parse_options.call_array or holds_repeats)
+
+    @property
     def text_before_calls(self) -> str:
         return self.transcript.answer.text()[: self._length_before_calls]
 
@@ -123,12 +129,7 @@ class Choice:
 
         Plain text has nothing that could begin a marker or one of `answer_stops`, and does not end in whitespace.
         """
-        if (
-            self.finish
-            or self._surplus
-            or self.parse_options.call_array
-            or (self._repeats and self._repeats.is_holding)
-        ):
+        if self._must_see_all or sent_as is CallArguments:
             return None
         if sent_as is Reasoning:
             return Reasoning if self._engine_found_reasoning else None
@@ -150,6 +151,26 @@ class Choice:
             return None
         self.transcript.bytes_received += len(text.encode(errors="replace")) - len(ready.encode(errors="replace"))
         return ready, parser.plain_text_kind is None
+
+    def arguments_passer(self, sent_as: TextKind, *, may_emit: bool) -> Passer | None:
+        """None unless the text that comes next belongs to a string in a call."""
+        if self._must_see_all or self.parse_options.json_answer:  # whose whitespace has to be counted
+            return None
+        self._passed_as = sent_as
+        if sent_as is CallArguments and self._engine_calls and may_emit:
+            return self._engine_calls.arguments_passer(self._max_held)
+        if sent_as is Content and self._text and not self._text.failed:
+            return self._text.parser.arguments_passer(may_emit=may_emit)
+        return None
+
+    def take_passed_arguments(self) -> list[ChoiceEvent]:
+        """Read in one step what a passer has let through. The client has had these events."""
+        if not self.transcript.plain or self.transcript.plain_kind is not CallArguments:
+            return []
+        text = self.transcript.take_plain()
+        if self._passed_as is Content:
+            return self._given_out(self._take_content(text))
+        return self._given_out(self._calls_from_engine().go_on(text))
 
     def take(self, delta: Delta) -> list[ChoiceEvent]:
         """The events of one delta, without the Finish, which is left in `finish`."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from sidecar.engines import Refusal
-from sidecar.formats import Call, Content, Reasoning
+from sidecar.formats import Call, Content, Passer, Reasoning
 from sidecar.planner import ParseOptions
 from sidecar.planner.plan import Retry
 from sidecar.recovery import BAD_CALL, EMPTY_ANSWER, LOOP, MISSING_CALL, PAST_STOP, Delivery, Prompt, Recovery
@@ -63,7 +63,8 @@ class ClientChoice:
         self._withheld: list[ChoiceEvent] = []
         """What the first generation ended with, where the second is to take its place."""
         self._calls: HeldCalls | None = None
-        if rewrites_calls or parse_options.check_arguments or parse_options.demands.offered:
+        is_checked = parse_options.check_arguments or parse_options.demands.offered or parse_options.streamed_tools
+        if rewrites_calls or is_checked:
             self._calls = HeldCalls(parse_options, max_held, holds=rewrites_calls)
         self._calls_were_mended = False
 
@@ -98,16 +99,26 @@ class ClientChoice:
     def plain_text_kind(self, sent_as: TextKind) -> TextKind | None:
         """What plain text would now come out as, with no other effect; None if it has to be taken as a Delta."""
         kind = self.generating.plain_text_kind(sent_as)
+        if kind and self._calls is not None and not self._calls.passes_text:
+            return None
         if self.second is not None:
             return kind if kind is Content and self._passes_second_content and self.second_sent_output else None
-        if kind and self._calls is not None and self._calls.is_holding:
-            return None
         return kind
+
+    def arguments_passer(self, sent_as: TextKind) -> Passer | None:
+        """In a string of a call: what gives the piece to send for a text, until the next Delta is taken.
+
+        Each text that it passes goes into the transcript's `plain`, as it came. For a call that is held until it
+        is whole, the piece is "".
+        """
+        may_emit = self._calls is None or self._calls.passes_arguments
+        return self.generating.arguments_passer(sent_as, may_emit=may_emit)
 
     def take(self, delta: Delta) -> list[ChoiceEvent]:
         choice = self.generating
         if choice.finish:
             return []
+        self._checked(choice.take_passed_arguments())
         events = choice.take(delta)
         if choice.finish is None and self.second is None and (recovery := self._reason_to_interrupt()):
             return self._interrupt(recovery, events)
@@ -119,6 +130,7 @@ class ClientChoice:
             return []
         if failed:
             self._armed = _UNARMED
+        self._checked(self.generating.take_passed_arguments())
         events = self._for_client(self.generating.end(Finish(None), cut=failed))
         return [event for event in events if not (failed and isinstance(event, Finish))]
 

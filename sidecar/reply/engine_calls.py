@@ -11,7 +11,18 @@ from enum import Enum, auto
 from typing import Any
 
 from sidecar import jsonio
-from sidecar.formats import BadCall, Call, CallArguments, CallStart, Toolbox, mend_call
+from sidecar.formats import (
+    ArgumentStream,
+    BadCall,
+    Call,
+    CallArguments,
+    CallStart,
+    Passer,
+    Toolbox,
+    limited,
+    mend_call,
+    pass_json_string,
+)
 from sidecar.jsonio import Json
 from sidecar.planner import ParseOptions
 from sidecar.reply.events import ChoiceEvent
@@ -37,6 +48,7 @@ class _HeldCall:
     pieces: list[str] = field(default_factory=list)
     started: bool = False
     pieces_sent: int = 0
+    mender: ArgumentStream | None = None
 
 
 class EngineCalls:
@@ -56,10 +68,12 @@ class EngineCalls:
         self._format = parse_options.syntax.calls
         self._first_index = parse_options.first_index
         self._incremental = parse_options.incremental
+        self._streamed_tools = parse_options.streamed_tools
         self._keeps_ids = not parse_options.mends
         self._marks_bad_calls = marks_bad_calls
         self._toolbox = Toolbox(parse_options.tools) if parse_options.mends and parse_options.tools else None
         self._held: dict[object, _HeldCall] = {}
+        self._mended_pieces: list[str] = []
 
     def feed(self, pieces: list[Any]) -> list[ChoiceEvent]:
         events: list[ChoiceEvent] = []
@@ -72,9 +86,20 @@ class EngineCalls:
                 self._held[key] = _HeldCall()
             call = self._held[key]
             self._add(call, piece)
-            if self._incremental and call.name:
+            if call.name and (self._incremental or call.name in self._streamed_tools):
                 events += self._stream(call)
         return events
+
+    def arguments_passer(self, max_held: int) -> Passer | None:
+        call = next(iter(self._held.values()), None)
+        if call is None or call.mender is None or not call.mender.is_in_string:
+            return None
+        return limited(pass_json_string, max_held - self.held_size)
+
+    def go_on(self, arguments: str) -> list[ChoiceEvent]:
+        """More of the call that is being streamed."""
+        (key,) = self._held
+        return self.feed([{"index": key, "function": {"arguments": arguments}}])
 
     def finish(self, cut: bool) -> list[ChoiceEvent]:
         """Release all that is held. `cut`: the text may have been stopped inside a call."""
@@ -99,7 +124,7 @@ class EngineCalls:
 
     def _release_earlier(self) -> list[ChoiceEvent]:
         """A new call has begun, so the one before is over, unless the engine interleaves them."""
-        if self._incremental:
+        if self._incremental or self._streamed_tools:
             return self.finish(cut=False)
         if len(self._held) != 1:
             return []
@@ -111,7 +136,7 @@ class EngineCalls:
     def _release(self, call: _HeldCall, *, may_be_cut: bool) -> list[ChoiceEvent]:
         written = self._without_closers("".join(call.pieces))
         arguments = _unquoted(written) or _NO_ARGUMENTS
-        if self._toolbox and call.name and not call.started:
+        if self._toolbox and call.name and (call.mender or not call.started):
             mended = mend_call(call.name, arguments, self._toolbox)
             call.name, arguments = mended.name, mended.arguments
             self.mended |= mended.mended
@@ -126,6 +151,8 @@ class EngineCalls:
             self.malformed = True
         if not call.started:
             return [Call(self._id(call), call.name, arguments)]
+        if shape is _Shape.MALFORMED and call.mender:  # which may have kept the fault from the client
+            return [BadCall(call.name)]
         if not written:
             return [CallArguments(_NO_ARGUMENTS)]
         return []
@@ -142,12 +169,23 @@ class EngineCalls:
         return arguments
 
     def _stream(self, call: _HeldCall) -> list[ChoiceEvent]:
-        events: list[ChoiceEvent] = []
-        if not call.started:
-            events.append(CallStart(self._id(call), call.name))
-        events += map(CallArguments, call.pieces[call.pieces_sent :])
-        call.started, call.pieces_sent = True, len(call.pieces)
-        return events
+        """Under a grammar a call begins with its first arguments, so one that has none still comes whole."""
+        pieces, call.pieces_sent = call.pieces[call.pieces_sent :], len(call.pieces)
+        if self._toolbox and not self._incremental:
+            pieces = self._mend(call, "".join(pieces), self._toolbox)
+        if not pieces and not self._incremental:
+            return []
+        events: list[ChoiceEvent] = [] if call.started else [CallStart(self._id(call), call.name)]
+        call.started = True
+        return [*events, *map(CallArguments, pieces)]
+
+    def _mend(self, call: _HeldCall, text: str, toolbox: Toolbox) -> list[str]:
+        if call.mender is None:
+            call.mender = ArgumentStream(call.name, toolbox.schema(call.name), self._mended_pieces.append, self.mended)
+        call.mender.write(text)
+        piece = "".join(self._mended_pieces)
+        self._mended_pieces.clear()
+        return [piece] if piece else []
 
     def _id(self, call: _HeldCall) -> str:
         index = self._first_index + self.count

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec import Struct
 
 from sidecar.engines import Refusal
-from sidecar.formats import BadCall, Content, Event, Reasoning
+from sidecar.formats import BadCall, CallArguments, Content, Event, Reasoning
 from sidecar.jsonio import Json
 
 
@@ -33,7 +33,7 @@ class CallPieces(Struct, frozen=True):
 
 ChoiceEvent = Event | BadCall | CallPieces | Finish
 """A BadCall never reaches an encoder."""
-TextKind = type[Reasoning] | type[Content]
+TextKind = type[Reasoning] | type[Content] | type[CallArguments]
 
 
 class Delta(Struct, frozen=True):

@@ -20,6 +20,7 @@ class GuardedParser:
             parse_options.tools,
             first_index=parse_options.first_index,
             incremental=parse_options.incremental,
+            streamed_tools=parse_options.streamed_tools,
             max_held=max_held,
             continues=parse_options.continues,
             exact_answer=parse_options.exact_answer,

@@ -1,6 +1,7 @@
 """Holds a choice's bad calls back for a second try, so that the client never sees both a call and its rewriting."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ from sidecar.formats import BadCall, Call, CallArguments, CallStart, Content, Re
 from sidecar.planner import ParseOptions
 from sidecar.planner.chat.stops import call_closers
 from sidecar.reply.events import ChoiceEvent
+from sidecar.reply.streamed_call import StreamedCall
 
 _WORD = re.compile(r"\w{2}")
 _MOST_OPENING_ITEMS = 64
@@ -28,7 +30,8 @@ class _Gap:
 class HeldCalls:
     """Calls keep their order: from the first bad one on, everything is held until `release`.
 
-    A call that breaks a demand is never given out, and neither is any after it, which might depend on it.
+    A call that breaks a demand is never given out, and neither is any after it, which might depend on it. Of a
+    streamed call that breaks one, the piece that would close its arguments is not, and nothing after it.
     """
 
     def __init__(self, parse_options: ParseOptions, max_held: int, *, holds: bool) -> None:
@@ -40,14 +43,21 @@ class HeldCalls:
         self._held: list[_Gap | ChoiceEvent] = []
         self._good: list[Call] = []
         self._unmet: str | None = None
-        self._streamed: list[tuple[str, list[str]]] = []
-        """The name and the pieces of each call that was given out as it was written."""
+        self._streamed: StreamedCall | None = None
+        """Until something else follows it, or for good if it has failed."""
         self._calls_begun = 0
-        self._drops_pieces = False
 
     @property
     def is_holding(self) -> bool:
         return bool(self._held)
+
+    @property
+    def passes_text(self) -> bool:
+        return not self._held and self._streamed is None
+
+    @property
+    def passes_arguments(self) -> bool:
+        return not self._held and self._streamed is not None and not self._streamed.has_failed
 
     @property
     def is_mended(self) -> bool:
@@ -61,25 +71,21 @@ class HeldCalls:
 
     def unmet(self) -> str | None:
         """The demand that a call broke, once the choice has come to its own end and all is released."""
-        demands, streamed, self._streamed = self._parse_options.demands, self._streamed, []
-        for name, pieces in streamed:
-            arguments = "".join(pieces)
-            self._unmet = self._unmet or demands.unmet_by_call(name, arguments)
-            self._note_fit(name, arguments)
+        if self._streamed:
+            self._end_streamed(self._streamed)
         return self._unmet
 
     def sift(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
-        if not self._held and len(events) == 1 and isinstance(events[0], Reasoning | Content):
+        if self.passes_text and len(events) == 1 and isinstance(events[0], Reasoning | Content):
             return events
         sifted: list[ChoiceEvent] = []
         for event in events:
-            item = self._judged(event)
-            if item is None:
-                continue
-            if self._held or isinstance(item, _Gap):
-                self._held.append(item)
-            else:
-                sifted.append(item)
+            items = self._after_streamed(self._streamed, event) if self._streamed else [self._judged(event)]
+            for item in filter(None, items):
+                if self._held or isinstance(item, _Gap):
+                    self._held.append(item)
+                else:
+                    sifted.append(item)
         if self._held:
             self._room -= sum(len(event.text) for event in events if isinstance(event, Content))
         if self._held and (self._room < 0 or not self._holds):
@@ -105,7 +111,8 @@ class HeldCalls:
         events: list[ChoiceEvent] = []
         for item in held:
             if not isinstance(item, _Gap):
-                is_dropped = is_mended if isinstance(item, Content) else self._unmet and isinstance(item, Call)
+                is_call = isinstance(item, Call | CallStart | CallArguments)
+                is_dropped = is_mended if isinstance(item, Content) else self._unmet and is_call
                 if not is_dropped:
                     events.append(item)
             elif is_mended and item.rewritten:
@@ -122,8 +129,10 @@ class HeldCalls:
             if event.name is None or not self._is_offered(event.name) or self._has_only_opened():
                 return None
             return _Gap(event.name, None)
-        if isinstance(event, CallStart | CallArguments):
-            return self._judged_piece(event)
+        if isinstance(event, CallStart):
+            return self._judged_start(event)
+        if isinstance(event, CallArguments):
+            return None  # its start was not given out
         if not isinstance(event, Call):
             return event
         if not self._admits_another():
@@ -135,17 +144,57 @@ class HeldCalls:
         self._good.append(event)
         return event
 
-    def _judged_piece(self, event: CallStart | CallArguments) -> ChoiceEvent | None:
-        """Of a streamed call, only the name can be judged in time to hold it back."""
-        if isinstance(event, CallStart):
-            if not self._parse_options.demands.allows(event.name):
-                self._unmet = self._unmet or self._parse_options.demands.unmet_by_call(event.name, "")
-            self._drops_pieces = not self._admits_another()
-            if not self._drops_pieces:
-                self._streamed.append((event.name, []))
-        elif not self._drops_pieces:
-            self._streamed[-1][1].append(event.text)
-        return None if self._drops_pieces else event
+    def _judged_start(self, start: CallStart) -> CallStart | None:
+        demands = self._parse_options.demands
+        if not demands.allows(start.name):
+            self._unmet = self._unmet or demands.unmet_by_call(start.name, "")
+        if not self._admits_another():
+            return None
+        self._streamed = StreamedCall(start.name, under_grammar=start.name in self._parse_options.streamed_tools)
+        return start
+
+    def _after_streamed(self, call: StreamedCall, event: ChoiceEvent) -> Sequence[_Gap | ChoiceEvent | None]:
+        if call.has_failed:
+            return []
+        if isinstance(event, CallArguments):
+            return self._closing(call, event) if call.add(event.text) else [event]
+        if isinstance(event, BadCall) and event.name == call.name:  # the client has it, so it cannot be written again
+            if call.under_grammar:
+                self._fail(call, _broken(call))
+            return []
+        if isinstance(event, Reasoning | Content) and call.under_grammar and not call.is_closed:
+            call.interruptions.append(event)
+            self._room -= len(event.text)
+            if self._room < 0:
+                self._fail(call, _broken(call))
+            return []
+        self._end_streamed(call)
+        return [] if call.has_failed else [self._judged(event)]
+
+    def _closing(self, call: StreamedCall, piece: CallArguments) -> list[ChoiceEvent]:
+        self._judge_streamed(call)
+        interruptions, call.interruptions = call.interruptions, []
+        return [] if call.has_failed else [piece, *interruptions]
+
+    def _end_streamed(self, call: StreamedCall) -> None:
+        if not call.is_closed and not call.has_failed:
+            self._judge_streamed(call)
+        if not call.has_failed:
+            self._streamed = None
+
+    def _judge_streamed(self, call: StreamedCall) -> None:
+        written = Call("", call.name, call.arguments)
+        if call.under_grammar and jsonio.object_in(written.arguments) is None:
+            self._fail(call, _broken(call))
+        elif unmet := self._unmet_by(written):
+            self._fail(call, unmet)
+        else:
+            self._note_fit(written.name, written.arguments)
+            self._good.append(written)
+
+    def _fail(self, call: StreamedCall, unmet: str) -> None:
+        call.has_failed = True
+        self._unmet = self._unmet or unmet
 
     def _admits_another(self) -> bool:
         self._calls_begun += 1
@@ -189,6 +238,10 @@ class HeldCalls:
     def _is_valid(self, call: Call) -> bool:
         check = self._parse_options.check_arguments
         return self._unmet_by(call) is None and (check is None or check(call.name, call.arguments) is None)
+
+
+def _broken(call: StreamedCall) -> str:
+    return f"the model's call to {call.name!r} broke off or is malformed, and a part of it had been sent"
 
 
 def _meaning(call: Call) -> tuple[str, Any]:

@@ -102,13 +102,15 @@ class Transcript:
         return counted if isinstance(counted, int) else self.chunks + len(self.plain)
 
     def catch_up(self) -> None:
-        if not self.plain:
-            return
+        if self.plain:
+            self.add_event(self.plain_kind(self.take_plain()))
+
+    def take_plain(self) -> str:
         text = "".join(self.plain)
         self.chunks += len(self.plain)
         self.plain.clear()
         self.bytes_received += len(text.encode(errors="replace"))
-        self.add_event(self.plain_kind(text))
+        return text
 
     def add_chunk(self, text: str, *, in_reasoning: bool) -> None:
         """`text` is raw. `in_reasoning`: the model was reasoning when it began."""

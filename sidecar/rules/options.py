@@ -21,7 +21,7 @@ class Options:
     structural_tag: Literal["auto", "forced", "always", "off"]
     tool_schema: Literal["declared", "strict"]
     reasoning_field: Literal["both", "reasoning_content", "reasoning", "inline"]
-    tool_stream: Literal["whole", "incremental"]
+    tool_stream: Literal["auto", "whole", "incremental"]
     on_missing_call: Literal["retry", "pass"]
     on_bad_call: Literal["retry", "pass"]
     on_empty_answer: Literal["retry", "pass"]

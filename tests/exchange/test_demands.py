@@ -58,7 +58,7 @@ def test_a_strict_schema_holds_behind_an_engine_that_ignores_its_grammar(shape):
     wrong, right = calls(("get_weather", {"town": "Oslo"})), calls(("get_weather", {"city": "Oslo"}))
     strict = tool(strict=True)
     strict["function"]["parameters"] = {**strict["function"]["parameters"], "additionalProperties": False}
-    _, data = converse(planned(shape, tools=[strict]), shape(wrong), shape(right))
+    _, data = converse(planned(shape, "tool_stream whole", tools=[strict]), shape(wrong), shape(right))
     assert called(data) == [("get_weather", {"city": "Oslo"})]
 
 

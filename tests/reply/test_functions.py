@@ -20,6 +20,7 @@ def test_whole():
 def test_streamed():
     exchange, written = rewrite(plan(functions=FUNCTIONS, stream=True), stream(*SAID))
     choices = [choice for event in events(written) for choice in event["choices"]]
-    assert [choice["delta"]["function_call"] for choice in choices if "function_call" in choice["delta"]] == [WANTED]
+    pieces = [choice["delta"]["function_call"] for choice in choices if "function_call" in choice["delta"]]
+    assert {key: "".join(piece.get(key, "") for piece in pieces) for key in WANTED} == WANTED
     assert (choices[-1]["finish_reason"], b"tool_calls" in written) == ("function_call", False)
     assert (written.endswith(b"data: [DONE]\n\n"), exchange.delivered) == (True, True)

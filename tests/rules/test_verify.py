@@ -33,7 +33,7 @@ def test_a_failure_says_what_was_expected_what_came_and_why():
         ("", KIMI, "temperature unset", "temperature 1"),
         ("", KIMI, "tool_parser kimi_k2", "tool_parser hermes"),
         ("", KIMI, "reasoning_parser kimi_k25", "reasoning_parser kimi_k2 in sidecar"),
-        ("", KIMI, "tool_stream whole", "tool_stream incremental"),
+        ("", KIMI, "tool_stream auto", "tool_stream whole"),
         ("", '"model": "acme/m"', "tool_parser engine", "tool_parser hermes"),
         ("", REQUIRED, "reasoning_owner sidecar", "reasoning_owner engine"),
         ("", REQUIRED, "require_reasoning false", "require_reasoning true"),

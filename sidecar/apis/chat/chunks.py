@@ -70,9 +70,9 @@ class ChunkWriter:
         later = ChunkWriter(self._chunk, {**self._choice, **dict.fromkeys(tokens)}, self._nulls)
         return now, later
 
-    def around_text(self, fields: tuple[str, ...]) -> list[bytes]:
-        """The event for a text in these fields, cut where each copy of the text goes."""
-        return self.write_bare([dict.fromkeys(fields, Raw(HOLE))]).split(HOLE)
+    def around_text(self, delta: Json) -> list[bytes]:
+        """The event for a delta that has `Raw(HOLE)` for each copy of its text, cut at those places."""
+        return self.write_bare([delta]).split(HOLE)
 
     def _with_delta_cargo(self, deltas: list[Json]) -> list[Json]:
         if not self._delta_cargo:

@@ -42,6 +42,10 @@ class DeltaWriter:
             return ("content",) if continues else None
         return self._reasoning_fields if kind is Reasoning else ("content",)
 
+    def arguments_delta(self, arguments: object) -> Json:
+        """For a piece of the last call."""
+        return {"tool_calls": [self._arguments(arguments)]}
+
     def write(self, events: Iterable[ChoiceEvent]) -> list[Json]:
         deltas: list[Json] = []
         for event in events:
@@ -70,9 +74,12 @@ class DeltaWriter:
             text = self._opener + text
         return [{"content": text}]
 
+    def _arguments(self, piece: object) -> Json:
+        return {"index": self._calls - 1, "function": {"arguments": piece}}
+
     def _call(self, event: Call | CallStart | CallArguments) -> Json:
         if isinstance(event, CallArguments):
-            return {"index": self._calls - 1, "function": {"arguments": event.text}}
+            return self._arguments(event.text)
         self._calls += 1
         function = {"name": event.name, "arguments": event.arguments if isinstance(event, Call) else ""}
         return {"index": self._calls - 1, "id": event.id, "type": "function", "function": function}

@@ -2,6 +2,7 @@
 
 from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
+from sidecar.formats import CallArguments
 from sidecar.jsonio import Json, as_object, as_objects
 from sidecar.planner import Plan
 from sidecar.reply.events import Envelope, Item, TextKind
@@ -28,7 +29,7 @@ class _FunctionCallEncoder(Encoder):
         return self._chat.heartbeat()
 
     def text_writer(self, index: int, kind: TextKind, envelope: Envelope) -> TextWriter | None:
-        return self._chat.text_writer(index, kind, envelope)
+        return None if kind is CallArguments else self._chat.text_writer(index, kind, envelope)
 
     def _rewritten(self, written: bytes) -> bytes:
         self.delivered = self._chat.delivered

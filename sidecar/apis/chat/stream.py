@@ -3,13 +3,15 @@
 from typing import ClassVar
 
 import msgspec
+from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
 from sidecar.apis.chat.chunks import ChunkWriter, without_cargo
 from sidecar.apis.chat.deltas import DeltaWriter, as_shown
 from sidecar.apis.chat.errors import error_body
-from sidecar.jsonio import Json
+from sidecar.formats import CallArguments
+from sidecar.jsonio import HOLE, Json
 from sidecar.planner import ParseOptions
 from sidecar.reply.events import Done, Envelope, Failure, Finish, Foreign, Item, Notice, TextKind, Update, Usage
 from sidecar.reply.sse import DONE, data_event
@@ -87,11 +89,15 @@ class ChatStreamEncoder(Encoder):
 
     def text_writer(self, index: int, kind: TextKind, envelope: Envelope) -> TextWriter | None:
         choice = self._choices[index]
+        if envelope is not choice.envelope or not choice.chunks.is_plain:
+            return None
+        if kind is CallArguments:
+            return _text_writer(choice.chunks, choice.deltas.arguments_delta(Raw(HOLE)))
         fields = choice.deltas.fields_for(kind)
-        if fields is None or envelope is not choice.envelope or not choice.chunks.is_plain:
+        if fields is None:
             return None
         if fields not in choice.text_writers:
-            choice.text_writers[fields] = _text_writer(choice.chunks, fields)
+            choice.text_writers[fields] = _text_writer(choice.chunks, dict.fromkeys(fields, Raw(HOLE)))
         return choice.text_writers[fields]
 
     def _update(self, update: Update) -> bytes:
@@ -163,8 +169,8 @@ class ChatStreamEncoder(Encoder):
         return chunk
 
 
-def _text_writer(chunks: ChunkWriter, fields: tuple[str, ...]) -> TextWriter:
-    around = chunks.around_text(fields) if fields else []
+def _text_writer(chunks: ChunkWriter, delta: Json) -> TextWriter:
+    around = chunks.around_text(delta) if delta else []
 
     def write(text: str) -> bytes:
         return _json_string(text).join(around)

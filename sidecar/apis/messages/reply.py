@@ -151,6 +151,8 @@ class MessageStreamEncoder(_MessageParts):
         return _delta_opens(part) + jsonio.dumps(text) + _DELTA_CLOSES
 
     def end_part(self, part: ReplyPart) -> bytes:
+        if part.kind is PartKind.CALL and self.failure is not None:
+            return b""  # at its block's stop an agent runs a call, with as much of the input as it can read
         stop = named_event("content_block_stop", index=part.position)
         if part.kind is not PartKind.REASONING:
             return stop

@@ -1,6 +1,6 @@
 """Sends the tool calls that were read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from io import StringIO
 
 from sidecar.formats.parser.codecs.arguments import ArgumentStream, mended_arguments
@@ -27,6 +27,7 @@ class CallWriter:
         incremental: bool,
         tools: Toolbox,
         mended: set[str] | None,
+        streamed_tools: Container[str] = (),
     ) -> None:
         """`mended` is None if slips are not mended."""
         self.count = 0
@@ -39,6 +40,7 @@ class CallWriter:
         self._emit = emit
         self._first_index = first_index
         self._incremental = incremental
+        self._streamed_tools = streamed_tools
         self._tools = tools
         self._arguments = StringIO(newline="")
         self._stream: ArgumentStream | None = None
@@ -47,6 +49,11 @@ class CallWriter:
     @property
     def arguments(self) -> str:
         return self._arguments.getvalue()
+
+    @property
+    def streams_string(self) -> bool:
+        """Whether more of the JSON string that was written last would go out as it came."""
+        return self.streaming and (self._stream is None or self._stream.is_in_string)
 
     def for_dry_run(self) -> "CallWriter":
         return CallWriter(self._calls, lambda event: None, 0, False, self._tools, set() if self.mends else None)
@@ -64,7 +71,7 @@ class CallWriter:
         self._arguments.write(piece)
         if self.streaming:
             self._emit_piece(piece)
-        elif self._incremental and self.name is not None:
+        elif self.name is not None and self._streams(self.name):
             self._start_streaming(self.name)
 
     def close_arguments(self) -> None:
@@ -101,6 +108,10 @@ class CallWriter:
         if not isinstance(decoded(arguments), dict):
             raise Mismatch
         return arguments
+
+    def _streams(self, name: str) -> bool:
+        """A slip in a call's head shows that no grammar holds it."""
+        return self._incremental or (name in self._streamed_tools and not self.noted)
 
     def _start_streaming(self, name: str) -> None:
         self._send_complete()

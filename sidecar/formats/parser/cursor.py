@@ -17,6 +17,8 @@ from functools import lru_cache
 from io import StringIO
 from typing import TypeVar
 
+from sidecar.formats.parser.passers import Passer
+
 T = TypeVar("T")
 Reading = Generator[None, None, T]
 Write = Callable[[str], object]
@@ -71,6 +73,7 @@ class Cursor:
         self.ran_out = False  # a reader wanted more than there was; whoever wants to know resets it
         self.unbalanced_from = math.inf  # a search from here to the end found no spare closer, and is not repeated
         self.anchor = 0  # position of the last commit
+        self.passer: Passer | None = None  # set by a reader that waits inside a string of a call, with nothing held
         self._max_held = max_held
         self._limit = math.inf  # on the text kept
         self._window = ""
@@ -86,6 +89,7 @@ class Cursor:
         return cursor
 
     def append(self, text: str) -> None:
+        self.passer = None
         if self.anchor < self._offset + self._at:
             self._kept.write(self._window[max(self.anchor - self._offset, 0) : self._at])
         self._offset += self._at
@@ -99,6 +103,11 @@ class Cursor:
     @property
     def exhausted(self) -> bool:
         return self._at == len(self._window)
+
+    @property
+    def room(self) -> float:
+        """How much more may be read before too much is held."""
+        return self._limit - (self.position - self.anchor)
 
     @property
     def cut_short(self) -> bool:
@@ -253,12 +262,19 @@ class Cursor:
             if not self.take(_SPACES) and not (yield from self.more()):
                 return
 
-    def copy_until(self, markers: Markers, write: Write) -> Reading[str | None]:
-        """Pass text on until a marker is next, and return that marker; None if the text ends first."""
+    def copy_until(
+        self, markers: Markers, write: Write, offer: Callable[[], Passer | None] | None = None
+    ) -> Reading[str | None]:
+        """Pass text on until a marker is next, and return that marker; None if the text ends first.
+
+        `offer` is asked for a passer before each wait.
+        """
         while True:
             text, marker = self.take_until(markers)
             if text:
                 write(text)
+            if offer and not marker and self.exhausted:
+                self.passer = offer()
             if marker or not (yield from self.more()):
                 return marker
 

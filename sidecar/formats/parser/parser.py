@@ -8,7 +8,7 @@
 The machine is a generator that runs until it needs more text (see `cursor`), so it reads as if it had the whole reply.
 """
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from enum import Enum, auto
 from typing import cast
 
@@ -17,6 +17,7 @@ from sidecar.formats.parser.call_writer import CallWriter
 from sidecar.formats.parser.cursor import WHITESPACE, Cursor, Markers, Reading
 from sidecar.formats.parser.events import BadCall, Content, Event, Reasoning, merged
 from sidecar.formats.parser.frames import Frames
+from sidecar.formats.parser.passers import Passer, limited
 from sidecar.formats.parser.quoting import is_quoted
 from sidecar.formats.parser.syntax import Syntax
 from sidecar.formats.parser.toolbox import Toolbox
@@ -43,6 +44,7 @@ class Parser:
     `json_answer` says that the client asked for JSON, so an answer that looks like a call is not mended into one.
     `drops_closers` says that the reasoning was closed for the model, which may not notice and close it again.
     `under_grammar` says that a grammar takes the first closer for the end of the reasoning, even one that is quoted.
+    `incremental` streams every call as it is written, and `streamed_tools` only the well-formed calls to these tools.
     `mends` says that slips are mended; `mended` then gathers the kinds of those in the events so far.
     `marks_bad_calls` puts a `BadCall` among the events, before the content that a malformed call becomes.
 
@@ -57,6 +59,7 @@ class Parser:
         *,
         first_index: int = 0,
         incremental: bool = False,
+        streamed_tools: Container[str] = (),
         max_held: int = 16 * 2**20,
         continues: bool = False,
         exact_answer: bool = False,
@@ -88,7 +91,9 @@ class Parser:
         self._sections: CallSectionReader | None = None
         if tools is not None and syntax.calls is not None:
             toolbox, mended = Toolbox(tools, syntax.calls.escape), self.mended if mends else None
-            self._out = CallWriter(syntax.calls, self._events.append, first_index, incremental, toolbox, mended)
+            self._out = CallWriter(
+                syntax.calls, self._events.append, first_index, incremental, toolbox, mended, streamed_tools
+            )
             self._sections = CallSectionReader(
                 self._cursor, syntax, toolbox, self._out, self._content, self._on_bad_call
             )
@@ -145,6 +150,15 @@ class Parser:
         ready = trimmer.take(text)
         self.plain_text_kind = trimmer.kind if trimmer.flowing and cursor.exhausted else None
         return ready
+
+    def arguments_passer(self, *, may_emit: bool) -> Passer | None:
+        """Inside a string of a call, until the next `feed`. Without `may_emit`, only for a call that is held."""
+        out, passer = self._out, self._cursor.passer
+        if out is None or passer is None or self.in_reasoning:
+            return None
+        if out.streaming and not (may_emit and out.streams_string):
+            return None
+        return limited(passer, self._cursor.room, emits=out.streaming)
 
     def finish(self, cut: bool) -> list[Event]:
         """The text has ended. `cut` says that the engine reported `length`, or broke off."""

@@ -1,5 +1,6 @@
 """Structural tags: the grammars that hold a model to its format, in xgrammar's nodes."""
 
+from sidecar.formats.tags.arguments import held_in_any_order
 from sidecar.formats.tags.basic import basic_tag
 from sidecar.formats.tags.calls import answer_tag, calls_tag, free_text
 from sidecar.formats.tags.classify import without_reasoning
@@ -17,6 +18,7 @@ __all__ = [
     "calls_tag",
     "forgets_required_keys",
     "free_text",
+    "held_in_any_order",
     "json_schema",
     "sequence",
     "with_reasoning",

@@ -30,6 +30,9 @@ class ArgumentsWriter:
         self._any_order = ArgumentsGrammar(self.rules, *self._notations, all_required=False, few_keys=few_keys)
         self._all_required = ArgumentsGrammar(self.rules, *self._notations, all_required=True)
 
+    def holds_in_any_order(self, tool: Tool) -> bool:
+        return tool.enforcement is Enforcement.ANY_ORDER and self._any_order.holds_in_full(tool.parameters or {})
+
     def node(self, tool: Tool) -> Node:
         """A fragment, or nodes for xgrammar's own converter."""
         calls, codec = self._calls, self._codec
@@ -53,6 +56,13 @@ class ArgumentsWriter:
         if calls.tag.style is None or codec in (Codec.PYTHON, Codec.ELEMENTS):
             return _fragment(self._all_required.write(schema))
         return _in_style(calls, schema)
+
+
+def held_in_any_order(calls: CallFormat, tools: Sequence[Tool]) -> set[str]:
+    """Of the tools whose keys may come in any order, those whose whole plain schema a tag for all of them holds."""
+    codecs = {form.codec for layout in calls.layouts for form in layout.forms if form.in_tag}
+    writers = [ArgumentsWriter(calls, codec, tools) for codec in codecs]
+    return {tool.name for tool in tools if all(writer.holds_in_any_order(tool) for writer in writers)}
 
 
 def _notations(rules: Rules, calls: CallFormat, codec: Codec | None) -> tuple[Notation, Notation, Notation]:

@@ -88,6 +88,15 @@ class ArgumentsGrammar:
                 self._rules.define(name, self._array(node))
         return root
 
+    def holds_in_full(self, schema: Json) -> bool:
+        """Whether the grammar, with its keys in any order, takes nothing that breaks a plain schema."""
+        for node in all_nodes(schema):
+            if node.get("properties") and takes_undeclared_keys(node):
+                notation = self._outer if node is schema else self._inner
+                if not (self._few_keys and _can_exclude(notation, node["properties"])):
+                    return False
+        return not forgets_required_keys(schema)
+
     def _root_objects(self) -> list[Json]:
         objects, seen = [], set()
         pending = [self._root]
@@ -179,7 +188,7 @@ class ArgumentsGrammar:
 
         required = node.get("required", [])
         declared = node.get("properties", {})
-        excludes = self._few_keys and notation.excludes_keys and all(map(_USUAL_KEY.fullmatch, declared))
+        excludes = self._few_keys and _can_exclude(notation, declared)
         other = OtherKey(tuple(declared) if excludes and takes_undeclared_keys(node) else ())
         undeclared = [member(other, schema) for schema in node.get("patternProperties", {}).values()]
         if takes_undeclared_keys(node):
@@ -239,6 +248,10 @@ class _Order:
                 alternatives.append(f"{member.then_more} {self.free(left, needed)}")
         self._rules.define(name, " | ".join(alternatives))
         return name
+
+
+def _can_exclude(notation: Notation, declared: Json) -> bool:
+    return notation.excludes_keys and all(map(_USUAL_KEY.fullmatch, declared))
 
 
 def _beside_any_member(declared: Json, required: list[str]) -> Json:

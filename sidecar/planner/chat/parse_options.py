@@ -5,6 +5,7 @@ from sidecar.planner.chat.decide import ChatDecisions
 from sidecar.planner.chat.recoveries import allows_running_counts, ends_runaways
 from sidecar.planner.chat.request import ChatRequest
 from sidecar.planner.chat.stops import Stopper
+from sidecar.planner.chat.streamed_tools import decide_streamed_tools, may_stream_calls
 from sidecar.planner.context import Context
 from sidecar.planner.demands import Demands
 from sidecar.planner.grammar.decide import GrammarKind
@@ -68,7 +69,8 @@ def decide_parse_options(
         tools=tools,
         choices=second_try.choices if second_try else decided.sampling.values.get("n") or 1,
         reasoning_field=_reasoning_field(context, request),
-        incremental=profile.options.tool_stream == "incremental" and request.stream,
+        incremental=profile.options.tool_stream == "incremental" and may_stream_calls(context, request),
+        streamed_tools=decide_streamed_tools(context, request, decided),
         needs_call=choice.forced,
         call_array=call_array,
         engine_parses_reasoning=bool(engine.parses_reasoning) and not by_choice,

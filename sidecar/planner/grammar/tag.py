@@ -33,7 +33,7 @@ def build_tag(
     """
     syntax, engine, enforce_all = profile.syntax, profile.engine, profile.options.tool_schema == "strict"
     toolset = choice.toolset if syntax.calls else None
-    undeclared_keys = not (exact or enforce_all or profile.options.structural_tag == "always")
+    undeclared_keys = not exact and _allows_undeclared_keys(profile)
 
     def build() -> Raw:
         options = []
@@ -55,6 +55,17 @@ def build_tag(
         shape = (choice.names, choice.forced, choice.parallel, enforce_all, exact, undeclared_keys, read_by)
         tag = toolset.tag((syntax, shape, section, engine.basic_tags_only), build)
     return None if tag is _NO_TAG else tag
+
+
+def tools_held_by_tag(profile: Profile, choice: ToolChoice) -> frozenset[str]:
+    """Those whose calls, under the tag of `build_tag`, cannot fail the check that follows."""
+    assert choice.toolset is not None
+    enforce_all = profile.options.tool_schema == "strict"
+    return choice.toolset.held_in_full(profile.syntax, choice.names, enforce_all, _allows_undeclared_keys(profile))
+
+
+def _allows_undeclared_keys(profile: Profile) -> bool:
+    return profile.options.tool_schema != "strict" and profile.options.structural_tag != "always"
 
 
 def encode_tag(tag: Json, engine: Engine) -> Raw | None:

@@ -13,8 +13,8 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.body import checked
 from sidecar.errors import RequestError
-from sidecar.formats import Enforcement, TextGrammar, Tool, grammars_of
-from sidecar.formats.tags import forgets_required_keys
+from sidecar.formats import Enforcement, Syntax, TextGrammar, Tool, grammars_of
+from sidecar.formats.tags import forgets_required_keys, held_in_any_order
 from sidecar.jsonio import Json
 from sidecar.schema.any_backend import has_escaped_key
 from sidecar.schema.check import Check, UncheckableError
@@ -113,6 +113,20 @@ class ToolSet:
             return None
 
         return broken_keyword
+
+    def held_in_full(
+        self, syntax: Syntax, names: tuple[str, ...], enforce_all: bool, undeclared_keys: bool
+    ) -> frozenset[str]:
+        """The tools for which the tag of `for_grammar` lets nothing through that `argument_check` would refuse."""
+        key = (self._digest, syntax, names, enforce_all, undeclared_keys)
+        held = _held_names.get(key)
+        if held is None:
+            assert syntax.calls is not None
+            tools = self.for_grammar(names, enforce_all, undeclared_keys=undeclared_keys)
+            unchecked = {tool.name for tool in tools if not (tool.parameters and self._checks[tool.name])}
+            held = frozenset(unchecked | held_in_any_order(syntax.calls, tools))
+            _keep(_held_names, key, held)
+        return held
 
     def takes_call(self, name: str, arguments: str) -> bool:
         """Whether there is such a tool, and the arguments fit all of its schema that can be checked."""
@@ -215,8 +229,13 @@ def _modernised(entry: Json) -> Json:
     return {**entry, "function": {**function, "parameters": in_current_draft(function["parameters"])}}
 
 
+def _size_of_names(names: frozenset[str]) -> int:
+    return sum(map(len, names)) + _ENTRY_BYTES
+
+
 _toolsets: LRUCache[bytes, ToolSet] = LRUCache(_CACHED_TOOLSET_BYTES, lambda toolset: toolset.size + _ENTRY_BYTES)
 _tags: LRUCache[Hashable, Raw] = LRUCache(_CACHED_TAG_BYTES, lambda tag: len(tag) + _ENTRY_BYTES)
+_held_names: LRUCache[Hashable, frozenset[str]] = LRUCache(_CACHED_TOOLSET_BYTES, _size_of_names)
 
 
 def read_toolset(text: bytes) -> ToolSet:

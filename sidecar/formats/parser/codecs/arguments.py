@@ -168,6 +168,11 @@ class ArgumentStream:
         self._mender: Reading[None] | None = None
         self._has_failed = False
 
+    @property
+    def is_in_string(self) -> bool:
+        """Whether more of a JSON string would now go out as it came."""
+        return self._cursor.passer is not None
+
     def write(self, piece: str) -> None:
         if self._mender is not None:
             self._resume(piece)

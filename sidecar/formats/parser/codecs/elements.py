@@ -24,7 +24,7 @@ class ElementReader(MemberReader):
             self._write("[]" if "array" in containers else "{}")
         else:
             value = ValueWriter(self._write, schema, schema.types, self._pair.padding)
-            text = ValueText(value.write)
+            text = ValueText(value)
             is_closed = yield from self._text(key, closer, text, may_slip=depth == 1)
             text.close()
             value.close()
@@ -73,7 +73,7 @@ class ElementReader(MemberReader):
         if self._schema.declared and key not in self._schema.declared:
             may_slip = False  # the slip may be in the opener, and the closer may have the true key
         stops = markers_of(self._pair.head.opener, self._pair.tail.opener)
-        while marker := (yield from cursor.copy_until(stops, value.write)):
+        while marker := (yield from cursor.copy_until(stops, value.write, lambda: value.passer(stops))):
             if (yield from cursor.sees(closer)):
                 return True
             if self._gaps and may_slip and self._may_end_value((yield from self._gaps.ahead())):

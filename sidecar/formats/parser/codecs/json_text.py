@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from sidecar.formats.parser.cursor import Cursor, Mismatch, Reading, Write
 from sidecar.formats.parser.events import Mend
+from sidecar.formats.parser.passers import Passer, pass_json_string
 
 
 def refuse_constant(constant: str) -> NoReturn:
@@ -72,7 +73,7 @@ def read_arguments(cursor: Cursor, write: Write, noted: set[str] | None = None) 
         if whole := _arrived(cursor):
             write(whole)
         else:
-            yield from _copy_container(cursor, write, is_loose=noted is not None)
+            yield from _copy_container(cursor, write, is_loose=noted is not None, passer=pass_json_string)
         return
     value = yield from read_value(cursor)
     if value is None or value == "":
@@ -101,7 +102,9 @@ def read_value(cursor: Cursor) -> Reading[Any]:
         raise Mismatch from None
 
 
-def _copy_container(cursor: Cursor, write: Write, is_loose: bool = False) -> Reading[None]:
+def _copy_container(
+    cursor: Cursor, write: Write, is_loose: bool = False, passer: Passer | None = None
+) -> Reading[None]:
     """Find the end of an object or array. A missing bracket is never supplied, since entries may be missing too."""
     outside, quotes = _OUTSIDE_STRINGS, '"'
     if is_loose:
@@ -116,7 +119,7 @@ def _copy_container(cursor: Cursor, write: Write, is_loose: bool = False) -> Rea
             continue
         character = cursor.unread(1)
         if character in quotes:
-            yield from _copy_string(cursor, write, character)
+            yield from _copy_string(cursor, write, character, passer if character == '"' else None)
             continue
         depth += 1 if character in _CLOSER_OF else -1
         if character not in "{[]}" or depth > MAX_DEPTH:
@@ -127,7 +130,7 @@ def _copy_container(cursor: Cursor, write: Write, is_loose: bool = False) -> Rea
             return
 
 
-def _copy_string(cursor: Cursor, write: Write, quote: str) -> Reading[None]:
+def _copy_string(cursor: Cursor, write: Write, quote: str, passer: Passer | None = None) -> Reading[None]:
     cursor.skip(1)
     write(quote)
     while True:
@@ -137,5 +140,7 @@ def _copy_string(cursor: Cursor, write: Write, quote: str) -> Reading[None]:
             cursor.skip(1)
             write(quote)
             return
+        if cursor.exhausted:
+            cursor.passer = passer
         if not (yield from cursor.more()):  # at most a backslash is unread
             raise Mismatch

@@ -4,11 +4,13 @@ import re
 from collections.abc import Callable, Iterator
 
 from sidecar.formats.parser.call_writer import CallWriter
-from sidecar.formats.parser.codecs.json_text import quoted
-from sidecar.formats.parser.cursor import Cursor, Mismatch, Reading, Write
+from sidecar.formats.parser.codecs.json_text import escaped, quoted
+from sidecar.formats.parser.codecs.values import ValueWriter
+from sidecar.formats.parser.cursor import Cursor, Markers, Mismatch, Reading, Write
 from sidecar.formats.parser.events import Mend
 from sidecar.formats.parser.gaps import Found, Gap, Gaps
 from sidecar.formats.parser.markup import TAG
+from sidecar.formats.parser.passers import Passer
 from sidecar.formats.spec.model import CallForm, CallFormat, Layout
 from sidecar.schema.view import Schema
 
@@ -23,9 +25,21 @@ _BETWEEN_MARKERS = " \n,;"
 class ValueText:
     """Passes a value's text on, but for a tag or a line break at its end, which may be what is left of its closer."""
 
-    def __init__(self, write: Write) -> None:
+    def __init__(self, value: ValueWriter) -> None:
         self.last = ""
-        self._write = write
+        self._value = value
+        self._write = value.write
+
+    def passer(self, stops: Markers) -> Passer | None:
+        if self.last or not self._value.is_flowing:
+            return None
+        ends_held = "\n" + self._value.trail
+
+        def pass_value(text: str) -> str | None:
+            may_be_markup = "<" in text or text[-1] in ends_held or stops.whole(text) or stops.partial(text)
+            return None if may_be_markup else escaped(text)
+
+        return pass_value
 
     def write(self, piece: str) -> None:
         text = self.last + piece

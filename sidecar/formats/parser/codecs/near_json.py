@@ -11,6 +11,7 @@ from sidecar.formats.parser.codecs.literals import JSON_NUMBER, is_bare_string
 from sidecar.formats.parser.codecs.values import typed
 from sidecar.formats.parser.cursor import WHITESPACE, Cursor, Mismatch, Reading, Write
 from sidecar.formats.parser.events import Mend
+from sidecar.formats.parser.passers import pass_json_string
 from sidecar.schema.view import Schema
 
 _QUOTES = ('"', "'")
@@ -193,6 +194,8 @@ class ValueMender:
                 write(plain)
             cursor.commit()
             if cursor.exhausted:
+                if quote == '"' and write == self._write:
+                    cursor.passer = pass_json_string
                 if not (yield from cursor.more()):
                     raise Mismatch
             elif (yield from cursor.accept(quote)):

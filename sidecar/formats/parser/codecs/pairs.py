@@ -31,7 +31,7 @@ class PairReader(MemberReader):
         if self._gaps:
             yield from self._skip_repeated_head(fields)
         if not (self._pair.verbatim and (yield from self._verbatim_value(value.write, *self._pair.verbatim))):
-            text = ValueText(value.write)
+            text = ValueText(value)
             yield from self._value(text, fields["key"])
             text.close()
         value.close()
@@ -81,7 +81,7 @@ class PairReader(MemberReader):
         quoting = False  # the value has shown markup that does not end it
         depth = 0  # of the pairs that it has opened and not closed
         lone_closer = None  # where the first one stands that closes nothing
-        while marker := (yield from cursor.copy_until(stops, value.write)):
+        while marker := (yield from cursor.copy_until(stops, value.write, lambda: value.passer(stops))):
             if marker == closer and (yield from self._ahead(self._closes)):
                 if depth:
                     value.write((yield from self._quoted_rest(depth)))

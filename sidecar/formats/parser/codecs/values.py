@@ -25,11 +25,16 @@ class ValueWriter:
         self._words = schema.words
         self._has_constants = schema.has_constants
         self._types = types
-        self._lead, self._trail = padding
+        self._lead, self.trail = padding
         self._text = StringIO(newline="")
         self._deciding = True
         self._streaming = False
         self._last = ""  # may turn out to be padding
+
+    @property
+    def is_flowing(self) -> bool:
+        """Whether it is inside a string and holds nothing back."""
+        return self._streaming and not self._last
 
     def write(self, piece: str) -> None:
         if self._streaming:
@@ -43,9 +48,9 @@ class ValueWriter:
 
     def close(self) -> None:
         if self._streaming:
-            self._write(escaped(self._last.removesuffix(self._trail)) + '"')
+            self._write(escaped(self._last.removesuffix(self.trail)) + '"')
             return
-        text = self._text.getvalue().removeprefix(self._lead).removesuffix(self._trail)
+        text = self._text.getvalue().removeprefix(self._lead).removesuffix(self.trail)
         if text not in self._words and text.strip(WHITESPACE) in self._words:
             text = text.strip(WHITESPACE)  # xgrammar lets whitespace surround an enum's value
         self._write(typed(text, self._types))
@@ -61,7 +66,7 @@ class ValueWriter:
 
     def _stream(self, piece: str) -> None:
         text = self._last + piece
-        end = max(len(text) - len(self._trail), 0)
+        end = max(len(text) - len(self.trail), 0) if text[-1:] in self.trail else len(text)
         self._last = text[end:]
         if end:
             self._write(escaped(text[:end]))
