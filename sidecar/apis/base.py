@@ -53,6 +53,8 @@ class Api(ABC):
     """Whether the engine is asked in another API than the client's, so that none of its bytes may pass as they are."""
     begins_with_usage: ClassVar[bool] = False
     """Whether a stream's first event states the prompt's tokens, so that the engine's first chunk has to."""
+    omits_thinking = False
+    """Whether the request asked for its reasoning blocks without their text."""
 
     @abstractmethod
     def encoder(self, plan: Plan, parse_options: ParseOptions, streamed: bool) -> Encoder: ...

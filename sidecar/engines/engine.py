@@ -54,6 +54,8 @@ class Engine:
     """Whether its xgrammar is so old that it compiles only what `formats.tags.basic` leaves of a tag."""
     forces_usage: bool = False
     """Whether every stream ends with its usage, asked for or not."""
+    streams_increments: bool = False
+    """Whether each event of /generate has only its new text, and not all the text so far."""
     first_token_in: str | None = None
     """The field that got the first token of a reply with thinking on: "reasoning" or "content"."""
     own_thinking_default: bool = False

@@ -1,6 +1,7 @@
 """What a driver sees of one request. It runs the script, and says how the request went."""
 
 import sys
+from collections.abc import Collection
 from contextlib import suppress
 
 from sidecar.apis.base import Api
@@ -8,6 +9,7 @@ from sidecar.apis.chat.errors import with_error_member
 from sidecar.apis.native import NATIVE
 from sidecar.engines import Refusal
 from sidecar.exchange.attempt import Arrival, Attempt, Head, Purpose
+from sidecar.exchange.details import DetailsWriter
 from sidecar.exchange.parsed import ParsedReply
 from sidecar.exchange.reply import ClientReply
 from sidecar.exchange.script import Script
@@ -37,16 +39,21 @@ class Exchange:
         max_held: int = DEFAULT_MAX_HELD,
         max_reply: int = sys.maxsize,
         recovers: bool = True,
+        earlier_notes: Collection[str] = (),
     ) -> None:
         """`max_held` bounds the characters that a stream holds back for one call.
 
         `max_reply` bounds the text of a whole reply that is fetched as a stream. Without `recovers`, the client gets
-        the first generation as it is, whatever it demanded.
+        the first generation as it is, whatever it demanded. `earlier_notes` are for the details, if it asks for those.
         """
         self.api = api
         self.attempts = 0
         """The requests for a generation that have been made, whether or not the engine took them."""
         self._script = Script(plan, api, max_held=max_held, max_reply=max_reply, recovers=recovers)
+        self._details: DetailsWriter | None = None
+        if recorder := self._script.recorder:
+            self._details = DetailsWriter(plan, recorder, hides_reasoning=api.omits_thinking)
+        self._earlier_notes = earlier_notes
         self._steps = self._script.run()
         self._next: Attempt | None = None
         self._arrival = Arrival(Purpose.ANSWER)
@@ -72,7 +79,7 @@ class Exchange:
     @property
     def reader(self) -> ClientReply | None:
         """Once the engine has accepted a stream, its `feed` and `stopped` stand for `feed` and `abandon_attempt`."""
-        return self._reader
+        return None if self._details else self._reader
 
     @property
     def delivered(self) -> bool:
@@ -139,16 +146,18 @@ class Exchange:
 
     def feed(self, data: bytes) -> bytes:
         if self._reader is not None:
-            return self._reader.feed(data) + self._script.refuse_long_reply()
+            if self._script.recorder:
+                self._script.recorder.feed(data)
+            return self._for_client(self._reader.feed(data) + self._script.refuse_long_reply())
         self._arrival.add(data)
         if self._arrival.has_first_event and self._arrival.refusal is None:
-            return self._resume() + self._script.refuse_long_reply()
+            return self._for_client(self._resume() + self._script.refuse_long_reply())
         return b""
 
     def end_attempt(self, error: str | None = None) -> bytes:
         """`error` says how the connection broke. Raises EngineError for that, if the client has been sent nothing."""
         self._arrival.end(error)
-        return self._resume()
+        return self._for_client(self._resume())
 
     def heartbeat(self) -> bytes:
         """The client has waited a while for a stream. It gets its head now, if the engine has sent one."""
@@ -161,21 +170,30 @@ class Exchange:
             return b""
         if script.reply is None:
             return self.api.heartbeat(self.plan)
-        return script.reply.heartbeat()
+        return self._for_client(script.reply.heartbeat())
 
     def fail(self, refusal: Refusal) -> bytes:
         """End a stream with an error of the sidecar's own. It relies on none of the state that may be at fault."""
         reply = self._script.new_reply(streamed=True)
-        return reply.fail(refusal) + reply.close()
+        held = self._details.release() if self._details else b""
+        return held + reply.fail(refusal) + reply.close()
 
     def close(self) -> bytes:
         """The reply's last bytes, once there is no next attempt. For one that is not streamed, that is all of it."""
         reply = self._script.reply
         if reply is not None and self.client_head is not None:
-            return reply.close()
+            last_bytes = reply.close()
+            if self._details is None:
+                return last_bytes
+            return self._details.end_stream(last_bytes, reply, {*self._earlier_notes, *self.notes})
         status, body = self._engines_error() if reply is None else self._whole(reply)
         self._script.client_head = Head(status, streamed=False)
-        return body
+        if self._details is None:
+            return body
+        return self._details.end_whole(body, reply, {*self._earlier_notes, *self.notes})
+
+    def _for_client(self, events: bytes) -> bytes:
+        return self._details.pass_on(events) if self._details else events
 
     def _resume(self) -> bytes:
         """Run the script up to its next command. Returns what it wrote for the client on the way."""

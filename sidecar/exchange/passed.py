@@ -4,6 +4,7 @@ import re
 
 from sidecar import jsonio
 from sidecar.apis.chat.stream import COMMENT
+from sidecar.apis.generate import GenerateUsage
 from sidecar.apis.native import clients_echoes, error_event, with_echoes
 from sidecar.engines import Refusal
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
@@ -16,7 +17,7 @@ from sidecar.reply.sse import DONE, EVENT_END, data_event, split_events, take_da
 # Quotes inside a JSON string are escaped, so the model's own text cannot match these.
 _ERROR = re.compile(rb'^data: ?\{\s*"(?:error"|(?:type|object)": ?"error")', re.MULTILINE)
 _FINISH = re.compile(rb'"finish_reason": ?["{]|^data: ?\[DONE\]', re.MULTILINE)
-_FINISH_REASON = re.compile(rb'"finish_reason": ?"(\w{1,32})"')
+_FINISH_REASON = re.compile(rb'"finish_reason": ?(?:\{"type": ?)?"(\w{1,32})"')
 _FINISHING_ROUTES = ("/v1/chat/completions", "/v1/completions")
 
 
@@ -34,6 +35,8 @@ class PassedReply(ClientReply):
         self._with_usage = b""
         """The last JSON object that names a usage. Like the next, it is opened only for the log."""
         self._with_finish = b""
+        self._generate_usage = GenerateUsage() if plan.route == "/generate" else None
+        self._hides_usage = plan.hides_usage
 
     @property
     def faults(self) -> set[Fault]:
@@ -44,6 +47,9 @@ class PassedReply(ClientReply):
         return self._last_block[-32:].rstrip().endswith(b"[DONE]")
 
     def usage(self) -> Json | None:
+        if self._generate_usage:
+            self._generate_usage.take_events(self._last_block)  # it may not have finished
+            return self._generate_usage.usage(self._plan)
         try:
             return as_object(jsonio.loads(jsonio.members(self._with_usage)["usage"])) or None
         except (KeyError, ValueError, RecursionError):
@@ -74,6 +80,8 @@ class PassedReply(ClientReply):
             return b""
         body = self._with_usage = self._with_finish = self._decoder.rest()
         self._look_for_strays(body)
+        if self._generate_usage:
+            self._generate_usage.take_whole(body)
         return with_echoes(body, self._echoes) if self._echoes else body
 
     def heartbeat(self) -> bytes:
@@ -91,13 +99,36 @@ class PassedReply(ClientReply):
         self._look_for_strays(block)
         if b'"error"' in block and _ERROR.search(block):
             self._failed = True
-        if not self._finished and _FINISH.search(block):
-            self._finished, self._with_finish = True, block
-        if b'"total_tokens"' in block:
+        finishes = _FINISH.search(block) is not None
+        if finishes:
+            self._finished, self._with_finish = True, self._with_finish or block
+            if self._generate_usage:
+                self._generate_usage.take_events(block)
+        has_usage = b'"total_tokens"' in block
+        if has_usage:
             self._with_usage = _line_with(b'"total_tokens"', block).removeprefix(b"data:")
+        if self._hides_usage and (finishes or has_usage):
+            block = b"".join(map(self._as_if_unasked, filter(None, split_events(block))))
         if not self._echoes:
             return block
         return b"".join(_echoing(event, self._echoes) for event in split_events(block) if event)
+
+    def _as_if_unasked(self, event: bytes) -> bytes:
+        """The event as it would have come without the usage chunk, to which vLLM moves its fingerprint."""
+        other_lines, data = take_data(event)
+        chunk = jsonio.object_in(data) if data else None
+        if chunk is None or not self._hides_usage:
+            return event + EVENT_END
+        if chunk.get("usage") and not chunk.get("choices"):
+            return b""
+        if chunk.get("usage"):  # nobody asked for it in every chunk, so the operator has forced it on
+            self._hides_usage = False
+            return event + EVENT_END
+        assert self._plan.request is not None
+        style = self._plan.request.engine.reply_style
+        if style.fingerprints_last_chunk and style.fingerprint and _FINISH_REASON.search(event):
+            return other_lines + data_event(jsonio.dumps({**chunk, "system_fingerprint": style.fingerprint}))
+        return event + EVENT_END
 
 
 def _line_with(text: bytes, block: bytes) -> bytes:

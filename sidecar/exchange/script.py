@@ -1,6 +1,7 @@
 """The script of one request's attempts: generate, count, and recover what the reply lacks."""
 
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 
 from sidecar.apis.base import Api
@@ -8,6 +9,7 @@ from sidecar.engines import Refusal
 from sidecar.errors import EngineError, RequestError
 from sidecar.exchange.attempt import Arrival, Head, Purpose, Steps
 from sidecar.exchange.counting import count_missing_tokens
+from sidecar.exchange.details import Recorder
 from sidecar.exchange.fetching import AS_ASKED, choose_fetching
 from sidecar.exchange.generation import Generation
 from sidecar.exchange.parsed import NOT_A_CHAT, ParsedReply
@@ -39,6 +41,8 @@ class Script:
         self.client_head: Head | None = None
         self.output = b""
         """For the client. The Exchange takes it whenever the script pauses."""
+        self.recorder = Recorder(max_reply) if plan.details else None
+        """Is given each generation's bytes, as the reply is."""
         self._api = api
         self._max_held = max_held
         self._max_reply = max_reply
@@ -54,7 +58,7 @@ class Script:
             self._pass_on_break(arrival.error)
             return
         reply = self._open_reply(arrival.streamed)
-        ended_well = yield from self._read(arrival, reply)
+        ended_well = yield from self._read(self.first, arrival, reply)
         if not ended_well or not isinstance(reply, ParsedReply):
             return
         yield from count_missing_tokens(self.first.plan, reply.assembler)
@@ -78,8 +82,9 @@ class Script:
             self._give_up(reply, arrival.refusal or Refusal(502, str(arrival.error)))
             return
         assert second.plan.parse_options is not None
-        self.output += reply.begin_second(second.plan.parse_options, [shortfall.index for shortfall in shortfalls])
-        ended_well = yield from self._read(arrival, reply)
+        retried = [shortfall.index for shortfall in shortfalls]
+        self.output += reply.begin_second(second.plan.parse_options, retried)
+        ended_well = yield from self._read(second, arrival, reply, retried)
         if not ended_well:
             return
         yield from count_missing_tokens(second.plan, reply.assembler)
@@ -88,11 +93,19 @@ class Script:
         elif not reply.assembler.has_recovered:
             reply.notes.add("retry_failed")
 
-    def _read(self, arrival: Arrival, reply: ClientReply) -> Steps[bool]:
+    def _read(
+        self, generation: Generation, arrival: Arrival, reply: ClientReply, retried: Sequence[int] = ()
+    ) -> Steps[bool]:
         """Feed the reply a generation that the engine has accepted. False if that broke off."""
-        self.output += reply.feed(arrival.take_body())
+        body = arrival.take_body()
+        if self.recorder:
+            self.recorder.begin(generation.plan, arrival.streamed, retried)
+            self.recorder.feed(body)
+        self.output += reply.feed(body)
         if not arrival.has_ended:
             yield reply
+        if self.recorder:
+            self.recorder.end()
         if reply.stopped:
             return True
         if arrival.error is not None and not reply.delivered:

@@ -17,6 +17,7 @@ from sidecar.planner.audit import describe_format, parsers_for, unmatched_blocks
 from sidecar.planner.chat.planning import plan_chat
 from sidecar.planner.chat.request import CHAT
 from sidecar.planner.context import Context
+from sidecar.planner.details import plan_with_details
 from sidecar.planner.edits import plan_edited
 from sidecar.planner.fields import restrict_fields
 from sidecar.planner.plan import Amendments, ParseOptions, Plan, Request
@@ -26,6 +27,7 @@ from sidecar.planner.routes.unparsed import plan_chat_without_format, plan_compl
 from sidecar.profile import Decision, Profile, profile_for
 from sidecar.rules import RuleSet
 from sidecar.rules.ruleset import is_served
+from sidecar.rules.settings import DETAILS
 
 __all__ = [
     "ALIAS_ROUTES",
@@ -138,6 +140,8 @@ def _is_unknown(model: str | None, profile: Profile) -> bool:
 
 
 def _plan_as_it_is(request: Request, profile: Profile, amendments: Amendments, body: Body) -> Plan:
+    if DETAILS in body:
+        return plan_with_details(request.route, body, profile, partial(_plan_as_it_is, request, profile, amendments))
     if request.route == CHAT and profile.has_format:
         return plan_chat(request, body, profile, amendments)
     context = Context(request.route, profile, request.default_thinking, amendments)
@@ -150,6 +154,7 @@ def _plan_alias_route(request: Request, amendments: Amendments) -> Plan:
         body = Body(request.body)
         context = Context(request.route, _profile(request, body), None, amendments)
         restrict_fields(body, context)
+        body.remove(DETAILS)
         return _plan_alias(request, body, context)
     except (RequestError, RecursionError) as error:
         if isinstance(error, RequestError) and error.status == 404:

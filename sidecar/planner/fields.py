@@ -13,7 +13,7 @@ from sidecar.planner.routes.raw_prompt import refuse_unless_exposed
 from sidecar.planner.sampling import settle
 from sidecar.profile import Decision, RuleSource, requested
 from sidecar.rules import Policy
-from sidecar.rules.settings import is_field, path_of
+from sidecar.rules.settings import DETAILS, is_field, path_of
 
 _GENERATE = "/generate"
 _PARAMS = "sampling_params"
@@ -39,6 +39,7 @@ _IN_GENERATE = frozenset(
         *("return_sampling_mask", "sampling_logprobs_mode", "return_flat_raw_output_top_logprobs"),
         *("max_dynamic_patch", "min_dynamic_patch", "use_audio_in_video", "images_config", "video_config"),
         "mm_processor_kwargs",
+        DETAILS,  # which the sidecar reads itself
     }
 )
 _IN_PARAMS = frozenset({"custom_params", "regex", "ebnf", "stop_regex", "watermark"})
@@ -132,7 +133,7 @@ def _settle_field(body: Body, context: Context, policy: Policy, setting: str) ->
     if decision.by_request:
         return
     body.set(path[0], _with_value(body.get(path[0]), path[1:], decision.value))
-    if decision.by_default_rule:
+    if decision.by_default_rule and path[0] != DETAILS:  # which the engine never sees, and so cannot refuse
         context.add(AdditionKind.DEFAULTS, {path[-1]: decision.value}, path[0].lower())
 
 

@@ -189,6 +189,28 @@ class Retry:
 
 
 @dataclass(frozen=True, slots=True)
+class ClientsPrompts:
+    """How to read what follows the prompts that a client wrote."""
+
+    starts: tuple[Start | None, ...]
+    """One for each prompt. None: it may have opened the reasoning, but its token ids do not show that."""
+    parse_options: ParseOptions | None
+    """None: the model has no format."""
+    echoed: tuple[str, ...] | None = None
+    """The prompts, if the engine puts them before its texts. Empty if they are token ids."""
+
+
+@dataclass(frozen=True, slots=True)
+class Details:
+    """The reply gets `sidecar_details`."""
+
+    hides_text: bool = False
+    """The request hides the reasoning, which a generation's text would show."""
+    prompts: ClientsPrompts | None = None
+    """On a route where the client wrote them."""
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     route: str
     body: bytes
@@ -225,6 +247,9 @@ class Plan:
     request: Request | None = field(default=None, compare=False, repr=False)
     """What it was planned from, for planning a later attempt."""
     upstream: Upstream = Upstream.DIRECT
+    details: Details | None = None
+    hides_usage: bool = False
+    """A stream that is not parsed was asked for its usage by the sidecar, not by the client."""
 
     @property
     def tag(self) -> Json | None:

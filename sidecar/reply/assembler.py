@@ -1,6 +1,6 @@
 """Joins the choices and the token counts of at most two generations into the one reply that the client sees."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from sidecar import jsonio
 from sidecar.engines import Refusal
@@ -50,6 +50,11 @@ class Assembler:
         self._usage_envelope: Envelope | None = None
         self._settled = False
         self._final_usage: Json | None = None
+
+    @property
+    def choices(self) -> Mapping[int, ClientChoice]:
+        """By the client's index."""
+        return self._choices
 
     @property
     def is_waiting(self) -> bool:

@@ -36,6 +36,7 @@ KWARGS = "chat_template_kwargs"
 FIELD = "field."
 SYSTEM_PROMPT = "system_prompt"
 BUDGET_MESSAGE = "thinking_budget_message"
+DETAILS = "sidecar_details"
 _ARGUMENT = f"{KWARGS}."
 
 # What `when` can test, in the order of `Scope.policy`'s arguments.
@@ -138,6 +139,8 @@ def read_rule(node: nodes.RuleLine) -> tuple[str, Any]:
     elif name not in SETTINGS and not is_template_argument(name):
         raise unknown_name(node.setting, "setting", SETTINGS)
     value = SETTINGS.get(name, Kind()).read(name, node.value)
+    if name == FIELD + DETAILS and not isinstance(value, bool | Mapping):
+        raise wrong_value(name, "true, false or an object", node.value)
     if strength == "limit" and name not in CONDITIONS and type(value) not in (int, float, Share):
         raise node.value.place.error(f"`limit` caps a number, thinking or effort; to fix {name}, use `force`")
     if name == "top_k" and strength == "limit" and value < 1:

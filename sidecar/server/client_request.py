@@ -151,12 +151,14 @@ class ClientRequest:
 
     def _exchange(self, plan: Plan, api: Api) -> Exchange:
         services = self._services
-        max_held, max_reply = services.settings.max_held, services.settings.max_reply
+        max_held, max_reply, notes = services.settings.max_held, services.settings.max_reply, self.record.notes
         if services.captures is None:
-            return Exchange(plan, api, max_held=max_held, max_reply=max_reply)
+            return Exchange(plan, api, max_held=max_held, max_reply=max_reply, earlier_notes=notes)
         if self._recorded is not None:
             services.captures.release(self._recorded)
-        self._recorded = RecordedExchange(services.captures, plan, api, max_held=max_held, max_reply=max_reply)
+        self._recorded = RecordedExchange(
+            services.captures, plan, api, max_held=max_held, max_reply=max_reply, earlier_notes=notes
+        )
         return self._recorded
 
     async def _wait_for_probe(self) -> None:

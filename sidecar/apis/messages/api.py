@@ -18,13 +18,13 @@ class MessagesApi(Api):
         """`model` is the name that was asked for, and `used_ids` are those of the calls in the history."""
         self._model = model
         self._used_ids = used_ids
-        self._omits_thinking = omits_thinking
+        self.omits_thinking = omits_thinking
 
     def encoder(self, plan: Plan, parse_options: ParseOptions, streamed: bool) -> Encoder:
         model = self._model or plan.model_label
         if streamed:
-            return MessageStreamEncoder(model, parse_options, self._used_ids, self._omits_thinking)
-        return MessageEncoder(model, parse_options, self._used_ids, self._omits_thinking)
+            return MessageStreamEncoder(model, parse_options, self._used_ids, self.omits_thinking)
+        return MessageEncoder(model, parse_options, self._used_ids, self.omits_thinking)
 
     def heartbeat(self, plan: Plan) -> bytes:
         return PING

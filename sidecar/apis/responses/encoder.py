@@ -56,9 +56,9 @@ class Draft:
     def as_not_stored(self, last_bytes: bytes) -> bytes:
         """The end of a reply, whole or streamed, with `store: false` in its response object."""
         assert self.final is not None
-        unstored = {**self.final, "store": False}
         if not self.announced:
-            return jsonio.dumps(unstored)
+            return jsonio.dumps({**jsonio.members(last_bytes), "store": False})
+        unstored = {**self.final, "store": False}
         return last_bytes.replace(bytes(_on_one_line(self.final)), bytes(_on_one_line(unstored)))
 
 

@@ -3,8 +3,10 @@
 from msgspec import Raw
 
 from sidecar import jsonio
+from sidecar.body import Body, checked
 from sidecar.errors import RequestError
 from sidecar.planner.context import Context
+from sidecar.planner.plan import Plan
 from sidecar.planner.thinking.budget import decide_budget, ignore_budget
 from sidecar.planner.thinking.mode import Thinking
 from sidecar.planner.thinking.requested import Asked
@@ -16,6 +18,19 @@ _TAIL = 200  # characters
 
 # One prompt or a list of them, each a text or token ids.
 Prompts = Raw | None
+
+
+def samples_per_prompt(plan: Plan) -> int:
+    """Both routes number their results by prompt, and then by sample."""
+    body = Body(plan.body)
+    samples = body.get("n")
+    if plan.route == "/generate":
+        params = body.get("sampling_params")
+        samples = jsonio.as_object(params[0] if params and isinstance(params, list) else params).get("n")
+    try:
+        return max(1, checked(samples, int, "n") or 1)
+    except RequestError:
+        return 1
 
 
 def refuse_unless_exposed(context: Context, origin: str, wanted: str, cause: str) -> None:

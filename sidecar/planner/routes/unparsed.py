@@ -1,6 +1,7 @@
 """Plans the requests whose replies are not parsed: aliases, thinking and sampling rules still hold there."""
 
 import math
+from dataclasses import replace
 
 from sidecar.body import Body, checked
 from sidecar.errors import RequestError
@@ -11,7 +12,7 @@ from sidecar.planner.context import Context
 from sidecar.planner.grammar.tools import read_choice_kind
 from sidecar.planner.history.conversation import Conversation
 from sidecar.planner.history.fit import fit_history, fit_offered_tools, may_fit
-from sidecar.planner.plan import ParseOptions, Plan, Request
+from sidecar.planner.plan import AdditionKind, ParseOptions, Plan, Request
 from sidecar.planner.routes.raw_prompt import hold_budget, hold_thinking
 from sidecar.planner.sampling import (
     RouteMembers,
@@ -113,7 +114,24 @@ def plan_completions(request: Request, body: Body, context: Context) -> Plan:
     hold_budget(context, body.raw("prompt"), policy, thinking, sampling.length, length)
 
     write_sampling(body, sampling)
-    return context.finish(body, request)
+    if not _lacks_usage(body, context):
+        return context.finish(body, request)
+    body.merge("stream_options", {"include_usage": True})
+    context.add(AdditionKind.PARSING, {"stream_options": {"include_usage": True}})
+    return replace(context.finish(body, request), hides_usage=True)
+
+
+def _lacks_usage(body: Body, context: Context) -> bool:
+    """Whether a stream has to be asked for the token counts that the log needs, and can be with no other effect."""
+    engine, options = context.engine, body.get("stream_options")
+    if not body.get("stream", bool) or engine.forces_usage or not engine.is_recognised:
+        return False
+    if context.withholds(AdditionKind.PARSING):
+        return False
+    if not isinstance(options, dict):
+        return options is None
+    wants_usage = options.get("include_usage", engine.release.stream_options_imply_usage)
+    return not wants_usage and not options.get("continuous_usage_stats")
 
 
 def _fit_messages(body: Body, context: Context) -> None:
