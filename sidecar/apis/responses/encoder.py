@@ -99,8 +99,11 @@ class ResponseEncoder(PartEncoder):
         item, self._item = self._item, None
         if isinstance(item, Message):
             item.ends_reply = self.finish is not None and self.finish.reason != "tool_calls"
-        if item is not None:
-            is_cut = self.failure is not None or self._why_incomplete() is not None
+        is_cut = self.failure is not None or self._why_incomplete() is not None
+        if part.kind is PartKind.CALL:
+            is_cut = is_cut and jsonio.object_in(part.text) is None
+        # Cut JSON cannot be run. An input that is taken out of the arguments has no such guard, so its item is dropped.
+        if item is not None and not (is_cut and item.delta() is None):
             self._output.append(item.ended(part.text, "incomplete" if is_cut else "completed"))
         return b""
 
@@ -163,12 +166,11 @@ class ResponseStreamEncoder(ResponseEncoder):
     def begin_part(self, part: ReplyPart) -> bytes:
         super().begin_part(part)
         item, self._delta = self._item, None
-        if item is None:
+        delta = item.delta() if item else None
+        if item is None or delta is None:
             return b""
-        if delta := item.delta():
-            self._delta = _template(item, delta)
-        added = self._draft.event("output_item.added", output_index=item.position, item=item.begun())
-        return added + self._about(item, item.opening())
+        self._delta = _template(item, delta)
+        return self._announce(item)
 
     def add_to_part(self, part: ReplyPart, text: str) -> bytes:
         if self._delta is None:
@@ -183,10 +185,13 @@ class ResponseStreamEncoder(ResponseEncoder):
     def end_part(self, part: ReplyPart) -> bytes:
         item = self._item
         super().end_part(part)
-        if item is None:
+        if item is None or item.position == len(self._output):
             return b""
+        opening = self._announce(item) if self._delta is None else b""
         closing = self._about(item, item.closing(part.text))
-        return closing + self._draft.event("output_item.done", output_index=item.position, item=self._output[-1])
+        return (
+            opening + closing + self._draft.event("output_item.done", output_index=item.position, item=self._output[-1])
+        )
 
     def end_reply(self) -> bytes:
         self.delivered = True
@@ -211,6 +216,10 @@ class ResponseStreamEncoder(ResponseEncoder):
             return b"".join((head, _json(next(sequence)), middle, _json(text), tail))
 
         return write
+
+    def _announce(self, item: OutputItem) -> bytes:
+        added = self._draft.event("output_item.added", output_index=item.position, item=item.begun())
+        return added + self._about(item, item.opening())
 
     def _about(self, item: OutputItem, events: list[Event]) -> bytes:
         place = {"item_id": item.id, "output_index": item.position}
