@@ -9,7 +9,8 @@ THREE_EFFORTS = ("low", "medium", "high")
 SEVEN_EFFORTS = ("none", "minimal", *THREE_EFFORTS, "xhigh", "max")
 COMMON_CONTENT_PARTS = ("text", "thinking", "tool_reference", "image_url", "audio_url", "input_audio", "video_url")
 
-_VERSION = re.compile(r"v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})(?P<prerelease>\.?(?:dev|rc|a|b))?")
+_VERSION = re.compile(r"v?(\d{1,4})\.(\d{1,4})\.(\d{1,4})")
+_PRERELEASE = re.compile(_VERSION.pattern + r"\.?(?:dev|rc|a|b)")
 _LATEST_REMINDER = dict.fromkeys(("deepseek_v4", "deepseek_v41"), ("latest_reminder",))
 
 Numbers = tuple[int, int, int]
@@ -195,7 +196,7 @@ class Releases:
         if not earlier:
             return self._unnumbered
         release = self._rows[max(earlier)]
-        if numbers > max(self._rows) or _is_prerelease(version):
+        if numbers > max(self._rows) or _PRERELEASE.match(version):
             return release.unseen()
         return release
 
@@ -205,8 +206,3 @@ def _numbers(version: str) -> Numbers:
     if found is None:
         return 0, 0, 0
     return int(found[1]), int(found[2]), int(found[3])
-
-
-def _is_prerelease(version: str) -> bool:
-    found = _VERSION.match(version)
-    return found is not None and found["prerelease"] is not None

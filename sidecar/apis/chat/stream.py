@@ -152,9 +152,8 @@ class ChatStreamEncoder(Encoder):
         self._last_chunk = envelope.reply
         if "usage" in chunk:
             self._sends_null_usage = True
-        elif (
-            self._sends_null_usage
-        ):  # SGLang 1.0.1 has it in a call's chunks, and a held call goes out with a later one
+        elif self._sends_null_usage:
+            # SGLang 1.0.1 has it in a call's chunks, and a held call goes out with a later one.
             chunk["usage"] = None
         delta = envelope.message
         if self._in_second_generation:

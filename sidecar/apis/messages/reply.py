@@ -30,6 +30,7 @@ _DELTAS = {
 }
 _DELTA_OPENS = b'event: content_block_delta\ndata: {"type":"content_block_delta","index":%d,"delta":{"type":%b:'
 _DELTA_CLOSES = b"}}\n\n"
+_STOP_REASONS = {"length": "max_tokens", "tool_calls": "tool_use", "content_filter": "refusal"}
 _NO_ARGUMENTS = "{}"
 _encode_text = JsonEncoder().encode
 
@@ -89,12 +90,8 @@ class _MessageParts(PartEncoder):
     def _stop(self) -> Json:
         reason = self.finish.reason if self.finish else None
         stop_string = self.finish.stop_string if self.finish else None
-        if reason == "length":
-            return _stop_members("max_tokens")
-        if reason == "tool_calls":
-            return _stop_members("tool_use")
-        if reason == "content_filter":
-            return _stop_members("refusal")
+        if reason in _STOP_REASONS:
+            return _stop_members(_STOP_REASONS[reason])
         is_engines_own = (
             self._parse_options.syntax.calls is not None and stop_string not in self._parse_options.requested_stops
         )

@@ -43,22 +43,15 @@ def decoded(text: str) -> Any:
         raise Mismatch from None
 
 
-def end_of_value(text: str, start: int) -> int | None:
-    """None unless a whole value of strict JSON begins there, and is plainly within MAX_DEPTH."""
-    try:
-        _, end = _DECODER.raw_decode(text, start)
-    except (ValueError, RecursionError):
-        return None
-    if end - start > 2 * MAX_DEPTH and text.count("[", start, end) + text.count("{", start, end) > MAX_DEPTH:
-        return None
-    return end
-
-
 def _arrived(cursor: Cursor) -> str | None:
     """Read a short object or string in one step, if all of it is here. Most are, in a reply that is not streamed."""
     text = cursor.unread(_SHORT)
-    end = end_of_value(text, 0)
-    if end is None:
+    try:
+        _, end = _DECODER.raw_decode(text)
+    except (ValueError, RecursionError):
+        return None
+    may_be_too_deep = end > 2 * MAX_DEPTH and text.count("[", 0, end) + text.count("{", 0, end) > MAX_DEPTH
+    if may_be_too_deep:
         return None
     cursor.skip(end)
     return text[:end]
