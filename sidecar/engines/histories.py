@@ -8,6 +8,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
+from itertools import compress
 
 from sidecar import jsonio
 from sidecar.jsonio import Json
@@ -43,6 +44,17 @@ class Shape(StrEnum):
     NO_PARAMETERS = auto()
 
 
+class TurnKind(StrEnum):
+    """Where a turn of the assistant's stands. Templates show or drop its reasoning by this."""
+
+    OPEN_CALL = auto()
+    INTERRUPTED_CALL = auto()
+    """The user has spoken since, but the assistant has given no answer."""
+    EARLIER_CALL = auto()
+    ANSWER = auto()
+    ANSWER_WITHOUT_TOOLS = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Histories:
     """A shape that is in neither set could not be judged."""
@@ -56,6 +68,8 @@ class Histories:
     """The efforts that it takes, `none` among them; empty if it refuses none."""
     before_text_of_calls: str = ""
     """What it writes before the text of a turn with calls, if it does not show that turn's reasoning field."""
+    shows_reasoning: frozenset[TurnKind] = frozenset()
+    """The turns whose reasoning field was seen to reach the prompt, with thinking on."""
     refused_parts: frozenset[str] = frozenset()
     """The types of the pictures, audio and video that the engine says the model cannot take."""
     known_parts: frozenset[str] = frozenset()
@@ -85,6 +99,13 @@ _SAMPLES: Mapping[Shape, tuple[str, ...]] = {
     Shape.PARALLEL_CALLS: ("UPRR",),
     Shape.OBJECT_ARGUMENTS: ("UOR",),
     Shape.BROKEN_ARGUMENTS: ("UBR",),
+}
+_SECOND_IS = {
+    TurnKind.OPEN_CALL: "UCR",
+    TurnKind.INTERRUPTED_CALL: "UCRU",
+    TurnKind.EARLIER_CALL: "UCRAU",
+    TurnKind.ANSWER: "UAU",
+    TurnKind.ANSWER_WITHOUT_TOOLS: "UAU",
 }
 _ORDINARY, _ORDINARY_WITHOUT_CALLS = "UAUCR", "UAU"
 _NEED_NO_CALLS = (
@@ -251,6 +272,14 @@ class _Examination:
         in_text = await self._render([user, turn | {"content": _THOUGHT}, result]) or ""
         return in_text.rpartition(_THOUGHT)[0][-_OPENING:]
 
+    async def shows_reasoning(self, kind: TurnKind, thinking: Json) -> bool:
+        user, turn, *later = _Sample(_SECOND_IS[kind]).messages
+        messages = [user, turn | {"reasoning": _THOUGHT, "reasoning_content": _THOUGHT}, *later]
+        members: Json = {"chat_template_kwargs": thinking} if thinking else {}
+        if kind is TurnKind.ANSWER_WITHOUT_TOOLS:
+            members["tools"] = None
+        return _THOUGHT in (await self._render(messages, **members) or "")
+
     async def _keeps(self, shape: Shape, letters: str) -> bool:
         sample = _Sample(letters)
         prompt = await self._render(sample.messages)
@@ -335,14 +364,18 @@ def _with_reasoning(message: Json) -> Json:
     return {"reasoning": "", "reasoning_content": "", **message}
 
 
-async def probe_histories(render: Render) -> Histories:
-    """Nothing is generated. The engine may log the samples that its template refuses."""
+async def probe_histories(render: Render, thinking: Json | None = None) -> Histories:
+    """`thinking` holds the template's arguments that switch it on.
+
+    Nothing is generated. The engine may log the samples that its template refuses.
+    """
     examination = _Examination(render)
     if not await examination.begin():
         return Histories()
     verdicts = dict(zip(Shape, await asyncio.gather(*map(examination.takes, Shape)), strict=True))
     efforts = await examination.efforts()
     before_text_of_calls = await examination.before_text_of_calls()
+    shown = await asyncio.gather(*(examination.shows_reasoning(kind, thinking or {}) for kind in TurnKind))
     if not await examination.still_renders():
         return Histories()  # the engine fell ill on the way, so its refusals prove nothing
     return Histories(
@@ -351,4 +384,5 @@ async def probe_histories(render: Render) -> Histories:
         moves_system=examination.moves_system,
         efforts=efforts,
         before_text_of_calls=before_text_of_calls,
+        shows_reasoning=frozenset(compress(TurnKind, shown)),
     )

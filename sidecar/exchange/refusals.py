@@ -10,12 +10,16 @@ from sidecar.planner import Amendments, Plan
 from sidecar.planner.plan import AdditionKind
 
 _BAD_REQUEST = (400, 422)
+_TOO_LARGE = 413
 _ENGINE_FAULT = (500, 501)
 
 
 def amended(amendments: Amendments, plan: Plan, refusal: Refusal) -> Amendments | None:
     """The amendments for sending the request again; None if nothing of the sidecar's can be the cause."""
     overflow = refusal.overflow
+    is_too_large = overflow is not None or refusal.status == _TOO_LARGE
+    if is_too_large and any(addition.kind is AdditionKind.RESTORED for addition in plan.additions):
+        return replace(amendments, without=amendments.without | {AdditionKind.RESTORED})
     if overflow and (plan.length is None or overflow.leaves_no_room):
         return None
     if overflow and plan.length is not None and _leaves_less_than(plan.length, overflow):
@@ -47,4 +51,4 @@ def _suspects(plan: Plan, refusal: Refusal) -> set[AdditionKind]:
         return named
     if AdditionKind.TAG in added:
         return {AdditionKind.TAG}
-    return added if refusal.status in _BAD_REQUEST else set()
+    return added if refusal.status in _BAD_REQUEST else added & {AdditionKind.RESTORED}

@@ -29,6 +29,7 @@ class Options:
     stop_applies: Literal["answer", "everywhere"]
     mend_calls: Literal["on", "off"]
     fit_history: Literal["on", "off"]
+    restore_reasoning: Literal["on", "off"]
     translate_apis: Literal["on", "off"]
     reasoning_events: Literal["openai", "summary", "open_responses"]
     learn_format: Literal["on", "off"]

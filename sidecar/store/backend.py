@@ -22,7 +22,7 @@ class Bounds(NamedTuple):
 
 
 class Backend(ABC):
-    """Values under keys. A key's value never changes. Every method may raise StoreError.
+    """Values under keys. Every method may raise StoreError.
 
     An entry may hold parts: further entries, which others may hold too, and which go with the last that holds them.
 
@@ -44,7 +44,7 @@ class Backend(ABC):
 
     @abstractmethod
     async def put(self, key: str, value: bytes, parts: Mapping[str, bytes]) -> None:
-        """All or nothing."""
+        """All or nothing. The entry takes the place of one with its key. A part's value never changes."""
 
     @abstractmethod
     async def delete(self, key: str) -> bool:

@@ -32,6 +32,9 @@ class Owner:
     def block_key(self, block: bytes) -> str:
         return self._key(b"b", block)
 
+    def reasoning_key(self, turn_digest: bytes) -> str:
+        return self._key(b"t", turn_digest)
+
     def _key(self, kind: bytes, content: bytes) -> str:
         digest = hashlib.sha256(self._secret + kind)
         digest.update(content)

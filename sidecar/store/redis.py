@@ -14,7 +14,6 @@ from sidecar.errors import SidecarError
 from sidecar.store import redis_scripts as scripts
 from sidecar.store.backend import Backend, Bounds, StoreError
 from sidecar.store.records import blocks_listed
-from sidecar.store.redis_scripts import PREFIX, USED
 
 _CONNECTIONS = 16
 _MIGRATED_AT_ONCE = 100
@@ -25,7 +24,7 @@ _MENDED_BY_RECONNECTING = (exceptions.ConnectionError, exceptions.TimeoutError, 
 class RedisBackend(Backend):
     """It connects at first use, and again after any failure."""
 
-    def __init__(self, url: str, bounds: Bounds) -> None:
+    def __init__(self, url: str, bounds: Bounds, section: str = "") -> None:
         try:
             pool = BlockingConnectionPool.from_url(
                 url,
@@ -37,6 +36,7 @@ class RedisBackend(Backend):
         except (ValueError, TypeError, exceptions.RedisError):
             raise SidecarError("--store has a bad port or option; write it as redis://HOST:6379/0") from None
         self._redis: Any = Redis.from_pool(pool)
+        self._prefix = f"{scripts.PREFIX}{section}:" if section else scripts.PREFIX
         self._bounds = (max(round(bounds.seconds * 1000), 1), bounds.size)
         self._migrating = asyncio.Lock()
         self._migrated_until = 0.0
@@ -49,12 +49,12 @@ class RedisBackend(Backend):
         with _as_store_error():
             async with self._redis.pipeline(transaction=False) as pipeline:
                 for key in keys:
-                    pipeline.strlen(PREFIX + key)
+                    pipeline.strlen(self._prefix + key)
                 return sum(await pipeline.execute())
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
         with _as_store_error():
-            values: list[bytes | None] = await self._redis.mget([PREFIX + key for key in keys])
+            values: list[bytes | None] = await self._redis.mget([self._prefix + key for key in keys])
         with contextlib.suppress(StoreError):
             await self._run(scripts.MARK_USED, keys)
         return values
@@ -93,15 +93,18 @@ class RedisBackend(Backend):
 
     async def _used_after(self, time: float) -> tuple[list[str], float, bool]:
         """The next keys in order of use, when the last of them was used, and whether more may follow."""
+        used = f"{self._prefix}used"
         with _as_store_error():
-            page = await self._redis.zrangebyscore(USED, f"({time}", "+inf", 0, _MIGRATED_AT_ONCE, withscores=True)
+            page = await self._redis.zrangebyscore(used, f"({time}", "+inf", 0, _MIGRATED_AT_ONCE, withscores=True)
             last_used = page[-1][1] if page else time
-            names = await self._redis.zrangebyscore(USED, f"({time}", last_used)  # a page may end inside a tie
-        return [name.decode().removeprefix(PREFIX) for name in names], last_used, len(page) == _MIGRATED_AT_ONCE
+            names = await self._redis.zrangebyscore(used, f"({time}", last_used)  # a page may end inside a tie
+        keys = [name.decode().removeprefix(self._prefix) for name in names]
+        return keys, last_used, len(page) == _MIGRATED_AT_ONCE
 
     async def _run(self, script: str, keys: Sequence[str], *values: bytes) -> Any:
+        run = self._redis.register_script(f"local prefix = '{self._prefix}'{script}")
         with _as_store_error():
-            return await self._redis.register_script(script)([PREFIX + key for key in keys], (*self._bounds, *values))
+            return await run([self._prefix + key for key in keys], (*self._bounds, *values))
 
 
 @contextlib.contextmanager

@@ -1,5 +1,7 @@
 """The Lua scripts of the store in Redis. Each is atomic. ARGV starts with an entry's lifetime and the size of all.
 
+Whoever runs one puts a line before it that sets `prefix`, with which the keys begin.
+
 Over its `maxmemory`, the server refuses a script whose first write needs memory. So only PUT starts with such a write.
 """
 
@@ -7,19 +9,18 @@ from sidecar.store.backend import ENTRY_BYTES, HOLD_BYTES
 from sidecar.store.records import RECORD_START
 
 PREFIX = "sidecar:1:"  # with the version of what is stored
-USED = f"{PREFIX}used"
 
 # The server expires entries itself. Two indexes bound their size without touching its `maxmemory`: `used` orders the
 # keys by the server's clock, and `sizes` has each one's size, and their sum under ''. `holds` has each entry's parts
 # under its key, and the number of a part's holders under '#' and its key.
-_COMMON = f"""
-local used, sizes, holds = '{USED}', '{PREFIX}sizes', '{PREFIX}holds'
+_COMMON = """
+local used, sizes, holds = prefix .. 'used', prefix .. 'sizes', prefix .. 'holds'
 local lifetime, limit = tonumber(ARGV[1]), tonumber(ARGV[2])
 local clock = redis.call('TIME')
 local now = clock[1] * 1000 + clock[2] / 1000
 
 local function keep_indexes()
-    for _, index in ipairs({{used, sizes, holds}}) do redis.call('PEXPIRE', index, lifetime) end
+    for _, index in ipairs({used, sizes, holds}) do redis.call('PEXPIRE', index, lifetime) end
 end
 
 local function parts_of(key)

@@ -14,6 +14,7 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.jsonio import Json, Members
 from sidecar.store.backend import Backend, Bounds, StoreError, counted_size
+from sidecar.store.reasoning import ReasoningStore, Remembered
 from sidecar.store.records import Owner, StoredRecord, pack, read_record
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,9 @@ _LEAST_SWEEP_SECONDS = 0.1
 _MOST_UNCONFIRMED = 10_000
 _PACKED_IN_A_THREAD = 2**20  # bytes
 
+_REASONING_KEYS = "sidecar_reasoning_keys"
+"""A member of the record that is not the response's. It lets the reasoning be erased with the response."""
+
 _ITEMS = msgspec.json.Decoder(list[Raw])
 
 
@@ -42,7 +46,9 @@ class StoredConversation(NamedTuple):
 class ResponseStore:
     """Reading raises StoreError if the backend fails or hangs. A response that has lost a block is not there."""
 
-    def __init__(self, backend: Backend, bounds: Bounds) -> None:
+    def __init__(self, backend: Backend, bounds: Bounds, reasoning: ReasoningStore) -> None:
+        """It sweeps and closes `reasoning` too."""
+        self.reasoning = reasoning
         self._backend = backend
         self._largest = bounds.size // 2  # one request must not push out what all the others use
         self._sweep_seconds = min(max(bounds.seconds / 2, _LEAST_SWEEP_SECONDS), SWEEP_SECONDS)
@@ -59,11 +65,13 @@ class ResponseStore:
         """False if a response to this input is sure to be too large."""
         return sum(map(len, items)) <= self._largest
 
-    async def save(self, owner: Owner, response: Json, items: Sequence[Raw]) -> bool:
-        """Whether it was saved."""
+    async def save(self, owner: Owner, response: Json, items: Sequence[Raw], reasoning: Sequence[Remembered] = ()) -> bool:
+        """Whether it was saved. Only then is its `reasoning` remembered."""
         if time.monotonic() < self._rests_until:
             return False
         members = {name: jsonio.dumps(value) for name, value in response.items()}
+        if reasoning:
+            members[_REASONING_KEYS] = jsonio.dumps([entry.key for entry in reasoning])
         if sum(map(len, items)) + sum(map(len, members.values())) > _PACKED_IN_A_THREAD:
             record, blocks = await asyncio.to_thread(pack, owner, members, items)
         else:
@@ -79,6 +87,8 @@ class ResponseStore:
         if self._failing:
             log.info("the store works again")
         self._failing = False
+        for entry in reasoning:
+            self.reasoning.remember(entry)
         return True
 
     async def response(self, owner: Owner, response_id: str, reserve: Reserve) -> Members | None:
@@ -87,7 +97,7 @@ class ResponseStore:
         if record is None or blocks is None:
             return None
         members = record.members | dict(zip(record.long_members, blocks, strict=True))
-        return {name: Raw(value) for name, value in members.items()}
+        return {name: Raw(value) for name, value in members.items() if name != _REASONING_KEYS}
 
     async def conversation(self, owner: Owner, response_id: str, reserve: Reserve) -> StoredConversation | None:
         record = (await self._records(owner, [response_id], reserve)).get(response_id)
@@ -104,7 +114,11 @@ class ResponseStore:
 
     async def delete(self, owner: Owner, response_id: str) -> bool:
         """Whether it was there. Its blocks go with it, but for those that another response holds."""
-        return await self._within_patience(self._backend.delete(owner.response_key(response_id)))
+        key = owner.response_key(response_id)
+        [record] = await self._within_patience(self._backend.get([key]))
+        for reasoning_key in _reasoning_keys(record):
+            await self._within_patience(self.reasoning.forget(reasoning_key))
+        return await self._within_patience(self._backend.delete(key))
 
     async def keep_sweeping(self) -> None:
         """Erase what expires, whether or not there is traffic. It runs until it is cancelled."""
@@ -115,9 +129,12 @@ class ResponseStore:
     async def close(self) -> None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._sweep(), PATIENCE_SECONDS)
-        await self._backend.close()
+        await asyncio.gather(self._backend.close(), self.reasoning.close())
 
     async def _sweep(self) -> None:
+        await asyncio.gather(self._sweep_responses(), self.reasoning.sweep())
+
+    async def _sweep_responses(self) -> None:
         with contextlib.suppress(StoreError):
             while await self._within_patience(self._backend.sweep()):
                 pass
@@ -157,3 +174,11 @@ class ResponseStore:
             log.warning("the store has failed, so responses may not be kept: %s; mend what --store names", error)
         self._failing = True
         return error
+
+
+def _reasoning_keys(record: bytes | None) -> list[str]:
+    """A damaged record has none, and can still be deleted."""
+    try:
+        return list(jsonio.loads(read_record(record or b"").members[_REASONING_KEYS]))
+    except (StoreError, KeyError, ValueError):
+        return []

@@ -113,6 +113,8 @@ class SqliteBackend(Backend):
         with transaction(db):
             migrate_entries(db)
             limit = self._limit(db)
+            if earlier := db.execute("SELECT id FROM entries WHERE key = ?", (key,)).fetchone():
+                _remove(db, earlier[0])
             holder = _add(db, key, value, len(parts))
             for part_key, part in parts.items():
                 _add(db, part_key, part)
