@@ -48,7 +48,7 @@ async def probe_facts(client: Client, kind: str = "auto") -> Engine:
     unwatched = type(prober)(client.unwatched())
     thinking, off_prompt = engine.spelling.thinking_kwargs("on"), engine.prompts.get("off", "")
     blocks = await probe_blocks(prober.render_sample, unwatched.tokenize_text, thinking, off_prompt)
-    histories = await probe_histories(prober.render_sample)
+    histories = await probe_histories(prober.render_sample, thinking)
     histories = await with_parts(histories, unwatched.client, engine.release.content_parts)
     return replace(engine, histories=histories, blocks=blocks)
 

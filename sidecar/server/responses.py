@@ -25,7 +25,7 @@ from sidecar.server.http import headers
 from sidecar.server.http.bodies import Claim
 from sidecar.server.settings import Settings
 from sidecar.server.stored import StoredReader, not_stored
-from sidecar.store import Owner, ResponseStore, StoreError, open_store
+from sidecar.store import Owner, Remembered, ResponseStore, StoreError, open_store
 
 
 class Responses:
@@ -36,6 +36,7 @@ class Responses:
         self._store = open_store(settings.store, settings.store_bytes, settings.store_seconds, shared)
         if self._store and shared is None:  # else the supervisor has done it
             self._store.check()
+        self.reasoning = self._store.reasoning if self._store else None
 
     async def create(self, client: ClientRequest, data: bytes, claim: Claim) -> web.StreamResponse:
         client.api = ERRORS
@@ -86,7 +87,10 @@ class Responses:
             client.note("not_stored")
             store = None
         api = client.api = ResponsesApi(request, translation, stored=store is not None)
-        save = partial(_save, store, client, api, request) if store else None
+        reasoning: list[Remembered] = []
+        if restorer := client.restorer_for(plan):
+            restorer.may_remember, restorer.held = store is not None, reasoning
+        save = partial(_save, store, client, api, request, reasoning) if store else None
         return await client.translated(translation.chat, plan, save)
 
     async def _about_stored(self, client: ClientRequest, claim: Claim) -> web.StreamResponse:
@@ -138,13 +142,13 @@ def _is_to_be_stored(request: ResponsesRequest, plan: Plan) -> bool:
 
 
 async def _save(
-    store: ResponseStore, client: ClientRequest, api: ResponsesApi, request: ResponsesRequest, last_bytes: bytes
+    store: ResponseStore, client: ClientRequest, api: ResponsesApi, request: ResponsesRequest, reasoning: list[Remembered], last_bytes: bytes
 ) -> bytes:
     """A client that gets an error in place of the response never learns its id, and so could not delete it."""
     response = api.response
     if response is None or response["id"].encode() not in last_bytes:
         return last_bytes
-    if await store.save(_owner(client), response, request.items):
+    if await store.save(_owner(client), response, request.items, reasoning):
         return last_bytes
     client.note("not_stored")
     return api.as_not_stored(last_bytes)

@@ -5,6 +5,7 @@ from functools import cached_property
 from time import perf_counter
 
 from sidecar.body import Body
+from sidecar.engines import TurnKind
 from sidecar.errors import RequestError
 from sidecar.planner import Amendments, Plan, plan_attempt
 from sidecar.planner.chat.restoring import with_reasoning
@@ -51,7 +52,7 @@ class Restorer:
             self._record.overhead += perf_counter() - began
 
     def remember(self, turn: Turn, reasoning: str) -> None:
-        is_shown = self._restoring.shows_calls if turn.calls else self._restoring.shows_answer
+        is_shown = turn.calls or TurnKind.ANSWER in self._restoring.shown
         lineage = self._lineage if is_shown else None
         if lineage is None or lineage.ends_with_assistant or not self.may_remember:
             return

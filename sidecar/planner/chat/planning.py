@@ -10,6 +10,7 @@ from sidecar.planner.chat.cache import CachedPlan, ChatArguments, cached_plan
 from sidecar.planner.chat.decide import decide_chat
 from sidecar.planner.chat.parse_options import decide_parse_options, skips_reasoning_parser
 from sidecar.planner.chat.request import CHAT, read_chat
+from sidecar.planner.chat.restoring import decide_restoring
 from sidecar.planner.chat.writing import write_chat
 from sidecar.planner.context import Context
 from sidecar.planner.history.conversation import Conversation
@@ -57,6 +58,7 @@ def _plan(arguments: ChatArguments) -> CachedPlan:
 
     decided = decide_chat(context, request)
     is_raw = skips_reasoning_parser(context, request, decided)
+    restoring = decide_restoring(body, arguments.profile, request)
 
     written = write_chat(body, context, request, decided, is_raw)
     plan = context.finish(
@@ -70,4 +72,4 @@ def _plan(arguments: ChatArguments) -> CachedPlan:
         uses_legacy_functions=arguments.conversation.uses_legacy_functions,
     )
     read_bytes = len(arguments.members) + len(arguments.conversation.declared_tools or b"")
-    return CachedPlan(plan, written.rendering, decided.edits, read_bytes)
+    return CachedPlan(replace(plan, restoring=restoring), written.rendering, decided.edits, read_bytes)

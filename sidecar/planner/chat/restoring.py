@@ -6,13 +6,12 @@ from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.engines import REASONING_FIELDS, TurnKind
 from sidecar.jsonio import as_object
-from sidecar.planner.history.conversation import ConversationFacts, Message
-from sidecar.planner.history.lineage import offers_tools
+from sidecar.planner.chat.request import ChatRequest
+from sidecar.planner.history.conversation import Message
 from sidecar.planner.plan import Restoring
 from sidecar.profile import Profile
 from sidecar.rules import KWARGS
 
-_CALLS = frozenset({TurnKind.OPEN_CALL, TurnKind.INTERRUPTED_CALL, TurnKind.EARLIER_CALL})
 _SHOWING_ALL = {
     "preserve_thinking": True,
     "clear_thinking": False,
@@ -22,22 +21,19 @@ _SHOWING_ALL = {
 """The arguments by which Qwen's, GLM's, DeepSeek's and Nemotron's templates show the reasoning of every turn."""
 
 
-def decide_restoring(body: Body, profile: Profile, conversation: ConversationFacts) -> Restoring | None:
-    """For a chat that can be sent again, and whose prompt is made by the engine's own template."""
-    if profile.options.restore_reasoning == "off":
-        return None
-    if "chat_template" in body and body.raw("chat_template") is not None:
-        return None
-    if body.raw("truncate_prompt_tokens") is not None:  # the engine would make room by cutting the client's text
+def decide_restoring(body: Body, profile: Profile, request: ChatRequest) -> Restoring | None:
+    if profile.options.restore_reasoning == "off" or not _is_safe(body, request):
         return None
     shown = _shown(body, profile)
-    with_tools = offers_tools(body)
-    if not with_tools and not conversation.after_tool_result:
-        shown = shown if TurnKind.ANSWER_WITHOUT_TOOLS in shown else frozenset()
-    if not shown:
-        return None
-    answer = TurnKind.ANSWER if with_tools else TurnKind.ANSWER_WITHOUT_TOOLS
-    return Restoring(shown, conversation.has_replies, shows_calls=bool(shown & _CALLS), shows_answer=answer in shown)
+    if not body.get("tools") and request.conversation.declared_tools is None:
+        shown = shown | {TurnKind.ANSWER} if TurnKind.ANSWER_WITHOUT_TOOLS in shown else frozenset()
+    return Restoring(shown, request.conversation.has_replies) if shown else None
+
+
+def _is_safe(body: Body, request: ChatRequest) -> bool:
+    """The template is the one that was probed, and a prompt that grows too long is refused and can be sent again."""
+    has_own_prompt = request.brings_prompt or body.raw("chat_template") is not None
+    return not has_own_prompt and request.can_be_resent and body.raw("truncate_prompt_tokens") is None
 
 
 def _shown(body: Body, profile: Profile) -> frozenset[TurnKind]:

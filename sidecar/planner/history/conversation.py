@@ -45,6 +45,8 @@ class ConversationFacts(Struct, frozen=True):
     notes: tuple[str, ...] = ()
     """What had to be fitted."""
     uses_legacy_functions: bool = False
+    has_replies: bool = False
+    """Whether the assistant has spoken."""
 
 
 class InlineBlock(Struct, frozen=True):
@@ -116,6 +118,7 @@ class Conversation:
             continuation,
             self.notes,
             self.uses_legacy_functions,
+            "assistant" in self.roles,
         )
 
     def is_text(self) -> bool:

@@ -48,7 +48,7 @@ class Lineage:
         self.gaps: list[Gap] = []
         self.ends_with_assistant = bool(messages) and messages[-1].get("role") == "assistant"
         self._hash = hashlib.sha256(jsonio.dumps([model, caller, *_beside_messages(chat)]))
-        kinds = _kinds_of_turns(messages, offers_tools(chat))
+        kinds = _kinds_of_turns(messages)
         for position, message in enumerate(messages):
             content, calls = _content(message.get("content")), _calls(message)
             if kinds.get(position) in shown and not _has_reasoning(message) and all(map(_is_text, content)):
@@ -66,17 +66,13 @@ class Lineage:
         return digest.digest()
 
 
-def offers_tools(chat: Body) -> bool:
-    return any(raw and len(raw) > len("[]") for raw in (chat.raw("tools"), chat.raw("functions")))
-
-
 def _beside_messages(chat: Body) -> list[Any]:
     tools = [_without_mark(tool) for tool in as_objects(chat.get("tools"))]
     arguments = {name: value for name, value in as_object(chat.get(KWARGS)).items() if name not in THINKING_KWARGS}
     return [tools, arguments, *map(chat.get, _ALSO_IN_PROMPT)]
 
 
-def _kinds_of_turns(messages: list[Json], with_tools: bool) -> dict[int, TurnKind]:
+def _kinds_of_turns(messages: list[Json]) -> dict[int, TurnKind]:
     """By position. A last message is left out, since the model may be asked to go on with it."""
     kinds = {}
     call = TurnKind.OPEN_CALL
@@ -88,7 +84,7 @@ def _kinds_of_turns(messages: list[Json], with_tools: bool) -> dict[int, TurnKin
         elif role == "assistant" and (message.get("tool_calls") or message.get("function_call")):
             kinds[position] = call
         elif role == "assistant" and position < len(messages) - 1:
-            kinds[position] = TurnKind.ANSWER if with_tools else TurnKind.ANSWER_WITHOUT_TOOLS
+            kinds[position] = TurnKind.ANSWER
             call = TurnKind.EARLIER_CALL
     kinds.pop(len(messages) - 1, None)
     return kinds
