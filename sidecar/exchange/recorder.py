@@ -60,7 +60,7 @@ class TurnRecorder(Encoder):
         self._encoder = encoder
         self._on_turn = on_turn
         self._drafts: defaultdict[int, _Draft] = defaultdict(_Draft)
-        self.beats_when_idle = encoder.beats_when_idle
+        self.beats_when_idle = encoder.beats_when_idle  # type: ignore[misc]
 
     def encode(self, item: Item) -> bytes:
         if isinstance(item, Update):
