@@ -49,7 +49,9 @@ class Proxy:
         self.cors = Cors(address.url)
         self.responses = responses.Responses(settings, shared)
         self.captures = Captures(settings.capture, settings.api_key) if settings.capture else None
-        self._services = Services(settings, address, rules, watch, monitor, self.pool, self.captures, self.responses.reasoning)
+        self._services = Services(
+            settings, address, rules, watch, monitor, self.pool, self.captures, self.responses.reasoning
+        )
         self._budget = BodyBudget(settings.max_body, settings.max_bodies)
         self._watch = watch
         self._monitor = monitor

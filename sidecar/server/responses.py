@@ -142,7 +142,12 @@ def _is_to_be_stored(request: ResponsesRequest, plan: Plan) -> bool:
 
 
 async def _save(
-    store: ResponseStore, client: ClientRequest, api: ResponsesApi, request: ResponsesRequest, reasoning: list[Remembered], last_bytes: bytes
+    store: ResponseStore,
+    client: ClientRequest,
+    api: ResponsesApi,
+    request: ResponsesRequest,
+    reasoning: list[Remembered],
+    last_bytes: bytes,
 ) -> bytes:
     """A client that gets an error in place of the response never learns its id, and so could not delete it."""
     response = api.response

@@ -98,7 +98,9 @@ class ReasoningStore:
         except (StoreError, TimeoutError) as error:
             if not self._failing:
                 cause = str(error) or f"no answer within {PATIENCE_SECONDS:g} s"
-                log.warning("the store has failed, so reasoning may not be restored: %s; mend what --store names", cause)
+                log.warning(
+                    "the store has failed, so reasoning may not be restored: %s; mend what --store names", cause
+                )
             self._failing = True
             return None
         if time.monotonic() - began < WAIT_SECONDS:

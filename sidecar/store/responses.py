@@ -65,7 +65,9 @@ class ResponseStore:
         """False if a response to this input is sure to be too large."""
         return sum(map(len, items)) <= self._largest
 
-    async def save(self, owner: Owner, response: Json, items: Sequence[Raw], reasoning: Sequence[Remembered] = ()) -> bool:
+    async def save(
+        self, owner: Owner, response: Json, items: Sequence[Raw], reasoning: Sequence[Remembered] = ()
+    ) -> bool:
         """Whether it was saved. Only then is its `reasoning` remembered."""
         if time.monotonic() < self._rests_until:
             return False
