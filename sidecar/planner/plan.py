@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from sidecar import jsonio
 from sidecar.body import Body
-from sidecar.engines import UNKNOWN_STYLE, Engine, ReplyStyle
+from sidecar.engines import UNKNOWN_STYLE, Engine, ReplyStyle, TurnKind
 from sidecar.formats import Start, Syntax, Tool
 from sidecar.formats.tags import Cap
 from sidecar.jsonio import Json
@@ -135,6 +135,7 @@ class AdditionKind(StrEnum):
     BUDGET = "thinking_budget"
     PARSING = "parsing"
     DEFAULTS = "defaults"
+    RESTORED = "restored_reasoning"
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,6 +156,8 @@ class Request:
     default_thinking: str | None = None
     caller: str | None = None
     """The one that a key or a header names. With none, the body's `user` may name one."""
+    restored: bytes | None = None
+    """`body` with the reasoning that the client dropped. It is sent in its place, unless the engine refuses it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,6 +214,16 @@ class Details:
 
 
 @dataclass(frozen=True, slots=True)
+class Restoring:
+    """Where reasoning that a client dropped is worth putting back."""
+
+    shown: frozenset[TurnKind]
+    """The turns whose reasoning the template would show in this chat."""
+    has_replies: bool
+    """Whether the history has any turn of the assistant's."""
+
+
+@dataclass(frozen=True, slots=True)
 class Plan:
     route: str
     body: bytes
@@ -247,6 +260,8 @@ class Plan:
     request: Request | None = field(default=None, compare=False, repr=False)
     """What it was planned from, for planning a later attempt."""
     upstream: Upstream = Upstream.DIRECT
+    restoring: Restoring | None = None
+    """None: no reasoning is restored or remembered."""
     details: Details | None = None
     hides_usage: bool = False
     """A stream that is not parsed was asked for its usage by the sidecar, not by the client."""

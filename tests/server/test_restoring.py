@@ -22,12 +22,15 @@ IN_LOOP = "preserve_thinking or 'user' not in messages[loop.index:] | map(attrib
 ASK = {"role": "user", "content": "Is it cold?"}
 
 
+def engine_showing(shown):
+    return TemplateEngine(Model(TEMPLATE.replace("SHOWN", shown)), KIMI)
+
+
 @contextlib.asynccontextmanager
 async def serving(shown="true", **settings):
-    async with TemplateEngine(Model(TEMPLATE.replace("SHOWN", shown)), KIMI) as engine:
-        async with sidecar_for(engine.url, **settings) as client:
-            client.engine = engine
-            yield client
+    async with engine_showing(shown) as engine, sidecar_for(engine.url, **settings) as client:
+        client.engine = engine
+        yield client
 
 
 def calling(thought):
@@ -206,12 +209,11 @@ async def test_another_sidecar_on_the_same_store_restores_it(tmp_path, monkeypat
 
 async def test_workers_share_it(tmp_path):
     """Each request has a connection of its own, so either worker may get it."""
-    async with TemplateEngine(Model(TEMPLATE.replace("SHOWN", "true")), KIMI) as engine:
-        async with command(tmp_path, "--upstream", engine.url, "--workers", 2) as client:
-            client.engine = engine
+    async with engine_showing("true") as engine, command(tmp_path, "--upstream", engine.url, "--workers", 2) as client:
+        client.engine = engine
 
-            async def is_restored_ten_times():
-                return [await sent(client, in_chat(1)) for _ in range(10)] == [["Shared."]] * 10
+        async def is_restored_ten_times():
+            return [await sent(client, in_chat(1)) for _ in range(10)] == [["Shared."]] * 10
 
-            await sent(client, in_chat(0), say=calling("Shared."))
-            await eventually(is_restored_ten_times)
+        await sent(client, in_chat(0), say=calling("Shared."))
+        await eventually(is_restored_ten_times)

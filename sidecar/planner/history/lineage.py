@@ -115,8 +115,8 @@ def _content(given: Any) -> list[Any]:
 
 
 def _calls(message: Json) -> list[tuple[str, str]]:
-    functions = [call.get("function") for call in as_objects(message.get("tool_calls"))]
-    functions = as_objects(functions or [message.get("function_call")])
+    given = [call.get("function") for call in as_objects(message.get("tool_calls"))]
+    functions = as_objects(given or [message.get("function_call")])
     return [(as_text(function.get("name")), _arguments(function.get("arguments"))) for function in functions]
 
 
