@@ -275,10 +275,8 @@ class _Examination:
     async def shows_reasoning(self, kind: TurnKind, thinking: Json) -> bool:
         user, turn, *later = _Sample(_SECOND_IS[kind]).messages
         messages = [user, turn | {"reasoning": _THOUGHT, "reasoning_content": _THOUGHT}, *later]
-        members: Json = {"chat_template_kwargs": thinking} if thinking else {}
-        if kind is TurnKind.ANSWER_WITHOUT_TOOLS:
-            members["tools"] = None
-        return _THOUGHT in (await self._render(messages, **members) or "")
+        with_tools = kind is not TurnKind.ANSWER_WITHOUT_TOOLS
+        return _THOUGHT in (await self._render(messages, with_tools=with_tools, chat_template_kwargs=thinking) or "")
 
     async def _keeps(self, shape: Shape, letters: str) -> bool:
         sample = _Sample(letters)
@@ -337,12 +335,12 @@ class _Examination:
             arguments |= {"thinking": False, "enable_thinking": False}
         return await self._render(_Sample("U").messages, chat_template_kwargs=arguments) is not None
 
-    async def _render(self, messages: list[Json], **members: object) -> str | None:
+    async def _render(self, messages: list[Json], *, with_tools: bool = True, **members: object) -> str | None:
         messages = [_written_as_text(message, self._as_text) for message in messages]
         if self._needs_reasoning:
             messages = [_with_reasoning(message) for message in messages]
         chat: Json = {"messages": messages, **members}
-        if self.has_calls:
+        if self.has_calls and with_tools:
             chat.setdefault("tools", [{"type": "function", "function": _FUNCTION}])
         async with self._turns:
             # Asked twice, since a busy engine's error looks like a refusal, and a verdict stands until the next probe.

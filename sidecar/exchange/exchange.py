@@ -11,6 +11,7 @@ from sidecar.engines import Refusal
 from sidecar.exchange.attempt import Arrival, Attempt, Head, Purpose
 from sidecar.exchange.details import DetailsWriter
 from sidecar.exchange.parsed import ParsedReply
+from sidecar.exchange.recorder import TurnHook
 from sidecar.exchange.reply import ClientReply
 from sidecar.exchange.script import Script
 from sidecar.planner import Plan
@@ -39,6 +40,7 @@ class Exchange:
         max_held: int = DEFAULT_MAX_HELD,
         max_reply: int = sys.maxsize,
         recovers: bool = True,
+        on_turn: TurnHook | None = None,
         earlier_notes: Collection[str] = (),
     ) -> None:
         """`max_held` bounds the characters that a stream holds back for one call.
@@ -49,7 +51,7 @@ class Exchange:
         self.api = api
         self.attempts = 0
         """The requests for a generation that have been made, whether or not the engine took them."""
-        self._script = Script(plan, api, max_held=max_held, max_reply=max_reply, recovers=recovers)
+        self._script = Script(plan, api, max_held=max_held, max_reply=max_reply, recovers=recovers, on_turn=on_turn)
         self._details: DetailsWriter | None = None
         if recorder := self._script.recorder:
             self._details = DetailsWriter(plan, recorder, hides_reasoning=api.omits_thinking)

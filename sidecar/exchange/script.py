@@ -14,6 +14,7 @@ from sidecar.exchange.fetching import AS_ASKED, choose_fetching
 from sidecar.exchange.generation import Generation
 from sidecar.exchange.parsed import NOT_A_CHAT, ParsedReply
 from sidecar.exchange.passed import PassedReply
+from sidecar.exchange.recorder import TurnHook, TurnRecorder
 from sidecar.exchange.reply import ENDED_EARLY, ClientReply
 from sidecar.formats import Start, Syntax
 from sidecar.planner import Amendments, ParseOptions, Plan, plan_attempt
@@ -32,7 +33,9 @@ _AS_THE_ENGINE_PARSED_IT = ParseOptions(Syntax(None, None), Start.AFTER)
 class Script:
     """`run` is the sequence. The public attributes are what it has made so far, for the Exchange to report."""
 
-    def __init__(self, plan: Plan, api: Api, *, max_held: int, max_reply: int, recovers: bool) -> None:
+    def __init__(
+        self, plan: Plan, api: Api, *, max_held: int, max_reply: int, recovers: bool, on_turn: TurnHook | None
+    ) -> None:
         self.first = Generation(
             plan, _FIRST, Purpose.ANSWER, lambda sent: choose_fetching(sent, api) if recovers else AS_ASKED
         )
@@ -47,6 +50,7 @@ class Script:
         self._max_held = max_held
         self._max_reply = max_reply
         self._recovers = recovers
+        self._on_turn = on_turn
         self._asked_length = plan.retry.max_tokens if plan.retry else None
 
     def run(self) -> Steps[None]:
@@ -133,6 +137,8 @@ class Script:
         assembler = Assembler(parse_options, max_held, retry, encoder.passes_calls)
         if streamed and fetching.counts:
             decoder = CountedStreamDecoder(assembler, keeps_first=api.begins_with_usage)
+        if self._on_turn is not None:
+            encoder = TurnRecorder(encoder, self._on_turn)
         return ParsedReply(decoder, assembler, encoder)
 
     def refuse_long_reply(self) -> bytes:

@@ -20,7 +20,7 @@ from sidecar.planner.context import Context
 from sidecar.planner.details import plan_with_details
 from sidecar.planner.edits import plan_edited
 from sidecar.planner.fields import restrict_fields
-from sidecar.planner.plan import Amendments, ParseOptions, Plan, Request
+from sidecar.planner.plan import Addition, AdditionKind, Amendments, ParseOptions, Plan, Request
 from sidecar.planner.routes.generate import plan_generate
 from sidecar.planner.routes.messages import plan_messages
 from sidecar.planner.routes.unparsed import plan_chat_without_format, plan_completions, plan_responses
@@ -75,6 +75,7 @@ ALIAS_ROUTES = frozenset(
 """The routes that name a model but generate nothing, so that only aliases and `field` rules apply. Some are closed."""
 
 _FIRST_ATTEMPT = Amendments()
+_RESTORED = Addition(AdditionKind.RESTORED, ("reasoning_content",))
 
 
 def plan_request(
@@ -105,6 +106,10 @@ def plan_attempt(request: Request, amendments: Amendments) -> Plan:
 
 
 def _plan(request: Request, amendments: Amendments) -> Plan:
+    if request.restored is not None and AdditionKind.RESTORED not in amendments.without:
+        plan = _plan(replace(request, body=request.restored, restored=None), amendments)
+        notes, additions = (*plan.notes, "reasoning_restored"), (*plan.additions, _RESTORED)
+        return replace(plan, notes=notes, additions=additions, request=request)
     body = Body(request.body)
     # SGLang 1.0.1 refuses half a character anywhere in a request, and no tokenizer takes one.
     if not body.is_standard and (mended := jsonio.replace_lone_surrogates(request.body)):

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from time import perf_counter
+from typing import Any
 
 from aiohttp import web
 
@@ -21,9 +22,11 @@ from sidecar.server.report.capture import Captures, RecordedExchange
 from sidecar.server.report.monitor import Monitor
 from sidecar.server.report.preview import Preview, Served
 from sidecar.server.report.record import KEY_REFUSED, Record
+from sidecar.server.restorer import Restorer
 from sidecar.server.settings import Address, Settings
 from sidecar.server.watch.engine import EngineWatch
 from sidecar.server.watch.rules import LiveRules
+from sidecar.store import ReasoningStore
 
 LastBytesHook = Callable[[bytes], Awaitable[bytes]]
 """Is given the end of a reply before the client is, and returns what to send."""
@@ -40,6 +43,7 @@ class Services:
     monitor: Monitor
     pool: Pool
     captures: Captures | None = None
+    reasoning: ReasoningStore | None = None
 
 
 class ClientRequest:
@@ -49,6 +53,7 @@ class ClientRequest:
         "_caller",
         "_plan",
         "_recorded",
+        "_restorer",
         "_services",
         "api",
         "body",
@@ -74,6 +79,7 @@ class ClientRequest:
         """The route whose rules govern it, once its body has been read."""
         self._plan: Plan | None = None
         self._recorded: RecordedExchange | None = None
+        self._restorer: Restorer | None = None
         self._caller = record.caller = self.rules.callers.by_headers(http.headers)
 
     def end(self) -> None:
@@ -118,6 +124,13 @@ class ClientRequest:
             services.monitor.report_unmet(plan.unmet)
         return plan
 
+    def restorer_for(self, plan: Plan) -> Restorer | None:
+        """A request has one at most, made for its first plan."""
+        store = self._services.reasoning
+        if self._restorer is None and plan.restoring is not None and store is not None:
+            self._restorer = Restorer(store, headers.authorization(self.http) or "", plan, self.record)
+        return self._restorer
+
     async def native(self, route: str, body: bytes) -> web.StreamResponse:
         """Answer from the engine's route of the same name, under the rules of `route`."""
         return await self._exchanged(route, body, await self.plan(route, body), self.target, NATIVE)
@@ -140,7 +153,10 @@ class ClientRequest:
     ) -> web.StreamResponse:
         """If the engine's refusal shows that it is not the one that was probed, the request is planned once more."""
         watch = self._services.watch
-        exchange, engine = self._exchange(plan, api), watch.engine
+        engine = watch.engine
+        if restorer := self.restorer_for(plan):
+            plan = await restorer.restored_plan()
+        exchange = self._exchange(plan, api)
         response = await self.forwarder.exchanged(target, exchange, before_last_bytes)
         if response.prepared or exchange.refusal is None or not engine.is_contradicted_by(exchange.refusal):
             return response
@@ -151,14 +167,17 @@ class ClientRequest:
 
     def _exchange(self, plan: Plan, api: Api) -> Exchange:
         services = self._services
-        max_held, max_reply, notes = services.settings.max_held, services.settings.max_reply, self.record.notes
+        options: dict[str, Any] = {
+            "max_held": services.settings.max_held,
+            "max_reply": services.settings.max_reply,
+            "earlier_notes": self.record.notes,
+            "on_turn": self._restorer.remember if self._restorer else None,
+        }
         if services.captures is None:
-            return Exchange(plan, api, max_held=max_held, max_reply=max_reply, earlier_notes=notes)
+            return Exchange(plan, api, **options)
         if self._recorded is not None:
             services.captures.release(self._recorded)
-        self._recorded = RecordedExchange(
-            services.captures, plan, api, max_held=max_held, max_reply=max_reply, earlier_notes=notes
-        )
+        self._recorded = RecordedExchange(services.captures, plan, api, **options)
         return self._recorded
 
     async def _wait_for_probe(self) -> None:
