@@ -12,20 +12,23 @@ import msgspec
 
 from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
-from sidecar.formats import WHITESPACE, Content, Reasoning
+from sidecar.formats import Content, Reasoning
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.events import Decoded, Delta, TextKind
 
 _CHUNKS_OF_ANSWER = 256  # nothing watches an answer, but the transcript has to join its pieces now and then
 
 read_string = msgspec.json.Decoder(str).decode
+_nothing: Callable[[str], object] = frozenset[str]().__contains__
 
 
 class FastPath:
-    """`room` counts the plain texts that may yet go to `_write_plain`, with no effect but on the transcript.
+    """`room` counts the plain texts that may yet go to `write_plain`, with no effect but on the transcript.
 
-    `_write_plain` stands for the encoder, for texts of `_written_kind`, until the encoder itself is called again.
+    `write_plain` stands for the encoder, for texts of `_written_kind`, until the encoder itself is called again.
     """
+
+    __slots__ = ("__dict__", "is_plain", "room", "texts", "write_plain")  # what a plain text touches lies together
 
     def __init__(self, before: bytes, after: bytes, like: Delta, assembler: Assembler, encoder: Encoder) -> None:
         """`before` and `after` lie around the text in the event that `like` was decoded from. They hold its quotes."""
@@ -37,24 +40,24 @@ class FastPath:
         self._encoder = encoder
         self._choice = assembler.choice_for(like.index)
         self._stop_characters = self._choice.generating.stop_characters
-        self._is_plain = _plain_text(assembler.parse_options.syntax.wake_chars, self._stop_characters)
+        self._is_ordinary = _plain_text(assembler.parse_options.syntax.wake_chars, self._stop_characters)
         self._transcript = self._choice.generating.transcript
-        self._transcribe = self._transcript.plain.append
-        self._write_plain: TextWriter = str.encode
+        self.texts = self._transcript.plain
+        self.write_plain: TextWriter = str.encode
         self._written_kind: TextKind | None = None
-        self._is_holding = False
+        self.is_plain = self._is_ordinary
         self._catch_up()
 
     def pass_on(self, text: str) -> bytes | None:
         """The bytes for a text, while there is `room`. None, with nothing taken, if it has to be parsed."""
-        if self._is_holding or not self._is_plain(text):
+        if not self.is_plain(text):
             ready = self._look_at(text)
             if not ready:
                 return None if ready is None else b""
             text = ready
         self.room -= 1
-        self._transcribe(text)
-        return self._write_plain(text)
+        self.texts.append(text)
+        return self.write_plain(text)
 
     def rewrite(self, events: Iterator[bytes], write: Callable[[bytes], object]) -> bytes | None:
         """Take events while they differ from the learned one only in their text. Returns the first that does not.
@@ -89,10 +92,11 @@ class FastPath:
         passed = self._choice.generating.pass_text(text)
         if passed is None:
             return None
-        ready, self._is_holding = passed
+        ready, is_holding = passed
+        self.is_plain = _nothing if is_holding else self._is_ordinary
         if not ready:  # it is a chunk all the same
             self.room -= 1
-            self._transcribe("")
+            self.texts.append("")
         return ready
 
     def _parse(self, text: str) -> bytes:
@@ -105,7 +109,7 @@ class FastPath:
         if self._written_kind and not events and self._choice.generating.finish is None:
             written = b""
         elif self._written_kind and len(events) == 1 and isinstance(events[0], self._written_kind):
-            written = self._write_plain(events[0].text)
+            written = self.write_plain(events[0].text)
         else:
             written, self._written_kind = self._encoder.encode(update), None
         self._catch_up()
@@ -113,7 +117,7 @@ class FastPath:
 
     def _catch_up(self) -> None:
         """The assembler has taken something, so plain text may now belong elsewhere."""
-        choice, self.room, self._is_holding = self._choice, 0, False
+        choice, self.room, self.is_plain = self._choice, 0, self._is_ordinary
         kind = choice.plain_text_kind(self._sent_as)
         if kind is None:
             return
@@ -121,15 +125,15 @@ class FastPath:
             write = self._encoder.text_writer(choice.index, kind, self._like.envelope)
             if write is None:
                 return
-            self._write_plain, self._written_kind = write, kind
+            self.write_plain, self._written_kind = write, kind
         self._transcript.plain_kind = kind
         self.room = choice.watch.chunks_to_skip(self._transcript) if kind is Reasoning else _CHUNKS_OF_ANSWER
 
 
 @lru_cache(maxsize=256)
 def _plain_text(wake_chars: str, stop_characters: frozenset[str]) -> Callable[[str], object]:
-    """Matches a text that cannot begin a marker or a stop string, and does not end in whitespace."""
-    return re.compile(f"[^{re.escape(wake_chars + ''.join(stop_characters))}]++(?<![{WHITESPACE}])").fullmatch
+    """For a text that cannot begin a marker or a stop string, does not end in whitespace, and needs no escape."""
+    return re.compile(rf'[^"\\\0-\x1f{re.escape(wake_chars + "".join(stop_characters))}]++(?<! )').fullmatch
 
 
 def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Encoder) -> FastPath | None:

@@ -1,8 +1,10 @@
 """Reads an engine's chat reply: a Decoder cuts its bytes into events, which are decoded into `Decoded` items."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol
+
+from msgspec import Struct
 
 from sidecar import jsonio
 from sidecar.engines import refusal_in_event
@@ -10,8 +12,9 @@ from sidecar.jsonio import Json, as_object, as_text
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.events import Decoded, Delta, Done, Envelope, Failure, Finish, Foreign, Notice, Usage
 from sidecar.reply.sse import EVENT_END, EventBuffer, split_events, take_data
+from sidecar.reply.transcript import RunningCounts
 
-DIGITS = b"0123456789"
+_DIGITS = b"0123456789"
 _DONE = b"[DONE]"
 # The members of a whole reply's choice that are read. The others stay text: logprobs can run to many megabytes.
 _OPENED = ("index", "message", "finish_reason", "matched_stop", "stop_reason")
@@ -23,14 +26,22 @@ _NO_CHOICES = b'"choices":[]'
 _object_at = re.compile(rb"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}").match
 
 
-class CountsLayout(NamedTuple):
+class CountsLayout(Struct, frozen=True, gc=False):
     """How an event carried the engine's running counts."""
 
+    length: int
     shape: bytes
     """The counts, without their digits."""
     after: bytes
     """The rest of the event."""
-    report: Callable[[bytes], None]
+    running: RunningCounts
+
+    def take(self, counts: bytes) -> bool:
+        """Report the counts of a later event. False if they differ in more than their digits."""
+        if counts.translate(None, _DIGITS) != self.shape:
+            return False
+        self.running.report(counts)
+        return True
 
 
 class Decoder(Protocol):
@@ -118,10 +129,9 @@ class CountedStreamDecoder(StreamDecoder):
         counts = _object_at(event, start + len(USAGE_KEY))
         if counts is None:
             return event
-        report = self._assembler.choice_for(0).generating.transcript.running.report
-        report(counts[0])
-        after = event[counts.end() :]
-        self.counts = CountsLayout(counts[0].translate(None, DIGITS), after, report)
+        running, after = self._assembler.choice_for(0).generating.transcript.running, event[counts.end() :]
+        running.report(counts[0])
+        self.counts = CountsLayout(len(counts[0]), counts[0].translate(None, _DIGITS), after, running)
         return event[:start] + after
 
 

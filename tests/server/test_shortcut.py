@@ -49,6 +49,9 @@ class Wire:
     def writelines(self, _):
         pass
 
+    def set_protocol(self, _):
+        pass
+
     def get_write_buffer_size(self):
         return self.unsent
 
@@ -102,7 +105,7 @@ class Stream:
             await asyncio.sleep(0)
             for data in next(generations)(b"continuous_usage_stats" in attempt.body):
                 await self.read(data)
-                seen.append((len(self.client.writes), self.reply.ended, self.relay._outlet.is_holding))
+                seen.append((len(self.client.writes), self.reply.ended, self.relay._shortcut.is_holding))
             await self.pump
             seen.append(exchange.end_attempt(None if exchange.abandon_attempt else self.reply.error))
         self.relay.stop()
@@ -178,7 +181,7 @@ async def under_way(api="chat", **fields):
 async def test_plain_tokens_reach_neither_the_http_parser_nor_the_exchange(api, monkeypatch):
     stream, token = await under_way(api)
     monkeypatch.setattr(stream.connection, "_parser", object())
-    for tokens, text in enumerate([" good", ".\n\n", "思考", ' "a"', " <", " 3"], 8):
+    for tokens, text in enumerate([" good", ".\n\n", "思考", ' "a"', " <", " 3"], 2):
         await stream.read(token(text, tokens))
     texts = re.findall(rb'"(?:reasoning_content|thinking|delta)":("(?:[^"\\]|\\.)*")', b"".join(stream.client.writes))
     assert "".join(map(json.loads, texts)).endswith(' good.\n\n思考 "a" < 3')
@@ -208,7 +211,7 @@ async def test_a_chunk_inside_a_longer_chunk_is_only_text():
 async def test_a_fault_in_the_shortcut_is_raised_by_the_relay(monkeypatch):
     stream, token = await under_way()
     monkeypatch.setattr(FastPath, "pass_on", lambda *_: 1 / 0)
-    await stream.read(token(" on"))
+    await stream.read(token("on "))
     with pytest.raises(ZeroDivisionError):
         await stream.pump
     assert stream.engine.is_aborted

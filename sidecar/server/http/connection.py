@@ -48,7 +48,7 @@ class Reply:
         self._waiter: asyncio.Future[None] | None = None
         self.sink: Callable[[bytes], None] = self._hold
         self.shortcut: Shortcut | None = None
-        """The sink may leave one here, for the reads that follow."""
+        """The sink leaves one here each time that the next reads may go to it instead."""
 
     def take_head(self, status: int, headers: list[Header]) -> None:
         self.status, self.headers, self.fields = status, headers, dict(headers)
@@ -97,7 +97,6 @@ class Reply:
             self.sink = sink
         if self._body:
             sink(self._take())
-            self.shortcut = None  # nothing shows where in a chunk that body ended
 
     def _hold(self, data: bytes) -> None:
         self._held += len(data)
@@ -159,6 +158,7 @@ class Connection(asyncio.Protocol):
 
     def fail(self, reason: str, unread: bool = False) -> None:
         """Drop the connection, and with it any reply that has not ended."""
+        self._leave_shortcut()
         self.transport.abort()
         reply, self._reply = self._reply, None
         if reply is not None:
@@ -175,25 +175,36 @@ class Connection(asyncio.Protocol):
         if reply is None or self._parser is None:
             self.transport.abort()
             return
-        if reply.shortcut is not None and reply.shortcut(data):
-            return
-        reply.shortcut, garbled = None, False
+        garbled = False
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             garbled = self._begun = True
             self._reusable = False
-        if self._pieces:
-            body = b"".join(self._pieces)
+        if body := b"".join(self._pieces):
             self._pieces.clear()
             reply.sink(body)
-            # A line end that follows an event and is no part of the body can only be the end of an HTTP chunk.
-            if not (body.endswith(EVENT_END) and data.endswith(b"\n\n\r\n")):
-                reply.shortcut = None
+        shortcut, reply.shortcut = reply.shortcut, None
         if self._complete:
             self._finish()
         elif garbled:
             self.fail("the engine's reply is not valid HTTP")
+        # A line end that follows an event and is no part of the body can only be the end of an HTTP chunk.
+        elif shortcut and not reply.ended and body.endswith(EVENT_END) and data.endswith(b"\n\n\r\n"):
+            self._enter(shortcut)
+
+    def _enter(self, shortcut: Shortcut) -> None:
+        shortcut.refuse = self._take_refused
+        vars(self)["data_received"] = shortcut.take
+        self.transport.set_protocol(self)  # uvloop looks the method up only then
+
+    def _leave_shortcut(self) -> None:
+        if vars(self).pop("data_received", None) and not self.transport.is_closing():
+            self.transport.set_protocol(self)
+
+    def _take_refused(self, data: bytes) -> None:
+        self._leave_shortcut()
+        self.data_received(data)
 
     def eof_received(self) -> None:
         reply = self._reply

@@ -9,7 +9,7 @@ from aiohttp import HttpVersion11, web
 from sidecar.exchange import Exchange
 from sidecar.exchange.parsed import ParsedReply
 from sidecar.server.http.connection import Reply
-from sidecar.server.http.shortcut import Outlet, make_shortcut
+from sidecar.server.http.shortcut import Shortcut
 from sidecar.server.report.record import Record
 
 MAX_UNSENT = 256 * 1024
@@ -31,7 +31,7 @@ class Relay:
         self._record = record
         self._exchange = exchange
         self._transport = request.transport
-        self._outlet = Outlet(request.transport, record)
+        self._shortcut = Shortcut(request.transport)
         self._chunked = False
         self._early = b""
         self._reply: Reply | None = None
@@ -78,7 +78,7 @@ class Relay:
 
     def hold(self) -> None:
         """Send heartbeats until the next bytes, so that nothing in front takes the wait for a dead stream."""
-        self._outlet.is_holding = True
+        self._shortcut.is_holding = True
 
     def stop(self) -> None:
         if self._timer is not None:
@@ -102,6 +102,9 @@ class Relay:
     def _on_read(self, data: bytes) -> None:
         exchange, reply = self._exchange, self._reply
         assert reply is not None
+        if self._shortcut.fault:
+            self._fail(self._shortcut.fault)
+            return
         if exchange is not None:
             began = perf_counter()
             try:
@@ -112,16 +115,16 @@ class Relay:
             self._record.overhead += perf_counter() - began
             if exchange.abandon_attempt:
                 reply.close()
-            self._outlet.is_holding = not data
+            self._shortcut.is_holding = not data
             if data:
-                self._outlet.last_write = began
+                self._shortcut.last_write = began
         self.write(data)
         if self._head_is_due or self._transport.get_write_buffer_size() > MAX_UNSENT:
             reply.pause()
         elif exchange is not None and isinstance(reader := exchange.reader, ParsedReply) and reader.fast_path:
             is_fetched_whole = exchange.client_head is None  # and so nothing is written yet
-            if self._chunked or is_fetched_whole:
-                reply.shortcut = make_shortcut(reader.fast_path, reader.decoder.counts, self._outlet, self._fail)
+            if (self._chunked or is_fetched_whole) and self._shortcut.expect(reader.fast_path, reader.decoder.counts):
+                reply.shortcut = self._shortcut
 
     def _fail(self, fault: Exception) -> None:
         assert self._reply is not None
@@ -133,7 +136,7 @@ class Relay:
 
     def _on_timer(self) -> None:
         assert self._exchange is not None and self._reply is not None
-        quiet_for = perf_counter() - self._outlet.last_write
+        quiet_for = perf_counter() - self._shortcut.last_write
         if quiet_for < HEARTBEAT_SECONDS / 2:
             self._set_timer(HEARTBEAT_SECONDS - quiet_for)
             return
@@ -143,6 +146,6 @@ class Relay:
             if self._head_is_due:
                 self._reply.wake()
             return
-        needs_one = self._outlet.is_holding or self._exchange.beats_when_idle
+        needs_one = self._shortcut.is_holding or self._exchange.beats_when_idle
         if needs_one and not self._transport.get_write_buffer_size():
             self.write(self._exchange.heartbeat())

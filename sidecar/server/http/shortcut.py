@@ -1,81 +1,106 @@
 """A plain token's whole way, from the engine's socket to the client's.
 
 A model that is generating sends one event a read, and between two reads the processor's caches go cold. So a token
-costs as much as the code that it touches, and `take` skips every layer: HTTP, the decoder, the parser and the relay.
-A property test holds the result equal, byte for byte, to going through them.
+costs as much as the code and the objects that it touches. The event loop calls `take` itself, which skips every layer:
+HTTP, the decoder, the parser and the relay. A property test holds the result equal, byte for byte, to using them all.
 """
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from time import perf_counter
 
 import msgspec
 
 from sidecar.exchange.fast_path import FastPath, read_string
-from sidecar.reply.decoder import DIGITS, USAGE_KEY, CountsLayout
+from sidecar.reply.decoder import USAGE_KEY, CountsLayout
 from sidecar.reply.sse import EVENT_END
-from sidecar.server.report.record import Record
-
-Shortcut = Callable[[bytes], bool]
-"""Is given a read that begins between two HTTP chunks and two events. False: it has left the read alone."""
 
 _CHUNK_END = b"\r\n"
-# The fast path has room for a few hundred texts, and only then does the relay ask whether the client keeps up.
-_LONGEST_CHUNK = 2048
-_SIZE_LINES = {len(line := b"%x\r\n" % size) + size + len(_CHUNK_END): line for size in range(1, _LONGEST_CHUNK)}
-"""How a read of each length begins, if it is exactly one HTTP chunk."""
+_LONGEST_WITH_TWO_DIGITS = len(b"ff\r\n") + 0xFF + len(_CHUNK_END)
 
 
-@dataclass(slots=True)
-class Outlet:
-    """The client's end of a stream."""
+class Shortcut:
+    """Stands in for the engine's connection while each read is one HTTP chunk like the last, with another text in it.
 
-    transport: asyncio.Transport
-    record: Record
-    last_write: float = field(default_factory=perf_counter)
-    is_holding: bool = False
-    """Whether the client is kept waiting by the sidecar, rather than by the engine."""
+    Nothing here asks whether the client keeps up. The relay does, when the fast path's `room` has run out.
+    """
 
+    __slots__ = (
+        "_counts",
+        "_counts_at",
+        "_end",
+        "_frame",
+        "_path",
+        "_size",
+        "_start",
+        "_transport",
+        "fault",
+        "is_holding",
+        "last_write",
+        "refuse",
+    )
 
-def make_shortcut(
-    path: FastPath, counts: CountsLayout | None, outlet: Outlet, fail: Callable[[Exception], None]
-) -> Shortcut | None:
-    """For reads that are `size line, before, string, [middle, counts,] after`. It lasts until it refuses one."""
-    before, middle, after = path.before, b"", path.after + EVENT_END + _CHUNK_END
-    if counts is not None:
-        if not path.after[1:].endswith(counts.after):
-            return None
-        middle, after = path.after.removesuffix(counts.after) + USAGE_KEY, counts.after + EVENT_END + _CHUNK_END
-    transport, record, last = outlet.transport, outlet.record, -len(after)
+    refuse: Callable[[bytes], None]
+    """Is given any other read. The connection sets it."""
 
-    def take(read: bytes) -> bool:
-        began = perf_counter()
-        opening = _SIZE_LINES.get(len(read), b"\0") + before
-        if not (path.room and read.startswith(opening) and read.endswith(after)):
+    def __init__(self, transport: asyncio.Transport) -> None:
+        """`transport` is the client's."""
+        self._transport = transport
+        self.fault: Exception | None = None
+        """A bug that has shown here, for the relay to raise."""
+        self.last_write = perf_counter()
+        self.is_holding = False
+        """Whether the client is kept waiting by the sidecar, rather than by the engine."""
+
+    def expect(self, path: FastPath, counts: CountsLayout | None) -> bool:
+        """Make the frame of the reads to come. False if they have none."""
+        before, after = path.before, path.after + EVENT_END
+        if counts is None:
+            frame = _literal(after)
+            length_after = len(after)
+        elif path.after[1:].endswith(counts.after):
+            middle, closing = path.after.removesuffix(counts.after) + USAGE_KEY, counts.after + EVENT_END
+            frame = _literal(middle) + b"%b" + _literal(closing)
+            length_after = len(middle) + counts.length + len(closing)
+            counts_end = -len(closing) - len(_CHUNK_END)
+            self._counts_at = slice(counts_end - counts.length, counts_end)
+        else:
             return False
-        end = last if counts is None else read.rfind(middle)
-        try:
-            text = read_string(read[len(opening) - 1 : end + 1])
-        except (msgspec.DecodeError, UnicodeError):
-            return False
-        if counts is not None:
-            usage = read[end + len(middle) : last]
-            if usage.translate(None, DIGITS) != counts.shape:
-                return False
-            counts.report(usage)
-        try:
-            data = path.pass_on(text)
-        except Exception as fault:
-            fail(fault)
-            return True
-        if data is None:
-            return False
-        record.overhead += perf_counter() - began
-        outlet.is_holding = not data
-        if data and not transport.is_closing():
-            outlet.last_write = began
-            transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        self._frame = b"%x\r\n" + _literal(before) + b"%b" + frame + _CHUNK_END
+        self._start, self._end = len(b"ff\r\n") + len(before), -length_after - len(_CHUNK_END)
+        self._path, self._counts, self._size = path, counts, len(before) + length_after
         return True
 
-    return take
+    def take(self, read: bytes) -> None:
+        path = self._path
+        string = read[self._start + (len(read) > _LONGEST_WITH_TWO_DIGITS) : self._end]
+        if self._counts is None:
+            is_alike = read == self._frame % (self._size + len(string), string)
+        else:
+            counts = read[self._counts_at]
+            is_alike = read == self._frame % (self._size + len(string), string, counts) and self._counts.take(counts)
+        if not (is_alike and path.room):
+            return self.refuse(read)
+        try:
+            text = string.decode()
+            if path.is_plain(text):
+                path.room -= 1
+                path.texts.append(text)
+                data: bytes | None = path.write_plain(text)
+            else:
+                data = path.pass_on(read_string(b'"%b"' % string))
+        except (msgspec.DecodeError, UnicodeError):
+            data = None
+        except Exception as fault:
+            data, self.fault = None, fault
+        if data is None:
+            return self.refuse(read)
+        self.is_holding = not data
+        if data and not self._transport.is_closing():
+            self.last_write = perf_counter()
+            self._transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        return None
+
+
+def _literal(text: bytes) -> bytes:
+    return text.replace(b"%", b"%%")
