@@ -106,6 +106,8 @@ def as_parts(pieces: list[Piece]) -> Raw | list[Json]:
 
 def as_one_text(pieces: list[Piece], separator: bytes) -> Raw | list[Json]:
     """For the roles whose content many templates take only as a string. With media it has to stay a list."""
+    if len(pieces) == 1 and isinstance(pieces[0], Raw):
+        return pieces[0]
     texts = texts_in(pieces)
     if len(texts) < len(pieces):
         return as_parts(pieces)

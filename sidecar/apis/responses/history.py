@@ -2,13 +2,13 @@
 
 import base64
 
-from msgspec import Raw
+from msgspec import DecodeError, Raw
 
 from sidecar import jsonio
 from sidecar.apis.responses import wire
 from sidecar.apis.responses.builtin_tools import BUILTINS
 from sidecar.apis.responses.tools import CUSTOM_INPUT, TOOL_SEARCH, Offer
-from sidecar.apis.responses.wire import ARRAY, CONTENT_PART, STRING, ContentPart, Item
+from sidecar.apis.responses.wire import ARRAY, CONTENT_PART, STRING, TEXT_PARTS, ContentPart, Item
 from sidecar.apis.sealed import unseal
 from sidecar.apis.strings import LINE, NULL, PARAGRAPH, is_array, is_string, joined, left_out, literal, of_type
 from sidecar.apis.translating import AssistantTurn, Piece, as_one_text, as_parts, read, texts_in, tool_call
@@ -199,6 +199,8 @@ def _read_pieces(
         return [content]
     if content == NULL:
         return []
+    if texts := _only_texts(content):
+        return texts
     if not is_array(content):
         raise RequestError(f"{where} must be a string or an array of content parts", where)
     pieces: list[Piece] = []
@@ -212,6 +214,16 @@ def _read_pieces(
         else:
             pieces.append(_piece(part, raw, place, notes))
     return pieces
+
+
+def _only_texts(content: Raw) -> list[Piece] | None:
+    """The usual content, in one pass over its text. None for any other."""
+    try:
+        parts = TEXT_PARTS.decode(content)
+    except (DecodeError, UnicodeError):
+        return None
+    texts: list[Piece] = [part.text for part in parts if is_string(part.text)]
+    return texts if len(texts) == len(parts) else None
 
 
 def _stand_in(what: str, notes: set[str]) -> Raw:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from msgspec import Raw
 
@@ -9,7 +10,7 @@ from sidecar import jsonio
 from sidecar.apis.responses import wire
 from sidecar.apis.responses.history import History
 from sidecar.apis.responses.tools import Offer
-from sidecar.apis.responses.wire import ARRAY, EngineOnlyError, Item, read_item
+from sidecar.apis.responses.wire import ARRAY, EngineOnlyError, Item, read_item, read_items
 from sidecar.apis.strings import EMPTY, NULL, is_array, is_string, tell_of_missing_tools
 from sidecar.apis.translating import (
     ONLY_CHATS,
@@ -61,20 +62,22 @@ class Translation:
 
 
 class ResponsesRequest:
-    """`items` is the conversation so far: the input, and after `resolve` also what that refers to.
-
-    Every method may raise RequestError.
-    """
+    """Every method may raise RequestError."""
 
     def __init__(self, body: Body) -> None:
         self._notes: set[str] = set()
         body = self.body = with_whole_characters(body, self._notes)
         self.previous_id = body.get("previous_response_id", str) or None
         self.wants_store = body.get("store", bool) is not False
-        self.items = _input_items(body)
-        self._read = [read_item(item, f"input[{index}]") for index, item in enumerate(self.items)]
+        self._input = _input_array(body)
+        self._read = read_items(self._input, "input")
         self._earlier = 0
         """How many of the items are the previous response's."""
+
+    @cached_property
+    def items(self) -> list[Raw]:
+        """The conversation so far: the input, and after `resolve` also what that refers to."""
+        return read(ARRAY, self._input, "input")
 
     def references(self) -> dict[int, str]:
         """The ids that stand in for items, by their position in the input."""
@@ -157,15 +160,15 @@ def _check_model(name: str | None, profile: Profile) -> None:
         raise RequestError(f"The model {name!r:.200} does not exist. /v1/models lists those that do.", "model", 404)
 
 
-def _input_items(body: Body) -> list[Raw]:
+def _input_array(body: Body) -> Raw:
     given = body.raw("input")
     if given is None:
-        return []
+        return Raw(b"[]")
     if is_string(given):
-        return [Raw(jsonio.dumps({"role": "user", "content": given}))]
+        return Raw(jsonio.dumps([{"role": "user", "content": given}]))
     if not is_array(given):
         raise RequestError("input must be a string or an array of items", "input")
-    return read(ARRAY, given, "input")
+    return given
 
 
 def _wishes(body: Body, unasked: str) -> Wishes:

@@ -1,6 +1,6 @@
 """The objects of a request, as far as they are read. Texts stay JSON, since they are only copied."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Raw, Struct
@@ -58,7 +58,18 @@ class ContentPart(Struct, gc=False):
         return self.type if isinstance(self.type, str) else ""
 
 
+class TextPart(Struct, gc=False):
+    """What nearly every part is. Any other fails to be read as one."""
+
+    type: Literal["input_text", "output_text"]
+    text: Raw
+    thinking: None = None
+    encrypted_content: None = None
+
+
 _ITEM = msgspec.json.Decoder(Item)
+_ITEMS = msgspec.json.Decoder(list[Item])
+TEXT_PARTS = msgspec.json.Decoder(list[TextPart])
 CONTENT_PART = msgspec.json.Decoder(ContentPart)
 ARRAY = msgspec.json.Decoder(list[Raw])
 STRING = msgspec.json.Decoder(str)
@@ -66,6 +77,14 @@ STRING = msgspec.json.Decoder(str)
 
 class EngineOnlyError(Exception):
     """The request asks for something that only the engine's own route can do."""
+
+
+def read_items(array: Raw, where: str) -> list[Item]:
+    """In one pass over the text, if no item is odd."""
+    try:
+        return read(_ITEMS, array, where)
+    except RequestError:
+        return [read_item(item, f"{where}[{index}]") for index, item in enumerate(read(ARRAY, array, where))]
 
 
 def read_item(raw: Raw, where: str) -> Item:
