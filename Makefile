@@ -36,6 +36,7 @@ lint: .venv/installed
 
 bench: .venv-bench/installed .venv/installed
 	PATH="$(CURDIR)/.venv-bench/bin:$$PATH" python -m benchmarks.proxies
+	.venv/bin/python -m benchmarks.frontend_cost
 	.venv/bin/python -m benchmarks.engine_cost
 	.venv/bin/python -m benchmarks.grammar_cost
 

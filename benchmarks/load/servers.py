@@ -39,6 +39,11 @@ http {{
 """
 
 
+def cpu_seconds(pid: int) -> float:
+    """User and system time, over all threads. The clock's id is what `clock_getcpuclockid` gives."""
+    return time.clock_gettime(~pid << 3 | 2)
+
+
 @dataclass
 class Server:
     name: str
@@ -50,8 +55,7 @@ class Server:
     start_cpu: float = 0.0
 
     def cpu(self) -> float:
-        """Seconds, user and system, over all threads. The clock's id is what `clock_getcpuclockid` gives."""
-        return time.clock_gettime(~self.process.pid << 3 | 2)
+        return cpu_seconds(self.process.pid)
 
     def memory(self) -> float:
         """Resident megabytes."""
