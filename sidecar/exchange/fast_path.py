@@ -12,7 +12,8 @@ import msgspec
 
 from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
-from sidecar.formats import Content, Reasoning
+from sidecar.formats import CallArguments, Content, Passer, Reasoning
+from sidecar.jsonio import as_object, as_text
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.events import Decoded, Delta, TextKind
 
@@ -35,7 +36,7 @@ class FastPath:
         self.before, self.after = before, after
         self.room = 0
         self._like = like
-        self._sent_as: TextKind = Content if like.content else Reasoning
+        self._sent_as = _kind_of(like)
         self._assembler = assembler
         self._encoder = encoder
         self._choice = assembler.choice_for(like.index)
@@ -46,10 +47,13 @@ class FastPath:
         self.write_plain: TextWriter = str.encode
         self._written_kind: TextKind | None = None
         self.is_plain = self._is_ordinary
-        self._catch_up()
+        self._passer: Passer | None = None
+        self._catch_up(is_silent=False)
 
     def pass_on(self, text: str) -> bytes | None:
         """The bytes for a text, while there is `room`. None, with nothing taken, if it has to be parsed."""
+        if self._passer is not None:
+            return self._pass_arguments(self._passer(text) if text else None, text)
         if not self.is_plain(text):
             ready = self._look_at(text)
             if not ready:
@@ -83,6 +87,13 @@ class FastPath:
                 break
         return None
 
+    def _pass_arguments(self, piece: str | None, text: str) -> bytes | None:
+        if piece is None or (piece and self._written_kind is not CallArguments):
+            return None
+        self.room -= 1
+        self.texts.append(text)
+        return self.write_plain(piece) if piece else b""
+
     def _look_at(self, text: str) -> str | None:
         """The end of this text may begin a marker, or frame one, so the parser decides how much of it can go out."""
         if not text or not self._stop_characters.isdisjoint(text):
@@ -100,11 +111,7 @@ class FastPath:
         return ready
 
     def _parse(self, text: str) -> bytes:
-        like = self._like
-        if self._sent_as is Content:
-            update = self._assembler.take_delta(Delta(like.index, like.envelope, content=text))
-        else:
-            update = self._assembler.take_delta(Delta(like.index, like.envelope, reasoning=text))
+        update = self._assembler.take_delta(_with_text(self._like, text))
         events = update.events
         if self._written_kind and not events and self._choice.generating.finish is None:
             written = b""
@@ -112,22 +119,52 @@ class FastPath:
             written = self.write_plain(events[0].text)
         else:
             written, self._written_kind = self._encoder.encode(update), None
-        self._catch_up()
+        self._catch_up(is_silent=not events and not written)
         return written
 
-    def _catch_up(self) -> None:
-        """The assembler has taken something, so plain text may now belong elsewhere."""
-        choice, self.room, self.is_plain = self._choice, 0, self._is_ordinary
+    def _catch_up(self, *, is_silent: bool) -> None:
+        """The assembler has taken something, so plain text may now belong elsewhere.
+
+        `is_silent`: the encoder has just shown that it writes nothing for a chunk without events.
+        """
+        choice, self.room, self.is_plain, self._passer = self._choice, 0, self._is_ordinary, None
         kind = choice.plain_text_kind(self._sent_as)
+        if kind is None and (passer := choice.arguments_passer(self._sent_as)):
+            kind, self.is_plain, self._passer = CallArguments, _nothing, passer
         if kind is None:
             return
         if kind is not self._written_kind:
             write = self._encoder.text_writer(choice.index, kind, self._like.envelope)
-            if write is None:
+            if write is not None:
+                self.write_plain, self._written_kind = write, kind
+            elif not (self._passer and is_silent):  # a call that is held until it is whole needs no writer
                 return
-            self.write_plain, self._written_kind = write, kind
         self._transcript.plain_kind = kind
         self.room = choice.watch.chunks_to_skip(self._transcript) if kind is Reasoning else _CHUNKS_OF_ANSWER
+
+
+def _kind_of(delta: Delta) -> TextKind:
+    if delta.content:
+        return Content
+    return Reasoning if delta.reasoning else CallArguments
+
+
+def _text_of(delta: Delta) -> str:
+    """That of a piece of a call is its arguments."""
+    if not isinstance(delta.call_pieces, list) or len(delta.call_pieces) != 1:
+        return delta.content or delta.reasoning
+    return as_text(as_object(as_object(delta.call_pieces[0]).get("function")).get("arguments"))
+
+
+def _with_text(like: Delta, text: str) -> Delta:
+    if like.content:
+        return Delta(like.index, like.envelope, content=text)
+    if like.reasoning:
+        return Delta(like.index, like.envelope, reasoning=text)
+    (piece,) = like.call_pieces
+    return Delta(
+        like.index, like.envelope, call_pieces=[{**piece, "function": {**piece["function"], "arguments": text}}]
+    )
 
 
 @lru_cache(maxsize=256)
@@ -142,10 +179,10 @@ def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Enc
     if len(items) != 1 or not isinstance(delta, Delta) or assembler.choice_for(delta.index).generating.finish:
         return None
     filled = [name for name, value in delta.envelope.message.items() if value]
-    text = delta.content or delta.reasoning
+    text = _text_of(delta)
     if len(filled) != 1 or not text or delta.envelope.choice.get("logprobs"):
         return None
-    key = b'"%b":' % filled[0].encode()
+    key = b'"arguments":' if delta.call_pieces else b'"%b":' % filled[0].encode()
     if event.count(key) != 1:
         return None
     start = event.index(key) + len(key)

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from itertools import pairwise
 
 import pytest
@@ -22,6 +23,7 @@ SETUPS = [
     {"thinking": False, "stop": ["\n\n", " b🙂", "y"]},
     {"thinking": False},
     {"tool_choice": "required"},
+    {"tool_choice": "required", "on": PARSING},
     {"tool_choice": "required", "rules": "structural_tag off\non_missing_call pass"},
     {"include_reasoning": False},
     {"no_stop_trim": True},
@@ -30,7 +32,24 @@ SETUPS = [
     {"rules": "reasoning_field reasoning\ntool_stream incremental"},
     {"rules": f'alias "fast" = "{KIMI}" {{}}', "model": "fast"},
 ]
+CALL_FRAMES = [
+    CALL.split('{"city": "Oslo"}'),
+    ('<tool_call>\n{"name": "get_weather", "arguments": ', "}\n</tool_call>"),
+    ("<tool_call>\n<function=get_weather>\n<parameter=city>\n", "\n</parameter>\n</function>\n</tool_call>"),
+]
 MODELS = [KIMI, QWEN, "deepseek-ai/DeepSeek-V3.1", "openai/gpt-oss-20b", "mistralai/Magistral-Small-2509"]
+MODELS += ["Qwen/Qwen3-Coder-30B-A3B-Instruct"]
+
+
+def call_reads(chance, markers):
+    """A call with a long string, as the model writes it or as the engine's parser sends it."""
+    inside = ["a", " b", "é", "\\n", '\\"', " ", "}", "%b", "\\\\"]
+    odd = ["\\", "\\u00", "e9", "\n", '"', "<", "", '", "city": "', *markers]
+    texts = ['{"city', '": "', *(chance.choice(chance.choices([inside, odd], [12, 1])[0]) for _ in range(20)), '"}']
+    if chance.random() < 0.3:
+        return [chunk(piece(name="get_weather", arguments="")), *(chunk(piece(arguments=text)) for text in texts)]
+    opens, closes = chance.choice(CALL_FRAMES)
+    return [chunk({"content": text}) for text in ("</think>", opens, *texts, closes)]
 
 
 def engine_reads(chance, markers):
@@ -53,6 +72,8 @@ def engine_reads(chance, markers):
             b": ping\n\n",
         ]
         reads += chance.sample(others, chance.randrange(2))
+        if chance.random() < 0.2:
+            reads += call_reads(chance, markers)
     reads += [chunk({}, chance.choice(["stop", "length"])), chunk({"content": "late"}), DONE]
     data, cuts = b"".join(reads), [0]
     for event in reads:
@@ -95,3 +116,16 @@ def test_plain_text_does_not_wake_the_parser_even_with_a_second_try_armed(monkey
     data = b"".join(reply.feed(chunk({"content": text})) for text in texts)
     assert read(data)[:2] == ("So 思考 on", "It is < 3 km")
     assert fed == ["So", "</think>", "It"]
+
+
+@pytest.mark.parametrize("tool_choice", ["auto", "required"])
+def test_the_inside_of_a_long_string_is_parsed_in_one_piece(monkeypatch, tool_choice):
+    fed, feed = [], Parser.feed
+    monkeypatch.setattr(Parser, "feed", lambda parser, text: fed.append(text) or feed(parser, text))
+    reply = reply_for(plan(tools=TOOLS, stream=True, tool_choice=tool_choice), 10**6, True)
+    opens, closes = CALL_FRAMES[0]
+    texts = ["</think>", opens, '{"city": "', "It", " is", "\\n", " far", '"}', closes]
+    data = b"".join(reply.feed(chunk({"content": text})) for text in texts) + reply.feed(chunk({}, "stop"))
+    assert fed[-3].endswith(" is\\n far")
+    pieces = re.findall(rb'"arguments":("(?:[^"\\]|\\.)*")', data)
+    assert "".join(map(json.loads, pieces)) == '{"city": "It is\\n far"}'
