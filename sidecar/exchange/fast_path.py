@@ -13,7 +13,6 @@ import msgspec
 from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
 from sidecar.formats import CallArguments, Content, Passer, Reasoning
-from sidecar.jsonio import as_object, as_text
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.events import Decoded, Delta, TextKind
 
@@ -149,13 +148,6 @@ def _kind_of(delta: Delta) -> TextKind:
     return Reasoning if delta.reasoning else CallArguments
 
 
-def _text_of(delta: Delta) -> str:
-    """That of a piece of a call is its arguments."""
-    if not isinstance(delta.call_pieces, list) or len(delta.call_pieces) != 1:
-        return delta.content or delta.reasoning
-    return as_text(as_object(as_object(delta.call_pieces[0]).get("function")).get("arguments"))
-
-
 def _with_text(like: Delta, text: str) -> Delta:
     if like.content:
         return Delta(like.index, like.envelope, content=text)
@@ -179,8 +171,8 @@ def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Enc
     if len(items) != 1 or not isinstance(delta, Delta) or assembler.choice_for(delta.index).generating.finish:
         return None
     filled = [name for name, value in delta.envelope.message.items() if value]
-    text = _text_of(delta)
-    if len(filled) != 1 or not text or delta.envelope.choice.get("logprobs"):
+    text = delta.text
+    if len(filled) != 1 or len(delta.call_pieces) > 1 or not text or delta.envelope.choice.get("logprobs"):
         return None
     key = b'"arguments":' if delta.call_pieces else b'"%b":' % filled[0].encode()
     if event.count(key) != 1:

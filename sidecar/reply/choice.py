@@ -179,7 +179,7 @@ class Choice:
             self._silence.reset()
         self.transcript.catch_up()
         if reasoning or content or delta.call_pieces:
-            self.transcript.add_chunk(reasoning + content, in_reasoning=self.in_reasoning)
+            self.transcript.add_chunk(delta.text, in_reasoning=self.in_reasoning)
         events: list[ChoiceEvent] = []
         if reasoning:
             events += self._take_reasoning(self._trimmed(Reasoning, reasoning))

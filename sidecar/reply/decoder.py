@@ -14,7 +14,7 @@ from sidecar.reply.events import Decoded, Delta, Done, Envelope, Failure, Finish
 from sidecar.reply.sse import EVENT_END, EventBuffer, split_events, take_data
 from sidecar.reply.transcript import RunningCounts
 
-_DIGITS = b"0123456789"
+DIGITS = b"0123456789"
 _DONE = b"[DONE]"
 # The members of a whole reply's choice that are read. The others stay text: logprobs can run to many megabytes.
 _OPENED = ("index", "message", "finish_reason", "matched_stop", "stop_reason")
@@ -26,7 +26,7 @@ _NO_CHOICES = b'"choices":[]'
 _object_at = re.compile(rb"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}").match
 
 
-class CountsLayout(Struct, frozen=True, gc=False):
+class CountsLayout(Struct, frozen=True):
     """How an event carried the engine's running counts."""
 
     length: int
@@ -35,13 +35,7 @@ class CountsLayout(Struct, frozen=True, gc=False):
     after: bytes
     """The rest of the event."""
     running: RunningCounts
-
-    def take(self, counts: bytes) -> bool:
-        """Report the counts of a later event. False if they differ in more than their digits."""
-        if counts.translate(None, _DIGITS) != self.shape:
-            return False
-        self.running.report(counts)
-        return True
+    """Takes the counts of later events."""
 
 
 class Decoder(Protocol):
@@ -131,7 +125,7 @@ class CountedStreamDecoder(StreamDecoder):
             return event
         running, after = self._assembler.choice_for(0).generating.transcript.running, event[counts.end() :]
         running.report(counts[0])
-        self.counts = CountsLayout(len(counts[0]), counts[0].translate(None, _DIGITS), after, running)
+        self.counts = CountsLayout(len(counts[0]), counts[0].translate(None, DIGITS), after, running)
         return event[:start] + after
 
 

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from sidecar.engines import Refusal
 from sidecar.formats import BadCall, CallArguments, Content, Event, Reasoning
-from sidecar.jsonio import Json
+from sidecar.jsonio import Json, as_object, as_objects, as_text
 
 
 class Envelope(Struct, frozen=True):
@@ -45,6 +45,14 @@ class Delta(Struct, frozen=True):
     content: str = ""
     call_pieces: list[Any] = []
     finish: Finish | None = None
+
+    @property
+    def text(self) -> str:
+        """All of it, with the arguments of its calls."""
+        text = self.reasoning + self.content
+        for piece in as_objects(self.call_pieces):
+            text += as_text(as_object(piece.get("function")).get("arguments"))
+        return text
 
 
 class Update(Struct, frozen=True):

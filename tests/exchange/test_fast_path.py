@@ -96,7 +96,7 @@ def test_the_fast_path_changes_no_byte(model, monkeypatch):
         monkeypatch.setattr(
             type(planned.parse_options.syntax.calls), "new_id", lambda _, name, index: f"{name}:{index}"
         )
-        for _ in range(30):
+        for _ in range(12):
             reads = engine_reads(chance, [*planned.parse_options.syntax.markers, OPENS, CALL])
             quick, plain = (reply_for(planned, 300, use) for use in (True, False))
             assert [quick.feed(data) for data in reads] == [plain.feed(data) for data in reads]

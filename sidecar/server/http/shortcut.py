@@ -12,7 +12,7 @@ from time import perf_counter
 import msgspec
 
 from sidecar.exchange.fast_path import FastPath, read_string
-from sidecar.reply.decoder import USAGE_KEY, CountsLayout
+from sidecar.reply.decoder import DIGITS, USAGE_KEY, CountsLayout
 from sidecar.reply.sse import EVENT_END
 
 _CHUNK_END = b"\r\n"
@@ -72,13 +72,14 @@ class Shortcut:
         return True
 
     def take(self, read: bytes) -> None:
-        path = self._path
+        path, layout = self._path, self._counts
         string = read[self._start + (len(read) > _LONGEST_WITH_TWO_DIGITS) : self._end]
-        if self._counts is None:
+        if layout is None:
             is_alike = read == self._frame % (self._size + len(string), string)
         else:
             counts = read[self._counts_at]
-            is_alike = read == self._frame % (self._size + len(string), string, counts) and self._counts.take(counts)
+            has_shape = counts.translate(None, DIGITS) == layout.shape
+            is_alike = has_shape and read == self._frame % (self._size + len(string), string, counts)
         if not (is_alike and path.room):
             return self.refuse(read)
         try:
@@ -95,6 +96,8 @@ class Shortcut:
             data, self.fault = None, fault
         if data is None:
             return self.refuse(read)
+        if layout is not None:
+            layout.running.report(counts)
         self.is_holding = not data
         if data and not self._transport.is_closing():
             self.last_write = perf_counter()
