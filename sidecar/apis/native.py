@@ -13,7 +13,7 @@ from sidecar.apis.chat.whole import ChatEncoder, FoldedChatEncoder
 from sidecar.engines import Refusal
 from sidecar.jsonio import Json
 from sidecar.planner import ParseOptions, Plan
-from sidecar.reply.sse import data_event
+from sidecar.reply.sse import EVENT_END, data_event
 
 
 class NativeApi(Api):
@@ -28,6 +28,10 @@ class NativeApi(Api):
 
     def folding_encoder(self, plan: Plan, parse_options: ParseOptions) -> Encoder:
         return in_clients_form(FoldedChatEncoder(parse_options, plan.alias), plan)
+
+    def heartbeat(self, plan: Plan) -> bytes:
+        """Blank lines, since a script that reads an engine's stream by hand may take a comment for JSON."""
+        return EVENT_END
 
     def error_reply(self, refusal: Refusal) -> ErrorReply:
         return ErrorReply(refusal.status, error_body(refusal.message, refusal.status, refusal.param))

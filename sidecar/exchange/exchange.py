@@ -92,9 +92,7 @@ class Exchange:
     def beats_when_idle(self) -> bool:
         """Whether the client needs heartbeats also while the engine is silent."""
         reply = self._script.reply
-        if reply is None:
-            return self.api.translates
-        return isinstance(reply, ParsedReply) and reply.encoder.beats_when_idle
+        return reply is None or (isinstance(reply, ParsedReply) and reply.encoder.beats_when_idle)
 
     @property
     def outcome(self) -> str:
@@ -161,13 +159,17 @@ class Exchange:
         self._arrival.end(error)
         return self._for_client(self._resume())
 
+    def begin_stream(self) -> None:
+        """The client of a stream cannot wait longer for its head. From here on an error is an event, not a status."""
+        self._script.client_head = Head(200, streamed=True)
+
     def heartbeat(self) -> bytes:
         """The client has waited a while for a stream. It gets its head now, if the engine has sent one."""
         script = self._script
         if script.first.fetching.fetches_as_stream:
             return b""
         if script.client_head is None and self._arrival.streamed:
-            script.client_head = Head(200, streamed=True)
+            self.begin_stream()
         if script.client_head is None or self.delivered:
             return b""
         if script.reply is None:

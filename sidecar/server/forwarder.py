@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from time import perf_counter
 
 from aiohttp import web
@@ -26,6 +27,7 @@ from sidecar.server.settings import Address
 log = logging.getLogger(__name__)
 
 COUNT_SECONDS = 1.0
+HEAD_SECONDS = 10.0  # a refusal comes sooner, and keeps its status; gateways commonly give up after 30 or 60 s
 OWN_FAULT = "The sidecar failed on this request; its log has the details."
 
 
@@ -87,6 +89,8 @@ class Forwarder:
                 if exchange.delivered:  # clients hang up on reading `[DONE]`, which can be before the body ends
                     self._record.delivered = True
                     self._note_outcome(exchange)
+                if self._relay.response is None:  # the request may be planned again, with another exchange
+                    self._relay = None
 
     async def _make(self, attempt: Attempt, target: str, exchange: Exchange) -> Reply | None:
         """Returns the reply if it has to be passed on unread, because the engine compressed it unasked."""
@@ -100,7 +104,7 @@ class Forwarder:
         if self._relay:
             self._relay.hold()
         try:
-            reply = await self._pool.send(head, attempt.body)
+            reply = await self._send(head, attempt.body, exchange)
         except EngineError as error:
             self._end_attempt(exchange, attempt, str(error))
             return None
@@ -118,6 +122,27 @@ class Forwarder:
         if self._relay and self._relay.response is None and exchange.client_head and exchange.client_head.streamed:
             await self._relay.start(self._stream_response())
         return None
+
+    async def _send(self, head: bytes, body: bytes, exchange: Exchange) -> Reply:
+        """SGLang sends a stream's head only with its first token, which a queue or a long prefill holds up."""
+        if not exchange.plan.stream or exchange.client_head is not None:
+            return await self._pool.send(head, body)
+        beginning: list[asyncio.Task[None]] = []
+        timer = asyncio.get_running_loop().call_later(
+            HEAD_SECONDS, lambda: beginning.append(asyncio.create_task(self._begin_stream(exchange)))
+        )
+        try:
+            return await self._pool.send(head, body)
+        finally:
+            timer.cancel()
+            for task in beginning:
+                await task
+
+    async def _begin_stream(self, exchange: Exchange) -> None:
+        with suppress(ConnectionError):  # a client that has left cancels its handler
+            self._relay = self._relay or Relay(self._request, self._record, exchange)
+            exchange.begin_stream()
+            await self._relay.start_beating(self._stream_response())
 
     async def _count(self, attempt: Attempt, exchange: Exchange) -> None:
         """The reply is finished but for a figure that can be estimated, so it does not wait long."""
@@ -158,20 +183,21 @@ class Forwarder:
             self._relay.write(written)
 
     async def _respond(self, exchange: Exchange, last_bytes: bytes) -> web.StreamResponse:
-        assert exchange.client_head is not None and self._answer is not None
         if self._relay and self._relay.response is not None:
             self._relay.write(last_bytes)
             return self._relay.response
+        assert exchange.client_head is not None and self._answer is not None
         kept = self._headers(self._answer, rewritten=True)
         if exchange.api.translates or self._answer.is_event_stream:
             kept["content-type"] = "application/json"
         return web.Response(status=exchange.client_head.status, headers=kept, body=last_bytes)
 
     def _stream_response(self) -> web.StreamResponse:
-        assert self._answer is not None
-        kept = self._headers(self._answer, rewritten=True)
-        if not self._answer.is_event_stream:  # an earlier attempt began the stream
-            kept["content-type"] = "text/event-stream"
+        if self._answer is not None and self._answer.is_event_stream:
+            kept = self._headers(self._answer, rewritten=True)
+        else:  # the stream begins before the engine's does
+            own = {"content-type": "text/event-stream", "cache-control": "no-cache"}
+            kept = CIMultiDict({**own, "x-request-id": self._record.identify()})
         kept.setdefault("x-accel-buffering", "no")  # or an nginx in front holds tokens back
         return web.StreamResponse(status=200, headers=kept)
 

@@ -47,6 +47,14 @@ class Relay:
         early, self._early = self._early, b""
         self.write(early)
 
+    async def start_beating(self, response: web.StreamResponse) -> None:
+        """Start before the engine has answered, and send heartbeats until it does."""
+        assert self._exchange is not None
+        await self.start(response)
+        self.write(self._exchange.heartbeat())
+        if self._timer is None:
+            self._set_timer(HEARTBEAT_SECONDS)
+
     async def pump(self, reply: Reply, new_response: Callable[[], web.StreamResponse] | None = None) -> None:
         """Send `reply` on until it ends, well or badly, or is abandoned. A bug in the exchange is raised here.
 
@@ -135,7 +143,7 @@ class Relay:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._on_timer)
 
     def _on_timer(self) -> None:
-        assert self._exchange is not None and self._reply is not None
+        assert self._exchange is not None
         quiet_for = perf_counter() - self._shortcut.last_write
         if quiet_for < HEARTBEAT_SECONDS / 2:
             self._set_timer(HEARTBEAT_SECONDS - quiet_for)
@@ -143,7 +151,7 @@ class Relay:
         self._set_timer(HEARTBEAT_SECONDS)
         if self.response is None:
             self.write(self._exchange.heartbeat())
-            if self._head_is_due:
+            if self._head_is_due and self._reply is not None:
                 self._reply.wake()
             return
         needs_one = self._shortcut.is_holding or self._exchange.beats_when_idle
