@@ -11,6 +11,8 @@ from sidecar.jsonio import Json
 if TYPE_CHECKING:  # it brings in aiohttp, which the commands that only assume an engine do without
     from sidecar.engines.client import Client
 
+_LONGEST_ENDING = 4  # further back, the tokens may be the message's own
+
 
 @dataclass(frozen=True)
 class Greetings:
@@ -19,6 +21,16 @@ class Greetings:
     tokens: dict[str, list[int]] = field(default_factory=dict)
     prompts: dict[str, str] = field(default_factory=dict)
     takes_mode_word: bool = True
+
+    @property
+    def endings(self) -> dict[tuple[int, ...], str]:
+        """See `Engine.endings`. A line break alone is no ending, since any text may end with one."""
+        on, off = self.tokens.get("on", []), self.tokens.get("off", [])
+        shortest = 2 if any(prompt[-1:].isspace() for prompt in self.prompts.values()) else 1
+        for length in range(shortest, _LONGEST_ENDING + 1):
+            if on[-length:] != off[-length:]:
+                return {tuple(on[-length:]): "on", tuple(off[-length:]): "off"}
+        return {}
 
 
 class Prober(ABC):

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from sidecar.body import Body
-from sidecar.engines import Engine, product_of
+from sidecar.engines import PROBE_TEXT, Engine, product_of
 from sidecar.engines.probe import probe_url
 from sidecar.errors import EngineError, EngineLockedError
 from tests.support.engine import Json, Raw, ScriptedEngine
@@ -209,3 +209,18 @@ async def test_a_key():
         with pytest.raises(EngineLockedError):
             await probe_url(engine.url)
         assert (await probe_url(engine.url + "/v1/", api_key="sk-1\n")).gate is False
+
+
+@pytest.mark.parametrize(
+    ("prompt", "endings"),
+    [("<think>", {(3,): "on", (5,): "off"}), ("assistant\n", {(2, 3): "on", (4, 5): "off"})],
+)
+async def test_vllm_shows_the_tokens_that_end_a_prompt_in_each_mode(prompt, endings):
+    async def tokenize(request, wire):
+        is_off = request.json.get("chat_template_kwargs", {}).get("thinking") is False
+        await Json({"tokens": [1, 2, 3, 4, 5] if is_off else [1, 2, 3]})(request, wire)
+
+    async with ScriptedEngine() as engine:
+        as_vllm(engine, reasoning=False, tools=False)
+        engine.routes |= {"/tokenize": tokenize, "/detokenize": Json({"prompt": PROBE_TEXT + prompt})}
+        assert (await probe_url(engine.url)).endings == endings

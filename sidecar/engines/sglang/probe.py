@@ -1,6 +1,5 @@
 """Probes SGLang. It names its flags, so nothing has to be generated."""
 
-from collections.abc import Mapping
 
 from sidecar.engines.engine import Engine, Product
 from sidecar.engines.prober import Prober
@@ -8,8 +7,6 @@ from sidecar.engines.sglang.releases import RELEASES
 from sidecar.engines.sglang.spelling import SGLangSpelling
 from sidecar.engines.spelling import THINKING_KWARGS
 from sidecar.jsonio import Json, as_object, as_text
-
-_LONGEST_ENDING = 4  # further back, the tokens may be the message's own
 
 
 class SGLangProber(Prober):
@@ -49,7 +46,7 @@ class SGLangProber(Prober):
             own_thinking_default=bool(switches),
             template_defaults=switches,
             prompts=greetings.prompts,
-            endings=_endings(greetings.tokens),
+            endings=greetings.endings,
             takes_mode_word=greetings.takes_mode_word,
             strict_thinking=bool(info.get("enable_strict_thinking")),
         )
@@ -57,14 +54,6 @@ class SGLangProber(Prober):
     async def detokenize(self, tokens: list[int]) -> str | None:
         reply = await self.client.post("/v1/detokenize", {"tokens": tokens, "skip_special_tokens": False})
         return _text(reply.json, "text")
-
-
-def _endings(greetings: Mapping[str, list[int]]) -> dict[tuple[int, ...], str]:
-    on, off = greetings.get("on", []), greetings.get("off", [])
-    for length in range(1, _LONGEST_ENDING + 1):
-        if on[-length:] != off[-length:]:
-            return {tuple(on[-length:]): "on", tuple(off[-length:]): "off"}
-    return {}
 
 
 def _is_set(info: Json, flag: str) -> bool | None:

@@ -58,6 +58,7 @@ class VLLMProber(Prober):
             takes_tags=not release.shares_one_backend or await self._is_pinned_to_xgrammar(),
             basic_tags_only=not release.takes_full_tags,
             prompts=greetings.prompts,
+            endings=greetings.endings,
             takes_mode_word=greetings.takes_mode_word,
             tools_in_kwargs=parses_tools is False and await self._renders_tools_from_kwargs(),
             is_provisional=True,
