@@ -20,6 +20,8 @@ from sidecar.rules.source import Place
 from sidecar.rules.values import Share
 
 _CACHED_SCOPES = 4096
+_MOST_BY_MODEL = {"temperature": 1, "top_p": 1, "top_k": float("inf")}
+"""The settings that a model has its own default for. A lower limit is written into a request that has no value."""
 _LONGEST_NAME = 1024
 _DEEPEST_ENDING = 8
 _RISING = {"thinking": ("off", "adaptive", "on"), "effort": EFFORTS}
@@ -154,6 +156,19 @@ class Scope:
                     unsettled -= taken
             stronger.append(rule)
 
+    def limits_that_may_raise(self) -> Iterator[Rule]:
+        """Those that stand in for the model's own default, which neither engine shows with its usual flags."""
+        rules = [rule for rule, _ in self._rules if rule.setting in _MOST_BY_MODEL]
+        for limit in rules:
+            if limit.strength != "limit" or limit.value >= _MOST_BY_MODEL[limit.setting]:
+                continue
+            unset = limit.when or _EVERY_SITUATION
+            for rule in rules:
+                if rule.setting == limit.setting and rule.strength in ("default", "force"):
+                    unset -= rule.when or _EVERY_SITUATION
+            if unset:
+                yield limit
+
     def _settle(self, strength: str, situation: Situation) -> dict[str, Ruled]:
         claims: dict[str, list[Ruled]] = {}
         for rule, ruled in self._rules:
@@ -266,7 +281,7 @@ class RuleSet:
         return scope
 
     def warnings(self) -> list[str]:
-        """Reports of the rules under `when caller` that a `model` or `alias` block overrules for everyone."""
+        """Reports of the rules that may not do what their author meant."""
         names = [(pattern.example(), None) for block in self.own.models for pattern in block.patterns]
         aliased = [(alias.target, alias) for alias in self.aliases.values()]
         reports = {}
@@ -275,6 +290,11 @@ class RuleSet:
                 cure = "to keep it, repeat this `when caller` inside that block"
                 message = f"the rule on {rule.setting} at {winner.place.origin} overrules this caller's; {cure}"
                 reports[rule.place, winner.place] = rule.place.report(message, "warning")
+        for (model, alias), name in product((("", None), *names, *aliased), (None, *self.callers.by_name)):
+            for rule in self.scope(model, alias, caller=name).limits_that_may_raise():
+                cure = f"add `default {rule.setting}` with the value that you want"
+                message = f"a request with no {rule.setting} gets this limit, even if the model's own is lower; {cure}"
+                reports[rule.place, rule.place] = rule.place.report(message, "warning")
         return list(reports.values())
 
     def _find_scope(self, model: str, alias: Alias | None, hints: tuple[str, ...], caller: str | None) -> Scope:

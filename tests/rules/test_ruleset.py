@@ -148,3 +148,19 @@ def test_order_within_a_scope_changes_nothing(scopes, data):
     shuffled = [data.draw(st.permutations(statements)) for statements in scopes]
 
     assert meaning(*shuffled) == meaning(*scopes)
+
+
+@pytest.mark.parametrize(
+    ("text", "warns"),
+    [
+        ("limit temperature 0.9", True),
+        ('model "a" { limit top_k 50 }', True),
+        ('limit top_p 0.9  model "a" { default top_p 0.8 }', True),
+        ("limit top_p 0.9  when thinking on { default top_p 0.8 }", True),
+        ('default top_p 0.8  model "a" { limit top_p 0.9 }', False),
+        ("when thinking on { limit temperature 0.9  force temperature 0.6 }", False),
+        ("limit temperature 1  limit max_tokens 9", False),
+    ],
+)
+def test_a_limit_that_may_raise_the_models_own_default_is_warned_of(text, warns):
+    assert ["model's own is lower" in warning for warning in rules(text).warnings()] == [True] * warns
