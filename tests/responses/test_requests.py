@@ -165,7 +165,50 @@ def test_a_custom_tools_grammar_is_shown_and_enforced():
     assert accepts(tag, "</think>" + calling("run", input="ls abc\n"))
     assert accepts(tag, "</think>No need.")
     assert not accepts(tag, "</think>" + calling("run", input="rm abc\n"))
-    assert plan(**chat(tools=[custom("regex", "a(?=b)")])).tag is None
+
+
+SUMS = 'start: sum\nsum: INT | "(" sum "+" sum ")"\n%import common.INT'
+PAIR = 'start: CNAME "=" ESCAPED_STRING\n%import common (CNAME, ESCAPED_STRING, WS)\n%ignore WS\n%ignore ";"'
+
+
+@pytest.mark.parametrize(
+    ("syntax", "definition", "good", "bad"),
+    [
+        ("lark", 'start: "ls " /[a-zé😀]+/ "\\n"', "ls é😀\n", "ls a\n\n"),
+        ("lark", SUMS, "((1+2)+3)", "(1-2)"),
+        ("lark", PAIR, ' ab =\n"c\\"d" ;', 'a b="c"'),
+        ("regex", r"a{2,3}|(b|)", "", "aaaa"),
+        ("regex", r"(?=.*\d)\w+", "é1", "ab"),
+        ("regex", r"(a|b)\1", "bb", "ab"),
+        ("regex", r"\p{Lu}+", "ÉA", "Éa"),
+    ],
+)
+def test_a_custom_tools_input_is_checked_whatever_the_engine_enforced(syntax, definition, good, bad):
+    planned = plan(**chat(tools=[custom(syntax, definition)]))
+    unmet_by_call = planned.parse_options.demands.unmet_by_call
+    assert not good.isascii() or accepts(planned.tag, "</think>" + calling("run", input=good))
+    assert unmet_by_call("run", json.dumps({"input": good})) is None
+    assert "`grammar`" in unmet_by_call("run", json.dumps({"input": bad}))
+
+
+def test_ignored_text_is_enforced_between_terminals_and_not_inside_them():
+    assert not accepts(plan(**chat(tools=[custom("lark", PAIR)])).tag, "</think>" + calling("run", input='a b="c"'))
+
+
+@pytest.mark.parametrize(
+    ("syntax", "definition", "given"),
+    [
+        ("regex", r"(?:(a|aa)+\1b|a*c)", "a" * 99 + "c"),
+        ("regex", r"(?=a)a*", "a" * 5000),
+        ("regex", r"(a{1,999}){1,999}", "a" * 50),
+        ("regex", r"(", "a"),
+        ("lark", "start: r0\n" + "".join(f"r{n}: r{n + 1} r{n + 1}?\n" for n in range(60)) + 'r60: "a"', "aaa"),
+    ],
+    ids=range(5),
+)
+def test_an_input_that_would_take_too_long_to_check_is_not_refused(syntax, definition, given):
+    demands = plan(**chat(tools=[custom(syntax, definition)])).parse_options.demands
+    assert demands.unmet_by_call("run", json.dumps({"input": given})) is None
 
 
 @pytest.mark.parametrize(

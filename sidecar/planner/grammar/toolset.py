@@ -13,7 +13,7 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.body import checked
 from sidecar.errors import RequestError
-from sidecar.formats import Enforcement, Syntax, TextGrammar, Tool, grammars_of
+from sidecar.formats import Enforcement, Syntax, TextGrammar, Tool, grammars_of, text_grammars
 from sidecar.formats.tags import forgets_required_keys, held_in_any_order
 from sidecar.jsonio import Json
 from sidecar.schema.any_backend import has_escaped_key
@@ -139,6 +139,8 @@ class ToolSet:
 
     def broken_keyword(self, name: str, arguments: str) -> str | None:
         """Of a tool's whole schema, whatever a grammar holds of it."""
+        if text_grammars.breaks_grammar(self._by_name[name].parameters, self._text_grammars.get(name), arguments):
+            return "grammar"
         try:
             return self._whole_checks[name].broken_keyword(arguments)
         except SchemaError:

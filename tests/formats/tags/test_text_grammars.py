@@ -9,6 +9,7 @@ from lark import Lark, LarkError
 
 from sidecar.formats import Call, Parser, Start, Tool
 from sidecar.formats.spec.text_grammars import MOST_CHARACTERS, GrammarReader
+from sidecar.formats.spec.text_grammars.matching import matches_grammar
 from sidecar.formats.tags import calls_tag
 from tests.formats.grammar import accepts, babble
 from tests.planner.planning import plan
@@ -67,6 +68,7 @@ def test_a_lark_grammar_takes_what_lark_takes():
             verdicts.append(False)
         for ascii_only in (True, False):
             assert accepts(tag, as_hermes(text, ensure_ascii=ascii_only)) == verdicts[-1], text
+        assert matches_grammar(GrammarReader().read("lark", EDITS), text) == verdicts[-1], text
     assert 20 < sum(verdicts) < 80
 
 
@@ -85,6 +87,7 @@ def test_a_regex_takes_what_python_takes(pattern, sample):
     assert re.fullmatch(pattern, sample)
     for text in (sample, *variations(sample, random.Random(pattern), 25)):
         assert accepts(tag, as_hermes(text)) == bool(re.fullmatch(pattern, text)), text
+        assert matches_grammar(GrammarReader().read("regex", pattern), text) == bool(re.fullmatch(pattern, text)), text
 
 
 @pytest.mark.parametrize("name", ["kimi_k2", "hermes", "qwen3_coder", "glm47", "gemma4", "minimax_m3", "deepseek_v32"])
@@ -101,7 +104,7 @@ def test_whatever_a_model_writes_under_the_tag_matches(name):
 @pytest.mark.parametrize(
     ("kind", "definition"),
     [
-        ("lark", 'start: "a"\n%ignore " "'),
+        ("lark", 'start: "a"\n%ignore NOWHERE'),
         ("lark", "start: A\n%import .secrets.A"),
         ("lark", "start: nowhere"),
         ("lark", 'begin: "a"'),

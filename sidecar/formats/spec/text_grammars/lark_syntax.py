@@ -1,4 +1,4 @@
-"""Reads a Lark grammar: rules, terminals and `%import common`.
+"""Reads a Lark grammar: rules, terminals, `%ignore` and `%import common`.
 
 Lark's own loader is not given a client's text, since it opens the files that the text names, and expands each optional
 item into two rules.
@@ -25,7 +25,8 @@ from sidecar.formats.spec.text_grammars.tree import (
 
 _SYNTAX = r"""
 start: (_statement? _NEWLINE)*
-_statement: definition | import_one | import_many
+_statement: definition | import_one | import_many | ignore
+ignore: "%ignore" choice
 definition: _MODIFIER? NAME _PRIORITY? ":" choice
 import_one: "%import" "common" "." NAME ("->" NAME)?
 import_many: "%import" "common" "(" NAME ("," NAME)* ")"
@@ -55,6 +56,9 @@ _NEWLINE: /\r?\n\s*/
 _REPEATS = {"?": (0, 1), "*": (0, None), "+": (1, None)}
 _FLAGS = {"i": re.IGNORECASE, "m": re.MULTILINE, "s": re.DOTALL, "u": re.UNICODE, "x": re.VERBOSE}
 _COMMON = "common."
+_IGNORED = "%IGNORE"
+_SKIPPED = Repeat(Reference(_IGNORED), 0, None)
+_ESCAPED_STRING = r'ESCAPED_STRING: /"([^"\\\n]|\\.)*"/'  # the library's own looks behind
 
 Definitions = dict[str, Tree[Token] | Reference]
 
@@ -68,7 +72,8 @@ class _LarkReader:
 
     def __init__(self, definitions: Definitions) -> None:
         self._definitions = definitions
-        self._wanted = [START]
+        self._ignores = _IGNORED in definitions
+        self._wanted = [START, _IGNORED] if self._ignores else [START]
 
     def grammar(self) -> TextGrammar:
         rules: dict[str, Node] = {}
@@ -84,26 +89,31 @@ class _LarkReader:
             raise UnsupportedError
         if isinstance(definition, Reference):
             return self._reference(definition.name)
-        return self._node(definition, scope)
+        node = self._node(definition, scope, skips=self._ignores and not name.isupper() and not scope)
+        return Sequence((node, _SKIPPED)) if self._ignores and name == START else node
 
     def _reference(self, name: str) -> Reference:
         self._wanted.append(name)
         return Reference(name)
 
-    def _node(self, tree: Tree[Token] | Token, scope: str) -> Node:
+    def _node(self, tree: Tree[Token] | Token, scope: str, skips: bool) -> Node:
+        """`skips`: ignored text may come before each terminal, as it may in a rule but not inside a terminal."""
+        is_terminal = (tree.type != "NAME" or tree.isupper()) if isinstance(tree, Token) else tree.data == "span"
+        if skips and is_terminal:
+            return Sequence((_SKIPPED, self._node(tree, scope, skips=False)))
         if isinstance(tree, Token):
             return self._reference(scope + tree) if tree.type == "NAME" else _terminal(tree)
         match tree.data, tree.children:
             case "optional", [item]:
-                return Repeat(self._node(item, scope), 0, 1)
+                return Repeat(self._node(item, scope, skips), 0, 1)
             case "repeat", [item, operator]:
-                return Repeat(self._node(item, scope), *_REPEATS[str(operator)])
+                return Repeat(self._node(item, scope, skips), *_REPEATS[str(operator)])
             case "counted", [item, *counts]:
-                return Repeat(self._node(item, scope), int(str(counts[0])), int(str(counts[-1])))
+                return Repeat(self._node(item, scope, skips), int(str(counts[0])), int(str(counts[-1])))
             case "span", [first, last]:
                 return read_regex(f"[{re.escape(_text(str(first)))}-{re.escape(_text(str(last)))}]")
         kept = [child for child in tree.children if isinstance(child, Token) or child.data != "alias"]
-        items = tuple(self._node(child, scope) for child in kept)
+        items = tuple(self._node(child, scope, skips) for child in kept)
         if len(items) == 1:
             return items[0]
         return Alternatives(items) if tree.data == "choice" else Sequence(items)
@@ -130,21 +140,27 @@ def _definitions(source: str) -> Definitions:
     except LarkError:
         raise UnsupportedError from None
     definitions: Definitions = {}
+    ignored: list[Tree[Token] | Token] = []
     for statement in statements:
         assert isinstance(statement, Tree)
         names = [str(child) for child in statement.children if isinstance(child, Token)]
-        if isinstance(body := statement.children[-1], Tree):
+        if statement.data == "ignore":
+            ignored += statement.children
+        elif isinstance(body := statement.children[-1], Tree):
             definitions[names[0]] = body
         elif statement.data == "import_one":
             definitions[names[-1]] = Reference(_COMMON + names[0])
         else:
             definitions |= {name: Reference(_COMMON + name) for name in names}
+    if ignored:
+        definitions[_IGNORED] = Tree("choice", ignored)
     return definitions
 
 
 @cache
 def _common() -> Definitions:
-    return _definitions(resources.files("lark.grammars").joinpath("common.lark").read_text(encoding="utf-8"))
+    library = resources.files("lark.grammars").joinpath("common.lark").read_text(encoding="utf-8")
+    return _definitions(f"{library}\n{_ESCAPED_STRING}")
 
 
 @cache
