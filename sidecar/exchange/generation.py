@@ -1,11 +1,13 @@
 """Gets one generation started: plans it, has its prompt rendered, and sends it again after a refusal."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from sidecar.engines import Overflow, Refusal
 from sidecar.errors import RequestError
 from sidecar.exchange.attempt import Arrival, Attempt, Purpose, Steps
 from sidecar.exchange.fetching import AS_ASKED, Fetching
+from sidecar.exchange.opening import leaves_block_open
 from sidecar.exchange.refusals import amended, named_additions
 from sidecar.planner import Amendments, Plan, plan_attempt
 
@@ -47,6 +49,8 @@ class Generation:
 
     def start(self) -> Steps[Arrival]:
         """Returns the first answer that is accepted, that breaks off, or whose refusal no resend can cure."""
+        if self.plan.doubted_block and not (yield from leaves_block_open(self.plan)):
+            self._plan_again(replace(self.amendments, opens_no_block=True))
         while True:
             arrival = yield from self._send()
             if arrival.refusal is None:
@@ -79,16 +83,23 @@ class Generation:
         amendments = amended(self.amendments, self.plan, refusal)
         if amendments is None or self._resends == MAX_RESENDS:
             return False
-        assert self.plan.request is not None
-        try:
-            self.plan = plan_attempt(self.plan.request, amendments)
-        except RequestError:
-            return False  # the request cannot be served without that
-        if amendments.without != self.amendments.without:
+        leaves_out = amendments.without != self.amendments.without
+        if not self._plan_again(amendments):
+            return False
+        if leaves_out:
             self._has_left_out = True
         else:
             self.overflow = refusal.overflow
         self._resends += 1
+        return True
+
+    def _plan_again(self, amendments: Amendments) -> bool:
+        """False if the request cannot be served like that."""
+        assert self.plan.request is not None
+        try:
+            self.plan = plan_attempt(self.plan.request, amendments)
+        except RequestError:
+            return False
         self.amendments = amendments
         self.fetching = self._choose_fetching(self.plan)
         return True

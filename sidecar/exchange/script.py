@@ -185,7 +185,7 @@ class Script:
         """It is fetched as the first was, since one decoder reads both."""
         first = self.first
         assert first.plan.request is not None
-        amendments = Amendments(second_try, without=first.amendments.without)
+        amendments = replace(first.amendments, second_try=second_try, omits_length=False)
         fetching = first.fetching if reply.decoder.streamed else AS_ASKED
         return Generation(plan_attempt(first.plan.request, amendments), amendments, Purpose.RECOVER, lambda _: fetching)
 

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Raw
 
 from sidecar.body import Body
+from sidecar.formats import ReasoningFormat
 from sidecar.formats.tags import Cap
 from sidecar.planner.plan import Addition, AdditionKind, Amendments, ParseOptions, Plan, Request, Retry, Upstream
 from sidecar.profile import Decision, Ledger, Profile, RuleSource
@@ -27,6 +28,7 @@ class Context:
         self.store: Decision | None = None
         self.budget: Cap | None = None
         self.starts_in_reasoning = False
+        self.doubted_block: ReasoningFormat | None = None
         if caller := profile.scope.caller:
             origin = caller.place.origin
             self.ledger.decisions["caller"] = Decision(caller.name, f"the caller at {origin}", RuleSource(origin))
@@ -74,6 +76,7 @@ class Context:
             situation=self.situation,
             budget=self.budget,
             starts_in_reasoning=self.starts_in_reasoning,
+            doubted_block=self.doubted_block,
             uses_legacy_functions=uses_legacy_functions,
             parse_options=parse_options,
             strays=strays,

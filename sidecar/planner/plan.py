@@ -10,7 +10,7 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.engines import UNKNOWN_STYLE, Engine, ReplyStyle, TurnKind
-from sidecar.formats import Start, Syntax, Tool
+from sidecar.formats import ReasoningFormat, Start, Syntax, Tool
 from sidecar.formats.tags import Cap
 from sidecar.jsonio import Json
 from sidecar.planner.demands import NO_DEMANDS, Demands
@@ -168,6 +168,8 @@ class Amendments:
     omits_length: bool = False
     """The length was more than the prompt leaves of the context. With none, the engine takes what is left."""
     without: frozenset[AdditionKind] = frozenset()
+    opens_no_block: bool = False
+    """The request's own template arguments were seen to switch thinking off."""
 
 
 class Streaming(Enum):
@@ -243,6 +245,8 @@ class Plan:
     """The thinking budget, whoever enforces it."""
     starts_in_reasoning: bool = False
     """Whether the prompt leaves the model inside a reasoning block."""
+    doubted_block: ReasoningFormat | None = None
+    """That block, if the request has template arguments that may switch thinking off in a way that we do not know."""
     store: Decision | None = None
     """What a rule on `field.store` comes to."""
     uses_legacy_functions: bool = False

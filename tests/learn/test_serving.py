@@ -206,3 +206,18 @@ async def test_status_doctor_and_learn_say_why_nothing_was_learned():
         doctor, printed = await run("doctor", "--upstream", engine.url), await run("learn", "--upstream", engine.url)
     assert (printed.exit_code, printed.stdout) == (1, "")
     assert all("the template renders no calls" in text for text in (status, doctor.stdout, printed.stderr))
+
+
+@pytest.mark.parametrize("prompt", ["<muse>{% if terse %}</muse>{% endif %}", "{% if not terse %}<muse>{% endif %}"])
+async def test_an_answer_is_not_taken_for_reasoning_under_a_switch_that_only_the_template_knows(prompt):
+    async with serving(t.template(t.MUSING + t.HERMES_CALLS, prompt)) as (engine, client):
+        await learned(client)
+        terse, wordy = ({"chat_template_kwargs": {"terse": value, "case": prompt}} for value in (True, False))
+        assert await ask(client, saying("Hm.</muse>Hi.", **wordy)) == ("Hm.", "Hi.", [])
+        for _ in range(2):
+            assert await ask(client, saying("Hi.", **terse)) == ("", "Hi.", [])
+        assert len([each for each in engine.seen if each.path == "/tokenize" and b"terse" in each.body]) == 2
+
+        call = '<tool_call>\n{"name": "get_time", "arguments": {"city": "Oslo"}}\n</tool_call>'
+        assert (await ask(client, saying(call, tool_choice="required", **terse))).calls
+        assert accepts(last_chat(engine)["response_format"]["format"], call)

@@ -23,7 +23,7 @@ from sidecar.planner.thinking.budget import (
     sidecars_cap,
 )
 from sidecar.planner.thinking.mode import Thinking, decide_thinking, select_policy
-from sidecar.planner.thinking.opening import Opening, decide_opening, usual_start
+from sidecar.planner.thinking.opening import Opening, decide_opening, doubt_opening, usual_start
 from sidecar.planner.thinking.switch import (
     ThinkingSpelling,
     can_disarm,
@@ -148,6 +148,8 @@ def _decide_reasoning(context: Context, request: ChatRequest, pickup: Pickup) ->
 
     policy = select_policy(context, thinking, request.choice.kind, names_choice=request.names_choice)
     sampling = decide_sampling(context, request.sampling, asked.arguments, policy, CHAT_MEMBERS)
+    if not request.brings_prompt:
+        doubt_opening(context, opening, (*asked.arguments, *sampling.arguments))
     budget = decide_budget(context, asked, policy, opening.thinks, sampling.length)
 
     gate = armed_gate(context.profile, opening.thinks, spelling.effort)

@@ -1,12 +1,16 @@
 """Where a reply begins: inside a reasoning block, before one, or past any."""
 
+from collections.abc import Iterable
+
 from msgspec import Struct
 
+from sidecar.engines import THINKING_KWARGS
 from sidecar.formats import Start
 from sidecar.planner.context import Context
 from sidecar.planner.history.conversation import Continuation, ConversationFacts
 from sidecar.planner.thinking.mode import Thinking
-from sidecar.profile import Profile
+from sidecar.planner.thinking.requested import effort_arguments
+from sidecar.profile import Profile, block_state
 from sidecar.rules import Mode
 
 _STARTS_AFTER_TOOL = {"prompt": Start.INSIDE, "output": Start.BEFORE, "closed": Start.AFTER}
@@ -24,10 +28,25 @@ class Opening(Struct, frozen=True):
 
 
 def decide_opening(context: Context, thinking: Thinking, conversation: ConversationFacts) -> Opening:
-    opening = _opening(context.profile, thinking.acts or "on", conversation)
+    if context.amendments.opens_no_block:
+        opening = Opening(
+            Start.BEFORE, "off", "the prompt under the request's template arguments", gate_would_wait=True
+        )
+    else:
+        opening = _opening(context.profile, thinking.acts or "on", conversation)
     context.starts_in_reasoning = opening.start is Start.INSIDE
     context.ledger.decide("starts_in_reasoning", context.starts_in_reasoning, opening.why)
     return opening
+
+
+def doubt_opening(context: Context, opening: Opening, arguments: Iterable[str]) -> None:
+    """`arguments` are the names that the template is given. Any that we do not know may be its thinking switch."""
+    profile, reasoning = context.profile, context.profile.syntax.reasoning
+    if opening.start is not Start.INSIDE or reasoning is None:
+        return
+    is_unknown = not {*THINKING_KWARGS, *effort_arguments(profile)}.issuperset(arguments)
+    if is_unknown and block_state(context.engine.prompts.get("on", ""), reasoning) == "open":
+        context.doubted_block = reasoning
 
 
 def usual_start(profile: Profile, thinks: str | None) -> Start:
