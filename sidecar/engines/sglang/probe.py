@@ -1,6 +1,5 @@
 """Probes SGLang. It names its flags, so nothing has to be generated."""
 
-
 from sidecar.engines.engine import Engine, Product
 from sidecar.engines.prober import Prober
 from sidecar.engines.sglang.releases import RELEASES
