@@ -18,12 +18,10 @@ from sidecar.planner.chat.planning import plan_chat
 from sidecar.planner.chat.request import CHAT
 from sidecar.planner.context import Context
 from sidecar.planner.details import plan_with_details
-from sidecar.planner.edits import plan_edited
-from sidecar.planner.fields import restrict_fields
+from sidecar.planner.edits import plan_edited, restrict_fields
 from sidecar.planner.plan import Addition, AdditionKind, Amendments, ParseOptions, Plan, Request
 from sidecar.planner.routes.generate import plan_generate
-from sidecar.planner.routes.messages import plan_messages
-from sidecar.planner.routes.unparsed import plan_chat_without_format, plan_completions, plan_responses
+from sidecar.planner.routes.unparsed import plan_chat_without_format, plan_completions, plan_messages, plan_responses
 from sidecar.profile import Decision, Profile, profile_for
 from sidecar.rules import RuleSet
 from sidecar.rules.ruleset import is_served

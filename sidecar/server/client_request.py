@@ -49,22 +49,6 @@ class Services:
 class ClientRequest:
     """It keeps its rules to the end. An error that is raised from it reaches the client in the shape of `api`."""
 
-    __slots__ = (
-        "_caller",
-        "_plan",
-        "_recorded",
-        "_restorer",
-        "_services",
-        "api",
-        "body",
-        "forwarder",
-        "http",
-        "planned_as",
-        "record",
-        "rules",
-        "target",
-    )
-
     def __init__(self, services: Services, http: web.BaseRequest, record: Record) -> None:
         self._services = services
         self.http = http

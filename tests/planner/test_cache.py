@@ -10,7 +10,7 @@ import pytest
 
 from sidecar.errors import RequestError
 from sidecar.planner import CHAT, Amendments, plan_attempt, plan_request
-from sidecar.planner.chat import cache
+from sidecar.planner.chat import planning
 from sidecar.planner.plan import SecondTry
 from sidecar.rules import parse_rules
 from tests.planner.planning import BARE, KIMI, PARSING, QWEN, SMOL, TOOLS, VLLM_BARE, VLLM_PARSING
@@ -52,7 +52,7 @@ MESSAGES = [
 
 @pytest.fixture(autouse=True)
 def _no_plans():
-    cache.plans.clear()
+    planning.plans.clear()
 
 
 def outcome(request, *setting):
@@ -77,11 +77,11 @@ def test_a_shared_plan_is_the_plan_that_the_chat_gets_by_itself(monkeypatch):
             request = {"messages": chance.choices(MESSAGES, k=chance.randrange(4)), **fields}
             setting = (rules, on, chance.choice([None, None, None, "off"]))
             with monkeypatch.context() as patch:
-                patch.setattr(cache, "plans", {})
+                patch.setattr(planning, "plans", {})
                 alone = outcome(request, *setting)
-            kept = set(cache.plans)
+            kept = set(planning.plans)
             assert outcome(request, *setting) == alone
-            shared += not alone.startswith("refused") and set(cache.plans) == kept
+            shared += not alone.startswith("refused") and set(planning.plans) == kept
     assert shared > 200
 
 
@@ -93,15 +93,15 @@ def test_what_is_kept_is_bounded_and_holds_no_message():
         plan_request(CHAT, data, NO_RULES, BARE)
         assert sys.getrefcount(data) == references
 
-    send(vendor="u" * cache.MAX_BYTES)
-    assert not cache.plans
+    send(vendor="u" * planning.MAX_BYTES)
+    assert not planning.plans
     for user in range(3):
         send(user=str(user), seed=user)
-    assert len(cache.plans) == 1
+    assert len(planning.plans) == 1
     for length in range(1, 200):
         send(max_tokens=length, vendor="u" * 20_000)
-    assert 1 < len(cache.plans) < 100
-    assert sum(len(arguments.members) for arguments in cache.plans) < cache.MAX_BYTES
+    assert 1 < len(planning.plans) < 100
+    assert sum(len(arguments.members) for arguments in planning.plans) < planning.MAX_BYTES
 
 
 @pytest.mark.parametrize(

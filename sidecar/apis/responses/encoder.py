@@ -1,8 +1,12 @@
-"""Writes a reply as a response object, whole or as events."""
+"""Writes a reply as a response object, whole or as events.
+
+Chat gives logprobs for every token. This API gives them for the answer alone, so the others are never opened.
+"""
 
 import itertools
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import ClassVar
 
@@ -12,12 +16,11 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.apis.base import TextWriter
 from sidecar.apis.parts import PartEncoder, PartKind, ReplyPart, named_event
-from sidecar.apis.responses import logprobs
 from sidecar.apis.responses.errors import error_object
 from sidecar.apis.responses.output import Event, Message, OutputItem, item_for
 from sidecar.apis.responses.request import Translation
 from sidecar.apis.responses.resource import usage_object
-from sidecar.jsonio import HOLE, Json, Members
+from sidecar.jsonio import HOLE, Json, Members, as_objects, as_text
 from sidecar.planner import ParseOptions
 from sidecar.reply.events import Envelope, Item, TextKind, Update
 
@@ -78,7 +81,7 @@ class ResponseEncoder(PartEncoder):
     def encode(self, item: Item) -> bytes:
         if not self._wants_logprobs or not isinstance(item, Update):
             return super().encode(item)
-        tokens = logprobs.tokens_in(item.envelope) if item.envelope else []
+        tokens = _tokens_in(item.envelope) if item.envelope else []
         self._unplaced_logprobs += tokens
         written = super().encode(item)
         if item.events and not isinstance(self._item, Message):
@@ -128,8 +131,8 @@ class ResponseEncoder(PartEncoder):
             return []
         tokens, self._unplaced_logprobs = self._unplaced_logprobs, []
         if len(part.pieces) == 1:
-            tokens = logprobs.covering(tokens, text)
-        entries = [logprobs.entry_for(token) for token in tokens]
+            tokens = _tokens_covering(tokens, text)
+        entries = [_logprob_entry(token) for token in tokens]
         self._item.logprobs += entries
         return entries
 
@@ -240,3 +243,43 @@ def _template(item: OutputItem, delta: Event) -> list[bytes]:
 def _on_one_line(response: Json) -> Raw:
     """Echoed members keep the client's layout, and a line break between two values would end the event's data."""
     return Raw(jsonio.dumps(response).replace(b"\n", b" ").replace(b"\r", b" "))
+
+
+def _tokens_in(envelope: Envelope) -> list[Members]:
+    with suppress(ValueError, KeyError):  # it has none
+        return jsonio.objects(jsonio.members(jsonio.dumps(envelope.choice["logprobs"]))["content"])
+    return []
+
+
+def _tokens_covering(tokens: list[Members], text: str) -> list[Members]:
+    """The tokens that spell the last copy of `text`; all of them, if none do."""
+    spellings = [bytes(_spelling(_opened(token, "token", "bytes"))) for token in tokens]
+    wanted = text.encode(errors="replace")
+    start = b"".join(spellings).rfind(wanted)
+    if start < 0:
+        return tokens
+    kept, offset = [], 0
+    for token, spelling in zip(tokens, spellings, strict=True):
+        if offset < start + len(wanted) and offset + len(spelling) > start:
+            kept.append(token)
+        offset += len(spelling)
+    return kept
+
+
+def _logprob_entry(token: Members) -> Raw:
+    """As JSON text, which takes far less memory than its objects."""
+    opened = _opened(token, *token)
+    alternatives = [_entry(other) for other in as_objects(opened.get("top_logprobs"))]
+    return Raw(jsonio.dumps({**_entry(opened), "top_logprobs": alternatives}))
+
+
+def _opened(token: Members, *names: str) -> Json:
+    return {name: jsonio.loads(token[name]) for name in names if name in token}
+
+
+def _entry(token: Json) -> Json:
+    return {"token": as_text(token.get("token")), "logprob": token.get("logprob"), "bytes": _spelling(token)}
+
+
+def _spelling(token: Json) -> list[int]:
+    return token.get("bytes") or list(as_text(token.get("token")).encode(errors="replace"))

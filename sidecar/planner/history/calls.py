@@ -10,8 +10,7 @@ from sidecar.formats import CallFormat
 from sidecar.jsonio import Json, as_object, as_objects, as_text
 from sidecar.planner.history.arguments import as_object_text
 from sidecar.planner.history.call_text import EarlierCall, before_calls, calls_text
-from sidecar.planner.history.conversation import Conversation, has_calls, has_parts, read
-from sidecar.planner.history.texts import content_of, joined
+from sidecar.planner.history.conversation import Conversation, content_of, has_calls, has_parts, joined, read
 
 _THINKING_TYPES = ("thinking", "reasoning")
 

@@ -10,7 +10,7 @@ from sidecar import jsonio
 from sidecar.engines import REASONING_FIELDS
 from sidecar.errors import RequestError
 from sidecar.formats import Padding, Parser, PromptSwitch, Start, Syntax
-from sidecar.jsonio import as_objects, as_text
+from sidecar.jsonio import Json, as_object, as_objects, as_text
 from sidecar.rules import Mode
 
 Message = dict[str, Any]
@@ -18,6 +18,8 @@ Message = dict[str, Any]
 
 _DECLARING_ROLES = ("root", "system", "developer")  # whose tools SGLang 1.0.1 offers
 _STRINGS = Decoder(list[str])
+
+_GAP = "\n\n"
 
 
 class Continuation(Struct, frozen=True):
@@ -246,3 +248,41 @@ def _without_switch(text: str, switch: PromptSwitch) -> str:
     words = re.compile(f"{re.escape(switch.off)}|{re.escape(switch.on)}")
     # Taking a word out can join the halves of another. A space in that one's place joins nothing.
     return words.sub(" ", words.sub("", text))
+
+
+def content_of(message: Message) -> str | list[Any]:
+    """A string if it is all text, so that it reads the same in whichever form the client sends it next."""
+    content = read(message, "content")
+    if content is None or isinstance(content, str):
+        return content or ""
+    if not isinstance(content, list):
+        return [content]
+    if all(_is_text(part) for part in content):
+        return "\n".join(part["text"] for part in content)
+    return content
+
+
+def joined(*contents: str | list[Any], gap: str = _GAP) -> str | list[Any]:
+    filled = [content for content in contents if content]
+    texts = [content for content in filled if isinstance(content, str)]
+    if len(texts) == len(filled):
+        return gap.join(texts)
+    return [part for content in filled for part in _parts(content)]
+
+
+def merged(messages: list[Message]) -> Message:
+    """The first message, with the contents of all."""
+    if len(messages) == 1:
+        return messages[0]
+    return {**messages[0], "content": joined(*map(content_of, messages))}
+
+
+def _is_text(part: Any) -> bool:
+    part = as_object(part)
+    return part.get("type") in ("text", "input_text") and isinstance(part.get("text"), str)
+
+
+def _parts(content: str | list[Any]) -> list[Json]:
+    if isinstance(content, str):
+        return [{"type": "text", "text": content}]
+    return content

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from sidecar.engines import Shape
 from sidecar.formats import CallFormat
 from sidecar.jsonio import Json, as_objects, as_text
-from sidecar.planner.history.conversation import Conversation, Message, has_calls, read
-from sidecar.planner.history.texts import content_of, joined
+from sidecar.planner.history.conversation import Conversation, Message, content_of, has_calls, joined, read
 
 SHAPES = frozenset({Shape.STRAY_RESULT, Shape.RESULT_ORDER, Shape.PARALLEL_CALLS})
 _AS_TEXT = "The result of the tool call:"

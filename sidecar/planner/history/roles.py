@@ -1,8 +1,7 @@
 """Fits the instructions: `developer` messages, several system messages, and those that come late."""
 
 from sidecar.engines import Shape
-from sidecar.planner.history.conversation import Conversation, Message, has_calls, read
-from sidecar.planner.history.texts import content_of, joined, merged
+from sidecar.planner.history.conversation import Conversation, Message, content_of, has_calls, joined, merged, read
 
 _INSTRUCTING = ("system", "developer")
 NOTE = "roles_fitted"

@@ -4,8 +4,7 @@ from itertools import groupby, pairwise
 
 from sidecar.engines import REASONING_FIELDS, Shape
 from sidecar.jsonio import as_objects, as_text
-from sidecar.planner.history.conversation import Conversation, Message, has_calls, read
-from sidecar.planner.history.texts import joined, merged
+from sidecar.planner.history.conversation import Conversation, Message, has_calls, joined, merged, read
 
 # The least that makes a turn: some templates refuse an empty one.
 _USERS_FILLER = "Continue."
