@@ -279,6 +279,8 @@ class Choice:
             faults |= self._why_no_answer(tokens_after_reasoning)
         if any(reader.malformed for reader in call_readers):
             faults.add(Fault.CALL_MALFORMED)
+        if parser and parser.has_stray_marker and not parser.malformed:  # else it may be the bad call's
+            faults.add(Fault.MARKUP_IN_ANSWER)
         if parse_options.needs_call and not self.has_calls:
             faults.add(Fault.REQUIRED_CALL_MISSING)
         engine_missed_reasoning = parse_options.engine_parses_reasoning and self._parser_found_reasoning

@@ -15,6 +15,7 @@ class Fault(StrEnum):
     REQUIRED_CALL_MISSING = "required_call_missing"
     ANSWER_INVALID = "answer_invalid"
     EMPTY_ANSWER = "empty_answer"
+    MARKUP_IN_ANSWER = "markup_in_answer"
     MARKUP_RECOVERED = "markup_recovered"
 
 

@@ -77,7 +77,7 @@ def _lead(name):
     return sample[:end], Start.INSIDE if is_opened else Start.BEFORE
 
 
-def _misspelt(marker, chance):
+def misspelt(marker, chance):
     """Without one letter of its first word, or with that letter twice."""
     word = re.search(r"[A-Za-z_▁]{3,}", re.sub("DSML|GCML|minimax(?=\\[)", lambda token: "·" * len(token[0]), marker))
     if word is None:
@@ -94,7 +94,7 @@ def _edits(valid, empty_block, chance):
         if len(markers) > 1:  # with no marker left, a call after some text is an example
             yield "drop", before + after
         yield "double", before + marker[0] * 2 + after
-        yield "misspell", before + _misspelt(marker[0], chance) + after
+        yield "misspell", before + misspelt(marker[0], chance) + after
         if others := [other for other in bare if other != marker[0]]:
             yield "replace", before + chance.choice(others) + after
         # What is added to a value, a name or a key is another one, and what is added to half a marker is two edits.

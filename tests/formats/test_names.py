@@ -49,6 +49,11 @@ MODELS = {
     "- functools -": "fireworks-ai/llama-3-firefunction-v2 microsoft/Phi-4-mini-instruct phi4-mini:3.8b",
     "granite33 granite off": "ibm-granite/granite-3.3-8b-instruct granite-3.3:2b",
     "- step3 -": "stepfun-ai/step3 stepfun-ai/step3-fp8",
+    "- gigachat35 -": "ai-sage/GigaChat3.5-432B-A28B ai-sage/GigaChat3.5-432B-A28B-Reasoning",
+    "- hy_v4 -": "tencent/Hy4-preview Hy4-preview-FP8",
+    "- iquest_q1 -": "IQuestLab/IQuest-Q1",
+    "- plamo3 -": "pfnet/plamo-3-nict-8b-base",
+    "- xing4_0 -": "XingChen-AGI/Xing4.0-29B-A4B",
     "- zaya -": "Zyphra/ZAYA1-8B",
     "- - -": """Kimi-Linear-48B-A3B-Instruct glm-4-9b-chat glm-4-6bit chatglm3-6b gemma-3-4b-it
         medgemma-4b-it codellama34b CodeLlama-34b-Instruct open_llama_3b Llama-2-7b-chat cogito-v1-preview-qwen-32B

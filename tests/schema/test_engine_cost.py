@@ -15,7 +15,7 @@ from sidecar.planner.grammar.toolset import ToolSet
 from tests.formats.grammar import accepts
 from tests.formats.support import syntax_of
 from tests.formats.wire import WRITERS
-from tests.schema.agent_tools import CALLS, TOOLS
+from tests.schema.agent_tools import CALLS, TOOLS, tool
 from tests.schema.support import INTEGER, NOTATIONS, STRING, an_object, holding, tag_for
 from tests.support.serving import ROOT
 
@@ -73,8 +73,54 @@ def test_each_tool_keeps_its_own_schema_and_references(name):
         Tool("get_one", shared | {"$defs": {"V": {"enum": ["one"]}}}, Enforcement.STRICT),
     ]
     tag, values = tag_of_many(name, tools), {"get": 1, "get_all": "all", "get_one": "one"}
-    for tool, value in itertools.product(values, values.values()):
-        assert accepts(tag, WRITERS[name]([(tool, {"v": value})])) == (value == values[tool]), (tool, value)
+    for called, value in itertools.product(values, values.values()):
+        assert accepts(tag, WRITERS[name]([(called, {"v": value})])) == (value == values[called]), (called, value)
+
+
+LISTED = an_object(["b", "d"], a=STRING, b=INTEGER, c=STRING, d=STRING, e=STRING) | {"additionalProperties": False}
+
+
+@pytest.mark.parametrize("name", ["kimi_k2", "qwen3_coder"])
+def test_a_strict_tool_in_the_shared_grammar_has_its_keys_in_order_and_all_that_are_required(name):
+    tag = tag_of_many(name, [Tool("f", LISTED, Enforcement.STRICT)])
+    assert "json_schema" not in json.dumps(tag)
+    for keys in ("bd", "abd", "bcd", "bde", "abcde", "", "b", "d", "abc", "acde", "db", "bda", "bdz"):
+        arguments = {key: 1 if key == "b" else "x" for key in keys}
+        is_valid = {"b", "d"} <= set(keys) <= set("abcde") and list(keys) == sorted(keys)
+        assert accepts(tag, WRITERS[name]([("f", arguments)])) == is_valid, keys
+    assert not accepts(tag, WRITERS[name]([("f", {"b": 1.0, "d": "x"})]))
+
+
+@pytest.mark.parametrize(("name", "before"), [("kimi_k2", '"d"'), ("qwen3_coder", "<parameter=d>")])
+def test_whitespace_between_a_strict_tools_arguments_is_bounded(name, before):
+    tag = tag_of_many(name, [Tool("f", LISTED, Enforcement.STRICT)])
+    head, _, rest = WRITERS[name]([("f", {"b": 1, "d": "x"})]).partition(before)
+    assert accepts(tag, head.rstrip() + " " * 32 + before + rest)
+    assert not accepts(tag, head.rstrip() + " " * 33 + before + rest)
+
+
+@pytest.mark.parametrize(
+    ("value", "broken"),
+    [
+        (STRING | {"pattern": "^a$"}, "b"),
+        (STRING | {"maxLength": 1}, "ab"),
+        ({"type": "number", "maximum": 1}, 1.5),
+        (INTEGER | {"maximum": 1}, 2),
+        ({"type": "array", "items": INTEGER, "maxItems": 130}, [1] * 131),
+        (an_object(a=INTEGER) | {"additionalProperties": True}, {"a": "x"}),
+    ],
+)
+def test_a_strict_tool_keeps_every_limit_whichever_grammar_holds_it(value, broken):
+    tag = tag_of_many("kimi_k2", [Tool("f", holding(value), Enforcement.STRICT)])
+    assert not accepts(tag, WRITERS["kimi_k2"]([("f", {"v": broken})]))
+
+
+def test_tools_that_require_the_same_keys_share_their_rules():
+    def rules_for(*names):
+        offered = ToolSet(json.dumps([tool(name, "", "a b", a=STRING, b=STRING) for name in names]).encode())
+        return json.dumps(tag_of_many("kimi_k2", offered.for_grammar(names, False, undeclared_keys=True))).count("::=")
+
+    assert rules_for("f", "g", "h") == rules_for("f", "g")
 
 
 def test_free_text_has_no_gap_before_it_and_still_takes_whitespace():
@@ -97,8 +143,21 @@ FILLED = {"a": "é\n", "b": [{"d": 1, "c": ""}, {"c": "t"}], "e": "n"}
 )
 def test_a_mask_allows_just_the_tokens_that_the_grammar_takes(schema, arguments, undeclared_keys, indent):
     """Lookaheads settle tokens that span several rules, so a wrong one shows only with such tokens."""
-    tag = {"type": "structural_tag", "format": tag_for("kimi_k2", schema, undeclared_keys=undeclared_keys)}
-    tokenizer = xgrammar.TokenizerInfo([*TOKENS, "<stop>"], stop_token_ids=[len(TOKENS)])
+    tag = tag_for("kimi_k2", schema, undeclared_keys=undeclared_keys)
+    head = WRITERS["kimi_k2"]([("f", {})]).partition("{")[0]
+    assert_masks_are_exact(tag, TOKENS, head, json.dumps(arguments, indent=indent))
+
+
+@pytest.mark.parametrize("name", ["qwen3_coder", "glm47", "minimax_m3"])
+def test_the_same_holds_for_a_strict_tool_between_markers(name):
+    tokens = [*map(chr, range(128)), *map("".join, itertools.product(" \n>", " \n<]", ["", "/", "p", "<", "x"]))]
+    tag = tag_of_many(name, [Tool("f", LISTED, Enforcement.STRICT)])
+    assert_masks_are_exact(tag, tokens, "", WRITERS[name]([("f", {"b": 1, "d": "x"})]))
+
+
+def assert_masks_are_exact(node, tokens, head, text):
+    tag = {"type": "structural_tag", "format": node}
+    tokenizer = xgrammar.TokenizerInfo([*tokens, "<stop>"], stop_token_ids=[len(tokens)])
     matcher = xgrammar.GrammarMatcher(xgrammar.GrammarCompiler(tokenizer, max_threads=1).compile_structural_tag(tag))
     mask = xgrammar.allocate_token_bitmask(1, tokenizer.vocab_size)
 
@@ -108,11 +167,10 @@ def test_a_mask_allows_just_the_tokens_that_the_grammar_takes(schema, arguments,
             matcher.rollback(1)
         return taken
 
-    assert matcher.accept_string(WRITERS["kimi_k2"]([("f", {})]).partition("{")[0])
-    text = json.dumps(arguments, indent=indent)
+    assert matcher.accept_string(head)
     for place, character in enumerate(text):
         matcher.fill_next_token_bitmask(mask)
         words = mask[0].tolist()
-        allowed = [token for number, token in enumerate(TOKENS) if words[number // 32] >> number % 32 & 1]
-        assert allowed == list(filter(is_taken, TOKENS)), text[:place]
+        allowed = [token for number, token in enumerate(tokens) if words[number // 32] >> number % 32 & 1]
+        assert allowed == list(filter(is_taken, tokens)), text[:place]
         assert matcher.accept_string(character)

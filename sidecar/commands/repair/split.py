@@ -113,7 +113,11 @@ class Splitter:
 
 
 def _is_mention(before: str, after: str) -> bool:
-    """Whether a closer between these two texts stands in quotes, in code, or in the middle of a sentence."""
+    """Whether a closer between these two texts stands in quotes, in code, or in the middle of a sentence.
+
+    The parser's rule is narrower. It knows that a block is open, so in doubt it takes the closer for real. Here nothing
+    says that one was, so in doubt the text stays an answer.
+    """
     if before[-1:] + after[:1] in _QUOTES:
         return True
     if before.count("```") % 2 and after.count("```") % 2:

@@ -1,7 +1,12 @@
-"""Reads the markers that stand around a text: the openers of blocks, and those that have no job where they stand."""
+"""Reads the markers that stand around a text: the openers of blocks, and those that have no job where they stand.
+
+A slip in them is mended as one in a call is (see `gaps`): where no marker fits, the reader passes over the row of
+markup that is next, and asks where it leads: to the reasoning, to the answer, or to the end of the answer.
+"""
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from sidecar.formats.parser.cursor import WHITESPACE, Cursor, Reading, TooMuchHeld, markers_of
 from sidecar.formats.parser.events import Mend
@@ -11,7 +16,20 @@ from sidecar.formats.spec.template import Template
 
 _WORD = re.compile(r"[\w-]*")
 _MAX_WORD = 64
+_MAX_PIECES = 16
+_MAX_TAG = 48
+_END_OF_TAG = re.compile(r"[>\]▷\s]")
+_CONTROL_TOKEN = re.compile(r"<\|\w+\|>")
+_MAX_HEADER = 128
 _BEGINS_NO_TEXT = ("</", ",", ";")
+
+
+class _Row(NamedTuple):
+    """Pieces of a format's frames, in any order. It has at least one marker."""
+
+    pieces: list[str]
+    end: int  # words at its end may be the first of a text, and lie beyond this position
+    ends_block: bool  # the end of the reply or of a block, or a call, is next
 
 
 class Frames:
@@ -37,11 +55,103 @@ class Frames:
         if self._mended is None or cursor.cut_short or not (yield from self._any_header(reasoning.slips)):
             return False
         header = cursor.since(cursor.anchor)
-        if header.startswith(self._syntax.control_tokens):
+        return self._mend_if(header.startswith(self._syntax.control_tokens) or (yield from self._reasoning_closes()))
+
+    def slipped_reasoning_opener(self) -> Reading[bool]:
+        """Where answers have no markers of their own, this may begin one, so it needs a block that closes."""
+        row = yield from self._row(may_begin_with_word=self._syntax.answer is not None)
+        if row is None or row.ends_block or not self._syntax.frame_markup.opens_reasoning(row.pieces):
+            return self._mend_if(False)
+        self._cursor.seek(row.end)
+        return self._mend_if((yield from self._text_follows() if self._syntax.answer else self._reasoning_closes()))
+
+    def slipped_answer_opener(self, in_answer: bool) -> Reading[bool]:
+        """In a block that is open already, a word is the answer's first, and markers alone are all of the answer."""
+        row = (yield from self._row(may_begin_with_word=not in_answer)) if self._syntax.answer else None
+        if row is None:
+            return self._mend_if(False)
+        if row.ends_block:
+            return self._mend_if(not in_answer)
+        self._cursor.seek(row.end)
+        opens_answer = not self._syntax.frame_markup.opens_reasoning(row.pieces)
+        return self._mend_if(opens_answer and (yield from self._text_follows()))
+
+    def slipped_answer_closer(self) -> Reading[bool]:
+        """A marker that belongs after a word cannot begin one, since that word has gone out as text."""
+        row = (yield from self._row(may_begin_with_word=False)) if self._syntax.answer else None
+        return self._mend_if(
+            row is not None and row.ends_block and not self._syntax.frame_markup.follows_word(row.pieces[0])
+        )
+
+    def marker_ahead(self) -> Reading[str | None]:
+        """The marker that is next, spelt rightly or nearly so. It is left unread."""
+        cursor, start, ran_out = self._cursor, self._cursor.position, self._cursor.ran_out
+        marker = yield from self._marker()
+        cursor.seek(start)
+        cursor.ran_out = ran_out
+        return marker
+
+    def _mend_if(self, is_slip: bool) -> bool:
+        if is_slip and self._mended is not None:
             self._mended.add(Mend.MARKUP)
-            return True
-        if not self._has_closer_ahead:
-            cursor.seek(cursor.anchor)
+        else:
+            self._cursor.seek(self._cursor.anchor)
+        return is_slip
+
+    def _row(self, may_begin_with_word: bool) -> Reading[_Row | None]:
+        if self._mended is None:
+            return None
+        cursor, syntax, markup = self._cursor, self._syntax, self._syntax.frame_markup
+        enders = syntax.answer.enders if syntax.answer else ()
+        calls = [opener for opener in syntax.call_openers if opener not in markup.markers]
+        pieces: list[str] = []
+        length, end, ends_block, ran_out = 0, cursor.position, False, cursor.ran_out
+        while len(pieces) < _MAX_PIECES:
+            stops = (*enders, *calls) if pieces else enders
+            if not (yield from cursor.peek()) or (yield from cursor.sees_any(stops)):
+                ends_block = True
+                break
+            if marker := (yield from self._marker()):
+                pieces.append(marker)
+                length, end = len(pieces), cursor.position
+            elif (pieces or may_begin_with_word) and (word := (yield from cursor.sees_any(markup.words))):
+                cursor.skip(len(word))
+                pieces.append(word)
+                if length == len(pieces) - 1 and tuple(pieces[-2:]) in markup.neighbours:
+                    length, end = len(pieces), cursor.position
+            else:
+                break
+            yield from cursor.space(MAX_FRAME)
+        cursor.ran_out = ran_out
+        return _Row(pieces[:length], end, ends_block) if length else None
+
+    def _marker(self) -> Reading[str | None]:
+        cursor, markup = self._cursor, self._syntax.frame_markup
+        if marker := (yield from cursor.sees_any(markup.markers)):
+            cursor.skip(len(marker))
+            return marker
+        if cursor.unread(1) not in ("<", "[", "◁"):
+            return None
+        tag = yield from cursor.look_until(_END_OF_TAG, _MAX_TAG)
+        if marker := markup.marker_meant(tag):
+            cursor.skip(len(tag))
+        return marker
+
+    def _text_follows(self) -> Reading[bool]:
+        """Not if the next control token is near and ends no block: it then ends a longer header, such as a call's."""
+        cursor, syntax, ran_out = self._cursor, self._syntax, self._cursor.ran_out
+        token = _CONTROL_TOKEN.search((yield from cursor.look_until(_CONTROL_TOKEN, _MAX_HEADER)))
+        cursor.ran_out = ran_out
+        ends = (
+            *(syntax.answer.enders if syntax.answer else ()),
+            *(syntax.reasoning.closers if syntax.reasoning else ()),
+        )
+        return token is None or any(end.startswith(token[0]) for end in ends)
+
+    def _reasoning_closes(self) -> Reading[bool]:
+        """Whether the reasoning's closer comes anywhere ahead."""
+        cursor, reasoning = self._cursor, self._syntax.reasoning
+        if reasoning is None or not self._has_closer_ahead:
             return False
         start, ran_out = cursor.position, cursor.ran_out
         try:
@@ -51,12 +161,8 @@ class Frames:
         except TooMuchHeld:
             self._has_closer_ahead = False
         cursor.ran_out = ran_out  # a block that never closes is not a marker that was cut off
-        if not self._has_closer_ahead:
-            cursor.seek(cursor.anchor)
-            return False
         cursor.seek(start)
-        self._mended.add(Mend.MARKUP)
-        return True
+        return self._has_closer_ahead
 
     def repeated(self, marker: str) -> Reading[bool]:
         """A marker that has just done its job, once more."""

@@ -1,11 +1,13 @@
-"""What a format's call markup is made of, so that it can be known for markup even when the model gets it wrong."""
+"""What a format's markup is made of, so that it can be known for markup even when the model gets it wrong."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 from difflib import SequenceMatcher
 from functools import lru_cache
+from itertools import pairwise
 
-from sidecar.formats.spec.model import CallForm, CallFormat, Codec, Layout
+from sidecar.formats.spec.model import AnswerBlock, CallForm, CallFormat, Codec, Layout, ReasoningFormat
 from sidecar.formats.spec.template import Field, Template
 
 _IN_TAG = r"""[\w /|｜▁:.,=!$@"'\[\]-]"""
@@ -16,6 +18,8 @@ _MARKER = re.compile(r"<[^<>]{2,}>|\[/?[A-Z_]+\]|<[^<>]{4,}\Z")
 _ATTRIBUTE = r"""\w{1,20}=["'][\w .:/$@-]{0,64}["']"""
 _ALIKE = 0.8  # of the characters of two words or markers
 _OPENING_TAG = re.compile(r"<[^<>\s{}]+>|\[/?[A-Z_]+\]")
+_FRAME_TAG = re.compile(r"<[^<>\s]{3,}>|\[/?[A-Z_ ]{3,}\]|◁[^▷\s]{3,}▷")
+_FRAME_PIECE = re.compile(rf"{_FRAME_TAG.pattern}|[\w=]+")
 _OBJECT = CallForm(Template(), Codec.OBJECT, Template(), in_tag=False)
 _OBJECTS = Layout(Template(), (_OBJECT,), Template((",",)), Template(), unmarked=True, at_start=True, is_slip=True)
 _LIST_OF_OBJECTS = replace(_OBJECTS, opening=Template(("[",)), closing=Template(("]",)))
@@ -63,6 +67,47 @@ class CallMarkup:
 
     def has_marker(self, text: str) -> bool:
         return any(marker in text for marker in self.markers) or any(map(self.is_marker, _TAG_OR_START.findall(text)))
+
+
+class FrameMarkup:
+    """The markers and words that stand around a format's reasoning and its answer. Either is called a piece."""
+
+    def __init__(self, reasoning: ReasoningFormat | None, answer: AnswerBlock | None) -> None:
+        opener = reasoning.opener.strip() if reasoning else ""
+        closers = reasoning.closers if reasoning else ()
+        self.closers = tuple(filter(_FRAME_TAG.fullmatch, closers))  # a phrase may stand in any answer
+        others = list(self.closers)
+        if answer and reasoning:
+            others += [*closers, *answer.enders, *(each.render() for each in answer.openers if not each.fields)]
+        opening = _FRAME_PIECE.findall(opener) if _FRAME_TAG.search(opener) else [opener]
+        rows = [opening, *map(_FRAME_PIECE.findall, others)] if opener else []
+        pieces = {piece for row in rows for piece in row}
+        self.markers = tuple(_longest_first({piece for piece in pieces if piece == opener or _FRAME_TAG.match(piece)}))
+        self.words = tuple(_longest_first(pieces.difference(self.markers)))
+        self.neighbours = frozenset(pair for row in rows for pair in pairwise(row))
+        self._after_words = {second for first, second in self.neighbours if first in self.words}
+        of_answer = {piece for text in others if text not in closers for piece in _FRAME_PIECE.findall(text)}
+        if answer:  # its opener and its joiner may be among the reasoning's closers too
+            of_answer.update(_FRAME_PIECE.findall(answer.joiner + answer.openers[0].source))
+        self._of_reasoning = set(opening) - of_answer
+        self._of_both = set(opening) & of_answer
+
+    def marker_meant(self, tag: str) -> str | None:
+        """The marker that has one character more or less."""
+        meant = (marker for marker in self.markers if tag in _shortened(marker) or marker in _shortened(tag))
+        return next(meant, None)
+
+    def opens_reasoning(self, pieces: Iterable[str]) -> bool:
+        """The last piece that belongs to one kind of block decides."""
+        decisive = [piece for piece in pieces if piece not in self._of_both]
+        return bool(decisive) and decisive[-1] in self._of_reasoning
+
+    def follows_word(self, marker: str) -> bool:
+        return marker in self._after_words
+
+
+def _shortened(text: str) -> set[str]:
+    return {text[:at] + text[at + 1 :] for at in range(1, len(text) - 1) if text[at] != "/"}
 
 
 @lru_cache(maxsize=64)

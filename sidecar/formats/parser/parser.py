@@ -71,6 +71,7 @@ class Parser:
     ) -> None:
         self.mended: set[str] = set()
         self.bad_call: BadCall | None = None  # the first thing that opened as a call and came back as text
+        self.has_stray_marker = False  # the answer holds a marker of its frames, which it does not quote
         self.in_reasoning = start is Start.INSIDE and syntax.reasoning is not None
         # While set, text with none of `syntax.wake_chars` and no whitespace at its end needs no parsing.
         self.plain_text_kind: type[Reasoning] | type[Content] | None = None
@@ -99,6 +100,7 @@ class Parser:
             )
         self._open_text: tuple[WhitespaceTrimmer, Markers] | None = None  # while the machine waits in `_text`
         self._may_open = start is Start.BEFORE
+        self._may_reason = start is not Start.AFTER and not continues
         self._last = _Last.OTHER if continues else _Last.PROMPT
         self._text_only = False  # the answer's block holds no calls
         self._machine = self._run(start)
@@ -201,6 +203,10 @@ class Parser:
         cursor.ran_out = False
         if (yield from self._open_reasoning(may_open)):
             return True
+        if self._awaits_reasoning and (yield from self._frames.slipped_reasoning_opener()):
+            self._mark()
+            yield from self._reasoning()
+            return True
         if (yield from self._frames.next_turn()):
             self._mark()
             return True
@@ -214,13 +220,21 @@ class Parser:
             self._may_open = may_open
             self._mark(last)
             return True
-        ran_out = cursor.ran_out
+        ran_out, start = cursor.ran_out, cursor.position
         if (yield from self._calls_at_boundary(last)):
             self._mark(_Last.CALLS)
+            return True
+        if cursor.position == start and (yield from self._frames.slipped_answer_opener(last is _Last.ANSWER_OPENER)):
+            self._mark(last)
             return True
         if ran_out:
             self._drop_cut_marker(self._content)
         return False
+
+    @property
+    def _awaits_reasoning(self) -> bool:
+        """The model may reason, and has written no text and no call yet."""
+        return self._may_reason and not (self._thoughts.has_begun or self._content.has_begun or self.calls)
 
     def _expects_call(self, last: _Last) -> bool:
         """Whether a call would need no marker to be believed here."""
@@ -254,13 +268,33 @@ class Parser:
         while marker := (yield from self._text(self._content, self._answer_stops())):
             if (yield from self._frame_in_text(marker)):
                 return True
-            if self._sections and self._parses_calls and not self._text_only:
-                if (yield from self._sections.in_text(marker)):
-                    self._mark(_Last.CALLS)
-                    return True
-                continue
-            self._pass_marker(self._content)
+            is_stray = yield from self._is_stray(marker)
+            if is_stray and (yield from self._frames.slipped_answer_closer()):
+                self._mark(_Last.BEFORE_CALLS)
+                return True
+            if self._sections is None or self.overflowed or self._text_only or marker in self._unopened_closers:
+                self._pass_marker(self._content)
+            elif (yield from self._sections.in_text(marker)):
+                self._mark(_Last.CALLS)
+                return True
+            self.has_stray_marker |= is_stray
         return False
+
+    def _is_stray(self, marker: str) -> Reading[bool]:
+        """Whether a marker of the frames is next, and stands neither in code or quotes nor as a word of a sentence."""
+        content = self._content
+        if not self._mends or not (self._syntax.answer or marker in self._unopened_closers):
+            return False
+        if content.code.fence or content.code.span or content.waiting.endswith(" "):
+            return False
+        meant = yield from self._frames.marker_ahead()
+        return meant is not None and not (meant == marker and (yield from self._is_quoted(content, marker)))
+
+    @property
+    def _unopened_closers(self) -> tuple[str, ...]:
+        """In an answer, these show that its text was reasoning that lacked its opener."""
+        is_watched = self._mends and self._may_reason and not (self._thoughts.has_begun or self._syntax.answer)
+        return self._syntax.frame_markup.closers if is_watched else ()
 
     def _frame_in_text(self, marker: str) -> Reading[bool]:
         """Read a marker in the answer that is no call's, if it has a job here."""
@@ -292,7 +326,7 @@ class Parser:
         trimmer.write(self._cursor.release())
 
     def _answer_stops(self) -> Markers:
-        return self._syntax.text_stops(self._parses_calls, self._mends, self._late_closers)
+        return self._syntax.text_stops(self._parses_calls, self._mends, self._late_closers or self._unopened_closers)
 
     def _ends_block(self, marker: str) -> Reading[bool]:
         """Where blocks have no closer, their joiner is plain text, which counts only if another block follows it."""

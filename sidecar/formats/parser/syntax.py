@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sidecar.formats.parser.cursor import Markers
-from sidecar.formats.parser.markup import markup_of, unmarked_layouts
+from sidecar.formats.parser.markup import FrameMarkup, markup_of, unmarked_layouts
 from sidecar.formats.parser.quoting import CODE_SIGNS
 from sidecar.formats.spec.model import CallFormat, Codec, Layout, ReasoningFormat
 
@@ -27,6 +27,7 @@ class Syntax:
         self.wrappers = tuple(dict.fromkeys(wrapper for framing in framings for wrapper in framing.wrappers))
         self.strays = tuple(dict.fromkeys(stray for framing in framings for stray in framing.strays))
         self.next_turn = tuple(dict.fromkeys(header for framing in framings for header in framing.next_turn))
+        self.frame_markup = FrameMarkup(reasoning, self.answer)
 
         closers = reasoning.closers if reasoning else ()
         enders = self.answer.enders if self.answer else ()
@@ -61,6 +62,8 @@ class Syntax:
         key = (parses_calls, mends, others)
         if key not in self._text_stops:
             misspelt = markup_of(self.calls).openers if self.calls and parses_calls and mends else ()
+            if self.answer and mends:
+                misspelt += self.frame_markup.markers
             self._text_stops[key] = Markers((*self._interruptions(parses_calls, mends), *others), misspelt)
         return self._text_stops[key]
 
@@ -87,7 +90,9 @@ class Syntax:
         return markers
 
     def _boundary_markers(self) -> list[str]:
-        markers = [*self.markers_and_strays, *self.next_turn]
+        markers = [*self.markers_and_strays, *self.next_turn, *self.frame_markup.markers]
+        if self.answer:
+            markers += self.frame_markup.words
         if self.reasoning:
             markers += [slip.opener for slip in (*self.reasoning.slips, *self.reasoning.other_openers)]
         if self.calls:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from sidecar.formats.spec.model import CallFormat, Codec, Enforcement, Tool
 from sidecar.formats.spec.template import shared_start
-from sidecar.formats.tags.ebnf import Rules, literal
+from sidecar.formats.tags.ebnf import Rules, either, literal
 from sidecar.formats.tags.nodes import GAP, Node, json_schema, one_of, sequence
 from sidecar.formats.tags.notations import BareKeys, Elements, JsonText, Keywords, Notation, Pairs, Python
 from sidecar.formats.tags.texts import string_rule
-from sidecar.formats.tags.values import ArgumentsGrammar, has_few_keys
+from sidecar.formats.tags.values import ArgumentsGrammar, has_few_keys, holds_exactly
 from sidecar.jsonio import Json
 from sidecar.schema.relax import relax
 from sidecar.schema.view import Schema
@@ -22,13 +22,15 @@ class ArgumentsWriter:
     """Writes the arguments of any number of tools in one codec. The grammars that are our own share `rules`."""
 
     def __init__(self, calls: CallFormat, codec: Codec | None, tools: Sequence[Tool]) -> None:
-        self.rules = Rules(calls.tag.plain_integers)
+        is_strict = any(tool.parameters and tool.enforcement is Enforcement.STRICT for tool in tools)
+        self.rules = Rules(plain_integers=calls.tag.plain_integers or is_strict)
         self._calls = calls
         self._codec = codec
         self._notations = _notations(self.rules, calls, codec)
         few_keys = has_few_keys(tool.parameters or {} for tool in tools if tool.enforcement is Enforcement.ANY_ORDER)
         self._any_order = ArgumentsGrammar(self.rules, *self._notations, all_required=False, few_keys=few_keys)
         self._all_required = ArgumentsGrammar(self.rules, *self._notations, all_required=True)
+        self._in_order = ArgumentsGrammar(self.rules, *self._notations, all_required=True, in_order=True)
 
     def holds_in_any_order(self, tool: Tool) -> bool:
         return tool.enforcement is Enforcement.ANY_ORDER and self._any_order.holds_in_full(tool.parameters or {})
@@ -50,11 +52,14 @@ class ArgumentsWriter:
             return _fragment(self._any_order.write(tool.parameters))
 
         schema = relax(tool.parameters, strict=True, is_object=True).schema
+        # xgrammar 0.2.9 has no style for Python, and refuses nested elements whose keys or types a schema leaves open.
+        if codec not in _JSON_CODECS and (calls.tag.style is None or codec in (Codec.PYTHON, Codec.ELEMENTS)):
+            return _fragment(self._all_required.write(schema))
+        # With a bound on whitespace, the masks of xgrammar's converter cost twice what ours do.
+        if holds_exactly(schema):
+            return _fragment(either(map(self._in_order.write, _key_orders(calls, schema))))
         if codec in _JSON_CODECS:
             return one_of(*map(json_schema, _key_orders(calls, schema)))
-        # xgrammar 0.2.9 has no style for Python, and refuses nested elements whose keys or types a schema leaves open.
-        if calls.tag.style is None or codec in (Codec.PYTHON, Codec.ELEMENTS):
-            return _fragment(self._all_required.write(schema))
         return _in_style(calls, schema)
 
 

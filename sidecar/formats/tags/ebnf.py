@@ -1,11 +1,14 @@
 """Pieces of xgrammar's EBNF. Text only ever enters it through `literal`, where nothing in it is syntax."""
 
+import re
 from collections.abc import Callable, Collection, Iterable
+from itertools import pairwise
 
 from sidecar.formats.parser.codecs.json_text import quoted
 from sidecar.formats.tags.nodes import MAX_WHITESPACE
 
 EMPTY = '""'
+_NAME = re.compile(r"\w+")
 _BASICS = {
     "ws": rf"[ \n\t]{{0,{MAX_WHITESPACE}}}",
     "whole": '"0" | [1-9] [0-9]*',
@@ -30,6 +33,26 @@ class Rules:
             self._names[body] = self.reserve()
             self.define(self._names[body], body)
         return self._names[body]
+
+    def repeating(self, lead: str, alternatives: Iterable[str]) -> str:
+        """The name of a rule for any number of `lead`, and then any one of the alternatives."""
+        body = " | ".join(alternatives)
+        key = f"({lead})* ({body})"
+        if key not in self._names:
+            name = self._names[key] = self.reserve()
+            self.define(name, f"{body} | {lead} {name}")
+        return self._names[key]
+
+    def spaces(self, name: str, followers: str) -> str:
+        """The same as `ws`, written out: the rules that xgrammar makes of a repetition have no lookahead.
+
+        Without one, each mask tries the tokens that begin with a space against the whole grammar.
+        """
+        steps = [f"{name}{count}" for count in range(MAX_WHITESPACE)]
+        self.define(name, steps[0])
+        for step, rest in pairwise((*steps, "")):
+            self.define(step, rf"{EMPTY} | [ \n\t] {rest} (={followers})")
+        return name
 
     def named(self, alternatives: Iterable[str]) -> str:
         """The name of a rule for any one of them."""
@@ -64,7 +87,15 @@ class Rules:
         return self.add(" | ".join(alternatives))
 
     def render(self, root: str) -> str:
-        return "".join(f"{name} ::= {body}\n" for name, body in {"root": root, **self._bodies}.items())
+        """Without the rules that nothing names. vLLM parses a grammar twice for each request, and pays for each."""
+        used, pending = set(), [root]
+        while pending:
+            for name in _NAME.findall(pending.pop()):  # a word in a literal may keep a rule, which does no harm
+                if name in self._bodies and name not in used:
+                    used.add(name)
+                    pending.append(self._bodies[name])
+        rules = {"root": root} | {name: body for name, body in self._bodies.items() if name in used}
+        return "".join(f"{name} ::= {body}\n" for name, body in rules.items())
 
 
 def literal(text: str) -> str:

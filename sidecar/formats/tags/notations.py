@@ -9,13 +9,11 @@ from sidecar.formats.parser.codecs.json_text import quoted
 from sidecar.formats.spec.model import CallFormat, PairForm
 from sidecar.formats.spec.template import SPACE, Template
 from sidecar.formats.tags.ebnf import EMPTY, Rules, any_character_but, any_literal, either, literal
-from sidecar.formats.tags.nodes import MAX_WHITESPACE
 
 _NOT_IN_A_BARE_KEY = ":=,(){}[]<\n"  # as the parser reads one
 # What can follow a Python string. With it xgrammar settles ahead of time most tokens that reach past the quote.
 _AFTER_STRING = r"(=[ \n\r\t]* [,:}\])])"
 _JSON_CHARACTERS = (r'[^"\\\x00-\x1f]', r'"\\" ["\\/bfnrt]', r'"\\u"' + " [0-9a-fA-F]" * 4)
-_NOT_PLAIN_IN_JSON = '"\\' + "".join(map(chr, range(0x20)))
 
 
 class Value(NamedTuple):
@@ -111,11 +109,7 @@ class JsonText(Notation):
     def __init__(self, rules: Rules) -> None:
         super().__init__(rules)
         rules.define("json_token", r'["{}\[\],:0-9\-] | "true" | "false" | "null"')
-        # Written out, since the rules that xgrammar makes of a repetition have no lookahead.
-        steps = [f"ws{count}" for count in range(MAX_WHITESPACE)]
-        rules.define(self.space, steps[0])
-        for step, rest in pairwise((*steps, "")):
-            rules.define(step, rf"{EMPTY} | [ \n\t] {rest} (=json_token)")
+        rules.spaces(self.space, followers="json_token")
 
     def string(self) -> str:
         return self._string("json_rest", then="", lookahead=r"[ \n\t]* [,}\]]")
@@ -139,7 +133,7 @@ class JsonText(Notation):
             return any_key
 
         def departure(letters: str) -> str:
-            plain = any_character_but(letters + _NOT_PLAIN_IN_JSON)
+            plain = _JSON_CHARACTERS[0].replace("[^", any_character_but(letters).removesuffix("]"))
             return " | ".join(f"{character} json_key" for character in (plain, *_JSON_CHARACTERS[1:]))
 
         quote = literal('"')
@@ -229,6 +223,10 @@ class Pairs(Notation):
         super().__init__(rules)
         self._calls = calls
         self._pair = pair
+        tails = (form.tail for layout in calls.layouts for form in layout.forms if form.in_tag)
+        followers = [template.opener[:1] for template in (pair.head, pair.tail, *tails)]
+        if all(followers):
+            self.space = rules.spaces("pair_ws", followers=rules.add(any_literal(followers)))
 
     def string(self) -> str:
         return self._rules.text_without([self._pair.tail.opener])
@@ -240,12 +238,12 @@ class Pairs(Notation):
         alternatives = []
         for label, labelled in by_label.items():
             alternatives.append(f"{self._markup(self._pair.head, key, label)} {self._between_markers(labelled)}")
-        return f"ws {either(alternatives)} {self._markup(self._pair.tail, key, EMPTY)}"
+        return f"{self.space} {either(alternatives)} {self._markup(self._pair.tail, key, EMPTY)}"
 
     def enclose(self, type_name: str, entries: str | None, may_be_empty: bool) -> str:
         if entries is None:
-            return "ws"
-        return f"({entries}){'?' if may_be_empty else ''} ws"
+            return self.space
+        return f"({entries}){'?' if may_be_empty else ''} {self.space}"
 
     def _between_markers(self, values: list[Value]) -> str:
         if any(value.grammar == self.string() for value in values):

@@ -22,12 +22,29 @@ MAX_TRACKED_KEYS = 5
 _MAX_EXCLUDED_LETTERS = 64  # each costs xgrammar a pass over the vocabulary
 _MAX_COUNTED_ITEMS = 128
 _USUAL_KEY = re.compile(r"[\w.-]+", re.ASCII)  # which every notation can write as an undeclared key
+_ALWAYS_HELD = frozenset(("$defs", "$ref", "anyOf", "enum", "type", "properties", "required", "items", "prefixItems"))
 _ANY_VALUE: Json = {"type": sorted(JSON_TYPES - {"integer"}), "items": {}, "additionalProperties": True}
 
 
 def forgets_required_keys(schema: Json) -> bool:
     """Whether the grammar for a plain schema, with its keys in any order, lets a required one be left out."""
     return any(len(node.get("required", ())) > MAX_TRACKED_KEYS for node in all_nodes(schema))
+
+
+def holds_exactly(schema: Json) -> bool:
+    """Whether the grammar for a strict plain schema, with its keys in order, holds every keyword of it."""
+    return all(_is_held(keyword, node) for node in all_nodes(schema) for keyword in node)
+
+
+def _is_held(keyword: str, node: Json) -> bool:
+    match keyword:
+        case "minimum" | "maximum":
+            return node["type"] in ("integer", ["integer", "null"], ["null", "integer"])
+        case "minItems" | "maxItems":
+            return bool(node[keyword] <= _MAX_COUNTED_ITEMS)
+        case "additionalProperties":
+            return node[keyword] is False
+    return keyword in _ALWAYS_HELD
 
 
 def has_few_keys(schemas: Iterable[Json]) -> bool:
@@ -45,6 +62,7 @@ class ArgumentsGrammar:
 
     The arguments are in the notation `outer`, their strings and constants in `scalars`, and what they nest in `inner`.
     With `all_required`, an object that has too many required keys to track gets those in the order of the schema.
+    With `in_order`, a closed object has all its keys in that order, each at most once.
 
     Each node of the schema is written once for each notation. The rule of an object or an array is named at once and
     defined later, which is how recursion ends.
@@ -59,9 +77,11 @@ class ArgumentsGrammar:
         all_required: bool,
         string: str | None = None,
         few_keys: bool = False,
+        in_order: bool = False,
     ) -> None:
         """`string` is the rule for every string value, in place of the notation's own."""
         self._few_keys = few_keys
+        self._in_order = in_order
         self._rules = rules
         self._string = string
         self._outer = outer
@@ -200,6 +220,8 @@ class ArgumentsGrammar:
             return notation.enclose("object", None, may_be_empty=True)
 
         needed = {members[key] for key in required}
+        if self._in_order and not undeclared:
+            return notation.enclose("object", _listed(self._rules, members.values(), needed), not required)
         in_order = self._all_required and len(required) > MAX_TRACKED_KEYS
         if in_order:
             tracked = [key for key in members if members[key] in needed]
@@ -236,22 +258,40 @@ class _Order:
         """One more member, and whatever may follow it in any order. The object cannot end before those `needed`."""
         if unused in self._rests:
             return self._rests[unused]
-        name = self._rests[unused] = self._rules.reserve()
-        steps = [(member, tuple(other for other in unused if other != member)) for member in unused]
-        if self._other:
-            steps.append((self._other, unused))
         alternatives = []
-        for member, left in steps:
+        for member in unused:
+            left = tuple(other for other in unused if other != member)
             if needed.isdisjoint(left):
                 alternatives.append(member.last)
             if left or self._other:
                 alternatives.append(f"{member.then_more} {self.free(left, needed)}")
-        self._rules.define(name, " | ".join(alternatives))
+        if self._other is None:
+            name = self._rules.add(" | ".join(alternatives))
+        else:
+            if needed.isdisjoint(unused):
+                alternatives.append(self._other.last)
+            name = self._rules.repeating(self._other.then_more, alternatives)
+        self._rests[unused] = name
         return name
 
 
 def _can_exclude(notation: Notation, declared: Json) -> bool:
     return notation.excludes_keys and all(map(_USUAL_KEY.fullmatch, declared))
+
+
+def _listed(rules: Rules, members: Iterable[Member], needed: set[Member]) -> str:
+    """One or more of the members, in their order. Only those that are not `needed` may be left out."""
+    rest, may_end = "", True
+    for member in reversed(list(members)):
+        alternatives = [member.last] if may_end else []
+        if rest:
+            alternatives.append(f"{member.then_more} {rest}")
+        if member in needed:
+            may_end = False
+        elif rest:
+            alternatives.append(rest)
+        rest = rules.add(" | ".join(alternatives))
+    return rest
 
 
 def _beside_any_member(declared: Json, required: list[str]) -> Json:

@@ -15,6 +15,7 @@ OF_OUTCOME = {
     "required_call_missing": "a tool call was required, and the model made none",
     "answer_invalid": "the answer breaks the JSON schema of the request",
     "empty_answer": "the model reasoned and gave no answer, and a second try did not help",
+    "markup_in_answer": "the answer holds a marker of the model's format, and perhaps its reasoning",
     "markup_recovered": "the engine's own parser left markup in the answer",
 }
 """For a failure of which nothing more exact is known."""

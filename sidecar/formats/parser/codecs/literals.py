@@ -62,7 +62,7 @@ class LiteralReader:
         yield from cursor.skip_space()
         if quote := (yield from cursor.sees_any((self._quote, *_PYTHON_QUOTES))):
             self._write('"')
-            yield from self._string(quote, lambda piece: self._write(escaped(piece)))
+            yield from self._string_value(quote)
             self._write('"')
         elif (yield from cursor.accept("{")):
             if self._noted is not None and schema.is_certain and schema.types - {"null"} == {"array"}:
@@ -133,6 +133,20 @@ class LiteralReader:
         if bare := (yield from self._cursor.run(_BARE_KEY, _MAX_KEY)).strip():
             return bare
         raise Mismatch
+
+    def _string_value(self, quote: str) -> Reading[None]:
+        """A marker for a quote may be doubled at one end. Any other slip in it leaves the string's extent in doubt."""
+        cursor, noted = self._cursor, self._noted if quote == self._quote else None
+        if noted is not None and (yield from cursor.sees(quote * 2)):
+            following = (yield from cursor.peek(2 * len(quote) + 1))[2 * len(quote) :]
+            if following.isalnum():  # which cannot follow an empty string
+                cursor.skip(len(quote))
+                noted.add(Mend.MARKUP)
+                noted = None
+        yield from self._string(quote, lambda piece: self._write(escaped(piece)))
+        if noted is not None and (yield from cursor.sees_any(quote + sign for sign in ",}]")):
+            cursor.skip(len(quote))
+            noted.add(Mend.MARKUP)
 
     def _string(self, quote: str, write: Write) -> Reading[None]:
         cursor = self._cursor
