@@ -106,6 +106,7 @@ class Frames:
         calls = [opener for opener in syntax.call_openers if opener not in markup.markers]
         pieces: list[str] = []
         length, end, ends_block, ran_out = 0, cursor.position, False, cursor.ran_out
+        cursor.ran_out = False
         while len(pieces) < _MAX_PIECES:
             stops = (*enders, *calls) if pieces else enders
             if not (yield from cursor.peek()) or (yield from cursor.sees_any(stops)):
@@ -122,8 +123,9 @@ class Frames:
             else:
                 break
             yield from cursor.space(MAX_FRAME)
+        is_unfinished = cursor.ran_out and (cursor.cut or not ends_block)  # half a header is no slip
         cursor.ran_out = ran_out
-        return _Row(pieces[:length], end, ends_block) if length else None
+        return _Row(pieces[:length], end, ends_block) if length and not is_unfinished else None
 
     def _marker(self) -> Reading[str | None]:
         cursor, markup = self._cursor, self._syntax.frame_markup

@@ -37,7 +37,8 @@ def test_a_slip_around_a_text_never_leaves_markup_in_an_answer_that_looks_sound(
         ("hermes", "<thnk>Hm.</think>Yes."),
         ("hermes", "<think></think><think>Hm.</think>Yes."),
         ("gemma4", "<|chanel>thought\nHm.<channel|>Yes."),
-        ("harmony", "<|channel|>analysisHm.<|end|>assistant<|channel|>final<|message|><|message|>Yes.<|retun|>"),
+        ("harmony", "<|channel|>analysisHm.<|end|>assistant<|channel|>final<|message|><|message|>Yes."),
+        ("harmony", "<|channel|>analysis<|message|>Hm.<|end|><|channel|>final<|message|>Yes.<|retun|>"),
         ("kimi_k3", "think<|sep|>Hm.<|close|>think<|sep|>response<|sep|>Yes.<|close|>response<|close|>message<|sep|>"),
     ],
 )
