@@ -53,8 +53,8 @@ def repair(
 ) -> None:
     """Split reasoning and tool calls out of stored replies.
 
-    Reads chat responses, rows with `messages` and batch output: JSONL or a JSON array, plain or gzipped.
-    Only assistant turns change.
+    Reads replies to chats, completions and /generate, rows with `messages` and batch output: JSONL or a JSON array,
+    plain or gzipped. Only assistant turns change.
     """
     fields = REASONING_FIELDS if reasoning_field == "both" else (reasoning_field,)
     snapshot = loader.read(rules) if rules else {}

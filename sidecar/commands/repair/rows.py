@@ -8,14 +8,13 @@ from typing import Any
 
 from sidecar.commands.repair.listed import TEXT, NamedText, texts_in
 from sidecar.commands.repair.split import Split, Splitter
+from sidecar.commands.repair.thinking import WRAPPERS, began_by_thinking, was_cut
 from sidecar.engines import REASONING_FIELDS
 from sidecar.formats import Tool
 from sidecar.jsonio import as_objects
 
 _ASSISTANT = ("assistant", "gpt", "model")
 _CONVERSATIONS = ("messages", "conversations")
-# Where batch output and request logs keep a request or a response.
-_WRAPPERS = ("request", "response", "body")
 
 
 @dataclass
@@ -54,32 +53,41 @@ class Mender:
     # For rows that do not list their own.
     tools: Sequence[Tool] = ()
 
-    def mend(self, row: dict[str, Any]) -> Findings:
+    def mend(self, row: dict[str, Any] | list[dict[str, Any]]) -> Findings:
+        """A list is the reply to a batch on SGLang's /generate."""
         findings = Findings()
+        for each in row if isinstance(row, list) else [row]:
+            self._mend_row(each, findings)
+        return findings
+
+    def _mend_row(self, row: dict[str, Any], findings: Findings) -> None:
         tools = tools_in(row) or self.tools
         if not self.paths:
-            self._mend_turns(_turns_in(row), tools, findings)
+            self._mend_turns(_turns_in(row), row, tools, findings)
         parents = [path.rpartition(".")[0] for path in self.paths]
         for path, parent in zip(self.paths, parents, strict=True):
             turns_before = findings.turns
-            self._mend_turns(_turns_at(row, path, has_sibling=parents.count(parent) > 1), tools, findings)
+            self._mend_turns(_turns_at(row, path, has_sibling=parents.count(parent) > 1), row, tools, findings)
             if findings.turns > turns_before:
                 findings.paths.add(path)
-        return findings
 
-    def _mend_turns(self, turns: Iterator[SavedTurn], tools: Sequence[Tool], findings: Findings) -> None:
+    def _mend_turns(
+        self, turns: Iterator[SavedTurn], row: dict[str, Any], tools: Sequence[Tool], findings: Findings
+    ) -> None:
         calls_so_far = 0
         for turn in turns:
             findings.turns += 1
-            self._mend_turn(turn, tools, calls_so_far, findings)
+            self._mend_turn(turn, row, tools, calls_so_far, findings)
             is_alternative = turn.choice is not None or turn.named is not None  # which continues no other's count
             if not is_alternative and isinstance(calls := turn.holder.get("tool_calls"), list):
                 calls_so_far += len(calls)
 
-    def _mend_turn(self, turn: SavedTurn, tools: Sequence[Tool], first_index: int, findings: Findings) -> None:
+    def _mend_turn(
+        self, turn: SavedTurn, row: dict[str, Any], tools: Sequence[Tool], first_index: int, findings: Findings
+    ) -> None:
         reasoned = any(_filled(turn.holder.get(name)) for name in REASONING_FIELDS if name != turn.key)
         called = _filled(turn.holder.get("tool_calls"))
-        cut = (turn.choice or turn.holder).get("finish_reason") in ("length", "abort")
+        cut = was_cut(turn.choice or turn.holder)
 
         def split(text: str, reasoned: bool, called: bool) -> Split | None:
             """The text's parts, unless there is nothing to take out of it."""
@@ -94,6 +102,8 @@ class Mender:
 
         text = _text_of(turn.holder.get(turn.key)) or ""
         parts = split(text, reasoned, called)
+        if parts is None and cut and not called and self._is_all_thinking(turn, text, row, findings):
+            parts = Split(text.strip(), "", [], cut_off=False, malformed=False)
         if parts is None:
             if reasoned or called:
                 findings.already_split += 1
@@ -103,13 +113,26 @@ class Mender:
             # A second run could not tell this turn from one that still needs mending.
             findings.warnings.append("left as it is: its answer would still hold markers")
         else:
-            self._write(turn, parts)
+            self._write(turn, parts, marks_split=cut and not reasoned)
             _record(parts, findings)
 
-    def _write(self, turn: SavedTurn, parts: Split) -> None:
+    def _is_all_thinking(self, turn: SavedTurn, text: str, row: dict[str, Any], findings: Findings) -> bool:
+        """For a cut text with nothing to take out. A reasoning field that is a text, even an empty one, was split."""
+        reasoning = self.splitter.syntax.reasoning
+        is_split = any(turn.holder.get(name) is not None for name in REASONING_FIELDS if name != turn.key)
+        if reasoning is None or is_split or not text.strip() or self.splitter.has_closer(text):
+            return False
+        shown = began_by_thinking(row, reasoning)
+        if shown is None and self.splitter.begins_by_thinking:
+            findings.warnings.append("cut off with no end of reasoning, so all of it is taken for reasoning")
+            return True
+        return bool(shown)
+
+    def _write(self, turn: SavedTurn, parts: Split, *, marks_split: bool) -> None:
+        """`marks_split`: no reasoning is written as an empty one, or a second run would take the answer for it."""
         holder = turn.holder
         holder[turn.key] = _answer_like(turn, parts)
-        if parts.reasoning:
+        if parts.reasoning or (marks_split and self.splitter.syntax.reasoning):
             holder.update({name: parts.reasoning for name in self.reasoning_fields if name != turn.key})
         if parts.calls:
             holder["tool_calls"] = [
@@ -183,16 +206,27 @@ def _turns_in(value: Any) -> Iterator[SavedTurn]:
     """The assistant turns of a message, a conversation, a response, or a row that wraps any of them."""
     if isinstance(value, list):
         yield from _conversation(as_objects(value))
+        for result in as_objects(value):
+            yield from _generated(result)
     elif isinstance(value, dict):
         yield from _conversation([value])
+        yield from _generated(value)
         for name in _CONVERSATIONS:
             yield from _conversation(as_objects(value.get(name)))
         for choice in as_objects(value.get("choices")):
             message = choice.get("message")
             if isinstance(message, dict) and _speaker(message) in (None, *_ASSISTANT):
                 yield SavedTurn(message, "content", choice)
-        for name in _WRAPPERS:
+            elif isinstance(choice.get("text"), str) and "finish_reason" in choice:  # of /v1/completions
+                yield SavedTurn(choice, "text", choice)
+        for name in WRAPPERS:
             yield from _turns_in(value.get(name))
+
+
+def _generated(result: dict[str, Any]) -> Iterator[SavedTurn]:
+    """A result of SGLang's /generate."""
+    if isinstance(result.get("text"), str) and isinstance(result.get("meta_info"), dict):
+        yield SavedTurn(result, "text", result)
 
 
 def _conversation(messages: list[dict[str, Any]]) -> Iterator[SavedTurn]:
@@ -266,7 +300,7 @@ def tools_in(row: dict[str, Any]) -> list[Tool]:
         if isinstance(function, dict) and isinstance(function.get("name"), str):
             parameters = function.get("parameters")
             tools.append(Tool(function["name"], parameters if isinstance(parameters, dict) else None))
-    for name in _WRAPPERS:
+    for name in WRAPPERS:
         if not tools and isinstance(row.get(name), dict):
             tools = tools_in(row[name])
     return tools

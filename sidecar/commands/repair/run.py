@@ -221,11 +221,13 @@ def _mend_line(line: bytes, mender: Mender, counts: Counts) -> tuple[bytes, list
     return line, findings.warnings
 
 
-def _decode(text: bytes) -> dict[str, Any]:
+def _decode(text: bytes) -> dict[str, Any] | list[dict[str, Any]]:
     try:
         row = _DECODER.decode(text)
     except ValueError:
         row = _decode_leniently(text)
+    if isinstance(row, list) and row and all("meta_info" in jsonio.as_object(result) for result in row):
+        return row
     if not isinstance(row, dict):
         raise _Unreadable("not a JSON object")
     return row

@@ -5,7 +5,7 @@ so the text has to show it: by a closer that nothing opened and that is not mere
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sidecar.errors import SidecarError
@@ -33,6 +33,8 @@ class Splitter:
     syntax: Syntax
     # Where the model's reasoning usually starts: "prompt" or "output"; None if it never reasons.
     reasoning_starts: str | None
+    # Whether a reply begins inside the reasoning, with no opener, unless its request says otherwise.
+    begins_by_thinking: bool = False
 
     @classmethod
     def for_model(cls, model: str, rules: RuleSet) -> "Splitter":
@@ -43,18 +45,20 @@ class Splitter:
         name = alias.target if alias else model
         if named := rules.catalog.formats.get(name.lower()):
             starts = "prompt" if named.reasoning else None
-            return cls(rules.catalog.syntax(named.reasoning, named.calls), starts)
-        syntax = parsers_for(model, rules)
-        if syntax is None:
+            syntax = rules.catalog.syntax(named.reasoning, named.calls)
+            return cls(syntax, starts, _begins_by_thinking(syntax, {}))
+        found = parsers_for(model, rules)
+        if found is None:
             formats = sorted(rules.catalog.formats)
             raise SidecarError(
                 f"no format is known for the model {quoted(printable(model))}{did_you_mean(model, formats) or '.'}\n"
                 f"Give --model the name under which the model was published, or a format: {', '.join(formats)}."
             )
         wiring = {setting: ruled.value for setting, ruled in rules.scope(name, alias).options.items()}
-        if syntax.reasoning is None or wiring.get("native_thinking") == "never":
-            return cls(syntax, None)
-        return cls(syntax, wiring.get("reasoning_starts", syntax.reasoning.reasoning_starts))
+        if found.reasoning is None or wiring.get("native_thinking") == "never":
+            return cls(found, None)
+        starts = wiring.get("reasoning_starts", found.reasoning.reasoning_starts)
+        return cls(found, starts, _begins_by_thinking(found, wiring))
 
     def split(self, text: str, tools: Sequence[Tool] | None, first_index: int, cut: bool, reasoned: bool) -> Split:
         """`reasoned` says that the reasoning is already in a field of its own; with no `tools`, calls stay text."""
@@ -110,6 +114,14 @@ class Splitter:
             cut_off=parser.cut_off,
             malformed=parser.malformed,
         )
+
+
+def _begins_by_thinking(syntax: Syntax, facts: Mapping[str, object]) -> bool:
+    reasoning = syntax.reasoning
+    if reasoning is None:
+        return False
+    thinks = facts.get("native_thinking", reasoning.native_thinking) in ("on", "always")
+    return thinks and facts.get("reasoning_starts", reasoning.reasoning_starts) == "prompt"
 
 
 def _is_mention(before: str, after: str) -> bool:
