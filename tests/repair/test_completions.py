@@ -9,6 +9,7 @@ from sidecar.rules import parse_rules
 
 KIMI, QWEN = "moonshotai/Kimi-K2.6", "Qwen/Qwen3-8B"
 RULES = parse_rules({})
+CALL = "<|tool_calls_section_begin|><|tool_call_begin|>functions.f:0<|tool_call_argument_begin|>{}<|tool_call_end|>"
 
 
 def completion(text, finish):
@@ -37,7 +38,7 @@ def parts(shape, text, finish, model=KIMI, **beside):
     mender = Mender(Splitter.for_model(model, RULES))
     mender.mend(row)
     assert not mender.mend(row).mended
-    return holder.get("reasoning"), holder[key]
+    return holder.get("reasoning"), holder[key] or ""
 
 
 shapes = pytest.mark.parametrize("shape", [completion, generated, batch, chat])
@@ -52,6 +53,7 @@ shapes = pytest.mark.parametrize("shape", [completion, generated, batch, chat])
         ("</think>Fo", "length", ("", "Fo")),
         ("Hm, so", "length", ("Hm, so", "")),
         ("Hm, so", "abort", ("Hm, so", "")),
+        (f"Hm.{CALL}", "length", ("Hm.", "")),
         ("Four.", "stop", (None, "Four.")),
     ],
 )

@@ -102,8 +102,9 @@ class Mender:
 
         text = _text_of(turn.holder.get(turn.key)) or ""
         parts = split(text, reasoned, called)
-        if parts is None and cut and not called and self._is_all_thinking(turn, text, row, findings):
-            parts = Split(text.strip(), "", [], cut_off=False, malformed=False)
+        if cut and not called and self._begins_in_reasoning(turn, text, row, findings):
+            thinking = self.splitter.split_thinking(text, tools, first_index)
+            parts = thinking if _filled(thinking.reasoning) else parts
         if parts is None:
             if reasoned or called:
                 findings.already_split += 1
@@ -116,15 +117,17 @@ class Mender:
             self._write(turn, parts, marks_split=cut and not reasoned)
             _record(parts, findings)
 
-    def _is_all_thinking(self, turn: SavedTurn, text: str, row: dict[str, Any], findings: Findings) -> bool:
-        """For a cut text with nothing to take out. A reasoning field that is a text, even an empty one, was split."""
+    def _begins_in_reasoning(self, turn: SavedTurn, text: str, row: dict[str, Any], findings: Findings) -> bool:
+        """For a cut text with no reasoning markers. One beside a reasoning field, even an empty one, was split."""
         reasoning = self.splitter.syntax.reasoning
         is_split = any(turn.holder.get(name) is not None for name in REASONING_FIELDS if name != turn.key)
-        if reasoning is None or is_split or not text.strip() or self.splitter.has_closer(text):
+        if reasoning is None or is_split or not text.strip():
+            return False
+        if reasoning.opener.strip() in text or self.splitter.has_closer(text):
             return False
         shown = began_by_thinking(row, reasoning)
         if shown is None and self.splitter.begins_by_thinking:
-            findings.warnings.append("cut off with no end of reasoning, so all of it is taken for reasoning")
+            findings.warnings.append("cut off with no end of reasoning, so it is taken to begin inside the reasoning")
             return True
         return bool(shown)
 

@@ -72,6 +72,10 @@ class Splitter:
                 return split  # the closer was part of a call's arguments
         return self._parse(text, Start.INSIDE, tools, first_index, cut)
 
+    def split_thinking(self, text: str, tools: Sequence[Tool] | None, first_index: int) -> Split:
+        """For a cut text that is known to begin inside the reasoning."""
+        return self._parse(text, Start.INSIDE, tools, first_index, cut=True)
+
     def has_closer(self, text: str) -> bool:
         return self.syntax.reasoning is not None and self.syntax.reasoning.closer in text
 
