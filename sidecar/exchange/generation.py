@@ -63,12 +63,12 @@ class Generation:
 
     def _send(self) -> Steps[Arrival]:
         plan, body = self.plan, self.plan.body
-        if prelude := plan.prerender:
-            rendering = yield Attempt(prelude.path, prelude.body, Purpose.RENDER, plan)
+        if prerender := plan.prerender:
+            rendering = yield Attempt(prerender.path, prerender.body, Purpose.RENDER, plan)
             if rendering.error is not None:
                 return rendering
             if rendering.status == 200:  # otherwise the plain body gets the engine's own verdict
-                body = prelude.apply(rendering.take_body())
+                body = prerender.apply(rendering.take_body())
         return (yield Attempt(plan.route, self.fetching.written_into(body), self.purpose, plan))
 
     def _remember(self, arrival: Arrival, refusal: Refusal) -> None:

@@ -15,7 +15,7 @@ from sidecar.learn import markup
 from sidecar.learn.arguments import ArgumentSyntax, notations
 from sidecar.learn.frame import Frame, after_reasoning
 from sidecar.learn.outputs import RenderedOutput
-from sidecar.learn.turns import AWKWARD_CALL, CALL, NAMING_ID, TWO_CALLS, CallId, Turn, naming_id
+from sidecar.learn.turns import AWKWARD_CALL, CALL, NAMING_ID, TWO_CALLS, CallId, SampleTurn, naming_id
 
 _FIELD = re.compile(r"\{[a-z_]+\}")
 _NUMBER = re.compile(r"\b[0-9]+\b")
@@ -29,7 +29,7 @@ class _CallMarkup(NamedTuple):
     closing: str
 
 
-def call_tables(outputs: Mapping[Turn, RenderedOutput], frame: Frame, call_id: CallId) -> Iterator[Json]:
+def call_tables(outputs: Mapping[SampleTurn, RenderedOutput], frame: Frame, call_id: CallId) -> Iterator[Json]:
     """Candidates, the likeliest first. Only reading the outputs back shows whether one is right."""
     for notation in notations(outputs[CALL].text, CALL.calls[0]):
         one = _masked(outputs[CALL], notation, frame, call_id)

@@ -14,7 +14,7 @@ from sidecar.learn.outputs import RenderedOutput, call_ending, outputs_of
 from sidecar.learn.renderings import Renderings
 from sidecar.learn.result import NAME, Learned
 from sidecar.learn.switch import thinking_facts
-from sidecar.learn.turns import ANSWER, AWKWARD_CALL, CALL, TEXT, THOUGHT, Turn
+from sidecar.learn.turns import ANSWER, AWKWARD_CALL, CALL, TEXT, THOUGHT, SampleTurn
 from sidecar.learn.writing import format_file
 
 # So that an odd template costs little.
@@ -56,7 +56,7 @@ def _codec(fit: _Fit) -> Codec | None:
 
 class _Learner:
     def __init__(
-        self, renderings: Renderings, frame: Frame, outputs: dict[Turn, RenderedOutput], ending_of_calls: str
+        self, renderings: Renderings, frame: Frame, outputs: dict[SampleTurn, RenderedOutput], ending_of_calls: str
     ) -> None:
         self._renderings = renderings
         self._prompt = renderings.prompt or ""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sidecar.formats import ReasoningFormat
 from sidecar.learn import markup
 from sidecar.learn.renderings import Renderings, tail
-from sidecar.learn.turns import ANSWER, CALL, FIRST_TEXT, TEXT, TEXT_AND_CALL, THOUGHT, Turn
+from sidecar.learn.turns import ANSWER, CALL, FIRST_TEXT, TEXT, TEXT_AND_CALL, THOUGHT, SampleTurn
 
 _LONGEST_OPENING = 16  # pieces
 
@@ -40,7 +40,7 @@ def continues_the_prompt(renderings: Renderings) -> bool:
     return len(markup.visible(only_in_prompt)) <= _LONGEST_OPENING
 
 
-def continuations(renderings: Renderings) -> dict[Turn, str]:
+def continuations(renderings: Renderings) -> dict[SampleTurn, str]:
     """What each turn adds to the prompt, with its ending but without any prompt that the template puts after it."""
     prompt = renderings.prompt or ""
     next_prompt = "".join(markup.pieces(prompt.lstrip())[1:])  # less what ends the user's turn, and may end ours
@@ -59,7 +59,7 @@ def continuations(renderings: Renderings) -> dict[Turn, str]:
     return added
 
 
-def derive_frame(renderings: Renderings, added: Mapping[Turn, str], shipped: Iterable[ReasoningFormat]) -> Frame:
+def derive_frame(renderings: Renderings, added: Mapping[SampleTurn, str], shipped: Iterable[ReasoningFormat]) -> Frame:
     """`added` holds the answer's text. The `shipped` formats can name the closer of a block that is never rendered."""
     prompt = renderings.prompt or ""
     block = _shown_block(prompt, added) or _implied_block(renderings, added, shipped)
@@ -107,7 +107,7 @@ def _distinct(markers: Iterable[str], but: str = "") -> tuple[str, ...]:
     return tuple(marker for marker in dict.fromkeys(markers) if marker and marker != but)
 
 
-def _around_thought(added: Mapping[Turn, str]) -> tuple[str, str] | None:
+def _around_thought(added: Mapping[SampleTurn, str]) -> tuple[str, str] | None:
     """What stands before the reasoning and after it. Some templates keep it only beside calls."""
     for turn in (ANSWER, CALL):
         before, thought, after = added.get(turn, "").partition(THOUGHT)
@@ -121,7 +121,7 @@ def _around_thought(added: Mapping[Turn, str]) -> tuple[str, str] | None:
     return None
 
 
-def _shown_block(prompt: str, added: Mapping[Turn, str]) -> ReasoningMarkers | None:
+def _shown_block(prompt: str, added: Mapping[SampleTurn, str]) -> ReasoningMarkers | None:
     around = _around_thought(added)
     if around is None:
         return None
@@ -147,7 +147,7 @@ def _opener_in_prompt(prompt: str, closer: str) -> str:
 
 
 def _implied_block(
-    renderings: Renderings, added: Mapping[Turn, str], shipped: Iterable[ReasoningFormat]
+    renderings: Renderings, added: Mapping[SampleTurn, str], shipped: Iterable[ReasoningFormat]
 ) -> ReasoningMarkers | None:
     """The markers of a block that the template leaves empty, or opens in the prompt and drops from a finished turn.
 
@@ -171,7 +171,7 @@ def _implied_block(
     return next((ReasoningMarkers(last, closer) for closer in (*named_in_instructions, *usual)), None)
 
 
-def _empty_blocks(renderings: Renderings, added: Mapping[Turn, str]) -> Iterator[list[str]]:
+def _empty_blocks(renderings: Renderings, added: Mapping[SampleTurn, str]) -> Iterator[list[str]]:
     """The markers that a prompt gains when thinking is off, and those that every finished turn begins with."""
     prompt = renderings.prompt or ""
     on = tail(renderings.thinking_prompt)
@@ -199,7 +199,7 @@ def _header(prompt: str) -> str:
     return ""
 
 
-def _joiner(prompt: str, added: Mapping[Turn, str], block: ReasoningMarkers | None) -> str:
+def _joiner(prompt: str, added: Mapping[SampleTurn, str], block: ReasoningMarkers | None) -> str:
     if block is None:
         return ""
     around = _around_thought(added)

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from sidecar.learn import markup
 from sidecar.learn.frame import Frame
 from sidecar.learn.renderings import Renderings
-from sidecar.learn.turns import CALL, LINE, LINE_KEY, TEXT, THOUGHT, TWO_CALLS, ZIP, Turn, TurnCall
+from sidecar.learn.turns import CALL, LINE, LINE_KEY, TEXT, THOUGHT, TWO_CALLS, ZIP, SampleTurn, TurnCall
 
 
 @dataclass(frozen=True)
 class RenderedOutput:
     """Templates leave parts of a turn out, so only what the text holds is expected back."""
 
-    turn: Turn
+    turn: SampleTurn
     text: str
 
     @property
@@ -40,7 +40,7 @@ class RenderedOutput:
         return before[len(before.rstrip()) - 1 :]
 
 
-def call_ending(renderings: Renderings, added: Mapping[Turn, str], frame: Frame) -> str:
+def call_ending(renderings: Renderings, added: Mapping[SampleTurn, str], frame: Frame) -> str:
     """What ends a turn of calls and is not written out. No route names the stop tokens, and a call may have its own."""
     call = added.get(CALL, "").rstrip()
     if frame.ending and "".join(call.split()).endswith("".join(frame.ending.split())):
@@ -55,7 +55,7 @@ def call_ending(renderings: Renderings, added: Mapping[Turn, str], frame: Frame)
     return last
 
 
-def outputs_of(added: Mapping[Turn, str], frame: Frame, ending_of_calls: str) -> dict[Turn, RenderedOutput]:
+def outputs_of(added: Mapping[SampleTurn, str], frame: Frame, ending_of_calls: str) -> dict[SampleTurn, RenderedOutput]:
     outputs = {}
     for turn, text in added.items():
         if frame.answer_openers:  # the stop token may also close a block in the middle

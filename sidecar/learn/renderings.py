@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from sidecar.jsonio import Json
 from sidecar.learn import turns
 from sidecar.learn.markup import closers_like, last_marker
-from sidecar.learn.turns import ANSWER, CALL, QUESTION, TEXT, THOUGHT, TOOLS, TURNS, CallId, Turn
+from sidecar.learn.turns import ANSWER, CALL, QUESTION, TEXT, THOUGHT, TOOLS, TURNS, CallId, SampleTurn
 
 Render = Callable[[Json], Awaitable[str | None]]
 """The prompt that a chat request becomes; None if the engine refuses it."""
@@ -32,7 +32,7 @@ class Renderings:
     prompt: str | None = None
     """With tools."""
     whole_prompt: str = ""
-    finished: Mapping[Turn, str] = field(default_factory=dict)
+    finished: Mapping[SampleTurn, str] = field(default_factory=dict)
     call_id: CallId = turns.plain_id
     between_turns: str = ""
     """From the end of an answer to the user's next words."""
@@ -135,7 +135,7 @@ class _Chat:
             self.call_id = turns.naming_id
         return True
 
-    async def finished_turns(self) -> dict[Turn, str]:
+    async def finished_turns(self) -> dict[SampleTurn, str]:
         texts = await asyncio.gather(*map(self._finished, TURNS))
         return {turn: text for turn, text in zip(TURNS, texts, strict=True) if text is not None}
 
@@ -165,7 +165,7 @@ class _Chat:
     async def _followed(self, message: Json) -> str:
         return await self._whole([_ASKING, message, {"role": "user", "content": turns.NEXT_QUESTION}]) or ""
 
-    async def _finished(self, turn: Turn) -> str | None:
+    async def _finished(self, turn: SampleTurn) -> str | None:
         message = turn.message(self.call_id)
         if turn.calls and not self._has_text_beside_calls:
             message["content"] = None

@@ -71,7 +71,7 @@ class TurnCall(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Turn:
+class SampleTurn:
     """A finished turn of the assistant's. Each has reasoning: SGLang 1.0.1 may take one without it for the user's."""
 
     title: str
@@ -95,10 +95,10 @@ class Turn:
 
 _FIRST_CALL = TurnCall(FIRST_TOOL, {TEXT_KEY: FIRST_TEXT})
 
-ANSWER = Turn("an answer", TEXT)
-CALL = Turn("a call", calls=(TurnCall(FIRST_TOOL, {TEXT_KEY: FIRST_TEXT, NUMBER_KEY: NUMBER}),))
-TWO_CALLS = Turn("two calls", calls=(_FIRST_CALL, TurnCall(SECOND_TOOL, {TEXT_KEY: SECOND_TEXT})))
-TEXT_AND_CALL = Turn("text and a call", TEXT, (_FIRST_CALL,))
-AWKWARD_CALL = Turn("a call with awkward values", calls=(TurnCall(FIRST_TOOL, _AWKWARD),))
-EMPTY_CALL = Turn("a call with no arguments", calls=(TurnCall(SECOND_TOOL, {}),))
+ANSWER = SampleTurn("an answer", TEXT)
+CALL = SampleTurn("a call", calls=(TurnCall(FIRST_TOOL, {TEXT_KEY: FIRST_TEXT, NUMBER_KEY: NUMBER}),))
+TWO_CALLS = SampleTurn("two calls", calls=(_FIRST_CALL, TurnCall(SECOND_TOOL, {TEXT_KEY: SECOND_TEXT})))
+TEXT_AND_CALL = SampleTurn("text and a call", TEXT, (_FIRST_CALL,))
+AWKWARD_CALL = SampleTurn("a call with awkward values", calls=(TurnCall(FIRST_TOOL, _AWKWARD),))
+EMPTY_CALL = SampleTurn("a call with no arguments", calls=(TurnCall(SECOND_TOOL, {}),))
 TURNS = (ANSWER, CALL, TWO_CALLS, TEXT_AND_CALL, AWKWARD_CALL, EMPTY_CALL)

@@ -31,7 +31,7 @@ class Turn(NamedTuple):
     """Each one's name and arguments."""
 
 
-class Gap(NamedTuple):
+class ReasoningGap(NamedTuple):
     """An earlier turn of the assistant's that has no reasoning."""
 
     position: int
@@ -45,14 +45,14 @@ class Lineage:
         """`model` is the served one. Only the kinds of turn in `shown` count as gaps."""
         raw = chat.raw("messages")
         messages = as_objects(jsonio.loads(raw)) if raw else []
-        self.gaps: list[Gap] = []
+        self.gaps: list[ReasoningGap] = []
         self.ends_with_assistant = bool(messages) and messages[-1].get("role") == "assistant"
         self._hash = hashlib.sha256(jsonio.dumps([model, caller, *_beside_messages(chat)]))
         kinds = _kinds_of_turns(messages)
         for position, message in enumerate(messages):
             content, calls = _content(message.get("content")), _calls(message)
             if kinds.get(position) in shown and not _has_reasoning(message) and all(map(_is_text, content)):
-                self.gaps.append(Gap(position, self._digest("".join(content), calls)))
+                self.gaps.append(ReasoningGap(position, self._digest("".join(content), calls)))
             self._hash.update(jsonio.dumps([content, calls, _other_members(message)]))
 
     def digest_of_next(self, turn: Turn) -> bytes:
