@@ -44,6 +44,8 @@ class ArgumentsWriter:
             return _fragment(self._any_order.write(_ANY_OBJECT))
         if tool.text_grammar:
             string = string_rule(self.rules, tool.text_grammar, calls, codec)
+            if string and isinstance(outer := self._notations[0], Pairs):
+                outer.padded_strings.add(string)
             grammar = ArgumentsGrammar(self.rules, *self._notations, all_required=True, string=string)
             return _fragment(grammar.write(tool.parameters))
         if tool.enforcement is Enforcement.ALL_REQUIRED:

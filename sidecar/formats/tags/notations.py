@@ -223,6 +223,8 @@ class Pairs(Notation):
         super().__init__(rules)
         self._calls = calls
         self._pair = pair
+        self.padded_strings: set[str] = set()
+        """Rules for texts that need their padding, or the parser would take a line break of their own for it."""
         tails = (form.tail for layout in calls.layouts for form in layout.forms if form.in_tag)
         followers = [template.opener[:1] for template in (pair.head, pair.tail, *tails)]
         if all(followers):
@@ -249,7 +251,8 @@ class Pairs(Notation):
         if any(value.grammar == self.string() for value in values):
             return self.string()  # which holds every other spelling too
         # Engines' parsers would keep any other whitespace as part of the value.
-        before, after = (f"{literal(padding)}?" if padding else "" for padding in self._pair.padding)
+        optional = "" if any(value.grammar in self.padded_strings for value in values) else "?"
+        before, after = (literal(padding) + optional if padding else "" for padding in self._pair.padding)
         return f"{before} {either(value.grammar for value in values)} {after}"
 
     def _label(self, type_name: str) -> str:

@@ -91,8 +91,9 @@ def test_a_regex_takes_what_python_takes(pattern, sample):
 
 
 @pytest.mark.parametrize("name", ["kimi_k2", "hermes", "qwen3_coder", "glm47", "gemma4", "minimax_m3", "deepseek_v32"])
-def test_whatever_a_model_writes_under_the_tag_matches(name):
-    syntax, pattern = syntax_of(name), r'[a-c]{1,3}("|\\|\n){2}[0-9]'
+@pytest.mark.parametrize("pattern", [r'[a-c]{1,3}("|\\|\n){2}[0-9]', r"\n[a-c]\n"])
+def test_whatever_a_model_writes_under_the_tag_matches(name, pattern):
+    syntax = syntax_of(name)
     tag = tag_for(syntax, "regex", pattern)
     for seed in range(5):
         parser = Parser(syntax, Start.AFTER, (Tool("edit", SCHEMA),))
