@@ -1,6 +1,6 @@
 # From the root of the checkout:
-#   docker build -f examples/deploy/Dockerfile -t reasoning-sidecar:0.2.0 .
-#   docker run --stop-timeout 40 -p 127.0.0.1:8080:8080 -e SIDECAR_UPSTREAM=http://ENGINE:30000 reasoning-sidecar:0.2.0
+#   docker build -f examples/deploy/Dockerfile -t reasoning-sidecar:0.3.0 .
+#   docker run --stop-timeout 40 -p 127.0.0.1:8080:8080 -e SIDECAR_UPSTREAM=http://ENGINE:30000 reasoning-sidecar:0.3.0
 # Docker kills after 10 s unless told otherwise, and a drain may take 30 s. In Compose, set `stop_grace_period: 40s`.
 # Mount your own rules beside routes.rules: -v ./site.rules:/etc/reasoning-sidecar/site.rules
 

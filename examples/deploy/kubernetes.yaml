@@ -40,7 +40,7 @@ spec:
         - {name: shm, mountPath: /dev/shm}
   containers:
     - name: sidecar
-      image: reasoning-sidecar:0.2.0
+      image: reasoning-sidecar:0.3.0
       env:
         - {name: SIDECAR_UPSTREAM, value: "http://127.0.0.1:30000"}
         - {name: SIDECAR_LISTEN, value: "0.0.0.0:8080"}
