@@ -13,6 +13,7 @@ class Reply:
     finish: str | None = None
     parts: dict = field(default_factory=dict)  # by index: id, name and the text of the arguments
     usage: object = None
+    pieces: int = 0  # of calls
 
     @property
     def calls(self):
@@ -27,6 +28,7 @@ class Reply:
         self.content += message.content or ""
         self.finish = choice.finish_reason or self.finish
         for position, call in enumerate(message.tool_calls or ()):
+            self.pieces += 1
             parts = self.parts.setdefault(getattr(call, "index", None) or position, ["", "", ""])
             for slot, piece in enumerate((call.id, call.function.name, call.function.arguments)):
                 parts[slot] += piece or ""

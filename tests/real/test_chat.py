@@ -154,6 +154,16 @@ async def test_history_reaches_the_template_with_the_familys_ids(setup, serve, s
     assert "<|tool_call_begin|>functions.get_weather:0<|" in answer["prompt_text"]
 
 
+async def test_a_forced_call_streams_as_it_is_written_and_says_when_it_was_cut(setup, serve):
+    caller, wish = await serve(), setup.wishing("Hm.", "</think>", CALL)
+    fields = {"tools": TOOLS, "tool_choice": "required", "stream_options": {"include_usage": True}, **wish}
+    reply = await caller.ask(True, **fields)
+    assert (reply.calls, reply.finish) == ([("get_weather", ARGUMENTS)], "tool_calls")
+    assert reply.pieces > 1
+    cut = await caller.ask(True, **fields, max_tokens=reply.usage.completion_tokens - 7)
+    assert cut.finish == "length"
+
+
 async def test_incremental_calls(setup, serve):
     wish = setup.wishing("Hm.", "</think>", kimi_calls(("get_weather", ARGUMENTS), ("get_time", {})))
     reply = await (await serve("tool_stream incremental")).ask(True, tools=[*TOOLS, CLOCK], **wish)
