@@ -190,19 +190,41 @@ def test_an_engines_broken_call_is_an_error(rules, pieces):
 )
 def test_a_passer_gives_what_the_parser_would(name, head, streams):
     options, chance = plan(f"tool_parser {name}", model=QWEN, tools=TOOLS).parse_options, random.Random(name)
-    odd = ["\\n", "\\", '\\"', "\n", " ", "<", "</", "}", "é", "\\u00", "e9", '"', "</parameter>", "</arg_value>", "\t"]
+    odd = [
+        "\\n",
+        "\\",
+        '\\"',
+        "\n",
+        "\n",
+        ":\n\n\n",
+        " ",
+        "<",
+        "</",
+        "}",
+        "é",
+        "\\u00",
+        "e9",
+        '"',
+        "</parameter>",
+        "</arg_value>",
+        "\t",
+    ]
     passed = 0
     for _ in range(100):
         parser = Parser(options.syntax, Start.AFTER, options.tools, incremental=streams, max_held=120)
         parser.feed(head + "a")
+        passer = None
         for text in chance.choices([*odd, "word"], [1] * len(odd) + [30], k=25):
-            passer = parser.arguments_passer(may_emit=True)
+            passer = passer or parser.arguments_passer(may_emit=True)
             given = passer(text) if passer else None
             emitted = parser.feed(text)
             if given is not None:
                 passed += 1
-                assert emitted == ([CallArguments(given)] if streams else [])
+                assert emitted == ([CallArguments(given)] if given else [])
+                assert streams or not given
                 assert not parser.overflowed
-            elif any(isinstance(event, Content) for event in emitted):
+                continue
+            passer = None
+            if any(isinstance(event, Content) for event in emitted):
                 break
     assert passed > 500

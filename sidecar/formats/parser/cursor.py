@@ -46,6 +46,7 @@ class Markers:
         ordered = sorted({*markers, *(first for first, _ in halves)}, key=len, reverse=True)
         beginnings = sorted({marker[:length] for marker in ordered for length in range(1, len(marker))})
         wholes, partials = [_any_of(ordered)], [_any_of(beginnings)]
+        self.first_characters = frozenset(marker[0] for marker in ordered)
         self.longest = len(ordered[0]) if ordered else 0
         for first, second in halves:
             lead, longest = re.escape(first[0]), len(first) + len(second) + 1

@@ -31,13 +31,21 @@ class ValueText:
         self._write = value.write
 
     def passer(self, stops: Markers) -> Passer | None:
-        if self.last or not self._value.is_flowing:
+        """It keeps back the line breaks that this and the ValueWriter would: one each, if that pads with one."""
+        if self.last or not self._value.is_flowing or self._value.trail not in ("", "\n"):
             return None
-        ends_held = "\n" + self._value.trail
+        most_held, held = 1 + len(self._value.trail), ""
+        first_characters = stops.first_characters | {"<"}
 
         def pass_value(text: str) -> str | None:
-            may_be_markup = "<" in text or text[-1] in ends_held or stops.whole(text) or stops.partial(text)
-            return None if may_be_markup else escaped(text)
+            nonlocal held
+            if not first_characters.isdisjoint(text) and ("<" in text or stops.whole(text) or stops.partial(text)):
+                return None
+            text, held = held + text, ""
+            if text[-1] == "\n":
+                end = max(len(text.rstrip("\n")), len(text) - most_held)
+                text, held = text[:end], text[end:]
+            return escaped(text)
 
         return pass_value
 
