@@ -119,6 +119,11 @@ class _MessageParts(PartEncoder):
 
 
 class MessageEncoder(_MessageParts):
+    def text_writer(self, index: int, kind: TextKind, envelope: Envelope) -> TextWriter | None:
+        """A whole reply may be fetched as a stream."""
+        part = self.part_continued_by(index, kind)
+        return part.keep if part else None
+
     def end_reply(self) -> bytes:
         if self.failure is not None:
             raise EngineError(self.failure.message)  # a message has no way to say that it broke off
