@@ -19,7 +19,7 @@ from sidecar.rules.settings import CONDITIONS, EFFORTS, SYSTEM_PROMPT, is_field
 from sidecar.rules.source import Place
 from sidecar.rules.values import Share
 
-_CACHED_SCOPES = 4096
+_CACHED_SCOPES = 4096  # clients choose the model names, so the cache needs a bound
 _MOST_BY_MODEL = {"temperature": 1, "top_p": 1, "top_k": float("inf")}
 """The settings that a model has its own default for. A lower limit is written into a request that has no value."""
 _LONGEST_NAME = 1024

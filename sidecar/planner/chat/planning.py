@@ -24,7 +24,7 @@ from sidecar.planner.history.fit import fit_history
 from sidecar.planner.plan import AdditionKind, Amendments, Plan, Prerender, Request
 from sidecar.profile import Profile, requested
 
-MAX_BYTES = 16 * 1024 * 1024
+MAX_BYTES = 16 * 1024 * 1024  # of cached plans, whose keys clients choose
 _LARGEST_PLAN = MAX_BYTES // 8
 _LEAST_PLAN = MAX_BYTES // 128  # more than its decisions take, so that one-off requests cannot fill the memory
 _DECODED_TOOLS = 16  # bytes in memory for each byte of their JSON

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
 from sidecar.reply.events import ChoiceEvent
 
-_LONGEST_CYCLE = 64
+_LONGEST_CYCLE = 64  # calls; each new one is compared with this many
 _LEAST_REPEATS = 32  # calls; a task may well ask for twenty throws of a die
 _LEAST_REPEATS_IF_CUT = 8  # using up its tokens is evidence too
 _LEAST_ROUNDS = 2  # after the first

@@ -12,7 +12,7 @@ from sidecar.server.http.connection import Reply
 from sidecar.server.http.shortcut import Shortcut
 from sidecar.server.report.record import Record
 
-MAX_UNSENT = 256 * 1024
+MAX_UNSENT = 256 * 1024  # past this a stream waits, so that a slow client cannot fill the memory
 HEARTBEAT_SECONDS = 2.0
 
 

@@ -28,7 +28,7 @@ from sidecar.server.watch.rules import LiveRules
 log = logging.getLogger(__name__)
 
 MEND_SECONDS = 0.5
-MAX_UNMET = 1000
+MAX_UNMET = 1000  # lines kept for the status; a line may depend on a client's request
 LONGEST_UNMET = 1000
 _PUBLIC_FACTS = ("kind",)  # which the wording of its 401 shows
 

@@ -20,7 +20,7 @@ from sidecar.engines.client import Client
 from sidecar.errors import EngineError, EngineTimeoutError
 
 PATIENCE_SECONDS = 8.0
-DOUBT_SECONDS = 5.0
+DOUBT_SECONDS = 5.0  # of requests in flight before /health is asked, since asking may cost a token
 STUCK_SECONDS = 30.0  # SGLang 1.0.1 gives its scheduler 20
 # SGLang 0.5.9 and 1.0.1 sleep for a second on the way that generates, and answer at once if that is switched off.
 _GENERATING_SECONDS = 0.95
