@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from sidecar.apis.base import Encoder, TextWriter
 from sidecar.formats import Call, CallArguments, CallStart, Content, Reasoning
@@ -45,6 +46,12 @@ class _Draft:
                 for function in (as_object(piece.get("function")) for piece in as_objects(event.pieces)):
                     self._add_to_calls(as_text(function.get("name")), as_text(function.get("arguments")))
 
+    def adder(self, kind: TextKind) -> Callable[[str], None]:
+        """What `add` does with a text of this kind."""
+        if kind is CallArguments:
+            return partial(self._add_to_calls, "")
+        return self.reasoning.add if kind is Reasoning else self.text.add
+
     def _add_to_calls(self, name: str, arguments: str) -> None:
         """A name begins a call."""
         if name:
@@ -86,7 +93,7 @@ class TurnRecorder(Encoder):
         if write is None:
             return None
         draft = self._drafts[index]
-        note = (draft.reasoning if kind is Reasoning else draft.text).add
+        note = draft.adder(kind)
 
         def note_and_write(text: str) -> bytes:
             note(text)
