@@ -35,6 +35,11 @@ def test_the_tag_closes_a_thought_as_the_model_saw_it_closed():
     assert not generates(tag, "<think>Okay, so</think>start from the beginning")
 
 
+def test_a_budget_does_not_make_a_model_think_that_would_answer_at_once():
+    assert generates(budgeted().tag, "It is sunny in Oslo.")
+    assert not generates(budgeted().tag, "<think>Okay, so the user asks about Oslo\n</think>\nSunny.")
+
+
 def test_what_the_template_shows_overrules_the_format():
     shown = showing({"</think>": ReasoningBlock(Padding("", " ", "\n\n"))})
     assert generates(budgeted(on=shown).tag, "<think>Okay, so </think>\n\nBlue.")

@@ -93,7 +93,7 @@ def decide_chat(context: Context, request: ChatRequest) -> ChatDecisions:
         constraint=request.constraint,
         opening=reasoning.opening,
         gate=reasoning.gate,
-        may_skip_reasoning=reasoning.thinking.mode == "adaptive",
+        thinking_is_adaptive=reasoning.thinking.mode == "adaptive",
         budget=reasoning.budget,
         engine_reads_calls=bool(context.engine.parses_tools) and not avoids_tool_parser,
         repeats_closer=context.amendments.second_try is not None and gate_may_never_open(context, choice),

@@ -32,7 +32,7 @@ class Needs(Struct, frozen=True):
     constraint: Constraint | None
     opening: Opening
     gate: Decision
-    may_skip_reasoning: bool
+    thinking_is_adaptive: bool
     budget: Budget | None
     engine_reads_calls: bool
     repeats_closer: bool = False
@@ -41,6 +41,14 @@ class Needs(Struct, frozen=True):
     def answer(self) -> Constraint | None:
         """A forced call leaves no answer to constrain."""
         return None if self.choice.forced else self.constraint
+
+    @property
+    def may_skip_reasoning(self) -> bool:
+        """A model that may answer freely may also answer at once, as on the bare engine.
+
+        Made to open a block, it writes its answer in there, and then calls its tool again.
+        """
+        return self.thinking_is_adaptive or (self.constraint is None and not self.choice.forced)
 
 
 class Grammar(Struct, frozen=True):
