@@ -150,7 +150,7 @@ async def test_the_shortcut_changes_no_byte(api, model, monkeypatch):
     monkeypatch.setattr(relay, "HEARTBEAT_SECONDS", 10**6)
     syntax, chance = plan(model=model).parse_options.syntax, random.Random(api + model)
     monkeypatch.setattr(type(syntax.calls), "new_id", lambda _, name, index: f"{name}:{index}")
-    for setup in [*SETUPS, {"stream": False, "rules": "on_loop answer"}]:
+    for setup in [*SETUPS, {"stream": False, "rules": "on_loop answer"}, {"stream": False, "tool_choice": "required"}]:
         planned = plan(**{"model": model, "tools": TOOLS, "stream": True, **setup})
         for _ in range(8):
             generations = [generation(chance.random(), [*syntax.markers, OPENS, CALL]) for _ in range(2)]

@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from sidecar import jsonio
-from sidecar.apis.base import Encoder
+from sidecar.apis.base import Encoder, TextWriter
 from sidecar.apis.chat.deltas import TEXT_FIELDS, DeltaWriter, as_shown
 from sidecar.engines import REASONING_FIELDS
+from sidecar.formats import CallArguments
 from sidecar.jsonio import Json
 from sidecar.planner import ParseOptions
-from sidecar.reply.events import Envelope, Finish, Item, Update, Usage
+from sidecar.reply.events import Envelope, Finish, Item, TextKind, Update, Usage
 
 _REPLACED = (*REASONING_FIELDS, "tool_calls")
 
@@ -119,3 +120,16 @@ class FoldedChatEncoder(ChatEncoder):
             envelope = None if self._messages else Envelope(self._members, self._choice_members)
             item = Update(item.index, item.events, envelope)
         return super().encode(item)
+
+    def text_writer(self, index: int, kind: TextKind, envelope: Envelope) -> TextWriter | None:
+        message = self._messages[index]
+        fields = message.writer.fields_for(kind)
+        if fields is None or kind is CallArguments:
+            return None
+
+        def keep(text: str) -> bytes:
+            if fields:
+                message.deltas.append(dict.fromkeys(fields, text))
+            return b""
+
+        return keep
