@@ -49,6 +49,12 @@ def _is_in(word: str, markers: tuple[str, ...]) -> bool:
     return any(word in marker for marker in markers)
 
 
+def _sentinels_in_markers(text: str, markers: tuple[str, ...]) -> int:
+    """A marker with one character too many is misspelt, and goes as a whole."""
+    misspelt = {marker[:at] + SENTINEL + marker[at:] for marker in markers for at in range(1, len(marker))}
+    return sum(text.count(marker) for marker in misspelt)
+
+
 class Parsers:
     def __init__(self) -> None:
         self._materials = {name: _material(name) for name in sorted(CATALOG.formats)}
@@ -92,5 +98,6 @@ class Parsers:
         assert kept.count(SENTINEL) <= text.count(SENTINEL), f"text was doubled: {whole}"
         if whole.written:
             return "mended call" if whole.mended else "call"
-        assert kept.count(SENTINEL) == text.count(SENTINEL), f"text was lost: {whole}"
+        in_markers = _sentinels_in_markers(text, syntax_of(name).frame_markers) if Mend.MARKUP in whole.mended else 0
+        assert kept.count(SENTINEL) >= text.count(SENTINEL) - in_markers, f"text was lost: {whole}"
         return "malformed call" if whole.malformed else "text"

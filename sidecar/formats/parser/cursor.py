@@ -43,6 +43,7 @@ class Markers:
 
     def __init__(self, markers: Iterable[str], misspelt: Iterable[str] = ()) -> None:
         halves = [(marker[: len(marker) // 2 + 1], marker[len(marker) // 2 + 1 :]) for marker in misspelt]
+        halves = [(first, second) for first, second in halves if second]  # two characters leave no half to go by
         ordered = sorted({*markers, *(first for first, _ in halves)}, key=len, reverse=True)
         beginnings = sorted({marker[:length] for marker in ordered for length in range(1, len(marker))})
         wholes, partials = [_any_of(ordered)], [_any_of(beginnings)]
