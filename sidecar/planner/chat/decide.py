@@ -33,7 +33,7 @@ from sidecar.planner.thinking.switch import (
     gate_needs_telling,
     list_spelling,
 )
-from sidecar.profile import Decision
+from sidecar.profile import Decision, Profile
 
 
 class ChatDecisions(Struct, frozen=True):
@@ -236,14 +236,25 @@ def _decide_edits(
 
     continued = pickup.continuation or request.conversation.continuation
     # With thinking switched off in the prompt, the template closes the block itself.
-    shows_reasoning = reasoning.opening.prompt_holds_reasoning and (reasoning.off_for_gate is None or keeps_prompt)
-    block = None
-    if shows_reasoning and continued is not None and continued.has_reasoning_field:
+    keeps_mode = reasoning.off_for_gate is None or keeps_prompt
+    block = before_calls = None
+    if keeps_mode and reasoning.opening.prompt_holds_reasoning and continued and continued.has_reasoning_field:
         block = _block_to_inline(context)
+    if keeps_mode and reasoning.thinking.acts == "on" and request.conversation.has_calls_in_text:
+        before_calls = _block_before_calls(context.profile)
 
-    if not contradicts_prompt and turn is None and block is None:
+    edits = MessageEdits(contradicts_prompt, turn, block, before_calls)
+    return None if edits == MessageEdits() else edits
+
+
+def _block_before_calls(profile: Profile) -> InlineBlock | None:
+    """For a template that shows an earlier turn just as the model wrote it, reasoning and all.
+
+    After a call with no block before it, SmolLM3 thinks its answer and calls again half of the time.
+    """
+    if profile.block.keeps_field or not profile.block.opener_in_text:
         return None
-    return MessageEdits(contradicts_prompt, turn, block)
+    return InlineBlock(profile.block.opener_in_text, profile.padding)
 
 
 def _turn_to_resume(context: Context) -> Message:

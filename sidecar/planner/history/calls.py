@@ -47,6 +47,7 @@ def write_calls_as_text(conversation: Conversation, syntax: CallFormat | None) -
         written = before_calls(syntax, after_text=bool(text)) + calls_text(calls, syntax)
         message["content"] = joined(text, written, gap="")
         del message["tool_calls"]
+        conversation.turns_with_calls_in_text.append(message)
         conversation.note("calls_fitted")
 
 

@@ -49,6 +49,7 @@ class ConversationFacts(Struct, frozen=True):
     uses_legacy_functions: bool = False
     has_replies: bool = False
     """Whether the assistant has spoken."""
+    has_calls_in_text: bool = False
 
 
 class InlineBlock(Struct, frozen=True):
@@ -76,6 +77,8 @@ class MessageEdits(Struct, frozen=True):
     """The members of an assistant turn to append, for the model to go on with."""
     inline_reasoning: InlineBlock | None = None
     """Move the continued turn's reasoning field into its text, as a closed block."""
+    block_before_calls: InlineBlock | None = None
+    """The same for each turn whose calls were written into its text, even if it has no reasoning."""
 
 
 class Conversation:
@@ -85,7 +88,15 @@ class Conversation:
     role of each message.
     """
 
-    __slots__ = ("_syntax", "changed", "messages", "notes", "roles", "uses_legacy_functions")
+    __slots__ = (
+        "_syntax",
+        "changed",
+        "messages",
+        "notes",
+        "roles",
+        "turns_with_calls_in_text",
+        "uses_legacy_functions",
+    )
 
     def __init__(self, raw: Raw | None, syntax: Syntax) -> None:
         try:
@@ -96,6 +107,7 @@ class Conversation:
         self.changed = False
         self.notes: tuple[str, ...] = ()
         self.uses_legacy_functions = False
+        self.turns_with_calls_in_text: list[Message] = []
         self._syntax = syntax
 
     def note(self, note: str) -> None:
@@ -121,6 +133,7 @@ class Conversation:
             self.notes,
             self.uses_legacy_functions,
             "assistant" in self.roles,
+            bool(self.turns_with_calls_in_text),
         )
 
     def is_text(self) -> bool:
@@ -138,7 +151,12 @@ class Conversation:
             self.messages.append({"role": "assistant", **edits.resume_after})
             self.roles.append("assistant")
         if edits.inline_reasoning is not None and reasoning:
-            self._inline_reasoning(edits.inline_reasoning, reasoning.closer)
+            self._inline_reasoning(self.messages[-1], edits.inline_reasoning, reasoning.closer)
+        if edits.block_before_calls is not None and reasoning:
+            for turn in self.turns_with_calls_in_text:
+                content = read(turn, "content")
+                if isinstance(content, str) and reasoning.closer not in content:
+                    self._inline_reasoning(turn, edits.block_before_calls, reasoning.closer)
         self.changed = True
 
     def _declared_tools(self) -> bytes | None:
@@ -192,14 +210,14 @@ class Conversation:
                 part["text"] = _without_switch(part["text"], switch)
         first["content"] = content
 
-    def _inline_reasoning(self, block: InlineBlock, closer: str) -> None:
-        last, answer = self.messages[-1], self._syntax.answer
-        text = as_text(read(last, "content"))
+    def _inline_reasoning(self, turn: Message, block: InlineBlock, closer: str) -> None:
+        answer = self._syntax.answer
+        text = as_text(read(turn, "content"))
         if text and answer:
             text = answer.joiner + answer.openers[0].render() + text
-        last["content"] = block.around(_reasoning_of(last), closer) + text
+        turn["content"] = block.around(_reasoning_of(turn), closer) + text
         for name in REASONING_FIELDS:
-            last.pop(name, None)
+            turn.pop(name, None)
 
 
 def read(message: Message, name: str) -> Any:

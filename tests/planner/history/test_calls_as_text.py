@@ -1,11 +1,12 @@
 """A template that does not show earlier calls gets them as text, exactly as the model writes them."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
-from sidecar.engines import Histories, Shape, probe_histories
-from sidecar.formats import Call, Catalog, Parser, Start, Tool
+from sidecar.engines import Histories, ReasoningBlock, Shape, probe_histories
+from sidecar.formats import Call, Catalog, Padding, Parser, Start, Tool
 from sidecar.planner.history.call_text import EarlierCall, calls_text
 from tests.formats.wire import WRITERS, schema_for
 from tests.planner.history.test_fitting import call, serving, two_roles, without_calls
@@ -49,6 +50,22 @@ def test_the_call_follows_the_turns_text(text, before):
     turn, marked = {"role": "assistant", "content": before + OSLO}, result | {"content": RESULT}
     assert json.loads(planned.body)["messages"] == [user, turn, marked]
     assert planned.notes == ("calls_fitted", "results_fitted")
+
+
+@pytest.mark.parametrize(
+    ("thinks", "turn", "before"),
+    [
+        (True, {}, "<think>\n\n</think>\n"),
+        (True, {"reasoning_content": "Hm."}, "<think>\nHm.\n</think>\n"),
+        (True, {"text": "<think>Hm.</think>"}, "<think>Hm.</think>\n"),
+        (False, {}, ""),  # the template then writes an empty block itself
+    ],
+)
+def test_a_thinking_models_call_follows_its_reasoning_as_in_training(thinks, turn, before):
+    block = ReasoningBlock(Padding("\n", "\n", "\n"), keeps_field=False, opener_in_text="<think>")
+    verbatim = replace(serving(without_calls), roots={SMOL: SMOL}, blocks={"</think>": block})
+    body = sent(on=verbatim, model=SMOL, messages=loop(**turn), chat_template_kwargs={"enable_thinking": thinks})
+    assert body["messages"][1] == {"role": "assistant", "content": before + OSLO}
 
 
 def test_a_result_that_the_client_has_marked_is_not_marked_again():
