@@ -216,6 +216,8 @@ class Choice:
 
     def _without_runaway(self, repeats: RepeatedCalls, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
         """Calls that are written over and over end the choice, after their first round."""
+        if self.finish and not repeats.could_run_away(events):
+            return events
         events = repeats.feed(events)
         if self.finish and not repeats.ran_away:
             events += repeats.finish(out_of_tokens=self.finish.reason == "length")

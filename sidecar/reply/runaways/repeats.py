@@ -46,6 +46,11 @@ class RepeatedCalls:
     def is_holding(self) -> bool:
         return bool(self._held)
 
+    def could_run_away(self, last_events: list[ChoiceEvent]) -> bool:
+        """False if these are all the calls of a generation, and too few. They then need not be fed."""
+        has_seen_call = bool(self._recent or self._held) or self._open is not None
+        return has_seen_call or len(last_events) >= _LEAST_REPEATS_IF_CUT
+
     def feed(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
         for event in events:
             if isinstance(event, Call | CallStart):
