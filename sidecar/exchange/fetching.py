@@ -14,9 +14,13 @@ class Fetching(NamedTuple):
     counts: bool = False
     """The engine is asked for its token counts in every chunk, since a stream that is closed early has no others."""
 
-    def written_into(self, request: bytes) -> bytes:
+    def written_into(self, request: bytes, passed_bytes: int = 0) -> bytes:
+        """`passed_bytes` is as in a Plan. They hold the messages, and are copied without being read again."""
         if not self.fetches_as_stream and not self.counts:
             return request
+        if passed_bytes:
+            rest = self.written_into(b"{" + request[passed_bytes:])
+            return b"".join((memoryview(request)[:passed_bytes], memoryview(rest)[1:]))
         body = Body(request)
         body.set("stream", True)
         body.merge("stream_options", {"include_usage": True})

@@ -69,7 +69,8 @@ class Generation:
                 return rendering
             if rendering.status == 200:  # otherwise the plain body gets the engine's own verdict
                 body = prerender.apply(rendering.take_body())
-        return (yield Attempt(plan.route, self.fetching.written_into(body), self.purpose, plan))
+        body = self.fetching.written_into(body, plan.passed_bytes if body is plan.body else 0)
+        return (yield Attempt(plan.route, body, self.purpose, plan))
 
     def _remember(self, arrival: Arrival, refusal: Refusal) -> None:
         if self._client_is_at_fault and not refusal.overflow:

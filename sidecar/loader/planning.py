@@ -45,7 +45,7 @@ def _plan_translated(request: Request) -> Plan:
     chat, notes = _as_chat(request.route, body, profile)
     plan = _plan(replace(request, route=CHAT, body=chat), notes)
     if way is Way.TOKENIZE:
-        return replace(plan, route=TOKENIZE, body=tokenize_request(plan), prerender=None)
+        return replace(plan, route=TOKENIZE, body=tokenize_request(plan), prerender=None, passed_bytes=0)
     return plan
 
 

@@ -269,6 +269,8 @@ class Plan:
     details: Details | None = None
     hides_usage: bool = False
     """A stream that is not parsed was asked for its usage by the sidecar, not by the client."""
+    passed_bytes: int = field(default=0, compare=False)
+    """If not 0: `body` begins with this many bytes of members that are passed on unseen, up to and with a comma."""
 
     @property
     def tag(self) -> Json | None:

@@ -1,0 +1,34 @@
+"""The members that ask the engine for a stream, or for its running counts."""
+
+import json
+
+import pytest
+
+from sidecar.exchange.fetching import Fetching
+from sidecar.planner import CHAT, plan_request
+from sidecar.rules import parse_rules
+from tests.planner.planning import BARE, KIMI, TOOLS
+
+MESSAGES = [{"role": "user", "content": 'Is {"stream": false}, valid in the café?'}]
+
+
+@pytest.mark.parametrize("fetching", [Fetching(True), Fetching(True, counts=True), Fetching(counts=True)])
+@pytest.mark.parametrize(
+    "members",
+    [
+        {},
+        {"model": KIMI},
+        {"model": KIMI, "stream": False, "user": "a", "seed": 1, "tools": TOOLS, "tool_choice": "required"},
+        {"model": KIMI, "stream": True, "stream_options": {"include_usage": False, "other": 1}},
+    ],
+)
+def test_skipping_the_messages_gives_the_same_bytes(fetching, members):
+    request = json.dumps({**members, "messages": MESSAGES}).encode()
+    plan = plan_request(CHAT, request, parse_rules({"a.rules": "tool_parser kimi_k2"}), BARE)
+
+    written = fetching.written_into(plan.body, plan.passed_bytes)
+
+    assert plan.passed_bytes or not members
+    assert written == fetching.written_into(plan.body)
+    assert json.loads(written)["messages"] == MESSAGES
+    assert json.loads(written)["stream_options"]["include_usage"] is True
