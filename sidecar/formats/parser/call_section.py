@@ -36,9 +36,10 @@ class CallSectionReader:
         tools: Toolbox,
         out: CallWriter,
         content: WhitespaceTrimmer,
-        on_bad_call: Callable[[BadCall], None],
+        on_bad_call: Callable[[BadCall], None] | None,
     ) -> None:
         assert syntax.calls is not None
+        self.bad_call: BadCall | None = None
         self.cut_off = False
         self.overflowed = False
         self._cursor = cursor
@@ -196,7 +197,7 @@ class CallSectionReader:
         if expects_call and not reader.certain and (yield from cursor.sees_any(self._syntax.frame_markers)):
             return False
         if not (expects_call or reader.certain) and (yield from self._gaps.closes_missed_call()):
-            self._on_bad_call(BadCall(None))
+            self._note_bad_call(BadCall(None))
             return False
         if (yield from reader.read_slipped(expects_call)):
             return True
@@ -209,6 +210,12 @@ class CallSectionReader:
         if is_surplus:
             self._out.mended.add(Mend.MARKUP)
         return is_surplus
+
+    def _note_bad_call(self, call: BadCall) -> None:
+        if self.bad_call is None:
+            self.bad_call = call
+        if self._on_bad_call:
+            self._on_bad_call(call)
 
     def _on_text(self, text: str) -> None:
         self._content.write(text)
@@ -225,7 +232,7 @@ class CallSectionReader:
             self._content.mark()
             return True
         if certain or streamed:
-            self._on_bad_call(BadCall(self._out.name))
+            self._note_bad_call(BadCall(self._out.name))
         if not streamed:  # reading it again could start the same call twice
             self._step_past(cursor.anchor)
         self._content.write(cursor.release())

@@ -70,7 +70,6 @@ class Parser:
         under_grammar: bool = False,
     ) -> None:
         self.mended: set[str] = set()
-        self.bad_call: BadCall | None = None  # the first thing that opened as a call and came back as text
         self.has_stray_marker = False  # the answer holds a marker of its frames, which it does not quote
         self.in_reasoning = start is Start.INSIDE and syntax.reasoning is not None
         # While set, text with none of `syntax.wake_chars` and no whitespace at its end needs no parsing.
@@ -80,7 +79,6 @@ class Parser:
         self._continues = continues
         self._under_grammar = under_grammar
         self._mends = mends and not exact_answer
-        self._marks_bad_calls = marks_bad_calls
         self._answer_may_be_call = self._mends and not (continues or json_answer)
         self._late_closers = syntax.reasoning.closers if drops_closers and syntax.reasoning else ()
         self._events: list[Event] = []
@@ -95,9 +93,9 @@ class Parser:
             self._out = CallWriter(
                 syntax.calls, self._events.append, first_index, incremental, toolbox, mended, streamed_tools
             )
-            self._sections = CallSectionReader(
-                self._cursor, syntax, toolbox, self._out, self._content, self._on_bad_call
-            )
+            # Only a caller that asked for a BadCall has to expect one among the events.
+            on_bad_call = cast("list[BadCall]", self._events).append if marks_bad_calls else None
+            self._sections = CallSectionReader(self._cursor, syntax, toolbox, self._out, self._content, on_bad_call)
         self._open_text: tuple[WhitespaceTrimmer, Markers] | None = None  # while the machine waits in `_text`
         self._may_open = start is Start.BEFORE
         self._may_reason = start is not Start.AFTER and not continues
@@ -113,6 +111,11 @@ class Parser:
     def cut_off(self) -> bool:
         """The reply was cut inside a call."""
         return self._sections is not None and self._sections.cut_off
+
+    @property
+    def bad_call(self) -> BadCall | None:
+        """The first thing that opened as a call and came back as text."""
+        return self._sections.bad_call if self._sections else None
 
     @property
     def malformed(self) -> bool:
@@ -373,12 +376,6 @@ class Parser:
         self._cursor.commit()
         self._thoughts.mark()
         self._content.mark()
-
-    def _on_bad_call(self, call: BadCall) -> None:
-        if self.bad_call is None:
-            self.bad_call = call
-        if self._marks_bad_calls:
-            self._events.append(cast(Event, call))  # only a caller that asked for it has to expect one
 
     # Reasoning
 

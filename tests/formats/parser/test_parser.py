@@ -1,6 +1,7 @@
 """The promises about reasoning, content and calls, each as the text that came and what was made of it."""
 
 import re
+import weakref
 
 import pytest
 
@@ -342,3 +343,14 @@ def test_a_space_may_follow_each_special_token_of_a_call():
     text = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant" + WRITERS["harmony"]([OSLO])
     reply = parse_any_split(syntax, text.replace("|>", "|> "), Start.BEFORE)
     assert (reply.reasoning, reply.content, reply.calls) == ("Hm.", "", [OSLO])
+
+
+def test_a_finished_parser_is_freed_without_the_collector():
+    parser = Parser(syntax_of("hermes"), Start.INSIDE, [Tool("get_weather", None)], marks_bad_calls=True)
+    parser.feed(f"Hm.</think>{CALL}")
+    parser.finish(cut=False)
+    reference = weakref.ref(parser)
+
+    del parser
+
+    assert reference() is None
