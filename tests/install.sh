@@ -15,5 +15,5 @@ for source in wheel/*.whl "git+file://$root"; do
     env/bin/sidecar demo | grep "tool call  get_weather" >/dev/null
     size=$(du -sm env | cut -f1)
     echo "installed from ${source%%[/:]*}: $size MB"
-    ((size < 60))
+    ((size < 70)) # half of it is two compiled libraries, jsonschema-rs and uvloop, which grow with their releases
 done
