@@ -89,6 +89,7 @@ class Chat(Conversation):
 
     def _read_stream(self, events: list[dict]) -> Heard:
         heard, reasoning_fields = Heard(), set()
+        calls: list[list[str]] = []  # each one's name, and its arguments so far
         for event in events:
             heard.error |= "error" in event
             heard.output_tokens += (event.get("usage") or {}).get("completion_tokens", 0)
@@ -100,9 +101,13 @@ class Chat(Conversation):
                         heard.reasoning += part[name]
                 heard.content += part.get("content") or ""
                 for call in part.get("tool_calls") or ():
-                    heard.calls.append((call["function"]["name"], json.loads(call["function"]["arguments"])))
-                    heard.call_id = call["id"]
+                    if call.get("id"):
+                        calls.append([call["function"]["name"], ""])
+                        heard.call_id = call["id"]
+                    calls[-1][1] += call["function"].get("arguments") or ""
                 heard.finish = choice.get("finish_reason") or heard.finish
+        if heard.finish and not heard.error:  # a stream that broke off may end in half a call
+            heard.calls = [(name, json.loads(arguments)) for name, arguments in calls]
         ids = {event["id"] for event in events if event.get("choices")}
         heard.is_consistent = len(reasoning_fields) <= 1 and len(ids) <= 1
         return heard
@@ -183,7 +188,7 @@ class Messages(Conversation):
 
     def _members(self, scene: Scene, stream: bool) -> dict:
         tools = [{"name": TOOL, "input_schema": self.function["parameters"]}]
-        members = {"messages": self.history, "tools": tools, "max_tokens": 4096, "thinking": {"type": "adaptive"}}
+        members = {"messages": self.history, "tools": tools, "max_tokens": 16_384, "thinking": {"type": "adaptive"}}
         if scene.plot is Plot.STOP:
             members["stop_sequences"] = [STOP]
         if scene.plot is Plot.MISSING_CALL:
