@@ -27,6 +27,8 @@ from sidecar.jsonio import Json
 from sidecar.planner import ParseOptions
 from sidecar.reply.events import ChoiceEvent
 
+LOST_ARGUMENTS = ""
+"""Of a call that needs some. vLLM streams only the name of a call whose arguments its parser cannot find."""
 _NO_ARGUMENTS = "{}"
 _OPENING = re.compile(r"\s*\[\s*")
 _SEPARATOR = re.compile(r"\s*(?:,\s*)?")
@@ -71,6 +73,7 @@ class EngineCalls:
         self._streamed_tools = parse_options.streamed_tools
         self._keeps_ids = not parse_options.mends
         self._marks_bad_calls = marks_bad_calls
+        self._tools = parse_options.tools or ()
         self._toolbox = Toolbox(parse_options.tools) if parse_options.mends and parse_options.tools else None
         self._held: dict[object, _HeldCall] = {}
         self._mended_pieces: list[str] = []
@@ -150,12 +153,16 @@ class EngineCalls:
         if shape is _Shape.MALFORMED:
             self.malformed = True
         if not call.started:
-            return [Call(self._id(call), call.name, arguments)]
+            is_lost = not written and self._marks_bad_calls and self._needs_arguments(call.name)
+            return [Call(self._id(call), call.name, LOST_ARGUMENTS if is_lost else arguments)]
         if shape is _Shape.MALFORMED and call.mender:  # which may have kept the fault from the client
             return [BadCall(call.name)]
         if not written:
             return [CallArguments(_NO_ARGUMENTS)]
         return []
+
+    def _needs_arguments(self, name: str) -> bool:
+        return any(tool.name == name and tool.schema().required for tool in self._tools)
 
     def _without_closers(self, arguments: str) -> str:
         """vLLM 0.35 streams the markers that end a call as arguments, when the model spells them in plain tokens."""

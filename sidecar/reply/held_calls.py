@@ -9,6 +9,7 @@ from sidecar import jsonio
 from sidecar.formats import BadCall, Call, CallArguments, CallStart, Content, Reasoning
 from sidecar.planner import ParseOptions
 from sidecar.planner.chat.stops import call_closers
+from sidecar.reply.engine_calls import LOST_ARGUMENTS
 from sidecar.reply.events import ChoiceEvent
 from sidecar.reply.streamed_call import StreamedCall
 
@@ -119,6 +120,7 @@ class HeldCalls:
                 events.append(item.rewritten)
             elif item.written:
                 self.has_invalid = self.has_invalid or not self._is_valid(item.written)
+                self._note_fit(item.written.name, item.written.arguments)
                 self._unmet = self._unmet or self._unmet_by(item.written)
                 if not self._unmet:
                     events.append(item.written)
@@ -137,6 +139,8 @@ class HeldCalls:
             return event
         if not self._admits_another():
             return None
+        if event.arguments == LOST_ARGUMENTS:
+            return _Gap(event.name, Call(event.id, event.name, "{}"))
         is_broken = jsonio.object_in(event.arguments) is None and self._is_offered(event.name)
         if is_broken or not self._is_valid(event):
             return _Gap(event.name, event)

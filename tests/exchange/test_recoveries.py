@@ -278,6 +278,29 @@ def test_a_bad_call_from_the_engines_parser_is_written_again(arguments):
     assert ([call[1:] for call in read(data)[2]], exchange.outcome) == ([OSLO[1:]], "ok")
 
 
+NAME_ALONE = stream(piece(name="get_weather"), finish="tool_calls")
+
+
+def test_a_call_whose_arguments_the_engines_parser_lost_is_written_again():
+    second = stream(piece(name="get_weather", arguments=OSLO[2]), finish="tool_calls")
+    exchange, data = converse(planned(stream, on=VLLM_PARSING, tools=TOOLS, thinking=False), NAME_ALONE, second)
+    assert [call[1:] for call in read(data)[2]] == [OSLO[1:]]
+    assert exchange.outcome == "ok"
+
+
+def test_if_it_is_not_written_again_it_comes_with_no_arguments():
+    exchange, data = converse(planned(stream, on=VLLM_PARSING, tools=TOOLS, thinking=False), NAME_ALONE, BUSY)
+    assert [call[1:] for call in read(data)[2]] == [("get_weather", "{}")]
+    assert exchange.outcome == "call_invalid"
+
+
+def test_a_tool_that_needs_no_arguments_is_called_by_its_name_alone():
+    tools = [{"type": "function", "function": {"name": "get_weather", "parameters": {"type": "object"}}}]
+    exchange, data = converse(planned(stream, on=VLLM_PARSING, tools=tools, thinking=False), NAME_ALONE)
+    assert [call[1:] for call in read(data)[2]] == [("get_weather", "{}")]
+    assert exchange.outcome == "ok"
+
+
 @pytest.mark.parametrize(
     ("text", "finish"), [(f"Write {BROKEN} and then wait.", "stop"), (OPENS + kimi_call()[:-30], "length")]
 )
