@@ -26,7 +26,7 @@ _FINISH_REASONS = ("stop", "length", "tool_calls", "content_filter", "abort")
 class Exchange:
     """What always holds:
 
-    - At most two generations run. Rendering, counting, and a request that the engine refuses, generate nothing.
+    - At most two generations run for a choice. Rendering, counting and a refused request generate nothing.
     - Nothing is returned for the client before `client_head` is set, and that is set once.
     - An attempt's bytes reach the reply only after the engine has accepted it: by a 200, and in a stream also by a
       first event that is no error. Until then it can be sent again, unseen by the client.
@@ -103,7 +103,7 @@ class Exchange:
     def notes(self) -> set[str]:
         """Words from a small fixed set, for the log and the metrics."""
         script = self._script
-        return {note for part in (script.first, script.second, script.reply) if part for note in part.notes}
+        return {note for part in (script.first, *script.seconds, script.reply) if part for note in part.notes}
 
     @property
     def usage(self) -> TokenCounts | None:
@@ -113,9 +113,9 @@ class Exchange:
 
     @property
     def recovery_tokens(self) -> int | None:
-        """The completion tokens of the second generation. None if none was asked for."""
+        """The completion tokens of the second generations. None if none was asked for."""
         reply = self._script.reply
-        if self._script.second is None or not isinstance(reply, ParsedReply):
+        if not self._script.seconds or not isinstance(reply, ParsedReply):
             return None
         return counts_in(reply.assembler.second_usage()).completion or 0
 

@@ -62,8 +62,8 @@ class ParsedReply(ClientReply):
         self.decoder.reset()
         return self._encode(self.assembler.begin_second(parse_options, indexes))
 
-    def give_up(self) -> bytes:
-        return self._encode(self.assembler.give_up())
+    def give_up(self, indexes: Sequence[int] | None = None) -> bytes:
+        return self._encode(self.assembler.give_up(indexes))
 
     def fail(self, refusal: Refusal) -> bytes:
         if self.stopped:

@@ -39,7 +39,8 @@ class Script:
         self.first = Generation(
             plan, _FIRST, Purpose.ANSWER, lambda sent: choose_fetching(sent, api) if recovers else AS_ASKED
         )
-        self.second: Generation | None = None
+        self.seconds: list[Generation] = []
+        """One for each group of choices that lack the same."""
         self.reply: ClientReply | None = None
         self.client_head: Head | None = None
         self.output = b""
@@ -66,36 +67,39 @@ class Script:
         if not ended_well or not isinstance(reply, ParsedReply):
             return
         yield from count_missing_tokens(self.first.plan, reply.assembler)
-        if reply.assembler.is_waiting:
-            yield from self._recover(reply)
+        while ended_well and reply.assembler.is_waiting and reply.failure is None:
+            ended_well = yield from self._recover(reply, _alike(reply.assembler.shortfalls()))
 
-    def _recover(self, reply: ParsedReply) -> Steps[None]:
-        shortfalls = _alike(reply.assembler.shortfalls())
+    def _recover(self, reply: ParsedReply, shortfalls: list[Shortfall]) -> Steps[bool]:
+        """Leaves none of these choices waiting. False if their second generation broke off."""
+        retried = [shortfall.index for shortfall in shortfalls]
         second_try = _second_try(shortfalls, self._length_for_both(reply, shortfalls[0].recovery))
         if second_try is None:
-            self.output += reply.give_up()
-            return
+            self.output += reply.give_up(retried)
+            return True
         reply.notes.add(second_try.recovery.note)
         try:
-            second = self.second = self._plan_second(second_try, reply)
+            second = self._plan_second(second_try, reply)
         except RequestError as error:
             self._give_up(reply, Refusal(error.status, str(error)))
-            return
+            return True
+        self.seconds.append(second)
         arrival = yield from second.start()
         if arrival.refusal is not None or arrival.error is not None:
             self._give_up(reply, arrival.refusal or Refusal(502, str(arrival.error)))
-            return
+            return True
         assert second.plan.parse_options is not None
-        retried = [shortfall.index for shortfall in shortfalls]
         self.output += reply.begin_second(second.plan.parse_options, retried)
         ended_well = yield from self._read(second, arrival, reply, retried)
         if not ended_well:
-            return
+            return False
         yield from count_missing_tokens(second.plan, reply.assembler)
-        if reply.assembler.is_waiting:
+        choices = [reply.assembler.choices[index] for index in retried]
+        if any(choice.waiting for choice in choices):
             self._give_up(reply, ENDED_EARLY)
-        elif not reply.assembler.has_recovered:
+        elif not any(choice.has_recovered for choice in choices):
             reply.notes.add("retry_failed")
+        return True
 
     def _read(
         self, generation: Generation, arrival: Arrival, reply: ClientReply, retried: Sequence[int] = ()
@@ -178,7 +182,7 @@ class Script:
         frees_context = recovery.prompt is Prompt.REASONING_WITHOUT_LOOP
         if self._asked_length is None or overflow is None or overflow.context_tokens is None or frees_context:
             return self._asked_length
-        prompt_tokens = overflow.prompt_tokens or counts_in(reply.usage()).prompt or 0
+        prompt_tokens = overflow.prompt_tokens or counts_in(reply.assembler.first_usage()).prompt or 0
         return min(self._asked_length, overflow.context_tokens - prompt_tokens)
 
     def _plan_second(self, second_try: SecondTry, reply: ParsedReply) -> Generation:
@@ -190,7 +194,7 @@ class Script:
         return Generation(plan_attempt(first.plan.request, amendments), amendments, Purpose.RECOVER, lambda _: fetching)
 
     def _give_up(self, reply: ParsedReply, cause: Refusal) -> None:
-        """The second generation did not run. If there was no room for it, the first has indeed reached its length."""
+        """A second generation did not run, so no other is tried. With no room for one, the length was reached."""
         reply.notes.add("retry_failed")
         if not cause.overflow:
             reply.assembler.fail_interrupted(_as_servers_error(cause))
@@ -198,8 +202,10 @@ class Script:
 
 
 def _alike(shortfalls: list[Shortfall]) -> list[Shortfall]:
-    """One request can mend only those choices that lack the same."""
+    """One request can mend only those choices that lack the same, and can go on with only one choice's reasoning."""
     first = shortfalls[0]
+    if first.recovery.ends_reasoning:
+        return [first]
     return [each for each in shortfalls if (each.recovery, each.tools) == (first.recovery, first.tools)]
 
 

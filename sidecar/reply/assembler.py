@@ -1,6 +1,7 @@
-"""Joins the choices and the token counts of at most two generations into the one reply that the client sees."""
+"""Joins the choices and the token counts of the first generation and of any second ones into one reply."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 
 from sidecar import jsonio
 from sidecar.engines import Refusal
@@ -44,6 +45,7 @@ class Assembler:
         self._retry = retry
         self._passes_calls = passes_calls
         self._first_tally = self.tally
+        self._second_tallies: list[Tally] = []
         self._choices: dict[int, ClientChoice] = {}
         self._retried: list[ClientChoice] = []
         """By their index in the second generation."""
@@ -83,10 +85,6 @@ class Assembler:
         return sum(choice.transcript.bytes_received for choice in self.tally.choices)
 
     @property
-    def has_recovered(self) -> bool:
-        return any(choice.has_recovered for choice in self._choices.values())
-
-    @property
     def finish_reason(self) -> str | None:
         """Of the first choice."""
         finish = self._choices[0].finish if 0 in self._choices else None
@@ -99,7 +97,7 @@ class Assembler:
                 notes |= choice.notes()
             if client_choice.ends_empty:
                 notes.add("empty_answer")
-        if None in (*self._first_tally.counted.values(), *self.tally.counted.values()):
+        if any(None in tally.counted.values() for tally in (self._first_tally, *self._second_tallies)):
             notes.add("tokens_estimated")
         return notes
 
@@ -107,11 +105,13 @@ class Assembler:
         """Summed over the generations."""
         if self._final_usage is not None:
             return self._final_usage
-        first = self._first_tally.usage()
-        return first if self.tally is self._first_tally else added(first, self.tally.usage())
+        return added(self.first_usage(), self.second_usage()) if self._second_tallies else self.first_usage()
+
+    def first_usage(self) -> Json | None:
+        return self._first_tally.usage()
 
     def second_usage(self) -> Json | None:
-        return None if self.tally is self._first_tally else self.tally.usage()
+        return reduce(added, (tally.usage() for tally in self._second_tallies), None)
 
     def uncounted(self) -> Uncounted | None:
         """What to ask the engine about the generation that has just ended. For the log alone, an estimate will do."""
@@ -167,14 +167,14 @@ class Assembler:
         return [self._choices[index].shortfall(self._most_tokens_used(self._choices[index])) for index in waiting]
 
     def begin_second(self, parse_options: ParseOptions, indexes: Sequence[int]) -> list[Item]:
-        """The engine has accepted a second request, for these choices. Any other that waits stands as it is."""
+        """The engine has accepted a second request, for these choices. Any other that waits goes on waiting."""
         self._retried = [self._choices[index] for index in indexes]
         for choice in self._retried:
             choice.begin_second(parse_options)
         self.parse_options, self.said_done, self.abandons = parse_options, False, False
         self.tally = Tally([choice.generating for choice in self._retried])
-        others = [choice for choice in self._choices.values() if choice.waiting and choice.index not in indexes]
-        return [*(Update(choice.index, choice.close()) for choice in others), SecondGeneration()]
+        self._second_tallies.append(self.tally)
+        return [SecondGeneration()]
 
     def fail_interrupted(self, cause: Refusal) -> None:
         """Before `give_up`. A choice that the sidecar cut short in order to continue it cannot stand as it is."""
@@ -182,10 +182,10 @@ class Assembler:
             if choice.waiting and choice.first.was_abandoned:
                 choice.fail(Fault.ENGINE_ERROR, cause)
 
-    def give_up(self) -> list[Item]:
-        """No second generation will help, so the first one ends as it would have."""
+    def give_up(self, indexes: Sequence[int] | None = None) -> list[Item]:
+        """No second generation will help these choices, or any if none is named. They end as they would have."""
         self._retried = []
-        return [Update(choice.index, choice.close()) for choice in self._choices.values() if choice.waiting]
+        return self._close_waiting(self._choices if indexes is None else indexes)
 
     def settle(self) -> list[Item]:
         """The last items, if they have not been given yet."""
@@ -195,7 +195,7 @@ class Assembler:
         items: list[Item] = []
         total = self._final_usage = self.usage()
         if total is not None and not self.failed:
-            first = total if self.tally is self._first_tally else self._first_tally.usage()
+            first = self.first_usage() if self._second_tallies else total
             items.append(Usage(total, first or total, self._usage_envelope))
         if (failure := self.failure) and not self.failed:
             items.append(Failure(failure))
@@ -224,13 +224,17 @@ class Assembler:
             chunk["system_fingerprint"] = fingerprint
         return Envelope({**chunk, "choices": [], "usage": {}})
 
+    def _close_waiting(self, indexes: Iterable[int]) -> list[Item]:
+        return [Update(index, self._choices[index].close()) for index in indexes if self._choices[index].waiting]
+
     def _end_choices(self) -> list[Item]:
         """Release what the unfinished choices hold, because nothing more will come for them."""
         unfinished = [choice for choice in self._retried or self._choices.values() if not choice.generating.finish]
         return [Update(choice.index, choice.end(failed=self.failed)) for choice in unfinished]
 
     def _fail(self, failure: Failure) -> list[Item]:
-        finished = [] if self._retried else self.give_up()
+        others = [index for index, choice in self._choices.items() if choice not in self._retried]
+        finished = self._close_waiting(others)
         self.failed = True
         return [*finished, *self._end_choices(), failure]
 
@@ -241,12 +245,14 @@ class Assembler:
             return []
         if self.parse_options.choices == 1:
             self.choice_for(0).generating.transcript.running.report(jsonio.dumps(usage.total))
-        if self.tally is self._first_tally:
+        if not self._second_tallies:
             return [usage]
-        first = self._first_tally.usage() or {}
-        return [Usage(added(first, usage.total) or {}, first)]
+        earlier = [tally.usage() for tally in (self._first_tally, *self._second_tallies[:-1])]
+        return [Usage(added(reduce(added, earlier), usage.total) or {}, earlier[0] or {})]
 
     def _most_tokens_used(self, choice: ClientChoice) -> int:
+        if choice.tokens_when_interrupted is not None:
+            return choice.tokens_when_interrupted
         by_bytes = choice.first.transcript.bytes_received + 1  # and the token that ended it
         counted = counts_in(self._first_tally.usage()).completion  # a sum over the choices
         if counted is None:

@@ -49,6 +49,8 @@ class ClientChoice:
         self.second_sent_output = False
         self.second: Choice | None = None
         self.failure: Refusal | None = None
+        self.tokens_when_interrupted: int | None = None
+        """By the engine's running count. The engine may write on for it until the other choices have ended."""
         self._fault: Fault | None = None
         self._armed = retry.recoveries if retry else _UNARMED
         rewrites_calls = any(recovery.rewrites_calls for recovery in self._armed)
@@ -239,6 +241,7 @@ class ClientChoice:
 
     def _interrupt(self, recovery: Recovery, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
         """Left to itself, the generation would have used up its tokens, so that is how it ends if no second helps."""
+        self.tokens_when_interrupted = self.first.transcript.running.completion_tokens
         events += self.first.abandon(Finish("length"))
         if recovery.prompt is Prompt.REASONING_AND_BUDGET_MESSAGE and self._budget_message:
             events.append(Reasoning(self._budget_message))

@@ -23,6 +23,7 @@ _OPENED = ("index", "message", "finish_reason", "matched_stop", "stop_reason")
 USAGE_KEY = b',"usage":'
 _USAGE = USAGE_KEY + b"{"
 _NO_CHOICES = b'"choices":[]'
+_index_in = re.compile(rb'"choices":\[\{"index":(\d+)').search
 _object_at = re.compile(rb"\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\}").match
 
 
@@ -123,7 +124,9 @@ class CountedStreamDecoder(StreamDecoder):
         counts = _object_at(event, start + len(USAGE_KEY))
         if counts is None:
             return event
-        running, after = self._assembler.choice_for(0).generating.transcript.running, event[counts.end() :]
+        index = _index_in(event)
+        choice = self._assembler.choice_for(int(index[1]) if index else 0)
+        running, after = choice.generating.transcript.running, event[counts.end() :]
         running.report(counts[0])
         self.counts = CountsLayout(len(counts[0]), counts[0].translate(None, DIGITS), after, running)
         return event[:start] + after

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import reduce
 from typing import Any, NamedTuple
 
 from sidecar.formats import Start
@@ -61,10 +62,11 @@ class Tally:
         return "".join([each.transcript.answer.text() + each.transcript.calls.text() for each in self.choices])
 
     def report_running(self) -> None:
-        """The generation is being closed, so the counts that came with its last chunk are the final ones."""
+        """The generation is being closed, so the counts that came with each choice's last chunk are the final ones."""
         self.reported, self.reported_counts = None, _NO_COUNTS
-        if len(self.choices) == 1 and (usage := self.choices[0].transcript.running.usage()):
-            self.report(usage)
+        usages = [usage for choice in self.choices if (usage := choice.transcript.running.usage())]
+        if usages and len(usages) == len(self.choices):
+            self.report(reduce(_with_other_choice, usages))
 
     def report(self, usage: Json) -> None:
         self.reported, self.reported_counts = usage, counts_in(usage)
@@ -155,6 +157,13 @@ def added(first: Json | None, second: Json | None) -> Json | None:
     usage: Json | None = _summed(first, second)
     reasoning = (counts_in(first).reasoning or 0) + (counts_in(second).reasoning or 0)
     return _with_reasoning(usage, reasoning) if usage and reasoning else usage
+
+
+def _with_other_choice(usage: Json, other: Json) -> Json:
+    """Each choice's running counts have the prompt, which they share."""
+    generated = {name: other[name] for name in ("completion_tokens", _DETAILS, _REASONING) if name in other}
+    joined: Json = _summed(usage, {**generated, "total_tokens": other.get("completion_tokens")})
+    return joined
 
 
 def _summed(first: Any, second: Any) -> Any:

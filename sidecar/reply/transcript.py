@@ -56,6 +56,11 @@ class RunningCounts:
         self._first = self._first or usage
         self._last = usage
 
+    @property
+    def completion_tokens(self) -> int | None:
+        counted = (self.usage() or {}).get("completion_tokens")
+        return counted if isinstance(counted, int) else None
+
     def usage(self) -> Json | None:
         """vLLM gives the prompt's details in the first chunk alone."""
         last = jsonio.object_in(self._last) if self._last else None
@@ -98,8 +103,8 @@ class Transcript:
     @property
     def tokens(self) -> int:
         """The engine's count so far. Where it gives none, the chunks, which are never more."""
-        counted = (self.running.usage() or {}).get("completion_tokens")
-        return counted if isinstance(counted, int) else self.chunks + len(self.plain)
+        counted = self.running.completion_tokens
+        return self.chunks + len(self.plain) if counted is None else counted
 
     def catch_up(self) -> None:
         if self.plain:

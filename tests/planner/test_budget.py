@@ -64,8 +64,8 @@ def test_otherwise_the_sidecar_does_and_the_engine_stands_behind_it(rules, model
     assert 8 < json.loads(made.body)["thinking_token_budget"] < 100
 
 
-def test_with_several_choices_only_the_engine_can():
-    assert json.loads(budgeted(on=VLLM_PARSING, n=2).body)["thinking_token_budget"] == 8
+def test_where_there_can_be_no_second_generation_only_the_engine_can():
+    assert json.loads(budgeted(on=VLLM_PARSING, logprobs=True).body)["thinking_token_budget"] == 8
 
 
 @pytest.mark.parametrize("on", [BARE, showing(DROPS_FIELD), showing(DROPS_FIELD, "reasoning tools")])

@@ -62,13 +62,13 @@ def test_a_budget_goes_to_whoever_can_enforce_it(fields):
     in_tag = plan(on=BARE, **fields)
     assert (b'"max_tokens":7' in in_tag.body, b"thinking_token_budget" in in_tag.body) == (True, False)
     assert b'"max_tokens":7' in plan(on=PARSING, **fields).body
-    assert plan("structural_tag off", PARSING, n=2, **fields).notes == ("budget_ignored",)
+    assert plan("structural_tag off", PARSING, logprobs=True, **fields).notes == ("budget_ignored",)
 
 
 def test_a_budget_rule_that_nothing_can_enforce_is_reported():
     rules = "default thinking_budget 7\nstructural_tag off"
-    assert plan(rules, PARSING, n=2).unmet[0].startswith("a.rules:1: thinking_budget, but SGLang")
-    assert plan(rules, PARSING, n=2, thinking=False).unmet == ()
+    assert plan(rules, PARSING, logprobs=True).unmet[0].startswith("a.rules:1: thinking_budget, but SGLang")
+    assert plan(rules, PARSING, logprobs=True, thinking=False).unmet == ()
 
 
 def test_an_alias_on_each_route():

@@ -41,7 +41,7 @@ class ChatEncoder(Encoder):
         return b""
 
     def close(self) -> bytes:
-        choices = [self._choice(message) for message in self._messages.values()]
+        choices = [self._choice(self._messages[index]) for index in sorted(self._messages)]
         return jsonio.dumps({**self._reply, **self._changes, "choices": choices})
 
     def _update(self, update: Update) -> None:
@@ -109,15 +109,16 @@ class FoldedChatEncoder(ChatEncoder):
         super().__init__(parse_options, alias)
         self._changes["object"] = "chat.completion"
         self._members: Json = {}
-        self._choice_members: Json = {"message": {"role": "assistant", "content": None}}
+        self._choice_members: dict[int, Json] = {}
 
     def encode(self, item: Item) -> bytes:
         if isinstance(item, Update | Usage) and item.envelope:
             self._members.update(item.envelope.reply)
         if isinstance(item, Update) and item.envelope:
-            self._choice_members.update(item.envelope.choice)
-            self._choice_members.pop("delta", None)
-            envelope = None if self._messages else Envelope(self._members, self._choice_members)
+            choice = self._choice_members.setdefault(item.index, {"message": {"role": "assistant", "content": None}})
+            choice.update(item.envelope.choice, index=item.index)
+            choice.pop("delta", None)
+            envelope = None if item.index in self._messages else Envelope(self._members, choice)
             item = Update(item.index, item.events, envelope)
         return super().encode(item)
 

@@ -90,7 +90,7 @@ def decide_parse_options(
         ends_runaways=ends_runaways(context, request, decided.sampling),
         hides_usage=decided.hides_usage,
         demands=_decide_demands(profile, request, choice, decided.sampling),
-        allows_running_counts=allows_running_counts(context, request, decided.sampling),
+        allows_running_counts=allows_running_counts(context, request),
         style=engine.reply_style,
         resumes=second_try is not None and second_try.recovery.resumes,
     )

@@ -141,8 +141,9 @@ def _for_reasoning(context: Context, request: ChatRequest, first: FirstGeneratio
     is_meant_to_stop = "stop_token_ids" in request.sampling
     if not request.choice.forced and not is_meant_to_stop:
         recoveries.add(EMPTY_ANSWER)
-    if first.has_one_choice and _can_resume(profile):  # to end one choice early, the engine's request has to be closed
-        if ends_runaways(context, request, first.sampling):
+    if _can_resume(profile):
+        # The engine ends all of a request's choices or none, so one of several would loop on all the same.
+        if first.has_one_choice and ends_runaways(context, request, first.sampling):
             recoveries.add(LOOP)
         if first.unenforced_budget is not None:
             recoveries.add(BUDGET)
@@ -153,11 +154,11 @@ def _decide_streaming(
     context: Context, request: ChatRequest, first: FirstGeneration, recoveries: set[Recovery], is_doubtful: bool
 ) -> Streaming:
     """An engine's stream lacks members that its whole reply has, and its tool parsers do worse on one."""
-    if request.stream or not first.has_one_choice:
+    if request.stream:
         return Streaming.AS_ASKED
     if BUDGET in recoveries:
         return Streaming.ALWAYS
-    if context.withholds(AdditionKind.PARSING):
+    if not first.has_one_choice or context.withholds(AdditionKind.PARSING):
         return Streaming.AS_ASKED
     if is_doubtful:
         return Streaming.ALWAYS
@@ -190,12 +191,12 @@ def ends_runaways(context: Context, request: ChatRequest, sampling: Sampling) ->
     return context.profile.options.on_loop != "pass" and not is_meant_to_ramble and not request.wants_token_details
 
 
-def allows_running_counts(context: Context, request: ChatRequest, sampling: Sampling) -> bool:
+def allows_running_counts(context: Context, request: ChatRequest) -> bool:
     engine = context.engine
     if not engine.is_recognised or context.withholds(AdditionKind.PARSING):
         return False
     client_gets_them = request.wants_running_usage or engine.forces_running_usage
-    return not client_gets_them and (sampling.values.get("n") or 1) == 1
+    return not client_gets_them
 
 
 def _reasons_first(request: ChatRequest, first: FirstGeneration) -> bool:

@@ -182,7 +182,7 @@ def no_budget(engine: Engine) -> str:
     )
     return (
         f"{engine.name} enforces no budget as it is started, and the sidecar cannot end this reasoning itself: "
-        f"name the model's `reasoning_parser` and ask for one choice on chat, or start a current release with {flags}"
+        f"name the model's `reasoning_parser` and ask for no logprobs on chat, or start a current release with {flags}"
     )
 
 
