@@ -22,6 +22,7 @@ from sidecar.rules.values import Kind, OneOf, Switch, Whole, bare_word, json_val
 from sidecar.shipped import ENGINE_KINDS
 
 CHAT = "/v1/chat/completions"
+_USUAL_ENGINE = "sglang"  # of a test that names none
 
 # What `expect` can name, besides the options, `caller`, field.PATH and chat_template_kwargs.KEY.
 _DECISIONS: Mapping[str, Kind] = {
@@ -83,7 +84,7 @@ def read_test(node: nodes.Test, catalog: Catalog, callers: Callers) -> RuleTest:
 def _engine(node: nodes.Test) -> tuple[str, frozenset[str]]:
     engines = [step for step in node.steps if isinstance(step, nodes.EngineLine)]
     if not engines:
-        return "sglang", frozenset()
+        return _USUAL_ENGINE, frozenset()
     first, *others = engines
     if others:
         raise others[0].kind.place.error(f"this test already names its engine, at {first.kind.place.origin}")
