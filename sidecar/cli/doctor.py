@@ -14,12 +14,12 @@ import click
 from tqdm import tqdm
 
 from sidecar.captured import Captured, read_request_or_capture
-from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url, rules_option
+from sidecar.cli import options
+from sidecar.cli.options import PATH, THINKING, api_key
 from sidecar.commands.doctor.examination import Examination, examine
 from sidecar.commands.doctor.printing import examination_json, print_capture, print_examination, print_replay
 from sidecar.commands.doctor.replaying import Replay, replay
 from sidecar.commands.doctor.subject import Subject
-from sidecar.engines import KINDS
 from sidecar.engines.client import Client, bearer, new_session
 from sidecar.engines.probe import probe
 from sidecar.errors import SidecarError
@@ -31,20 +31,19 @@ from sidecar.terminal import printable
 
 PROGRESS_SECONDS = 5.0
 _REDRAW_SECONDS = 0.2
-_PATH = click.Path(path_type=Path)
 
 
-@click.command(epilog="SIDECAR_UPSTREAM_API_KEY gives the engine's key.")
-@click.option("--upstream", required=True, envvar="SIDECAR_UPSTREAM", metavar="URL", callback=engine_url)
-@rules_option
-@click.option("--request", type=_PATH, metavar="REQUEST.json", help="Replay this chat request, or captured file.")
-@click.option("--report", type=_PATH, metavar="FILE", help="With --request: save a bug report, with no key in it.")
+@click.command(epilog=options.KEY_HELP)
+@options.upstream
+@options.rules
+@click.option("--request", type=PATH, metavar="REQUEST.json", help="Replay this chat request, or captured file.")
+@click.option("--report", type=PATH, metavar="FILE", help="With --request: save a bug report, with no key in it.")
 @click.option("--model", metavar="NAME", help="The served name or alias to check.  [default: the first served]")
-@click.option("--engine", type=click.Choice(["auto", *KINDS], case_sensitive=False), default="auto")
-@default_thinking_option
+@options.engine
+@options.default_thinking
 @click.option("--max-tokens", type=click.IntRange(1), default=256, show_default=True, help="For each check.")
 @click.option("--timeout", type=click.IntRange(1), default=600, show_default=True, help="Seconds, for each reply.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
+@options.as_json
 def doctor(request: Path | None, report: Path | None, rules: Path | None, as_json: bool, **flags: Any) -> None:
     """Check an engine, bare and through the rules, and print each finding with its cure.
 

@@ -10,7 +10,8 @@ import click
 
 from sidecar import jsonio
 from sidecar.captured import read_request_or_capture
-from sidecar.cli.options import THINKING, api_key, default_thinking_option, engine_url, rules_option
+from sidecar.cli import options
+from sidecar.cli.options import PATH, THINKING, api_key, engine_url
 from sidecar.engines import KINDS, Engine, assumed_engine
 from sidecar.errors import RequestError, SidecarError
 from sidecar.loader import load
@@ -43,8 +44,8 @@ def _headers(ctx: click.Context, param: click.Parameter, given: tuple[str, ...])
 
 
 @click.command()
-@click.argument("request", metavar="REQUEST.json", type=click.Path(path_type=Path))
-@rules_option
+@click.argument("request", metavar="REQUEST.json", type=PATH)
+@options.rules
 @click.option(
     "--upstream", metavar="URL", callback=engine_url, help="Probe this engine. The request itself is not sent."
 )
@@ -52,13 +53,13 @@ def _headers(ctx: click.Context, param: click.Parameter, given: tuple[str, ...])
 @click.option(
     "--engine-has", multiple=True, callback=_parsers, metavar="reasoning,tools", help="...with these parsers."
 )
-@default_thinking_option
+@options.default_thinking
 @click.option("--route", type=click.Choice(sorted(PLANNED_ROUTES)), default=CHAT, show_default=True)
 @click.option(
     "--header", "-H", multiple=True, callback=_headers, metavar="'NAME: VALUE'", help="A header of the request."
 )
 @click.option("--caller", metavar="NAME", help="Take the request to be this caller's.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, for scripts.")
+@options.as_json
 def explain(
     request: Path,
     rules: Path | None,

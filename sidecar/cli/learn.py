@@ -4,8 +4,7 @@ import asyncio
 
 import click
 
-from sidecar.cli.options import api_key, engine_url
-from sidecar.engines import KINDS
+from sidecar.cli import options
 from sidecar.engines.client import Client, bearer, new_session
 from sidecar.engines.probe import learn_format, probe_rendering
 from sidecar.errors import SidecarError
@@ -13,9 +12,9 @@ from sidecar.learn import Learned
 from sidecar.terminal import printable
 
 
-@click.command(epilog="SIDECAR_UPSTREAM_API_KEY gives the engine's key.")
-@click.option("--upstream", required=True, envvar="SIDECAR_UPSTREAM", metavar="URL", callback=engine_url)
-@click.option("--engine", type=click.Choice(["auto", *KINDS], case_sensitive=False), default="auto")
+@click.command(epilog=options.KEY_HELP)
+@options.upstream
+@options.engine
 def learn(upstream: str, engine: str) -> None:
     """Print the model's format, learned from its chat template, as a format file. Nothing is generated."""
     learned = asyncio.run(_learn(upstream, engine))
@@ -26,5 +25,5 @@ def learn(upstream: str, engine: str) -> None:
 
 async def _learn(url: str, kind: str) -> Learned:
     async with new_session() as session:
-        client = Client(session, url, bearer(api_key()))
+        client = Client(session, url, bearer(options.api_key()))
         return await learn_format(client, await probe_rendering(client, kind))

@@ -12,6 +12,7 @@ import click
 from tqdm import tqdm
 
 from sidecar import loader
+from sidecar.cli.options import PATH
 from sidecar.commands.repair import Counts, Mender, Splitter, repair_file
 from sidecar.commands.repair.files import check_output
 from sidecar.commands.repair.rows import tools_in
@@ -21,20 +22,19 @@ from sidecar.formats import Tool
 from sidecar.loader.textfile import read_request
 from sidecar.terminal import printable
 
-_PATH = click.Path(path_type=Path)
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGXCPU)
 _EXPECTED = "Expected a JSON array of objects, or JSONL: one JSON object on each line."
 
 
 @click.command()
-@click.argument("source", metavar="IN.jsonl", type=_PATH)
+@click.argument("source", metavar="IN.jsonl", type=PATH)
 @click.option("--model", required=True, metavar="NAME", help="The model that wrote the rows, or the name of a format.")
-@click.option("--output", "-o", required=True, type=_PATH, metavar="OUT.jsonl", help="A name in .gz gets gzip.")
+@click.option("--output", "-o", required=True, type=PATH, metavar="OUT.jsonl", help="A name in .gz gets gzip.")
 @click.option(
     "--field", multiple=True, metavar="PATH", help="Mend this field instead, such as `result.text`. Repeatable."
 )
-@click.option("--rules", type=_PATH, help="Rules that name the model's parsers, with any format files beside them.")
-@click.option("--tools", type=_PATH, metavar="REQUEST.json", help="A request whose tools serve rows that list none.")
+@click.option("--rules", type=PATH, help="Rules that name the model's parsers, with any format files beside them.")
+@click.option("--tools", type=PATH, metavar="REQUEST.json", help="A request whose tools serve rows that list none.")
 @click.option(
     "--reasoning-field",
     type=click.Choice(["both", *REASONING_FIELDS]),

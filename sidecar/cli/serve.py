@@ -5,13 +5,11 @@ import math
 import signal
 import sys
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from sidecar.cli.options import KEY_VARIABLE, THINKING, api_key
-from sidecar.engines import KINDS
+from sidecar.cli.options import ENGINE_KIND, KEY_VARIABLE, PATH, THINKING, THINKING_MODE, api_key
 from sidecar.errors import SidecarError
 from sidecar.server import process, shared, workers
 from sidecar.server.app import listen, url_of
@@ -64,10 +62,10 @@ _HOUR = 3600
 @click.command(epilog=f"{KEY_VARIABLE} gives the probes a key. It is never attached to a client's request.")
 @_option("--upstream", required=True, metavar="URL", callback=_address, help="The engine's URL.")
 @_option("--listen", default="127.0.0.1:8080", metavar="HOST:PORT", callback=_host_and_port, help="Where to serve.")
-@_option("--rules", type=click.Path(path_type=Path), metavar="FILE_OR_FOLDER", help="Rules, reloaded when they change.")
-@_option("--preview-rules", type=click.Path(path_type=Path), metavar="PATH", help="Rules to compare, and not apply.")
-@_option("--default-thinking-mode", type=_one_of("enabled", "disabled"), help="When neither request nor rule says.")
-@_option("--engine", type=_one_of("auto", *KINDS), default="auto", help="Which engine it is.")
+@_option("--rules", type=PATH, metavar="FILE_OR_FOLDER", help="Rules, reloaded when they change.")
+@_option("--preview-rules", type=PATH, metavar="PATH", help="Rules to compare, and not apply.")
+@_option("--default-thinking-mode", type=THINKING_MODE, help="When neither request nor rule says.")
+@_option("--engine", type=ENGINE_KIND, default="auto", help="Which engine it is.")
 @_option("--workers", type=click.IntRange(1), default=1, metavar="N", help="Processes that share the port.")
 @_option("--max-body-mb", default=Settings.max_body // MB, help="Largest request body, decompressed.", **_SIZE)
 @_option("--max-bodies-mb", default=Settings.max_bodies // MB, help="All bodies that one worker holds.", **_SIZE)
@@ -77,7 +75,7 @@ _HOUR = 3600
 @_option("--store", metavar="WHERE", help="For stored responses: sqlite:PATH, redis://..., or off. Default: memory.")
 @_option("--store-mb", help="Size of the store. Default: 256 in memory, else 1024.", **_SIZE)
 @_option("--store-hours", default=Settings.store_seconds / _HOUR, help="How long a response is kept.", **_HOURS)
-@_option("--capture", type=click.Path(path_type=Path), metavar="FOLDER", help="Keep bad replies and their prompts.")
+@_option("--capture", type=PATH, metavar="FOLDER", help="Keep bad replies and their prompts.")
 @_option("--log-format", type=_one_of("text", "json"), default="text", help="How log lines are written.")
 @_option("--log-level", type=_one_of("debug", "info", "warning", "error"), default="info", help="Least level logged.")
 def serve(**flags: Any) -> None:

@@ -6,7 +6,7 @@ Each engine is a folder, and no code outside this package asks which one it has.
 
 from sidecar.engines.blocks import ReasoningBlock
 from sidecar.engines.engine import PROBE_TEXT, Engine
-from sidecar.engines.errors import Overflow, Refusal, read_refusal, refusal_in_event
+from sidecar.engines.errors import Overflow, Refusal, error_message, read_refusal, refusal_in_event
 from sidecar.engines.histories import Histories, Shape, TurnKind, probe_histories
 from sidecar.engines.registry import KINDS, assumed_engine, product_of
 from sidecar.engines.release import UNKNOWN_STYLE, Quirks, ReplyStyle
@@ -28,6 +28,7 @@ __all__ = [
     "Shape",
     "TurnKind",
     "assumed_engine",
+    "error_message",
     "probe_histories",
     "product_of",
     "read_refusal",

@@ -4,9 +4,9 @@ import re
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 
-from sidecar.engines.histories import Render
 from sidecar.formats import Catalog, Padding
 from sidecar.jsonio import Json
+from sidecar.learn import Render
 from sidecar.learn.markup import first_unit, last_marker
 
 Tokenize = Callable[[str], Awaitable[list[int]]]

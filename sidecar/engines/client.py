@@ -1,6 +1,5 @@
 """The small JSON calls that the probe and the doctor make."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,6 +8,7 @@ import aiohttp
 
 from sidecar import jsonio
 from sidecar.engines.engine import PROBE_TEXT
+from sidecar.engines.errors import error_message
 from sidecar.errors import EngineError, EngineGoneError, EngineLockedError, EngineTimeoutError
 from sidecar.jsonio import Json, as_object, as_objects
 
@@ -41,7 +41,7 @@ class Answer:
         """The engine's message, in either engine's shape; empty after a success."""
         if self.status == 200:
             return ""
-        return str((as_object(self.json.get("error")) or self.json).get("message") or f"HTTP {self.status}")
+        return error_message(self.json) or f"HTTP {self.status}"
 
 
 class Client:
@@ -141,11 +141,7 @@ class Client:
             raise EngineGoneError(f"the engine cannot be reached: {error}") from None
         except aiohttp.ClientError as error:
             raise EngineError(f"the engine cannot be reached: {type(error).__name__}") from None
-        try:
-            fields = as_object(json.loads(body))
-        except (ValueError, RecursionError):
-            fields = {}
-        return Answer(response.status, fields, body, response.headers)
+        return Answer(response.status, jsonio.object_in(body) or {}, body, response.headers)
 
 
 class ProbeClient(Client):

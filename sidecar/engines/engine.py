@@ -10,7 +10,7 @@ from sidecar.engines.histories import Histories
 from sidecar.engines.release import Release, Releases, ReplyStyle
 from sidecar.engines.spelling import Spelling
 from sidecar.jsonio import Json
-from sidecar.learn.result import Learned
+from sidecar.learn import Learned
 
 PROBE_TEXT = "Hello there"
 

@@ -73,10 +73,13 @@ def refusal_in_event(event: Json) -> Refusal | None:
     return _refusal(500, event)
 
 
+def error_message(error: Json) -> str:
+    """From a body or an event in any engine's shape; empty if it has none."""
+    return as_text(_details(error).get("message")) or as_text(error.get("error")) or as_text(error.get("detail"))
+
+
 def _refusal(status: int, error: Json) -> Refusal:
-    details = _details(error)
-    message = as_text(details.get("message")) or as_text(error.get("error")) or as_text(error.get("detail"))
-    return Refusal(status, message[:_LONGEST_MESSAGE], as_text(details.get("param")) or None)
+    return Refusal(status, error_message(error)[:_LONGEST_MESSAGE], as_text(_details(error).get("param")) or None)
 
 
 def _details(error: Json) -> Json:

@@ -5,16 +5,15 @@ prompt: a template takes a shape if it renders the sample and loses no word that
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from itertools import compress
 
 from sidecar import jsonio
+from sidecar.engines.release import SEVEN_EFFORTS
 from sidecar.jsonio import Json
-
-Render = Callable[[Json], Awaitable[str | None]]
-"""From the members of a chat to its prompt; None if the engine refuses it."""
+from sidecar.learn import Render
 
 
 class Shape(StrEnum):
@@ -115,8 +114,8 @@ _NEED_NO_CALLS = (
 _ROLES = {"S": "system", "D": "developer", "U": "user", "A": "assistant"}
 _ORDINARY_LETTERS = {"P": "C", "O": "C", "B": "C", "X": "R"}
 _AS_TEXT = {"C": Shape.CALL, "R": Shape.RESULT}
-_EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _THOUGHT = "Pondering"
+_REASONING = {"reasoning": _THOUGHT, "reasoning_content": _THOUGHT}
 _ENDING = 10  # characters, enough to tell whether a prompt opens the assistant's turn
 _OPENING = 80  # characters, more than any marker that opens reasoning
 _AT_ONCE = 4
@@ -258,15 +257,15 @@ class _Examination:
         return await self._render(_Sample("U").messages) is not None
 
     async def efforts(self) -> tuple[str, ...]:
-        verdicts = await asyncio.gather(*map(self._takes_effort, _EFFORTS))
-        taken = tuple(effort for effort, is_taken in zip(_EFFORTS, verdicts, strict=True) if is_taken)
-        return () if taken == _EFFORTS else taken
+        verdicts = await asyncio.gather(*map(self._takes_effort, SEVEN_EFFORTS))
+        taken = tuple(effort for effort, is_taken in zip(SEVEN_EFFORTS, verdicts, strict=True) if is_taken)
+        return () if taken == SEVEN_EFFORTS else taken
 
     async def before_text_of_calls(self) -> str:
         if not self.has_calls or self._as_text:
             return ""
         user, turn, result = _Sample("UCR").messages
-        in_field = await self._render([user, turn | {"reasoning": _THOUGHT, "reasoning_content": _THOUGHT}, result])
+        in_field = await self._render([user, turn | _REASONING, result])
         if in_field is None or _THOUGHT in in_field:
             return ""
         in_text = await self._render([user, turn | {"content": _THOUGHT}, result]) or ""
@@ -274,7 +273,7 @@ class _Examination:
 
     async def shows_reasoning(self, kind: TurnKind, thinking: Json) -> bool:
         user, turn, *later = _Sample(_SECOND_IS[kind]).messages
-        messages = [user, turn | {"reasoning": _THOUGHT, "reasoning_content": _THOUGHT}, *later]
+        messages = [user, turn | _REASONING, *later]
         with_tools = kind is not TurnKind.ANSWER_WITHOUT_TOOLS
         return _THOUGHT in (await self._render(messages, with_tools=with_tools, chat_template_kwargs=thinking) or "")
 
@@ -302,7 +301,7 @@ class _Examination:
     async def _reads_thinking_parts(self) -> bool:
         """Whether reasoning as a content part comes out as it does from the field, wherever that is shown."""
         user, turn, result = _Sample("UCR").messages
-        in_field = await self._render([user, turn | {"reasoning": _THOUGHT, "reasoning_content": _THOUGHT}, result])
+        in_field = await self._render([user, turn | _REASONING, result])
         for part in ({"type": "thinking", "thinking": _THOUGHT}, {"type": "reasoning", "text": _THOUGHT}):
             in_part = await self._render([user, turn | {"content": [part]}, result])
             if in_part is None or (_THOUGHT in (in_field or "") and in_part != in_field):

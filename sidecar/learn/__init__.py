@@ -7,7 +7,7 @@ An *output* is what the model would have written for a turn: the rendering, less
 """
 
 from sidecar.learn.choice import learn
-from sidecar.learn.renderings import Renderings, collect
+from sidecar.learn.renderings import Render, collect
 from sidecar.learn.result import Learned
 
-__all__ = ["Learned", "Renderings", "collect", "learn"]
+__all__ = ["Learned", "Render", "collect", "learn"]

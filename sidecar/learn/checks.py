@@ -15,12 +15,9 @@ _TOOLS = [Tool(name, PARAMETERS) for name in (FIRST_TOOL, SECOND_TOOL)]
 _PLAIN_PARAMETERS = relax(PARAMETERS, strict=False, is_object=True).schema
 
 
-def misread(syntax: Syntax, prompt: str, outputs: Iterable[RenderedOutput]) -> RenderedOutput | None:
-    """The first output that does not come back exactly. A mend must neither be needed for that, nor spoil it."""
-    for output in outputs:
-        if not all(_reads(syntax, prompt, output, mends) for mends in (False, True)):
-            return output
-    return None
+def reads_back(syntax: Syntax, prompt: str, outputs: Iterable[RenderedOutput]) -> bool:
+    """Whether each output comes back exactly. A mend must neither be needed for that, nor spoil it."""
+    return all(_reads(syntax, prompt, output, mends) for output in outputs for mends in (False, True))
 
 
 def tag_accepts(syntax: Syntax, prompt: str, outputs: Iterable[RenderedOutput]) -> bool:

@@ -8,7 +8,7 @@ from sidecar.errors import ConfigError
 from sidecar.formats import FORMAT_SUFFIX, Catalog, Codec, Format, Part, Syntax
 from sidecar.jsonio import Json
 from sidecar.learn.calls import call_tables
-from sidecar.learn.checks import misread, tag_accepts
+from sidecar.learn.checks import reads_back, tag_accepts
 from sidecar.learn.frame import Frame, ReasoningMarkers, continuations, continues_the_prompt, derive_frame
 from sidecar.learn.outputs import RenderedOutput, call_ending, outputs_of
 from sidecar.learn.renderings import Renderings
@@ -109,14 +109,14 @@ class _Learner:
                     continue
                 keys["reasoning"] = self._derived_keys()["reasoning"]
                 syntax = Syntax(own_reasoning.reasoning, shipped.calls)
-            if misread(syntax, self._prompt, outputs) is None:
+            if reads_back(syntax, self._prompt, outputs):
                 yield _Fit(keys, syntax, tag_accepts(syntax, self._prompt, outputs), shipped)
 
     def _shipped_without_calls(self, outputs: list[RenderedOutput]) -> Iterator[_Fit]:
         """Of the formats that have no calls."""
         for shipped in self._formats:
             syntax = Syntax(shipped.reasoning, None)
-            if shipped.calls is None and self._has_the_block(syntax) and not misread(syntax, self._prompt, outputs):
+            if shipped.calls is None and self._has_the_block(syntax) and reads_back(syntax, self._prompt, outputs):
                 yield _Fit({"extends": shipped.name}, syntax, tag_accepts(syntax, self._prompt, outputs), shipped)
 
     def _has_the_block(self, syntax: Syntax) -> bool:
@@ -155,7 +155,7 @@ class _Learner:
             replace(layout, forms=tuple(form for form in layout.forms if form.in_tag)) for layout in calls.layouts
         ]
         strict = replace(calls, layouts=tuple(layout for layout in layouts if layout.forms))
-        return misread(Syntax(fit.syntax.reasoning, strict), self._prompt, [self._outputs[CALL]]) is None
+        return reads_back(Syntax(fit.syntax.reasoning, strict), self._prompt, [self._outputs[CALL]])
 
     def _likeness(self, fit: _Fit) -> int:
         """How much of the format's first form stands in the call exactly, whitespace and all."""
@@ -200,7 +200,7 @@ class _Learner:
         if loaded is None:
             return None
         syntax = Syntax(loaded.reasoning, loaded.calls)
-        if misread(syntax, self._prompt, outputs):
+        if not reads_back(syntax, self._prompt, outputs):
             return None
         return _Fit(keys, syntax, tag_accepts(syntax, self._prompt, outputs))
 

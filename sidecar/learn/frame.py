@@ -50,9 +50,8 @@ def continuations(renderings: Renderings) -> dict[SampleTurn, str]:
         before, thought, after = text.partition(THOUGHT)
         closer = only_in_prompt.strip()
         if thought and closer and not before.strip() and after.lstrip().startswith(closer):
-            text = after.lstrip().removeprefix(
-                closer
-            )  # the prompt has closed the block, so the model goes on from there
+            # The prompt has closed the block, so the model goes on from there.
+            text = after.lstrip().removeprefix(closer)
         if len(markup.visible(next_prompt)) > 1:
             text = text.rstrip().removesuffix(next_prompt.strip())
         added[turn] = text

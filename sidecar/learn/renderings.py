@@ -15,9 +15,8 @@ Render = Callable[[Json], Awaitable[str | None]]
 EFFORTS = ("none", "low", "medium", "high")
 SWITCH_WORDS = {"role": "system", "on": "/think", "off": "/no_think"}
 _LONGEST_TAIL = 16_384  # characters after the question; a template that prints more has put something else there
-_LIST_OF_PARTS = (
-    "[{'type': 'text'"  # vLLM 0.35 may turn a text into that, and Kimi K2's template prints it beside calls
-)
+# vLLM 0.35 may turn a text into this, and Kimi K2's template prints it beside calls.
+_LIST_OF_PARTS = "[{'type': 'text'"
 _ASKING: Json = {"role": "user", "content": QUESTION}
 
 

@@ -28,6 +28,9 @@ class Decision(Struct, frozen=True):
     """None: a flag, or a fact about the engine or the model."""
     overruled: tuple[str, ...] = ()
 
+    def __str__(self) -> str:
+        return f"{self.value} ({self.why})"
+
     @property
     def by_request(self) -> bool:
         return isinstance(self.source, RequestSource)
@@ -69,7 +72,7 @@ def strongest(winner: Decision, *others: Decision) -> Decision:
     """The first claim, with a record of those that wanted something else."""
     if not others:
         return winner
-    beaten = tuple(f"{other.value} ({other.why})" for other in others if other.value != winner.value)
+    beaten = tuple(str(other) for other in others if other.value != winner.value)
     return Decision(winner.value, winner.why, winner.source, winner.overruled + beaten)
 
 

@@ -79,7 +79,7 @@ def with_learned(named: Halves, scope: Scope, engine: Engine, catalog: Catalog, 
         if half.learned is None and half.named is None:
             return None
         if half.named:
-            notes.append(f"the template overrules {half.setting} {stated.value} ({stated.why})")
+            notes.append(f"the template overrules {half.setting} {stated}")
         decision = Decision("engine", half.obstacle or _WHY)
         if half.obstacle:
             notes.append(f"{half.setting} stays the engine's, since {half.obstacle}")

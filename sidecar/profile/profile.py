@@ -1,8 +1,8 @@
 """The part of a Plan that depends only on the rules, the engine and the model's name, worked out once."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from sidecar.engines import Engine, Quirks, ReasoningBlock
@@ -149,15 +149,9 @@ def profile_for(name: str | None, rules: RuleSet, engine: Engine, caller: str | 
         model = alias.target
     if engine.roots and model not in engine.roots:
         model = _served(model, engine)
-    cache = _profiles(rules, engine)
-    profile = cache.get((model, alias, caller))
-    if profile is None:
-        profile = _build(model, alias, caller, rules, engine)
-        if len(cache) >= _CACHED_PROFILES:
-            cache.clear()
-        if len(model) <= _LONGEST_CACHED_NAME:
-            cache[model, alias, caller] = profile
-    return profile
+    if len(model) > _LONGEST_CACHED_NAME:
+        return _build(rules, engine, model, alias, caller)
+    return _cached_builder(rules, engine)(model, alias, caller)
 
 
 def wants_learning(rules: RuleSet, engine: Engine) -> bool:
@@ -190,8 +184,8 @@ def misreads(engine: Engine, reasoning: ReasoningFormat | None) -> bool:
 
 
 @lru_cache(maxsize=4)  # small, so that replaced rules are soon let go
-def _profiles(rules: RuleSet, engine: Engine) -> dict[tuple[str, Alias | None, str | None], Profile]:
-    return {}
+def _cached_builder(rules: RuleSet, engine: Engine) -> Callable[[str, Alias | None, str | None], Profile]:
+    return lru_cache(_CACHED_PROFILES)(partial(_build, rules, engine))
 
 
 def _served(name: str, engine: Engine) -> str:
@@ -201,7 +195,7 @@ def _served(name: str, engine: Engine) -> str:
     return engine.models[0]
 
 
-def _build(model: str, alias: Alias | None, caller: str | None, rules: RuleSet, engine: Engine) -> Profile:
+def _build(rules: RuleSet, engine: Engine, model: str, alias: Alias | None, caller: str | None) -> Profile:
     paths = (engine.roots[model],) if model in engine.roots else ()
     scope, catalog = rules.scope(model, alias, paths, caller), rules.catalog
     ledger = Ledger({"model": _model_decision(model, alias, engine)})

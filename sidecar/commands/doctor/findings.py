@@ -112,8 +112,7 @@ def likely_syntax(subject: Subject, prompt: str, free_trips: Sequence[Trip]) -> 
 def model_thinks(subject: Subject, reasoning: ReasoningFormat | None, free_trips: Sequence[Trip]) -> bool:
     """Markers in a template's history prove nothing: models that never think share templates with those that do."""
     profile, prompts = subject.profile, subject.engine.prompts
-    has_format = profile.syntax.reasoning is not None or profile.syntax.calls is not None
-    if reasoning is None or (has_format and profile.native_thinking == "never"):
+    if reasoning is None or (profile.has_format and profile.native_thinking == "never"):
         return False
     if any(trip.engines.reasoning or _has_markers(_written(trip), reasoning) for trip in free_trips):
         return True

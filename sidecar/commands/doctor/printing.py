@@ -16,6 +16,7 @@ from sidecar.commands.doctor.replies import Output
 from sidecar.jsonio import Json
 from sidecar.profile import describe_learning
 from sidecar.rules import RuleSet
+from sidecar.rules.options import PARSERS
 from sidecar.terminal import printable
 
 _COLOURS = {Status.PASS: "green", Status.FAIL: "red", Status.NOT_RUN: "yellow"}
@@ -42,7 +43,7 @@ def examination_json(examination: Examination) -> Json:
     return {
         "engine": examination.engine.facts(),
         "model": profile.model,
-        "format": {setting: profile[setting] for setting in ("reasoning_parser", "tool_parser")},
+        "format": {setting: profile[setting] for setting in PARSERS},
         "learned": describe_learning(profile),
         "recognised": {
             "reasoning_parser": seen.reasoning and seen.reasoning.name,
@@ -59,13 +60,10 @@ def examination_json(examination: Examination) -> Json:
 
 def print_examination(examination: Examination) -> None:
     profile = examination.profile
-    parsers = [
-        f"{name} {profile[name]} ({profile.decisions[name].why})" for name in ("reasoning_parser", "tool_parser")
-    ]
     _print_facts(
         Engine=examination.engine.describe(),
         Model=profile.model,
-        Format=", ".join(parsers),
+        Format=", ".join(f"{name} {profile.decisions[name]}" for name in PARSERS),
         Learned=describe_learning(profile),
     )
     width = _column_width(2)

@@ -102,7 +102,7 @@ def _unexpected_reasoning(subject: Subject, plan: Plan, truth: Output) -> Verdic
     thinking = plan.decisions["thinking"]
     if plan.situation.thinking == "off" and subject.profile.switchable and subject.engine.prompts:
         return Verdict(Culprit.MODEL, f"The model closed a reasoning block, though thinking was off ({thinking.why}).")
-    facts = (f"{fact} {plan.decisions[fact].value} ({plan.decisions[fact].why})" for fact in _FACTS)
+    facts = (f"{fact} {plan.decisions[fact]}" for fact in _FACTS)
     return Verdict(Culprit.SIDECAR, f"The sidecar expected no open reasoning block. Check {' and '.join(facts)}.")
 
 
@@ -255,9 +255,6 @@ class Replay:
         """It holds the prompt, and no key: neither the probe's, nor one that was saved along with the request."""
         trip, plan = self.trip, self.trip.plan
         secrets = [api_key] if api_key else []
-        decisions = None
-        if plan:
-            decisions = {name: f"{each.value} ({each.why})" for name, each in plan.decisions.items()}
         report = {
             "sidecar": version("reasoning-sidecar"),
             "engine": self.subject.engine.facts(),
@@ -265,7 +262,7 @@ class Replay:
             "at_fault": self.verdict.at_fault,
             "verdict": self.verdict.text,
             "request": without_keys(json.loads(self.request), secrets),
-            "decisions": decisions,
+            "decisions": {name: str(each) for name, each in plan.decisions.items()} if plan else None,
             "sent": without_keys(json.loads(trip.sent), secrets) if trip.sent else None,
             "raw": trip.raw,
             "raw_parsed": self.truth.summary() if self.truth else None,

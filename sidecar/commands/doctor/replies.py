@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sidecar.engines import error_message
 from sidecar.formats import Call, Content, Parser, Reasoning, Start, Syntax, Tool
 from sidecar.jsonio import Json, as_object, as_objects, as_text, object_in
 from sidecar.reply.sse import split_events, take_data
@@ -63,13 +64,13 @@ class Output:
 def read_reply(status: int, body: bytes) -> Output:
     whole = object_in(body)
     if status != 200:
-        cause = _error_text(whole or {}) or body[:_LONGEST_ERROR].decode(errors="replace")
+        cause = error_message(whole or {}) or body[:_LONGEST_ERROR].decode(errors="replace")
         return Output(error=f"HTTP {status}: {cause}", status=status)
     output = Output()
     calls: dict[str, WrittenCall] = {}
     for chunk in [whole] if whole else _chunks(body):
         if chunk.get("error"):
-            output.error = _error_text(chunk) or "an error event"
+            output.error = error_message(chunk) or "an error event"
         output.token_count = as_object(chunk.get("usage")).get("completion_tokens") or output.token_count
         for choice in as_objects(chunk.get("choices")):
             if not choice.get("index"):
@@ -139,9 +140,3 @@ def _token_bytes(logprob: Json) -> bytes:
     if given and isinstance(given, list) and all(type(byte) is int and 0 <= byte < 256 for byte in given):
         return bytes(given)
     return as_text(logprob.get("token")).encode(errors="replace")
-
-
-def _error_text(body: Json) -> str:
-    """In either engine's shape."""
-    error = body.get("error")
-    return as_text(error) or as_text((as_object(error) or body).get("message"))
