@@ -54,6 +54,8 @@ class Engine:
     """Whether its xgrammar is so old that it compiles only what `formats.tags.basic` leaves of a tag."""
     forces_usage: bool = False
     """Whether every stream ends with its usage, asked for or not."""
+    reports_cached_tokens: bool = False
+    """Whether its usage has them. Both engines need a flag for that."""
     streams_increments: bool = False
     """Whether each event of /generate has only its new text, and not all the text so far."""
     first_token_in: str | None = None
@@ -100,7 +102,8 @@ class Engine:
 
     @cached_property
     def reply_style(self) -> ReplyStyle:
-        return replace(self.release.reply_style, fingerprint=self.fingerprint)
+        style = self.release.reply_style
+        return replace(style, fingerprint=self.fingerprint, reports_cached_tokens=self.reports_cached_tokens)
 
     @property
     def kind(self) -> str:

@@ -53,6 +53,9 @@ class ReplyStyle:
     nulls_at_finish: tuple[str, ...] = ()
     """The members that only the finishing chunk's choice has, and that are null unless they were asked for."""
     tokenize_route: str | None = None
+    reports_cached_tokens: bool = False
+    weights_route: str | None = None
+    """Where it names the version of its weights, which a whole reply has in `metadata` and a stream lacks."""
 
 
 UNKNOWN_STYLE = ReplyStyle()

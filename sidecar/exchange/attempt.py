@@ -20,6 +20,8 @@ class Purpose(Enum):
     """The second generation, for what the first left out."""
     COUNT = auto()
     """Have some text's tokens counted, for the usage."""
+    LOOK_UP = auto()
+    """Get, with no body, what a whole reply would have held and its stream did not."""
 
     @property
     def generates(self) -> bool:
@@ -35,6 +37,10 @@ class Attempt:
     purpose: Purpose
     plan: Plan
     """Says how to read the reply."""
+
+    @property
+    def method(self) -> str:
+        return "GET" if self.purpose is Purpose.LOOK_UP else "POST"
 
 
 class Head(NamedTuple):

@@ -2,8 +2,11 @@
 
 from typing import NamedTuple
 
+from sidecar import jsonio
 from sidecar.apis.base import Api
 from sidecar.body import Body
+from sidecar.exchange.attempt import Attempt, Purpose, Steps
+from sidecar.jsonio import Json
 from sidecar.planner import Plan
 from sidecar.planner.plan import Streaming
 
@@ -33,12 +36,26 @@ AS_ASKED = Fetching()
 
 
 def choose_fetching(plan: Plan, api: Api) -> Fetching:
-    """Counts cost the engine some work for each token, so a rare ending, such as a loop's, is counted afterwards."""
+    """Counts cost the engine some work for each token, so a rare ending, such as a loop's, is counted afterwards.
+
+    That cannot give the cached tokens, so it is no way for an engine that reports them.
+    """
     parse_options, retry = plan.parse_options, plan.retry
     streaming = retry.streaming if retry else Streaming.AS_ASKED
     as_stream = streaming is Streaming.ALWAYS or (streaming is Streaming.IF_TRANSLATED and api.translates)
     if parse_options is None or not parse_options.allows_running_counts or not (as_stream or plan.stream):
         return Fetching(as_stream)
     watches_budget = retry is not None and retry.budget is not None
-    may_stop_early = bool(parse_options.answer_stops) and not parse_options.hides_usage
+    may_lose_cached = parse_options.ends_runaways and parse_options.style.reports_cached_tokens
+    may_stop_early = (bool(parse_options.answer_stops) or may_lose_cached) and not parse_options.hides_usage
     return Fetching(as_stream, counts=watches_budget or may_stop_early or (plan.stream and api.begins_with_usage))
+
+
+def look_up_unstreamed(plan: Plan) -> Steps[Json]:
+    """The members that the engine's whole chat would have had besides those of its stream."""
+    route = plan.parse_options.style.weights_route if plan.parse_options else None
+    if route is None:
+        return {}
+    arrival = yield Attempt(route, b"", Purpose.LOOK_UP, plan)
+    version = (jsonio.object_in(arrival.body) or {}).get("weight_version")
+    return {} if version is None else {"metadata": {"weight_version": version}}

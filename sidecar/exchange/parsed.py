@@ -11,7 +11,7 @@ from sidecar.jsonio import Json
 from sidecar.planner import ParseOptions
 from sidecar.reply.assembler import Assembler
 from sidecar.reply.decoder import Decoder, decode_event, decode_whole, is_whole_event
-from sidecar.reply.events import Decoded, Done, Failure, Item
+from sidecar.reply.events import Decoded, Done, Envelope, Failure, Item, Notice
 from sidecar.reply.outcomes import Fault
 from sidecar.reply.sse import EVENT_END, split_events
 
@@ -64,6 +64,10 @@ class ParsedReply(ClientReply):
 
     def give_up(self, indexes: Sequence[int] | None = None) -> bytes:
         return self._encode(self.assembler.give_up(indexes))
+
+    def add_members(self, members: Json) -> None:
+        """To a whole reply that is made of a stream's chunks."""
+        self.encoder.encode(Notice(Envelope(members)))
 
     def fail(self, refusal: Refusal) -> bytes:
         if self.stopped:

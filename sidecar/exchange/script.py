@@ -10,7 +10,7 @@ from sidecar.errors import EngineError, RequestError
 from sidecar.exchange.attempt import Arrival, Head, Purpose, Steps
 from sidecar.exchange.counting import count_missing_tokens
 from sidecar.exchange.details import Recorder
-from sidecar.exchange.fetching import AS_ASKED, choose_fetching
+from sidecar.exchange.fetching import AS_ASKED, choose_fetching, look_up_unstreamed
 from sidecar.exchange.generation import Generation
 from sidecar.exchange.parsed import NOT_A_CHAT, ParsedReply
 from sidecar.exchange.passed import PassedReply
@@ -69,6 +69,8 @@ class Script:
         yield from count_missing_tokens(self.first.plan, reply.assembler)
         while ended_well and reply.assembler.is_waiting and reply.failure is None:
             ended_well = yield from self._recover(reply, _alike(reply.assembler.shortfalls()))
+        if self.first.fetching.fetches_as_stream and not self._api.translates and reply.failure is None:
+            reply.add_members((yield from look_up_unstreamed(self.first.plan)))
 
     def _recover(self, reply: ParsedReply, shortfalls: list[Shortfall]) -> Steps[bool]:
         """Leaves none of these choices waiting. False if their second generation broke off."""

@@ -94,8 +94,8 @@ class Forwarder:
 
     async def _make(self, attempt: Attempt, target: str, exchange: Exchange) -> Reply | None:
         """Returns the reply if it has to be passed on unread, because the engine compressed it unasked."""
-        if attempt.purpose is Purpose.COUNT:
-            await self._count(attempt, exchange)
+        if attempt.purpose in (Purpose.COUNT, Purpose.LOOK_UP):
+            await self._ask_briefly(attempt, exchange)
             return None
         if attempt.purpose is Purpose.RENDER:
             head = self._head("POST", routes.target(attempt.path, ""))
@@ -144,14 +144,14 @@ class Forwarder:
             exchange.begin_stream()
             await self._relay.start_beating(self._stream_response())
 
-    async def _count(self, attempt: Attempt, exchange: Exchange) -> None:
-        """The reply is finished but for a figure that can be estimated, so it does not wait long."""
+    async def _ask_briefly(self, attempt: Attempt, exchange: Exchange) -> None:
+        """The reply is finished but for a detail that it can do without, so it does not wait long."""
         error = None
         try:
             async with asyncio.timeout(COUNT_SECONDS):
-                status, body = await self.ask("POST", attempt.path, attempt.body)
+                status, body = await self.ask(attempt.method, attempt.path, attempt.body)
         except (EngineError, TimeoutError):
-            error = "the engine did not count the tokens"
+            error = "the engine did not answer in time"
         else:
             exchange.engine_head(status, streamed=False)
             exchange.feed(body)

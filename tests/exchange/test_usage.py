@@ -6,7 +6,7 @@ import pytest
 
 from sidecar.apis.messages import MessagesApi
 from sidecar.exchange import Purpose
-from tests.planner.planning import BARE, VLLM_BARE, plan
+from tests.planner.planning import BARE, VLLM_BARE, engine, plan
 from tests.reply.wire import DONE, answer, begin, bodies, chunk, events, read, stream, usage_chunk
 
 USAGE = {"stream": True, "stream_options": {"include_usage": True}}
@@ -100,3 +100,12 @@ def test_a_message_begins_with_its_input_tokens(first_has_counts):
     usage = first["message"]["usage"]
     assert usage["input_tokens"] + usage["cache_read_input_tokens"] == 100
     assert last["usage"]["output_tokens"] == 25
+
+
+def test_after_a_loop_the_cached_tokens_are_kept_if_the_engine_reports_them():
+    exchange = begin(plan(on=engine("vllm", reports_cached_tokens=True), **USAGE))
+    data = answer(exchange, *counted([f" {word}" for word in ["Wait,", "let", "me", "check", "that."] * 400]))
+    data += answer(exchange, stream("Hello", end=usage_chunk(counts(2)) + DONE)) + exchange.close()
+    assert bodies(exchange)[0]["stream_options"]["continuous_usage_stats"] is True
+    assert "loop_closed" in exchange.notes
+    assert [usage["prompt_tokens_details"] for usage in usages_in(data)] == [{"cached_tokens": 64}]

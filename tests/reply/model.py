@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from sidecar.exchange import Exchange, Purpose
-from tests.reply.wire import DONE, chunk, read, usage_chunk, whole
+from tests.reply.wire import DONE, MODEL_INFO, chunk, read, usage_chunk, whole
 
 _TOKEN = re.compile(r"<[^<>\s]*>| ?\w+|\s|.")
 
@@ -41,8 +41,10 @@ def take_turn(exchange, *texts, tokens_a_chunk=1):
     """Each generation writes the next text, or the last one again."""
     turn = Turn(exchange)
     while attempt := exchange.next_attempt():
-        body = json.loads(attempt.body)
-        if attempt.purpose is Purpose.COUNT:
+        body = json.loads(attempt.body or b"{}")
+        if attempt.purpose is Purpose.LOOK_UP:
+            reads = [MODEL_INFO]
+        elif attempt.purpose is Purpose.COUNT:
             reads = [json.dumps({"count": len(_TOKEN.findall(body.get("prompt", "Hi")))}).encode()]
         else:
             text = texts[min(len(turn.asked), len(texts) - 1)]

@@ -8,6 +8,7 @@ from sidecar.reply.assembler import Assembler
 from sidecar.reply.decoder import StreamDecoder
 
 DONE = b"data: [DONE]\n\n"
+MODEL_INFO = b'{"model_path": "/weights", "weight_version": "step-7"}'
 USAGE = {"prompt_tokens": 10, "completion_tokens": 4, "total_tokens": 14}
 
 
@@ -61,6 +62,10 @@ def answer(exchange, *reads, status=200, error=None):
     written += exchange.end_attempt(error)
     while exchange._next and exchange._next.purpose is Purpose.COUNT:
         written += count_words(exchange)
+    if exchange._next and exchange._next.purpose is Purpose.LOOK_UP:
+        exchange.next_attempt()
+        exchange.engine_head(200, streamed=False)
+        written += exchange.feed(MODEL_INFO) + exchange.end_attempt()
     return written
 
 

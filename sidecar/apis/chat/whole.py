@@ -10,7 +10,7 @@ from sidecar.engines import REASONING_FIELDS
 from sidecar.formats import CallArguments
 from sidecar.jsonio import Json
 from sidecar.planner import ParseOptions
-from sidecar.reply.events import Envelope, Finish, Item, TextKind, Update, Usage
+from sidecar.reply.events import Envelope, Finish, Item, Notice, TextKind, Update, Usage
 
 _REPLACED = (*REASONING_FIELDS, "tool_calls")
 
@@ -112,7 +112,7 @@ class FoldedChatEncoder(ChatEncoder):
         self._choice_members: dict[int, Json] = {}
 
     def encode(self, item: Item) -> bytes:
-        if isinstance(item, Update | Usage) and item.envelope:
+        if isinstance(item, Update | Usage | Notice) and item.envelope:
             self._members.update(item.envelope.reply)
         if isinstance(item, Update) and item.envelope:
             choice = self._choice_members.setdefault(item.index, {"message": {"role": "assistant", "content": None}})

@@ -70,6 +70,9 @@ class Subject:
             if attempt.purpose is Purpose.ANSWER:
                 answer = await self._generate(attempt.body, logprobs=once)
                 sent, engines = attempt.body, read_reply(answer.status, answer.body)
+            elif attempt.purpose is Purpose.LOOK_UP:  # no check reads it
+                exchange.end_attempt("not asked")
+                continue
             else:
                 answer = await self.client.post(attempt.path, attempt.body)
             written += _fed(exchange, answer)

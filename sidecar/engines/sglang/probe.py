@@ -41,6 +41,7 @@ class SGLangProber(Prober):
             takes_tags=uses_xgrammar and release.takes_tags,
             basic_tags_only=not release.takes_full_tags,
             forces_usage=bool(info.get("stream_response_default_include_usage")),
+            reports_cached_tokens=bool(info.get("enable_cache_report")),
             streams_increments=bool(info.get("incremental_streaming_output")),
             own_thinking_default=bool(switches),
             template_defaults=switches,

@@ -53,7 +53,9 @@ _OLDEST = Release(
         "minimax_m3": Quirks(efforts=(*THREE_EFFORTS, "xhigh", "max")),
         "mistral": Quirks(gate_needs_effort=True),
     },
-    reply_style=ReplyStyle("matched_stop", counts_markers=True, tokenize_route="/tokenize"),
+    reply_style=ReplyStyle(
+        "matched_stop", counts_markers=True, tokenize_route="/tokenize", weights_route="/model_info"
+    ),
     unread_settings={"/v1/responses": _NOT_ON_RESPONSES, "/v1/messages": _NOT_ON_MESSAGES},
     unplanned_routes=("/api/chat", "/api/generate", "/vertex_generate"),
     messages_efforts=("minimal", *THREE_EFFORTS, "xhigh", "max"),

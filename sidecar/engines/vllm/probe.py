@@ -89,6 +89,7 @@ class VLLMProber(Prober):
             gate=parses_reasoning,
             fingerprint=as_text(first.json.get("system_fingerprint")) or None,
             forces_usage=any(chunk.get("usage") for chunk in chunks),
+            reports_cached_tokens=as_object(first.json.get("usage")).get("prompt_tokens_details") is not None,
             first_token_in=_field_with_text(first.message),
             takes_mode_word=takes_mode_word,
             tools_in_kwargs=parses_tools is False and await self._tools_need_kwargs(),
