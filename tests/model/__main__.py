@@ -20,12 +20,12 @@ import openai
 
 from tests.model.agent import finishes_task
 from tests.model.asking import MODEL
-from tests.model.kinds import KINDS
+from tests.model.kinds import KINDS, with_result
 from tests.real.setups import Setup
 from tests.support.serving import sidecar_for
 
 CASES, FLOOR = 6, 5
-_FAILURES = (openai.APIError, anthropic.APIError, ValueError)  # the last is a call or an answer that is not JSON
+_FAILURES = (openai.APIError, anthropic.APIError, ValueError)  # the last: not JSON, or not the one call
 _ROOM = (("THREADS", "2"), ("KV_BYTES", str(2**30)))
 _PARSERS = "--reasoning-parser qwen3 --tool-call-parser hermes --enable-auto-tool-choice"
 SETUPS = (
@@ -41,6 +41,8 @@ async def score(kind, url):
         case = kind.case(number)
         try:
             reply = await ask(url, case.request, stream)
+            if case.result is not None:
+                reply = await ask(url, with_result(case.request, reply, case.result), stream)
             verdict = case.is_right(reply)
         except _FAILURES as error:
             reply, verdict = error, False
@@ -48,7 +50,7 @@ async def score(kind, url):
         print(f"{url} {word}: {kind.title}, case {number}, {ask.__name__}, {stream=}: {reply!r}", file=sys.stderr)
         return verdict
 
-    ways = itertools.cycle(itertools.product(kind.apis, (False, True)))
+    ways = itertools.cycle(itertools.product(kind.apis, kind.streams))
     return sum(await asyncio.gather(*(is_right(number, *next(ways)) for number in range(CASES))))
 
 

@@ -140,7 +140,7 @@ def _turn(message):
         return {"role": "user", "content": [result]}
     if "tool_calls" not in message:
         return message | {"role": message["role"].replace("developer", "system")}
-    blocks = []
+    blocks = [{"type": "text", "text": message["content"]}] if "content" in message else []
     for call in message["tool_calls"]:
         name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
         blocks.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})

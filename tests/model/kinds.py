@@ -6,13 +6,13 @@ Nothing is scripted. To make a recovery run, a kind biases one token, and the mo
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tests.model.asking import Reply, Request, ask_chat, ask_messages, ask_responses
 
 BUDGET = 24
-END_OF_TURN, ARGUMENTS = "128012", "16774"  # in SmolLM3's vocabulary
+END_OF_TURN, ARGUMENTS, DASHES = "128012", "16774", "99574"  # in SmolLM3's vocabulary
 _MARKUP = re.compile(r"</?think>|</?tool_(call|response)>|<\|")
 
 FACTS = (
@@ -39,6 +39,8 @@ ANSWER = {
 class Case(NamedTuple):
     request: Request
     is_right: Callable[[Reply], bool]
+    result: str | None = None
+    """If there is one, the model's own call gets it, and the next reply is the one that is judged."""
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Kind:
     apis: tuple = (ask_chat, ask_responses, ask_messages)
     """Those that can put the request."""
     rules: str = ""
+    streams: tuple = (False, True)
 
 
 def user(text):
@@ -100,16 +103,35 @@ def two_calls(number):
     return Case(Request([question], 72, tools=(WEATHER,), tool_choice="required"), calls_for(*cities))
 
 
+def with_result(request, reply, result):
+    """The next turn, as a client sends it that drops the reasoning."""
+    ((name, arguments),) = reply.calls
+    call = {"id": "call_1", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
+    turn = {"role": "assistant", "tool_calls": [call]} | ({"content": reply.text} if reply.text else {})
+    return replace(
+        request, messages=[*request.messages, turn, {"role": "tool", "tool_call_id": "call_1", "content": result}]
+    )
+
+
+def after_own_call(number):
+    degrees = str(11 + 3 * number)
+    return Case(call(budget=BUDGET)(number).request, says(degrees), f"Sunny, {degrees} degrees.")
+
+
+def looping(number):
+    """The token of 96 dashes wins wherever it is allowed, which the answer's schema does not."""
+    question, answer = FACTS[number]
+    schema = ANSWER | {"properties": {"answer": {"enum": [each for _, each in FACTS]}}}
+    members = {"logit_bias": {DASHES: 100}, "chat_template_kwargs": {"enable_thinking": True}}
+    return Case(Request([user(question)], 160, schema=schema, members=members), says_in_json(answer))
+
+
 def after_result(max_tokens=72, **fields):
     def case(number):
         city, degrees = CITIES[number], str(11 + 3 * number)
-        function = {"name": "get_weather", "arguments": json.dumps({"city": city})}
-        messages = [
-            user(f"What is the weather in {city}?"),
-            {"role": "assistant", "tool_calls": [{"id": "call_1", "type": "function", "function": function}]},
-            {"role": "tool", "tool_call_id": "call_1", "content": f"Sunny, {degrees} degrees."},
-        ]
-        return Case(Request(messages, max_tokens, tools=(WEATHER,), **fields), says(degrees))
+        first = Request([user(f"What is the weather in {city}?")], max_tokens, tools=(WEATHER,), **fields)
+        called = Reply("", [("get_weather", {"city": city})], has_ended=True)
+        return Case(with_result(first, called, f"Sunny, {degrees} degrees."), says(degrees))
 
     return case
 
@@ -154,7 +176,9 @@ KINDS = (
     Kind("An answer after a result", after_result()),
     Kind("The same, after a budget", after_result(budget=BUDGET)),
     Kind("The same, after a whole thought", after_result(96, budget=2 * BUDGET)),
+    Kind("The same, with restored reasoning", after_own_call, _NOT_RESPONSES),  # there the client says `store: false`
     Kind("A stop before the required call", call(budget=BUDGET, tool_choice="required", members=_STOPS_EARLY), _CHAT),
     Kind("A stop before the answer", fact(budget=BUDGET, schema=ANSWER, members=_STOPS_EARLY), _CHAT),
     Kind("A broken call", call(members={"logit_bias": {ARGUMENTS: -100}}), _CHAT),
+    Kind("A loop in the reasoning", looping, _CHAT, streams=(True,)),
 )
