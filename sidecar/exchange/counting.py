@@ -1,15 +1,12 @@
 """Has the engine's tokenizer count what its usage left out."""
 
-import re
-
 from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.exchange.attempt import Attempt, Purpose, Steps
 from sidecar.planner import Plan
+from sidecar.planner.estimates import estimated_prompt_tokens
 from sidecar.reply.assembler import Assembler
-from sidecar.reply.tally import Tally, Uncounted, estimated_tokens
-
-_ENCODED_MEDIA = re.compile(rb"base64,[A-Za-z0-9+/]+")
+from sidecar.reply.tally import Tally, Uncounted
 
 
 def count_missing_tokens(plan: Plan, assembler: Assembler) -> Steps[None]:
@@ -27,8 +24,7 @@ def count_missing_tokens(plan: Plan, assembler: Assembler) -> Steps[None]:
 
 
 def _estimate_prompt(plan: Plan, tally: Tally) -> None:
-    text = _ENCODED_MEDIA.sub(b"", _question(plan, tally, Uncounted.PROMPT))
-    tally.estimated_prompt = estimated_tokens(len(text))
+    tally.estimated_prompt = estimated_prompt_tokens(_question(plan, tally, Uncounted.PROMPT))
     truncated_to = Body(plan.body).get("truncate_prompt_tokens")
     if isinstance(truncated_to, int) and truncated_to > 0:
         tally.longest_prompt = truncated_to

@@ -1,6 +1,5 @@
 """The token counts of one generation, with those that its engine left out filled in."""
 
-import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,11 +9,11 @@ from typing import Any, NamedTuple
 
 from sidecar.formats import Start
 from sidecar.jsonio import Json, as_object
+from sidecar.planner.estimates import estimated_tokens
 from sidecar.reply.choice import Choice
 
 _DETAILS = "completion_tokens_details"
 _REASONING = "reasoning_tokens"
-_BYTES_IN_A_TOKEN = 4
 
 
 class Uncounted(Enum):
@@ -146,10 +145,6 @@ def counts_in(usage: Json | None) -> TokenCounts:
 
 def _count(figure: Any) -> int | None:
     return figure if type(figure) is int and figure >= 0 else None
-
-
-def estimated_tokens(text_bytes: int) -> int:
-    return math.ceil(text_bytes / _BYTES_IN_A_TOKEN)
 
 
 def added(first: Json | None, second: Json | None) -> Json | None:

@@ -8,7 +8,7 @@ from sidecar.body import Body
 from sidecar.engines import TurnKind
 from sidecar.errors import RequestError
 from sidecar.planner import Amendments, Plan, plan_attempt
-from sidecar.planner.chat.restoring import with_reasoning
+from sidecar.planner.chat.restoring import leaves_room_to_reply, with_reasoning
 from sidecar.planner.history.lineage import Lineage, Turn
 from sidecar.server.report.record import Record
 from sidecar.store import Owner, ReasoningStore, Remembered
@@ -45,7 +45,8 @@ class Restorer:
         try:
             by_position = {position: found[key] for position, key in keys.items() if key in found}
             restored = with_reasoning(Body(self._request.body), by_position)
-            return plan_attempt(replace(self._request, restored=restored), Amendments())
+            plan = plan_attempt(replace(self._request, restored=restored), Amendments())
+            return plan if leaves_room_to_reply(plan) else self._plan
         except _UNREADABLE:
             return self._plan
         finally:

@@ -217,3 +217,12 @@ async def test_workers_share_it(tmp_path):
 
         await sent(client, in_chat(0), say=calling("Shared."))
         await eventually(is_restored_ten_times)
+
+
+async def test_with_no_length_it_is_not_restored_if_that_leaves_little_room_for_the_reply():
+    """The engine's context has 4,096 tokens, and it would cut the reply rather than refuse the prompt."""
+    thought = " ".join(f"step{number}" for number in range(1600))
+    async with serving() as client:
+        await sent(client, in_chat(0), say=calling(thought))
+        assert await sent(client, in_chat(1)) == [None]
+        assert await sent(client, in_chat(1) | {"max_tokens": 99}) == [thought]

@@ -7,8 +7,9 @@ from sidecar.body import Body
 from sidecar.engines import REASONING_FIELDS, TurnKind
 from sidecar.jsonio import as_object
 from sidecar.planner.chat.request import ChatRequest
+from sidecar.planner.estimates import estimated_prompt_tokens
 from sidecar.planner.history.conversation import Message
-from sidecar.planner.plan import Restoring
+from sidecar.planner.plan import Plan, Restoring
 from sidecar.profile import Profile
 from sidecar.rules import KWARGS
 
@@ -19,6 +20,8 @@ _SHOWING_ALL = {
     "truncate_history_thinking": False,
 }
 """The arguments by which Qwen's, GLM's, DeepSeek's and Nemotron's templates show the reasoning of every turn."""
+
+_ROOM_TO_REPLY = 32768  # tokens, or a quarter of a context that is not four times as long
 
 
 def decide_restoring(body: Body, profile: Profile, request: ChatRequest) -> Restoring | None:
@@ -55,3 +58,12 @@ def with_reasoning(chat: Body, by_position: Mapping[int, str]) -> bytes:
         messages[position].update(dict.fromkeys(REASONING_FIELDS, reasoning))
     chat.set("messages", messages)
     return chat.encode()
+
+
+def leaves_room_to_reply(restored: Plan) -> bool:
+    """The engine refuses a prompt that leaves less than the request's length. With no length it would cut the reply."""
+    assert restored.request is not None
+    context = restored.request.engine.context_length
+    if restored.length is not None or context is None:
+        return True
+    return estimated_prompt_tokens(restored.body) <= context - min(_ROOM_TO_REPLY, context // 4)
