@@ -21,6 +21,8 @@ class Demands:
     allowed_tools: tuple[str, ...] | None = None
     strict_tools: frozenset[str] = frozenset()
     answer: Check | None = None
+    answer_begun: str = ""
+    """By the client, in a message that the model continues."""
 
     def allows(self, name: str) -> bool:
         return self.allowed_tools is None or name in self.allowed_tools
@@ -37,8 +39,11 @@ class Demands:
         return None
 
     def unmet_by_answer(self, text: str) -> str | None:
+        """An engine's grammar knows nothing of a begun answer, so the text may be a whole one, or the rest of that."""
         with suppress(SchemaError):
-            if self.answer and (keyword := self.answer.broken_keyword(text)):
+            if self.answer is None or self.answer.passes(text):
+                return None
+            if keyword := self.answer.broken_keyword(self.answer_begun + text):
                 return f"the model's answer breaks `{keyword}` in the JSON schema of the request"
         return None
 

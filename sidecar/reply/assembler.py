@@ -97,6 +97,8 @@ class Assembler:
                 notes |= choice.notes()
             if client_choice.ends_empty:
                 notes.add("empty_answer")
+            if client_choice.dropped_surplus_calls:
+                notes.add("surplus_calls_dropped")
         if any(None in tally.counted.values() for tally in (self._first_tally, *self._second_tallies)):
             notes.add("tokens_estimated")
         return notes

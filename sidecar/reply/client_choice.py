@@ -88,6 +88,10 @@ class ClientChoice:
         return first.finish is not None and first.finish.reason == "stop" and first.transcript.reasoning.length > 0
 
     @property
+    def dropped_surplus_calls(self) -> bool:
+        return self._calls is not None and self._calls.dropped_surplus
+
+    @property
     def finish(self) -> Finish | None:
         """The one that the client gets."""
         if self.failure:
@@ -220,13 +224,16 @@ class ClientChoice:
             self.fail(Fault.REQUIRED_CALL_MISSING, Refusal(_UNMET_DEMAND, message))
             return
         last = self.generating if self._second_counts else self.first
-        if parse_options.demands.answer is None or not self._is_transcribed(last):
+        if parse_options.demands.answer is None:
             return
-        if unmet := parse_options.demands.unmet_by_answer(last.transcript.answer.text()):
+        if last.transcript.answer.length >= self._max_held:
+            message = f"the answer is too long to check against its schema; the limit is {self._max_held} characters"
+            self.fail(Fault.ANSWER_INVALID, Refusal(_UNMET_DEMAND, message))
+        elif unmet := parse_options.demands.unmet_by_answer(last.transcript.answer.text()):
             self.fail(Fault.ANSWER_INVALID, Refusal(_UNMET_DEMAND, unmet))
 
     def _is_transcribed(self, choice: Choice) -> bool:
-        """False for a text so long that only its start was kept, which can be neither continued nor checked."""
+        """False for a text so long that only its start was kept, which cannot be continued."""
         return max(choice.transcript.reasoning.length, choice.transcript.answer.length) < self._max_held
 
     def _reason_to_interrupt(self) -> Recovery | None:

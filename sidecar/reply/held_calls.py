@@ -61,6 +61,10 @@ class HeldCalls:
         return not self._held and self._streamed is not None and not self._streamed.has_failed
 
     @property
+    def dropped_surplus(self) -> bool:
+        return self._parse_options.demands.one_call_at_most and self._calls_begun > 1
+
+    @property
     def is_mended(self) -> bool:
         return self.is_holding and all(gap.rewritten for gap in self._gaps())
 
@@ -202,8 +206,7 @@ class HeldCalls:
 
     def _admits_another(self) -> bool:
         self._calls_begun += 1
-        is_surplus = self._parse_options.demands.one_call_at_most and self._calls_begun > 1
-        return not is_surplus and not self._unmet
+        return not self.dropped_surplus and not self._unmet
 
     def _note_fit(self, name: str, arguments: str) -> None:
         self.has_invalid = self.has_invalid or not self._parse_options.demands.fits_offer(name, arguments)

@@ -101,7 +101,9 @@ def test_a_tool_that_is_not_allowed_is_not_streamed_from_the_engines_parser():
 @shapes
 def test_without_parallel_calls_only_the_first_is_delivered(shape):
     request = planned(shape, tools=RUN_OR_DELETE, parallel_tool_calls=False)
-    assert called(converse(request, shape(calls(("run", {}), ("delete", {}))))[1]) == [("run", {})]
+    exchange, data = converse(request, shape(calls(("run", {}), ("delete", {}))))
+    assert called(data) == [("run", {})]
+    assert "surplus_calls_dropped" in exchange.notes
 
 
 @shapes
@@ -126,6 +128,21 @@ def test_the_answer_of_a_second_generation_is_the_one_that_is_checked(shape):
     request = planned(shape, thinking=True, response_format={"type": "json_object"})
     exchange, data = converse(request, shape("Hm."), shape('{"n": 100}'))
     assert (read(data)[1], exchange.outcome) == ('{"n": 100}', "ok")
+
+
+@shapes
+@pytest.mark.parametrize("begun", ['{"n": ', 'Hm.</think>{"n": ', '<think>Hm.</think>\n{"n": '])
+@pytest.mark.parametrize(("text", "outcome"), [("100}", "ok"), ('{"n": 100}', "ok"), ("7}", "answer_invalid")])
+def test_an_answer_that_the_client_began_is_checked_with_its_start_or_alone(shape, begun, text, outcome):
+    messages = [{"role": "user", "content": "How many?"}, {"role": "assistant", "content": begun}]
+    request = planned(shape, messages=messages, continue_final_message=True, response_format=AS_JSON)
+    assert converse(request, shape(text))[0].outcome == outcome
+
+
+def test_an_answer_too_long_to_check_is_an_error():
+    request = planned(stream, response_format=AS_JSON)
+    exchange, data = converse(request, stream('{"n": 100,', ' "note": "', "long " * 20, '"}'), max_held=64)
+    assert "too long to check" in error_in(exchange, data)
 
 
 def test_one_failed_choice_does_not_cost_the_others():

@@ -118,9 +118,8 @@ def _decide_demands(profile: Profile, request: ChatRequest, choice: ToolChoice, 
 
 
 def _answer_stands_alone(request: ChatRequest, sampling: Sampling) -> bool:
-    """False if the client has asked for text around it, or for the rest of an answer that it began."""
-    shows_end_token = sampling.values.get("ignore_eos") or (request.keeps_stop and request.wants_special_tokens)
-    return not shows_end_token and request.conversation.continuation is None
+    """False if the client has asked for the end token, or for text after it."""
+    return not (sampling.values.get("ignore_eos") or (request.keeps_stop and request.wants_special_tokens))
 
 
 def _brings_unwanted_end_token(

@@ -117,11 +117,19 @@ def plan_chat(request: Request, body: Body, profile: Profile, amendments: Amendm
     if cached.names_tokens and not conversation.is_text():  # asked only now, because it opens every message
         text_only = amendments.without | {AdditionKind.TOKEN_IDS}
         cached = _cached_plan(arguments._replace(amendments=replace(amendments, without=text_only)))
+    begun_answer = conversation.begun_answer() if facts.continuation else ""
     if cached.edits:
         conversation.apply(cached.edits)
     if conversation.changed:
         passed["messages"] = Raw(jsonio.dumps(conversation.messages))
-    return cached.fill(request, passed, first_index, seed)
+    plan = cached.fill(request, passed, first_index, seed)
+    return _after_begun_answer(plan, begun_answer) if begun_answer else plan
+
+
+def _after_begun_answer(plan: Plan, text: str) -> Plan:
+    assert plan.parse_options is not None
+    demands = replace(plan.parse_options.demands, answer_begun=text)
+    return replace(plan, parse_options=replace(plan.parse_options, demands=demands))
 
 
 def _free_seed(body: Body, profile: Profile) -> int | None:

@@ -9,7 +9,7 @@ from msgspec.json import Decoder
 from sidecar import jsonio
 from sidecar.engines import REASONING_FIELDS
 from sidecar.errors import RequestError
-from sidecar.formats import Padding, Parser, PromptSwitch, Start, Syntax
+from sidecar.formats import Content, Padding, Parser, PromptSwitch, Start, Syntax
 from sidecar.jsonio import Json, as_object, as_objects, as_text
 from sidecar.rules import Mode
 
@@ -135,6 +135,14 @@ class Conversation:
             "assistant" in self.roles,
             bool(self.turns_with_calls_in_text),
         )
+
+    def begun_answer(self) -> str:
+        """What the last message has after its reasoning."""
+        text, reasoning = _text(read(self.messages[-1], "content")), self._syntax.reasoning
+        start = Start.INSIDE if reasoning and reasoning.closer in text else Start.BEFORE
+        parser = Parser(self._syntax, start, None, exact_answer=True)
+        events = (*parser.feed(text), *parser.finish(cut=False))
+        return "".join(event.text for event in events if isinstance(event, Content))
 
     def is_text(self) -> bool:
         for message in self.messages:
