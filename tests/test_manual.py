@@ -1,4 +1,4 @@
-"""The manual's commands run, and its links lead somewhere. Its rule snippets are in test_examples."""
+"""The manual's commands run, its reference is complete, and its links work. Its rule snippets are in test_examples."""
 
 import asyncio
 import json
@@ -11,15 +11,18 @@ import pytest
 from click.testing import CliRunner
 
 from sidecar.cli import main
+from sidecar.reply.outcomes import Fault
+from sidecar.rules.options import OPTION_CHOICES, OPTIONS
+from sidecar.rules.settings import SETTINGS
 from tests.rules.support import EXAMPLE
 from tests.support.engine import Json, ScriptedEngine
+from tests.support.serving import CALL_CLOSES, CALL_OPENS, sidecar_for
 from tests.test_examples import PAGES, ROOT, fenced
 
 TURN = "<think>Hm.</think>Hello"
 REQUEST = json.dumps({"model": "moonshotai/Kimi-K2.6", "messages": [{"role": "user", "content": "Hi"}]})
 FILES = {
     "site.rules": EXAMPLE,
-    "my.rules": EXAMPLE,
     "request.json": REQUEST,
     "FILE": REQUEST,
     "samples.jsonl": json.dumps({"messages": [{"role": "assistant", "content": TURN}]}),
@@ -32,7 +35,7 @@ SIGNS = {"doctor": "engine", "explain": "thinking", "learn": "[reasoning]", "rep
 def commands(program):
     for page in PAGES:
         text = page.read_text(encoding="utf-8").replace("\\\n", "")
-        lines = [line for _, block in fenced(text, "sh") for line in block.splitlines()]
+        lines = [line for _, block in fenced(text, "sh") for line in re.split(r"\n(?! )", block)]
         lines += [line[2:] for _, block in fenced(text, "text") for line in block.splitlines() if line.startswith("$ ")]
         for line in lines:
             words = shlex.split(line, comments=True)
@@ -80,6 +83,48 @@ async def test_a_sidecar_command(arguments, tmp_path):
         printed = (printed + (await process.communicate())[0]).decode()
     assert process.returncode in ((0, 1) if arguments[0] == "doctor" else (0,)), printed
     assert SIGNS[arguments[0]] in printed
+
+
+@pytest.mark.parametrize("arguments", list(commands("curl")))
+async def test_a_curl_command(arguments):
+    async with ScriptedEngine("moonshotai/Kimi-K2.6") as engine, sidecar_for(engine.url) as client:
+        answer = CALL_OPENS + '{"location": "Tokyo"}' + CALL_CLOSES if "get_weather" in str(arguments) else "Hello"
+        engine.say("Hm.", "</think>", answer)
+        words = arguments[: [*arguments, "|"].index("|")]
+        words = [word.replace("http://127.0.0.1:8080", client.url) for word in words]
+        words = [word.replace("MODEL", "moonshotai/Kimi-K2.6") for word in words]
+        process = await asyncio.create_subprocess_exec(
+            "curl", "--silent", "--fail-with-body", *words, stdout=asyncio.subprocess.PIPE
+        )
+        printed, _ = await process.communicate()
+    assert process.returncode == 0, printed
+
+
+def not_shown(names, page):
+    """The names that stand in no code span of the page."""
+    spans = re.findall(r"`([^`\n]+)`", (ROOT / "docs" / page).read_text())
+    return set(names) - {word for span in spans for word in span.split()}
+
+
+@pytest.mark.parametrize("command", ["doctor", "explain", "learn", "repair"])
+def test_every_flag_is_shown(command):
+    manual = "".join(page.read_text() for page in PAGES)
+    flags = re.findall(r"--(?!help)[\w-]+", CliRunner().invoke(main, [command, "--help"]).stdout)
+    assert flags
+    assert [flag for flag in flags if flag not in manual] == []
+
+
+def test_every_rule_word_is_shown():
+    values = [word for choice in OPTION_CHOICES.values() for word in choice.words]
+    assert not_shown([*SETTINGS, *OPTIONS, *values], "rules.md") == set()
+
+
+async def test_every_metric_and_outcome_is_shown():
+    async with ScriptedEngine() as engine, sidecar_for(engine.url) as client:
+        scraped = (await client.get("/_sidecar/metrics")).data.decode()
+    metrics = re.findall(r"^# TYPE sidecar_(\w+)", scraped, re.MULTILINE)
+    assert "turns_total" in metrics
+    assert not_shown([*metrics, *Fault], "monitoring.md") == set()
 
 
 def test_every_make_target_that_is_named_exists():
