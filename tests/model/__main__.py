@@ -25,6 +25,7 @@ from tests.real.setups import Setup
 from tests.support.serving import sidecar_for
 
 CASES, FLOOR = 6, 5
+TASK = "A two-tool task"
 _FAILURES = (openai.APIError, anthropic.APIError, ValueError)  # the last: not JSON, or not the one call
 _ROOM = (("THREADS", "2"), ("KV_BYTES", str(2**30)))
 _PARSERS = "--reasoning-parser qwen3 --tool-call-parser hermes --enable-auto-tool-choice"
@@ -43,7 +44,7 @@ async def score(kind, url):
             reply = await ask(url, case.request, stream)
             if case.result is not None:
                 reply = await ask(url, with_result(case.request, reply, case.result), stream)
-            verdict = case.is_right(reply)
+            verdict = all(map(case.is_right, (reply, *reply.others)))
         except _FAILURES as error:
             reply, verdict = error, False
         word = "right" if verdict else "wrong"
@@ -62,14 +63,15 @@ async def score_task(url):
         return False
 
 
-async def scores(kinds, urls):
-    """`urls` has the server for each kind's rules. The tool runner's result comes last."""
+async def scores(kinds, urls, with_task):
+    """`urls` has the server for each kind's rules. The tool runner's result comes last, or None if it is not run."""
     each = (score(kind, urls[kind.rules]) for kind in kinds)
-    return await asyncio.gather(*each, score_task(urls[""]))
+    return await asyncio.gather(*each, score_task(urls[""]) if with_task else asyncio.sleep(0))
 
 
-async def judge(engine_url, kinds, with_bare):
+async def judge(engine_url, only, with_bare):
     """Prints a table, and says whether the sidecar passed."""
+    kinds, with_task = [kind for kind in KINDS if re.search(only, kind.title)], re.search(only, TASK)
     async with contextlib.AsyncExitStack() as stack:
         folder, urls = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
         for number, rules in enumerate({"", *(kind.rules for kind in kinds)}):
@@ -81,16 +83,16 @@ async def judge(engine_url, kinds, with_bare):
             while not await sidecar.is_ready():
                 await asyncio.sleep(1)
             urls[rules] = sidecar.url
-        *ours, finished = await scores(kinds, urls)
+        *ours, finished = await scores(kinds, urls, with_task)
     *bare, bare_finished = [0] * len(kinds) + [False]
     if with_bare:
-        *bare, bare_finished = await scores(kinds, dict.fromkeys(urls, engine_url))
+        *bare, bare_finished = await scores(kinds, dict.fromkeys(urls, engine_url), with_task)
 
     rows = [(kind.title, *pair) for kind, *pair in zip(kinds, ours, bare, strict=True)]
-    rows += [(f"All {CASES * len(kinds)}", sum(ours), sum(bare)), ("A two-tool task", finished, bare_finished)]
+    rows += [(f"All {CASES * len(kinds)}", sum(ours), sum(bare)), (TASK, finished, bare_finished)]
     for title, our_score, bare_score in [(f"Right of {CASES}", "sidecar", "bare"), *rows]:
         print(f"{title:36}{our_score!s:>8}{bare_score if with_bare else ''!s:>8}", flush=True)
-    return finished and all(ours >= max(FLOOR, bare) for ours, bare in zip(ours, bare, strict=True))
+    return finished is not False and all(ours >= max(FLOOR, bare) for ours, bare in zip(ours, bare, strict=True))
 
 
 @click.command()
@@ -98,14 +100,13 @@ async def judge(engine_url, kinds, with_bare):
 @click.option("--url", help="A vLLM that already serves the model, in place of the two that are started.")
 @click.option("--bare/--no-bare", default=True, help="Whether to ask the bare engine too.")
 def main(only, url, bare):
-    kinds = [kind for kind in KINDS if re.search(only, kind.title)]
     if url:
-        sys.exit(not asyncio.run(judge(url, kinds, bare)))
+        sys.exit(not asyncio.run(judge(url, only, bare)))
     verdicts = []
     for setup in SETUPS:
         with setup.running():
             print(f"\nWith {setup.name}")
-            verdicts.append(asyncio.run(judge(setup.url, kinds, bare)))
+            verdicts.append(asyncio.run(judge(setup.url, only, bare)))
     sys.exit(not all(verdicts))
 
 

@@ -1,7 +1,7 @@
 """Puts one request in the words of each of the three APIs, through their own SDKs, and reads the reply."""
 
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from anthropic import AsyncAnthropic
 from openai import AsyncOpenAI
@@ -39,6 +39,8 @@ class Reply:
     """Each call's name and arguments."""
     has_ended: bool
     """The turn ended by itself, and not for want of tokens."""
+    others: tuple["Reply", ...] = ()
+    """A chat's later choices."""
 
 
 def openai_client(url):
@@ -65,22 +67,27 @@ async def ask_chat(url, request, stream):
     async with openai_client(url) as client:
         answer = await client.chat.completions.create(**fields, stream=stream, extra_body=extra)
         if stream:
-            return await _joined(answer)
-    choice = answer.choices[0]
+            pieces = [choice async for chunk in answer for choice in chunk.choices]
+            first, *others = (_joined(pieces, index) for index in range(request.members.get("n", 1)))
+        else:
+            first, *others = map(_whole, answer.choices)
+    return replace(first, others=tuple(others))
+
+
+def _whole(choice):
     calls = [(call.function.name, json.loads(call.function.arguments)) for call in choice.message.tool_calls or ()]
     return Reply(choice.message.content or "", calls, choice.finish_reason != "length")
 
 
-async def _joined(chunks):
+def _joined(pieces, index):
     text, names, arguments, finish = "", {}, {}, None
-    async for chunk in chunks:
-        for choice in (choice for choice in chunk.choices if choice.index == 0):
-            text += choice.delta.content or ""
-            finish = choice.finish_reason or finish
-            for call in choice.delta.tool_calls or ():
-                names[call.index] = names.get(call.index, "") + (call.function.name or "")
-                arguments[call.index] = arguments.get(call.index, "") + (call.function.arguments or "")
-    calls = [(name, json.loads(arguments[index])) for index, name in names.items()]
+    for choice in (choice for choice in pieces if choice.index == index):
+        text += choice.delta.content or ""
+        finish = choice.finish_reason or finish
+        for call in choice.delta.tool_calls or ():
+            names[call.index] = names.get(call.index, "") + (call.function.name or "")
+            arguments[call.index] = arguments.get(call.index, "") + (call.function.arguments or "")
+    calls = [(name, json.loads(arguments[number])) for number, name in names.items()]
     return Reply(text, calls, finish not in (None, "length"))
 
 
