@@ -123,7 +123,7 @@ class LiveRules:
             rules = await asyncio.to_thread(loader.build, seen)  # in a thread, so that streams go on meanwhile
         except ConfigError as error:
             self.error = str(error)
-            log.error("%s not reloaded, keeping %s: %s", self._what, self._kept(), error)
+            log.log(self._level_of_mistakes(), "%s not reloaded, keeping %s: %s", self._what, self._kept(), error)
         except Exception as error:
             self.error = f"the loader failed: {error!r}"
             log.exception("%s not reloaded, keeping %s: the loader failed", self._what, self._kept())
@@ -136,6 +136,9 @@ class LiveRules:
 
     def _kept(self) -> str:
         return self.current.digest
+
+    def _level_of_mistakes(self) -> int:
+        return logging.ERROR
 
 
 class PreviewRules(LiveRules):
@@ -158,6 +161,10 @@ class PreviewRules(LiveRules):
 
     def _kept(self) -> str:
         return self.current.digest if self.has_loaded else "none"
+
+    def _level_of_mistakes(self) -> int:
+        """It is usual to name the file before there is a change to try."""
+        return logging.ERROR if self._path and os.path.lexists(self._path) else logging.INFO
 
 
 class WatchedRules(NamedTuple):

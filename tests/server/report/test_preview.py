@@ -11,6 +11,7 @@ import pytest
 
 from sidecar.errors import ConfigError
 from sidecar.server.report import preview as previewing
+from sidecar.server.watch.rules import PreviewRules
 from tests.support.serving import CHAT, ROOT, chat, command, eventually, sidecar_for
 
 KEY = {"authorization": "Bearer sk-1"}
@@ -137,6 +138,14 @@ async def test_clients_cannot_make_the_table_grow(comparing):
         preview = await preview_when(client, requests=30)
     assert len(rows(preview, "seed")) == previewing.MOST_ROWS + 1
     assert rows(preview, "seed")[0] == ("(others)", "(others)", 30 - previewing.MOST_ROWS)
+
+
+async def test_a_file_that_is_still_to_be_written_is_no_error(tmp_path, caplog):
+    caplog.set_level("INFO")
+    watching = asyncio.create_task(PreviewRules(tmp_path / "next.rules").watch())
+    await eventually(lambda: "next.rules" in caplog.text)
+    watching.cancel()
+    assert [record.levelname for record in caplog.records] == ["INFO"]
 
 
 async def test_a_broken_file_stops_neither_the_start_nor_the_last_good_preview(comparing, draft, caplog):
