@@ -82,6 +82,32 @@ async def test_a_budget_holds_with_no_tag(serve, stream):
     assert (reply.content, reply.reasoning.count("greeting") < 15) == ("Hello", True)
 
 
+@pytest.mark.on(FOUR[1], FOUR[2])
+async def test_it_holds_for_each_of_several_choices(serve, stream):
+    caller = await serve("structural_tag off\ndefault thinking_budget 50")
+    text = say(say("Hello"), " This is a simple greeting." * 20)
+    replies = await caller.choices(stream, text, n=2, **with_usage(stream))
+    assert [(reply.content, reply.finish) for reply in replies] == [("Hello", "stop")] * 2
+    assert all(reply.reasoning.count("greeting") < 15 for reply in replies)
+    assert 2 * 50 <= replies[0].usage.completion_tokens < 2 * 200
+
+
+@pytest.mark.on(FOUR[0])
+async def test_a_whole_chat_that_is_fetched_as_a_stream_names_the_weights(setup, serve):
+    chat = {"model": setup.model, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 600}
+    response = await (await serve("on_loop watch")).openai.chat.completions.create(**chat)
+    assert response.metadata["weight_version"] == setup.post("/v1/chat/completions", chat)["metadata"]["weight_version"]
+
+
+@pytest.mark.on(FOUR[3])
+async def test_cached_tokens_are_kept_when_repeated_calls_are_ended(setup, serve):
+    wish = setup.wishing("Hm.", "</think>", kimi_calls(*[("get_weather", {"location": "A"})] * 40))
+    caller = await serve()
+    reply = await caller.ask(True, tools=TOOLS, max_tokens=1800, **wish, **USAGE)
+    assert len(reply.calls) == 1
+    assert reply.usage.prompt_tokens_details.cached_tokens is not None
+
+
 @pytest.mark.on(WRONG[1])
 @pytest.mark.parametrize("thinking", [True, False])
 async def test_a_required_call_behind_a_gate_that_never_opens_is_an_error(setup, serve, stream, thinking):
