@@ -1,8 +1,11 @@
 """One choice of one generation: what the engine sent for it in, events out. Streams and whole replies share it."""
 
+import re
+
 from sidecar.errors import CallTooLongError
 from sidecar.formats import BadCall, Call, CallArguments, CallStart, Content, Event, Passer, Reasoning, Start
 from sidecar.planner import ParseOptions
+from sidecar.planner.chat.stops import call_closers
 from sidecar.reply.engine_calls import EngineCalls, array_pieces
 from sidecar.reply.events import CallPieces, ChoiceEvent, Delta, Finish, TextKind
 from sidecar.reply.guarded_parser import GuardedParser
@@ -15,6 +18,7 @@ from sidecar.reply.transcript import Transcript
 ABORTS = ("abort", "server_interrupted")  # the second is SGLang 1.0.1's word for Kimi K3
 _CUTS = ("length", *ABORTS)
 _LONGEST_BLANK = 1024
+_UNLIKE_PROSE = re.compile(r"[<\[].")  # some formats also mark with a bare bracket or a line break
 
 
 class Choice:
@@ -281,7 +285,7 @@ class Choice:
             faults |= self._why_no_answer(tokens_after_reasoning)
         if any(reader.malformed for reader in call_readers):
             faults.add(Fault.CALL_MALFORMED)
-        if parser and parser.has_stray_marker and not parser.malformed:  # else it may be the bad call's
+        if parser and not parser.malformed and (parser.has_stray_marker or self._has_unmended_marker):
             faults.add(Fault.MARKUP_IN_ANSWER)
         if parse_options.needs_call and not self.has_calls:
             faults.add(Fault.REQUIRED_CALL_MISSING)
@@ -290,6 +294,15 @@ class Choice:
         if engine_missed_reasoning or engine_missed_calls:
             faults.add(Fault.MARKUP_RECOVERED)
         return faults
+
+    @property
+    def _has_unmended_marker(self) -> bool:
+        """With mends off, the parser does not look for stray markers."""
+        if self.parse_options.mends:
+            return False
+        answer, syntax = self.transcript.answer.text(), self.parse_options.syntax
+        markers = (*syntax.markers, *call_closers(syntax))
+        return any(marker in answer for marker in markers if _UNLIKE_PROSE.match(marker))
 
     def _why_no_answer(self, tokens_after_reasoning: int) -> set[Fault]:
         # Unstreamed, SGLang 1.0.1's tool parser drops a cut call and leaves no trace of it but the token count.

@@ -83,6 +83,20 @@ def test_a_second_generation_puts_no_reasoning_marker_in_the_answer(shape, tools
     assert read(data)[:2] == ("Hm.", expected)
 
 
+@shapes
+@pytest.mark.parametrize(("second", "outcome"), [("</think>Hi", "ok"), ("Still hm.</think>Hi", "markup_in_answer")])
+def test_a_second_generation_that_thinks_on_in_its_answer_is_reported(shape, second, outcome):
+    assert converse(planned(shape), shape("Hm.</think>"), shape(second))[0].outcome == outcome
+
+
+@shapes
+@pytest.mark.parametrize(("answer", "outcome"), [("Hi", "ok"), ('Hi"}' + CLOSES, "markup_in_answer")])
+def test_with_mends_off_a_marker_that_stays_in_the_answer_is_reported(shape, answer, outcome):
+    exchange, data = converse(planned(shape, "mend_calls off", tools=TOOLS), shape("Hm.</think>" + answer))
+    assert read(data)[1] == answer
+    assert exchange.outcome == outcome
+
+
 def test_behind_sglangs_gate_the_prompt_is_rendered_with_the_reasoning_closed():
     tokens = b'{"tokens": [1, 2]}'
     exchange, data = converse(plan(on=PARSING), whole({"reasoning_content": "Hm."}), tokens, whole("Hello"))

@@ -315,6 +315,7 @@ class Parser:
                 self._content.end_block()
                 self._text_only = False
             if found:
+                self.has_stray_marker |= marker in self._late_closers and self._content.has_begun  # it thought on
                 cursor.skip(len(marker))
         if found:
             self._mark(_Last.BEFORE_CALLS if is_ender else _Last.OTHER)
