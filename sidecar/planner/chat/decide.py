@@ -241,13 +241,13 @@ def _decide_edits(
     if keeps_mode and reasoning.opening.prompt_holds_reasoning and continued and continued.has_reasoning_field:
         block = _block_to_inline(context)
     if keeps_mode and reasoning.thinking.acts == "on" and request.conversation.has_calls_in_text:
-        before_calls = _block_before_calls(context.profile)
+        before_calls = block_before_calls(context.profile)
 
     edits = MessageEdits(contradicts_prompt, turn, block, before_calls)
     return None if edits == MessageEdits() else edits
 
 
-def _block_before_calls(profile: Profile) -> InlineBlock | None:
+def block_before_calls(profile: Profile) -> InlineBlock | None:
     """For a template that shows an earlier turn just as the model wrote it, reasoning and all.
 
     After a call with no block before it, SmolLM3 thinks its answer and calls again half of the time.
