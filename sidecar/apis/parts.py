@@ -86,7 +86,7 @@ class PartEncoder(Encoder):
         """The last events, or the whole reply. `failure` is set if the reply broke off."""
 
     def encode(self, item: Item) -> bytes:
-        if isinstance(item, Update | Usage) and item.envelope is not None:
+        if isinstance(item, (Update, Usage)) and item.envelope is not None:
             self._keep_engines_members(item.envelope)
         if isinstance(item, Usage):
             self.usage = item

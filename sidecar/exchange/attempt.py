@@ -1,9 +1,10 @@
 """What an Exchange asks of its driver, and what comes back."""
 
 from collections.abc import Generator
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple, TypeAlias, TypeVar
+
+from msgspec import Struct
 
 from sidecar import jsonio
 from sidecar.engines import Refusal, read_refusal, refusal_in_event
@@ -28,8 +29,7 @@ class Purpose(Enum):
         return self in (Purpose.ANSWER, Purpose.RECOVER)
 
 
-@dataclass(frozen=True, slots=True)
-class Attempt:
+class Attempt(Struct, frozen=True):
     """One request to the engine."""
 
     path: str
@@ -50,8 +50,7 @@ class Head(NamedTuple):
     streamed: bool
 
 
-@dataclass(slots=True)
-class Arrival:
+class Arrival(Struct):
     """The engine's answer to one attempt.
 
     A stream is judged by its first event, since both engines report a grammar that does not compile inside a 200.
@@ -66,8 +65,8 @@ class Arrival:
     """The error that the status or the first event reports."""
     error: str | None = None
     """How the connection broke."""
-    _parts: list[bytes] = field(default_factory=list)
-    _events: EventBuffer = field(default_factory=EventBuffer)
+    _parts: list[bytes] = []
+    _events: EventBuffer | None = None
 
     @property
     def body(self) -> bytes:
@@ -77,6 +76,7 @@ class Arrival:
         self._parts.append(data)
         if not self.streamed or self.has_first_event:
             return
+        self._events = self._events or EventBuffer()
         for event in split_events(self._events.feed(data)):
             _, payload = take_data(event)
             if payload is not None:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Collection
-from contextlib import suppress
 
 from sidecar.apis.base import Api
 from sidecar.apis.chat.errors import with_error_member
@@ -201,8 +200,10 @@ class Exchange:
 
     def _resume(self) -> bytes:
         """Run the script up to its next command. Returns what it wrote for the client on the way."""
-        with suppress(StopIteration):
+        try:  # noqa: SIM105, since `suppress` costs more than the step
             self._obey(self._steps.send(self._arrival))
+        except StopIteration:
+            pass
         written, self._script.output = self._script.output, b""
         return written
 

@@ -31,7 +31,7 @@ class FastPath:
     __slots__ = ("__dict__", "is_plain", "room", "texts", "write_plain")  # what a plain text touches lies together
 
     def __init__(self, before: bytes, after: bytes, like: Delta, assembler: Assembler, encoder: Encoder) -> None:
-        """`before` and `after` lie around the text in the event that `like` was decoded from. They hold its quotes."""
+        """`before` and `after` lie around the JSON string in the event that `like` was decoded from."""
         self.before, self.after = before, after
         self.room = 0
         self._like = like
@@ -50,40 +50,53 @@ class FastPath:
         self._catch_up(is_silent=False)
 
     def pass_on(self, text: str) -> bytes | None:
-        """The bytes for a text, while there is `room`. None, with nothing taken, if it has to be parsed."""
+        """The bytes for a text that is not plain, while there is `room`. None, with nothing taken, if it needs parsing.
+
+        Its end may begin a marker, or frame one, so the parser decides how much of it can go out.
+        """
+        if not text:
+            return None
         if self._passer is not None:
-            return self._pass_arguments(self._passer(text) if text else None, text)
-        if not self.is_plain(text):
-            ready = self._look_at(text)
-            if not ready:
-                return None if ready is None else b""
-            text = ready
+            return self._pass_arguments(self._passer(text), text)
+        if self._stop_characters and not self._stop_characters.isdisjoint(text):
+            return None
+        if self._sent_as is not Reasoning:
+            passed = self._choice.generating.pass_text(text)
+            if passed is None:
+                return None
+            text, is_holding = passed
+            self.is_plain = _nothing if is_holding else self._is_ordinary
         self.room -= 1
-        self.texts.append(text)
-        return self.write_plain(text)
+        self.texts.append(text)  # even if it is empty, since it is a chunk all the same
+        return self.write_plain(text) if text else b""
 
     def rewrite(self, events: Iterator[bytes], write: Callable[[bytes], object]) -> bytes | None:
         """Take events while they differ from the learned one only in their text. Returns the first that does not.
 
         None: there are no more, or the assembler has abandoned the generation.
         """
-        before, after = self.before, self.after
-        start, end = len(before) - 1, 1 - len(after)
+        before, after, keep = self.before, self.after, self.texts.append
+        around = len(before) + len(after)
         for event in events:
-            if not (event.startswith(before) and event.endswith(after)):
+            string = event.removeprefix(before).removesuffix(after)
+            if len(event) - len(string) != around:
                 return event
             try:
-                text = read_string(event[start:end])
+                text = read_string(string)
             except (msgspec.DecodeError, UnicodeError):
                 return event
-            if self.room and (written := self.pass_on(text)) is not None:
+            if self.room and self.is_plain(text):
+                self.room -= 1
+                keep(text)
+                write(self.write_plain(text))
+            elif self.room and (written := self.pass_on(text)) is not None:
                 write(written)
-                continue
-            if not text:
+            elif not text:
                 return event
-            write(self._parse(text))
-            if self._assembler.abandons:
-                break
+            else:
+                write(self._parse(text))
+                if self._assembler.abandons:
+                    break
         return None
 
     def _pass_arguments(self, piece: str | None, text: str) -> bytes | None:
@@ -92,22 +105,6 @@ class FastPath:
         self.room -= 1
         self.texts.append(text)
         return self.write_plain(piece) if piece else b""
-
-    def _look_at(self, text: str) -> str | None:
-        """The end of this text may begin a marker, or frame one, so the parser decides how much of it can go out."""
-        if not text or not self._stop_characters.isdisjoint(text):
-            return None
-        if self._sent_as is Reasoning:
-            return text
-        passed = self._choice.generating.pass_text(text)
-        if passed is None:
-            return None
-        ready, is_holding = passed
-        self.is_plain = _nothing if is_holding else self._is_ordinary
-        if not ready:  # it is a chunk all the same
-            self.room -= 1
-            self.texts.append("")
-        return ready
 
     def _parse(self, text: str) -> bytes:
         update = self._assembler.take_delta(_with_text(self._like, text))
@@ -161,8 +158,8 @@ def _with_text(like: Delta, text: str) -> Delta:
 
 @lru_cache(maxsize=256)
 def _plain_text(wake_chars: str, stop_characters: frozenset[str]) -> Callable[[str], object]:
-    """For a text that cannot begin a marker or a stop string, does not end in whitespace, and needs no escape."""
-    return re.compile(rf'[^"\\\0-\x1f{re.escape(wake_chars + "".join(stop_characters))}]++(?<! )').fullmatch
+    """For a text that cannot begin a marker or a stop string, and does not end in whitespace."""
+    return re.compile(rf"[^{re.escape(wake_chars + ''.join(stop_characters))}]++(?<![ \t\r\n])").fullmatch
 
 
 def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Encoder) -> FastPath | None:
@@ -170,9 +167,9 @@ def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Enc
     delta = items[0]
     if len(items) != 1 or not isinstance(delta, Delta) or assembler.choice_for(delta.index).generating.finish:
         return None
-    filled = [name for name, value in delta.envelope.message.items() if value]
     text = delta.text
-    if len(filled) != 1 or len(delta.call_pieces) > 1 or not text or delta.envelope.choice.get("logprobs"):
+    filled = [name for name, value in delta.envelope.message.items() if value] if text else []
+    if len(filled) != 1 or len(delta.call_pieces) > 1 or delta.envelope.choice.get("logprobs"):
         return None
     key = b'"arguments":' if delta.call_pieces else b'"%b":' % filled[0].encode()
     if event.count(key) != 1:
@@ -183,4 +180,4 @@ def learn(event: bytes, items: list[Decoded], assembler: Assembler, encoder: Enc
     string = jsonio.dumps(text)
     if not event.startswith(string, start):
         return None  # escaped in another way; the next chunk will do
-    return FastPath(event[: start + 1], event[start + len(string) - 1 :], delta, assembler, encoder)
+    return FastPath(event[:start], event[start + len(string) :], delta, assembler, encoder)

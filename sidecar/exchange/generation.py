@@ -40,7 +40,7 @@ class Generation:
 
     @property
     def notes(self) -> list[str]:
-        notes = [*self.plan.notes, *(f"without_{kind}" for kind in self.amendments.without)]
+        notes = [*self.plan.notes, *map("without_{}".format, self.amendments.without)]
         if self.amendments.omits_length:
             notes.append("length_fitted")
         if self._has_left_out:

@@ -126,16 +126,16 @@ class ParsedReply(ClientReply):
         return b""
 
     def _take(self, decoded: Decoded) -> bytes:
-        if isinstance(decoded, Failure) and self.assembler.can_give_up:
-            self.notes.add("retry_failed")
-            self._stop()
-            return self.give_up()
         if isinstance(decoded, Failure):
+            if self.assembler.can_give_up:
+                self.notes.add("retry_failed")
+                self._stop()
+                return self.give_up()
             self.failure = self.failure or decoded.refusal
         return self._encode(self.assembler.take(decoded))
 
     def _encode(self, items: Iterable[Item]) -> bytes:
-        return b"".join([self.encoder.encode(item) for item in items])
+        return b"".join(map(self.encoder.encode, items))
 
     def _stop(self) -> None:
         self.stopped, self.fast_path = True, None

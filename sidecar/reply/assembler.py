@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
+from operator import attrgetter
 
 from sidecar import jsonio
 from sidecar.engines import Refusal
@@ -24,6 +25,7 @@ from sidecar.reply.outcomes import Fault
 from sidecar.reply.tally import Tally, Uncounted, added, counts_in
 
 _OF_THE_WHOLE_REPLY = ("id", "object", "created", "model")
+_is_waiting = attrgetter("waiting")
 
 
 class Assembler:
@@ -60,7 +62,7 @@ class Assembler:
 
     @property
     def is_waiting(self) -> bool:
-        return any(choice.waiting for choice in self._choices.values())
+        return any(map(_is_waiting, self._choices.values()))
 
     @property
     def is_complete(self) -> bool:
@@ -76,8 +78,10 @@ class Assembler:
     @property
     def failure(self) -> Refusal | None:
         """Why no choice is of any use. While one is, the others only finish with `error`."""
-        failures = [choice.failure for choice in self._choices.values()]
-        return failures[0] if failures and all(failures) else None
+        for choice in self._choices.values():
+            if choice.failure is None:
+                return None
+        return next((choice.failure for choice in self._choices.values()), None)
 
     @property
     def bytes_received(self) -> int:
@@ -99,8 +103,9 @@ class Assembler:
                 notes.add("empty_answer")
             if client_choice.dropped_surplus_calls:
                 notes.add("surplus_calls_dropped")
-        if any(None in tally.counted.values() for tally in (self._first_tally, *self._second_tallies)):
-            notes.add("tokens_estimated")
+        for tally in (self._first_tally, *self._second_tallies):
+            if None in tally.counted.values():
+                notes.add("tokens_estimated")
         return notes
 
     def usage(self) -> Json | None:

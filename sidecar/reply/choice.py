@@ -117,9 +117,10 @@ class Choice:
         return self.parse_options.start is not Start.AFTER or self.parse_options.engine_parses_reasoning
 
     def notes(self) -> set[str]:
-        mends = set(self._text.parser.mended if self._text else ())
-        mends.update(self._engine_calls.mended if self._engine_calls else ())
-        notes = {f"mended_{kind}" for kind in mends}
+        notes = set()
+        for reader in (self._text and self._text.parser, self._engine_calls):
+            if reader and reader.mended:
+                notes |= {f"mended_{kind}" for kind in reader.mended}
         if self.parser_failed:
             notes.add("parser_fault")
         if self._repeated_calls:
@@ -133,16 +134,14 @@ class Choice:
 
         Plain text has nothing that could begin a marker or one of `answer_stops`, and does not end in whitespace.
         """
-        if self._must_see_all or sent_as is CallArguments:
-            return None
-        if sent_as is Reasoning:
-            return Reasoning if self._engine_found_reasoning else None
-        if self._text is None or self._text.failed:
-            return None
-        kind = self._text.parser.plain_text_kind
+        kind: TextKind | None = None
+        if sent_as is Reasoning and self._engine_found_reasoning:
+            kind = Reasoning
+        elif sent_as is Content and self._text and not self._text.failed:
+            kind = self._text.parser.plain_text_kind
         if kind is Content and (not self.has_content or (self._stop_finder and self._stop_finder.is_holding)):
             return None
-        return kind
+        return None if kind is None or self._must_see_all else kind
 
     def pass_text(self, text: str) -> tuple[str, bool] | None:
         """For a content in the middle of a text: what goes out now, and whether any is held. None at any markup."""
@@ -153,7 +152,7 @@ class Choice:
         ready = parser.pass_text(text)
         if ready is None:
             return None
-        self.transcript.bytes_received += len(text.encode(errors="replace")) - len(ready.encode(errors="replace"))
+        self.transcript.bytes_received += len(text.encode("utf-8", "replace")) - len(ready.encode("utf-8", "replace"))
         return ready, parser.plain_text_kind is None
 
     def arguments_passer(self, sent_as: TextKind, *, may_emit: bool) -> Passer | None:
@@ -179,9 +178,10 @@ class Choice:
     def take(self, delta: Delta) -> list[ChoiceEvent]:
         """The events of one delta, without the Finish, which is left in `finish`."""
         reasoning, content, finish = delta.reasoning, delta.content, delta.finish
-        if self._silence and self.transcript.plain:
-            self._silence.reset()
-        self.transcript.catch_up()
+        if self.transcript.plain:
+            self.transcript.catch_up()
+            if self._silence:
+                self._silence.reset()
         if reasoning or content or delta.call_pieces:
             self.transcript.add_chunk(delta.text, in_reasoning=self.in_reasoning)
         events: list[ChoiceEvent] = []
@@ -213,7 +213,7 @@ class Choice:
         if self._repeats and self.has_calls:
             events = self._without_runaway(self._repeats, events)
         for event in events:
-            if self._length_before_calls is None and not isinstance(event, Reasoning | Content):
+            if self._length_before_calls is None and not isinstance(event, (Reasoning, Content)):
                 self._length_before_calls = self.transcript.answer.length
             self.transcript.add_event(event)
         return events
@@ -257,8 +257,8 @@ class Choice:
         if self._surplus:
             events += self._take_reasoning(self._surplus[Reasoning].rest(cut=cut))
             events += self._take_content(self._surplus[Content].rest(cut=cut))
-        if self._text:
-            events += self._sifted(self._text.finish(cut))
+        if self._text and (last_events := self._text.finish(cut)):
+            events += self._sifted(last_events)
         if self._array:
             events += self._release_array()
         if self._engine_calls:
@@ -275,15 +275,15 @@ class Choice:
         parse_options = self.parse_options
         reason = self.finish.reason if self.finish else None
         parser = self._text.parser if self._text and not self._text.failed else None
-        call_readers = [reader for reader in (parser, self._engine_calls) if reader]
+        calls = self._engine_calls
         faults = set()
         if reason in ABORTS:
             faults.add(Fault.ENGINE_ERROR)
-        if any(reader.cut_off for reader in call_readers) and not self._repeated_calls:
+        if ((parser and parser.cut_off) or (calls and calls.cut_off)) and not self._repeated_calls:
             faults.add(Fault.CALL_CUT_OFF)
         elif reason == "length" and not self.has_content and not self.has_calls:
             faults |= self._why_no_answer(tokens_after_reasoning)
-        if any(reader.malformed for reader in call_readers):
+        if (parser and parser.malformed) or (calls and calls.malformed):
             faults.add(Fault.CALL_MALFORMED)
         if parser and not parser.malformed and (parser.has_stray_marker or self._has_unmended_marker):
             faults.add(Fault.MARKUP_IN_ANSWER)

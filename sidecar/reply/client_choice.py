@@ -1,6 +1,7 @@
 """One choice as the client sees it, made of one generated choice or of two."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 from sidecar.engines import Refusal
 from sidecar.formats import Call, Content, Passer, Reasoning
@@ -32,6 +33,11 @@ class Shortfall:
     most_tokens_used: int
 
 
+@cache
+def _rewrite_calls(recoveries: frozenset[Recovery]) -> bool:
+    return any(recovery.rewrites_calls for recovery in recoveries)
+
+
 class ClientChoice:
     """What always holds:
 
@@ -53,7 +59,7 @@ class ClientChoice:
         """By the engine's running count. The engine may write on for it until the other choices have ended."""
         self._fault: Fault | None = None
         self._armed = retry.recoveries if retry else _UNARMED
-        rewrites_calls = any(recovery.rewrites_calls for recovery in self._armed)
+        rewrites_calls = _rewrite_calls(self._armed)
         self.first = Choice(parse_options, max_held, passes_calls=passes_calls, marks_bad_calls=rewrites_calls)
         self.generating = self.first
         self.watch = ReasoningWatch(retry)
@@ -124,7 +130,8 @@ class ClientChoice:
         choice = self.generating
         if choice.finish:
             return []
-        self._checked(choice.take_passed_arguments())
+        if choice.transcript.plain:
+            self._checked(choice.take_passed_arguments())
         events = choice.take(delta)
         if choice.finish is None and self.second is None and (recovery := self._reason_to_interrupt()):
             return self._interrupt(recovery, events)
@@ -150,15 +157,16 @@ class ClientChoice:
         """The last events."""
         self.waiting = False
         events: list[ChoiceEvent] = []
-        if not self.second_sent_output:
+        if self._withheld and not self.second_sent_output:
             events += self._checked(self._withheld)
         self._withheld = []
-        if self._calls:
+        if self._calls and self._calls.is_holding:
             self._calls_were_mended = self._calls.is_mended
             events += self._calls.release()
         self._check_demands()
-        assert self.finish is not None
-        return [*events, self.finish]
+        finish = self.finish
+        assert finish is not None
+        return [*events, finish]
 
     def fail(self, fault: Fault, refusal: Refusal) -> None:
         self._fault, self.failure = fault, refusal

@@ -172,15 +172,15 @@ def decode_whole(body: bytes) -> list[Decoded] | None:
         _open(reply, ("usage",))
     except (KeyError, ValueError, RecursionError):
         return None
-    if not choices or not all(isinstance(choice.get("message"), dict) for choice in choices):
-        return None
     items: list[Decoded] = []
     if isinstance(usage := reply.get("usage"), dict):
         items.append(Usage(usage, usage))
     for position, choice in enumerate(choices):
+        if not isinstance(choice.get("message"), dict):
+            return None
         finish = _finish(choice) or Finish(None)
         items.append(_delta(position, Envelope(reply, choice, choice["message"]), finish))
-    return items
+    return items if choices else None
 
 
 def _open(members: Json, names: tuple[str, ...]) -> None:

@@ -50,7 +50,7 @@ class Delta(Struct, frozen=True):
     def text(self) -> str:
         """All of it, with the arguments of its calls."""
         text = self.reasoning + self.content
-        for piece in as_objects(self.call_pieces):
+        for piece in as_objects(self.call_pieces) if self.call_pieces else ():
             text += as_text(as_object(piece.get("function")).get("arguments"))
         return text
 

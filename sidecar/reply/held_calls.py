@@ -81,7 +81,7 @@ class HeldCalls:
         return self._unmet
 
     def sift(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
-        if self.passes_text and len(events) == 1 and isinstance(events[0], Reasoning | Content):
+        if len(events) == 1 and isinstance(events[0], (Reasoning, Content)) and self.passes_text:
             return events
         sifted: list[ChoiceEvent] = []
         for event in events:

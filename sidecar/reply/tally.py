@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import reduce
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sidecar.formats import Start
@@ -14,6 +15,11 @@ from sidecar.reply.choice import Choice
 
 _DETAILS = "completion_tokens_details"
 _REASONING = "reasoning_tokens"
+
+_is_in_reasoning = attrgetter("in_reasoning")
+_reasoning_length = attrgetter("transcript.reasoning.length")
+_chunks = attrgetter("transcript.chunks")
+_reasoning_chunks = attrgetter("transcript.reasoning_chunks")
 
 
 class Uncounted(Enum):
@@ -92,7 +98,7 @@ class Tally:
 
     @property
     def _has_reasoning(self) -> bool:
-        return any(choice.transcript.reasoning.length for choice in self.choices)
+        return any(map(_reasoning_length, self.choices))
 
     def _known_reasoning(self) -> int | None:
         """The reasoning tokens, where they follow from the engine's own counts."""
@@ -104,28 +110,24 @@ class Tally:
             return 0
         if completion is None:
             return None
-        if all(choice.in_reasoning for choice in self.choices):
+        if all(map(_is_in_reasoning, self.choices)):
             return engines or completion
-        transcripts = [choice.transcript for choice in self.choices]
-        unsent = completion - sum(transcript.chunks for transcript in transcripts)
-        has_token_a_chunk = 0 <= unsent <= len(transcripts)  # but for the end of text
-        if has_token_a_chunk:
-            return sum(transcript.reasoning_chunks for transcript in transcripts)
-        return None
+        unsent = completion - sum(map(_chunks, self.choices))
+        has_token_a_chunk = 0 <= unsent <= len(self.choices)  # but for the end of text
+        return sum(map(_reasoning_chunks, self.choices)) if has_token_a_chunk else None
 
     def _measured_reasoning(self) -> int:
         completion = self.reported_counts.completion
         counted = self.counted.get(Uncounted.REASONING)
         if counted is None:
             return _estimate(self.choices, completion)
-        tokens = counted + sum(_marker_tokens(choice) for choice in self.choices)
+        tokens = counted + sum(map(_marker_tokens, self.choices))
         return tokens if completion is None else min(tokens, completion)
 
     def _measured(self) -> Json:
         """A chunk holds a token at least, which bounds each figure from below."""
-        transcripts = [choice.transcript for choice in self.choices]
-        reasoning_chunks = sum(transcript.reasoning_chunks for transcript in transcripts)
-        other_chunks = sum(transcript.chunks for transcript in transcripts) - reasoning_chunks
+        reasoning_chunks = sum(map(_reasoning_chunks, self.choices))
+        other_chunks = sum(map(_chunks, self.choices)) - reasoning_chunks
         reasoning = max(self._measured_reasoning(), reasoning_chunks)
         rest = self.counted.get(Uncounted.REST)
         if rest is None:
@@ -191,8 +193,7 @@ def _marker_tokens(choice: Choice) -> int:
 def _estimate(choices: Sequence[Choice], completion: int | None) -> int:
     """The reasoning's share of the chunks, or of the text where that came in one piece."""
     transcripts = [choice.transcript for choice in choices]
-    chunks = sum(transcript.chunks for transcript in transcripts)
-    reasoning_chunks = sum(transcript.reasoning_chunks for transcript in transcripts)
+    chunks, reasoning_chunks = sum(map(_chunks, choices)), sum(map(_reasoning_chunks, choices))
     if completion is not None and chunks > len(transcripts):
         return round(completion * reasoning_chunks / chunks)
     reasoned = sum(len(transcript.reasoning.text().encode(errors="replace")) for transcript in transcripts)

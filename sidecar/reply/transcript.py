@@ -41,7 +41,9 @@ class TextLog:
         while start > 0 and held < length:
             start -= 1
             held += len(self._blocks[start])
-        return "".join(self._blocks[start:])[-length:]
+        joined = "".join(self._blocks[start:])
+        self._blocks[start:] = joined[:-length], joined[-length:]  # so that the next look has few to join
+        return self._blocks[-1]
 
 
 class RunningCounts:

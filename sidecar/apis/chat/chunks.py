@@ -4,10 +4,6 @@ One chunk of the engine's can yield none, or several. Its members that say nothi
 into each of them. Any other member is cargo, which reaches the client exactly once, and is null in the rest.
 """
 
-from functools import cached_property
-
-from msgspec import Raw
-
 from sidecar import jsonio
 from sidecar.apis.chat.deltas import TEXT_FIELDS, TOKEN_MEMBERS
 from sidecar.engines import REASONING_FIELDS
@@ -57,8 +53,7 @@ class ChunkWriter:
     def write_bare(self, deltas: list[Json]) -> bytes:
         if not deltas:
             return b""
-        before, after = self._around_delta
-        return b"".join([before + jsonio.dumps({**self._nulls, **delta}) + after for delta in deltas])
+        return b"".join([self._event(self._bare_chunk, self._bare_choice, delta, None) for delta in deltas])
 
     def write_bare_finish(self, finish_reason: str) -> bytes:
         return self._event(self._bare_chunk, self._bare_choice, {}, finish_reason)
@@ -72,7 +67,7 @@ class ChunkWriter:
 
     def around_text(self, delta: Json) -> list[bytes]:
         """The event for a delta that has `Raw(HOLE)` for each copy of its text, cut at those places."""
-        return self.write_bare([delta]).split(HOLE)
+        return self._event(self._bare_chunk, self._bare_choice, delta, None).split(HOLE)
 
     def _with_delta_cargo(self, deltas: list[Json]) -> list[Json]:
         if not self._delta_cargo:
@@ -82,11 +77,6 @@ class ChunkWriter:
         if self._delta.get("content") == "":
             return [{**self._delta_cargo, "content": ""}]
         return [self._delta_cargo]
-
-    @cached_property
-    def _around_delta(self) -> list[bytes]:
-        choice = {**self._bare_choice, "delta": Raw(HOLE), "finish_reason": None}
-        return data_event(jsonio.dumps({**self._bare_chunk, "choices": [choice]})).split(HOLE)
 
     def _event(self, chunk: Json, choice: Json, delta: Json, finish_reason: str | None) -> bytes:
         choice = {**choice, "delta": {**self._nulls, **delta}, "finish_reason": finish_reason}
@@ -98,4 +88,4 @@ def without_cargo(chunk: Json) -> Json:
 
 
 def _nulled(members: Json, kept: frozenset[str]) -> Json:
-    return {key: value if key in kept else None for key, value in members.items()}
+    return members | dict.fromkeys(members.keys() - kept)

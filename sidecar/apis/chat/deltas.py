@@ -52,15 +52,14 @@ class DeltaWriter:
             if isinstance(event, Reasoning):
                 deltas += self._reasoning(event.text)
                 continue
-            cut_in_block = isinstance(event, Finish) and event.reason == "length"
-            if self._in_block and not cut_in_block:
+            if self._in_block and not (isinstance(event, Finish) and event.reason == "length"):  # cut inside it
                 self._in_block = False
                 deltas.append({"content": self._closer})
             if isinstance(event, Content):
                 deltas.append({"content": event.text})
             elif isinstance(event, CallPieces):
                 deltas.append({"tool_calls": event.pieces})
-            elif isinstance(event, Call | CallStart | CallArguments):
+            elif isinstance(event, (Call, CallStart, CallArguments)):
                 deltas.append({"tool_calls": [self._call(event)]})
         return deltas
 

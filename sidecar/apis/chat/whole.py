@@ -1,7 +1,8 @@
 """A chat reply that is not streamed: the engine's own, with each message's texts and calls replaced."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from sidecar import jsonio
 from sidecar.apis.base import Encoder, TextWriter
@@ -76,19 +77,23 @@ def _folded(given: Json, deltas: list[Json]) -> Json:
     engines_content = given.get("content")
     stays_empty = engines_content == "" or (engines_content is not None and not deltas)
     message["content"] = "" if stays_empty else None
+    pieces: dict[str, list[Any]] = defaultdict(list)
+    for delta in deltas:
+        for name in delta:
+            pieces[name].append(delta[name])
     for name in TEXT_FIELDS:
-        if text := "".join([delta[name] for delta in deltas if name in delta]):
+        if text := "".join(pieces[name]):
             message[name] = text
-    if calls := [call for delta in deltas for call in delta.get("tool_calls", ())]:
-        engines_calls = jsonio.as_objects(given.get("tool_calls"))
-        message["tool_calls"] = [_whole_call(call, engines_calls) for call in calls]
+    engines_calls = jsonio.as_objects(given.get("tool_calls"))
+    if calls := [_whole_call(call, engines_calls) for piece in pieces["tool_calls"] for call in piece]:
+        message["tool_calls"] = calls
     return message
 
 
 def _whole_call(delta: Json, engines_calls: list[Json]) -> Json:
     """A call with the other members that the engine gave it, such as SGLang's `index`."""
-    call = {key: value for key, value in delta.items() if key != "index"}
-    position = delta.get("index")
+    call = {**delta}
+    position = call.pop("index", None)
     if isinstance(position, int) and position < len(engines_calls):
         return {**engines_calls[position], **call}
     return call
@@ -112,7 +117,7 @@ class FoldedChatEncoder(ChatEncoder):
         self._choice_members: dict[int, Json] = {}
 
     def encode(self, item: Item) -> bytes:
-        if isinstance(item, Update | Usage | Notice) and item.envelope:
+        if isinstance(item, (Update, Usage, Notice)) and item.envelope:
             self._members.update(item.envelope.reply)
         if isinstance(item, Update) and item.envelope:
             choice = self._choice_members.setdefault(item.index, {"message": {"role": "assistant", "content": None}})

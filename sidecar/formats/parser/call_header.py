@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from sidecar.formats.parser.call_writer import CallWriter
-from sidecar.formats.parser.cursor import Cursor, Mismatch, Reading
+from sidecar.formats.parser.cursor import Cursor, Markers, Mismatch, Reading, markers_of
 from sidecar.formats.parser.gaps import NAME, Found, Gap, Gaps
 from sidecar.formats.parser.markup import markup_of
 from sidecar.formats.parser.toolbox import Toolbox
@@ -24,6 +24,11 @@ Header = tuple[str | None, Layout, CallForm]
 @lru_cache(maxsize=64)
 def _name_characters(but: str) -> re.Pattern[str]:
     return re.compile(rf"[\w{re.escape(''.join(sign for sign in '.:/@-' if sign not in but))}]*")
+
+
+@lru_cache(maxsize=256)
+def _marks_of_heads(layout: Layout) -> Markers:
+    return markers_of("{", *(mark for form in layout.forms for mark in form.head.tokens))
 
 
 class HeaderReader:
@@ -88,10 +93,9 @@ class HeaderReader:
     def _field(self, layout: Layout, form: CallForm, field: str, token: str) -> Reading[str]:
         """An id, or text that is skipped."""
         written = (yield from self._cursor.until(token, _MAX_FIELD)).strip()
-        if any(marker in written for marker in (*layout.call_openers, *form.tail.tokens)):
+        if markers_of(*layout.call_openers, *form.tail.tokens).whole(written):
             raise Mismatch  # the token that ended it belongs to a later call
-        marks = ("{", *(mark for other in layout.forms for mark in other.head.tokens))
-        if field == "id" and (any(mark in written for mark in marks) or markup_of(self._calls).has_marker(written)):
+        if field == "id" and (_marks_of_heads(layout).whole(written) or markup_of(self._calls).has_marker(written)):
             raise Mismatch  # it has run over a marker, or over the start of arguments that another form refused
         return written
 

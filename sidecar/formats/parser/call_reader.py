@@ -29,15 +29,22 @@ class CallReader:
     """
 
     def __init__(
-        self, cursor: Cursor, calls: CallFormat, tools: Toolbox, out: CallWriter, on_text: Write | None
+        self,
+        cursor: Cursor,
+        calls: CallFormat,
+        tools: Toolbox,
+        gaps: Gaps | None,
+        out: CallWriter,
+        on_text: Write | None,
     ) -> None:
+        """`gaps` is None if slips are not mended."""
         self._cursor = cursor
         self._calls = calls
         self._tools = tools
         self._out = out
         self._on_text = on_text
         self._headers = HeaderReader(cursor, calls, tools, out)
-        self._gaps = Gaps(cursor, calls, tools) if out.mends else None
+        self._gaps = gaps
         self.past_header = False
         self._lacks_opener = False  # of the call itself, in a section
 
@@ -92,10 +99,10 @@ class CallReader:
         if layout.is_slip:
             self._out.noted.add(Mend.UNMARKED if layout.unmarked else Mend.MARKUP)
         if opener == layout.opening.opener:
-            if not (yield from self._accept(layout.opening.tokens)):
+            if not (yield from self._cursor.accept_all(layout.opening.tokens)):
                 raise Mismatch
             may_be_empty = not layout.unmarked and not self._out.noted
-            if may_be_empty and (yield from self._accept(layout.closing.tokens)):
+            if may_be_empty and (yield from self._cursor.accept_all(layout.closing.tokens)):
                 self._deliver()
                 return
         if not (yield from self._next_call(layout)):
@@ -105,9 +112,9 @@ class CallReader:
 
     def _later_calls(self, layout: Layout) -> Reading[None]:
         cursor = self._cursor
-        while not (yield from self._closed(layout)):
+        while not (yield from cursor.accept_all(layout.closing.tokens)):
             end = cursor.position
-            yield from self._accept(layout.separator.tokens)
+            yield from cursor.accept_all(layout.separator.tokens)
             if (yield from self._next_call(layout)):
                 continue
             cursor.seek(end)
@@ -121,9 +128,10 @@ class CallReader:
             elif (stray := (yield from self._stray_text(layout.closing.opener))) is not None:
                 if any(opener in stray for opener in layout.call_openers):
                     raise Mismatch
-                yield from self._accept(layout.closing.tokens)
+                yield from cursor.accept_all(layout.closing.tokens)
                 self._deliver(stray)
             return
+        self._deliver()
 
     def _next_call(self, layout: Layout) -> Reading[bool]:
         cursor, headers, start = self._cursor, self._headers, self._cursor.position
@@ -158,12 +166,6 @@ class CallReader:
     def _fits_its_tool(self) -> bool:
         """A call that was streamed has been read in a dry run, so it is known to."""
         return self._out.streaming or self._tools.takes(self._out.name, self._out.arguments)
-
-    def _closed(self, layout: Layout) -> Reading[bool]:
-        closed = yield from self._accept(layout.closing.tokens)
-        if closed:
-            self._deliver()
-        return closed
 
     def _deliver(self, stray: str | None = None) -> None:
         if self._on_text is not None:
@@ -234,17 +236,6 @@ class CallReader:
             return False
         gap = yield from self._gaps.ahead()
         return not self._cursor.cut_short and (gap.ends_reply or gap.has_marker())
-
-    def _accept(self, tokens: tuple[str, ...]) -> Reading[bool]:
-        if not tokens:
-            return False
-        start = self._cursor.position
-        try:
-            yield from self._cursor.expect(*tokens)
-        except Mismatch:
-            self._cursor.seek(start)
-            return False
-        return True
 
 
 def _is_one_expression(layout: Layout) -> bool:

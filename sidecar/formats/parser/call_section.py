@@ -52,6 +52,7 @@ class CallSectionReader:
         self._rereads = _LONG_REREADS
         self._in_bad_call = False  # the markers that come next are those of a call that failed, and no slips
         self._gaps = Gaps(cursor, syntax.calls, tools) if out.mends else None
+        self._layouts_in_text = syntax.layouts_in_text[out.mends]
 
     # In the answer
 
@@ -60,14 +61,15 @@ class CallSectionReader:
 
         Inside an answer's block, a bare name is only its first word.
         """
-        layouts = (layout for layout in self._layouts() if not (inside_answer and layout.opens_with_name))
+        layouts = self._syntax.layouts[self._out.mends]
+        if inside_answer:
+            layouts = tuple(layout for layout in layouts if not layout.opens_with_name)
         return self._read(layouts, expects_call=expects_call)
 
     def in_text(self, marker: str) -> Reading[bool]:
         """Read a section of calls. If none is here, at least the first character of the marker goes out as content."""
-        cursor, start = self._cursor, self._cursor.position
-        layouts = [layout for layout in self._layouts() if not layout.at_start]
-        if (yield from self._is_example(layouts)):
+        cursor, start, layouts = self._cursor, self._cursor.position, self._layouts_in_text
+        if self._content.code.in_code and (yield from self._is_example(layouts)):
             self._content.write(cursor.release())
             return False
         is_bare = marker in self._syntax.bare_call_starts
@@ -113,14 +115,12 @@ class CallSectionReader:
             self._out.mended.add(Mend.MARKUP)
         return found
 
-    def _is_example(self, layouts: list[Layout]) -> Reading[bool]:
-        """Whether the marker that is next stands in code. If so, it has been passed, with any calls that it opens.
+    def _is_example(self, layouts: tuple[Layout, ...]) -> Reading[bool]:
+        """For a marker in code. If it is an example, it has been passed, with any calls that it opens.
 
         A call after a stray backtick, or one that ends the reply in a fence that was left open, is a call.
         """
         cursor, code, start = self._cursor, self._content.code, self._cursor.position
-        if not (code.fence or code.span):
-            return False
         try:
             with cursor.limited():
                 if not (yield from self._dry_run(layouts)):
@@ -158,11 +158,6 @@ class CallSectionReader:
         except TooMuchHeld:
             return False
         return headers.certain  # it was cut off
-
-    def _layouts(self) -> tuple[Layout, ...]:
-        if self._out.mends:
-            return (*self._calls.layouts, *self._calls.slips)
-        return self._calls.layouts
 
     def _read(self, layouts: Iterable[Layout], at_marker: bool = False, expects_call: bool = False) -> Reading[bool]:
         self._cursor.ran_out = False
@@ -295,10 +290,10 @@ class CallSectionReader:
                 return
 
     def _reader(self) -> CallReader:
-        return CallReader(self._cursor, self._calls, self._tools, self._out, self._on_text)
+        return CallReader(self._cursor, self._calls, self._tools, self._gaps, self._out, self._on_text)
 
     def _dry_reader(self) -> CallReader:
-        return CallReader(self._cursor, self._calls, self._tools, self._out.for_dry_run(), on_text=None)
+        return CallReader(self._cursor, self._calls, self._tools, self._gaps, self._out.for_dry_run(), on_text=None)
 
     # In the reasoning
 
@@ -307,7 +302,7 @@ class CallSectionReader:
 
         Otherwise the call was a draft, or no call at all, and what has been read goes out as reasoning.
         """
-        cursor, layouts = self._cursor, [layout for layout in self._layouts() if not layout.at_start]
+        cursor, layouts = self._cursor, self._layouts_in_text
         try:
             with cursor.limited():
                 real = (yield from self._dry_run(layouts)) and not (yield from self._is_followed_by_text(layouts))
@@ -320,7 +315,7 @@ class CallSectionReader:
             thoughts.write(cursor.release())
         return real
 
-    def _is_followed_by_text(self, layouts: list[Layout]) -> Reading[bool]:
+    def _is_followed_by_text(self, layouts: tuple[Layout, ...]) -> Reading[bool]:
         """After a call: pass over any more of them, and say whether anything but the end of the message follows."""
         cursor, reasoning, answer = self._cursor, self._syntax.reasoning, self._syntax.answer
         # What ends any message follows a real call too.
@@ -338,7 +333,7 @@ class CallSectionReader:
             elif cursor.unread(1) in _QUOTES or not (yield from self._leftover()):
                 return True
 
-    def _dry_run(self, layouts: list[Layout]) -> Reading[bool]:
+    def _dry_run(self, layouts: tuple[Layout, ...]) -> Reading[bool]:
         """Pass over a section, or one that was cut off, without sending its calls. If there is none, pass over less."""
         cursor, reasoning = self._cursor, self._syntax.reasoning
         closer = reasoning.closer if reasoning else "\0"

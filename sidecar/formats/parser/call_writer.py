@@ -32,6 +32,7 @@ class CallWriter:
         """`mended` is None if slips are not mended."""
         self.count = 0
         self.name: str | None = None  # of the call being read, once it is known
+        self.arguments = ""  # of that call, once they are closed, unless it is streaming
         self.streaming = False  # the client has seen part of the call being read
         self.mends = mended is not None
         self.noted: set[str] = set()
@@ -42,13 +43,9 @@ class CallWriter:
         self._incremental = incremental
         self._streamed_tools = streamed_tools
         self._tools = tools
-        self._arguments = StringIO(newline="")
+        self._written = StringIO(newline="")
         self._stream: ArgumentStream | None = None
         self._complete: list[tuple[str, str]] = []
-
-    @property
-    def arguments(self) -> str:
-        return self._arguments.getvalue()
 
     @property
     def streams_string(self) -> bool:
@@ -68,7 +65,7 @@ class CallWriter:
         if self._stream:
             self._stream.write(piece)
             return
-        self._arguments.write(piece)
+        self._written.write(piece)
         if self.streaming:
             self._emit_piece(piece)
         elif self.name is not None and self._streams(self.name):
@@ -79,21 +76,22 @@ class CallWriter:
         if self._stream:
             self._stream.close()
             return
-        arguments = self.arguments or "{}"
+        arguments = self._written.getvalue() or "{}"
         if self.name is None:
             self.name = self._tools.name_for(self._checked(arguments))
         if self.name is None:
             raise Mismatch
-        self._arguments = StringIO(self._checked(arguments), newline="")
+        self.arguments = self._checked(arguments)
 
     def complete(self) -> None:
         assert self.name is not None
         if not self.streaming:
-            self._complete.append((self.name, self.arguments or "{}"))
+            self._complete.append((self.name, self.arguments))
         self._forget_call()
 
     def send(self) -> None:
-        self._send_complete()
+        if self._complete:
+            self._send_complete()
         self.mended |= self.noted
         self.noted.clear()
 
@@ -119,9 +117,9 @@ class CallWriter:
         self._emit(CallStart(self._next_id(name), name))
         if self.mends:
             self._stream = ArgumentStream(name, self._tools.schema(name), self._emit_piece, self.noted)
-            self._stream.write(self.arguments)
+            self._stream.write(self._written.getvalue())
         else:
-            self._emit_piece(self.arguments)
+            self._emit_piece(self._written.getvalue())
 
     def _emit_piece(self, piece: str) -> None:
         if piece:
@@ -136,7 +134,7 @@ class CallWriter:
         self.name = None
         self.streaming = False
         self._stream = None
-        self._arguments = StringIO(newline="")
+        self._written = StringIO(newline="")
 
     def _next_id(self, name: str) -> str:
         self.count += 1

@@ -11,8 +11,7 @@ Text read since the last `commit` is kept, so a reader can go back to it.
 
 import math
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable
 from functools import lru_cache
 from io import StringIO
 from typing import TypeVar
@@ -156,14 +155,15 @@ class Cursor:
     def skip_rest(self) -> None:
         self._at = len(self._window)
 
-    @contextmanager
-    def limited(self) -> Iterator[None]:
-        """Around a reading that could keep any amount of text. It raises TooMuchHeld beyond `max_held`."""
+    def limited(self) -> "Cursor":
+        """For a `with` around a reading that could keep any amount of text. It raises TooMuchHeld beyond `max_held`."""
+        return self
+
+    def __enter__(self) -> None:
         self._limit = self._max_held
-        try:
-            yield
-        finally:
-            self._limit = math.inf
+
+    def __exit__(self, *error: object) -> None:
+        self._limit = math.inf
 
     def check_limit(self) -> None:
         if self._offset + self._at - self.anchor > self._limit:
@@ -182,9 +182,9 @@ class Cursor:
         window, start = self._window, self._at
         whole = markers.whole(window, start)
         self._at = whole.start() if whole else len(window)
-        fringe = max(start, len(window) - markers.longest + 1)
+        fringe = len(window) - markers.longest + 1
         if self._at >= fringe and not (whole and self.ended and not self.cut):
-            partial = markers.partial(window, fringe)
+            partial = markers.partial(window, max(start, fringe))
             if partial and partial.start() <= self._at:
                 self._at, whole = partial.start(), None
         return window[start : self._at], whole.group() if whole else None
@@ -220,6 +220,8 @@ class Cursor:
 
     def sees_any(self, tokens: Iterable[str]) -> Reading[str | None]:
         for token in tokens:
+            if token and self._window.startswith(token, self._at):
+                return token
             if token.startswith(self._window[self._at : self._at + 1]) and (yield from self.sees(token)):
                 return token
         return None
@@ -229,6 +231,16 @@ class Cursor:
             self._at += len(token)
             return True
         return False
+
+    def accept_all(self, tokens: tuple[str, ...]) -> Reading[bool]:
+        """Read tokens, and any whitespace before each; or else nothing. False if there are none."""
+        start = self._offset + self._at
+        for token in tokens:
+            if not self._window.startswith(token, self._at) and not (yield from self.is_at(token)):
+                self.seek(start)
+                return False
+            self._at += len(token)
+        return bool(tokens)
 
     def is_at(self, token: str) -> Reading[bool]:
         """Pass over whitespace, and say whether a token comes next."""
@@ -255,7 +267,10 @@ class Cursor:
                 return "".join(pieces)
 
     def space(self, most: int) -> Reading[str]:
-        if self._window[self._at : self._at + 1] not in WHITESPACE:
+        while self._at == len(self._window):
+            if not (yield from self.more()):
+                return ""
+        if self._window[self._at] not in WHITESPACE:
             return ""
         return (yield from self.run(_SPACES, most))
 

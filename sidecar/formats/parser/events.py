@@ -47,10 +47,11 @@ def merged(events: Iterable[Event]) -> list[Event]:
     """The same events, with neighbouring texts of one kind joined."""
     result: list[Event] = []
     for kind, run in groupby(events, type):
-        if issubclass(kind, _Text):
-            result.append(kind("".join(cast(_Text, event).text for event in run)))
+        alike = list(run)
+        if len(alike) > 1 and issubclass(kind, _Text):
+            result.append(kind("".join([event.text for event in cast("list[_Text]", alike)])))
         else:
-            result.extend(run)
+            result += alike
     return result
 
 

@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from functools import lru_cache
 from itertools import pairwise
 
+from sidecar.formats.parser.cursor import markers_of
 from sidecar.formats.spec.model import AnswerBlock, CallForm, CallFormat, Codec, Layout, ReasoningFormat
 from sidecar.formats.spec.template import Field, Template
 
@@ -33,6 +34,7 @@ class CallMarkup:
         tokens = {token for layout in layouts for template in _templates(calls, layout) for token in template.tokens}
         markers = {marker for token in tokens for marker in _MARKER.findall(token)}
         self.markers = tuple(_longest_first(markers | set(calls.framing.control_tokens)))
+        self._has_exact_marker = markers_of(*self.markers).whole
         self.words = frozenset(word for token in tokens for word in WORD.findall(token))
         starts = (_MARKER.match(opener) for layout in layouts if not layout.unmarked for opener in layout.openers)
         self.openers = tuple(dict.fromkeys(start[0] for start in starts if start))
@@ -66,7 +68,7 @@ class CallMarkup:
         return tag.startswith(self.markers) or _is_like_any(tag, self.markers)
 
     def has_marker(self, text: str) -> bool:
-        return any(marker in text for marker in self.markers) or any(map(self.is_marker, _TAG_OR_START.findall(text)))
+        return bool(self._has_exact_marker(text)) or any(map(self.is_marker, _TAG_OR_START.findall(text)))
 
 
 class FrameMarkup:

@@ -146,14 +146,16 @@ class Parser:
         if self._open_text is None:
             return None
         (trimmer, stops), cursor = self._open_text, self._cursor
-        if not cursor.exhausted or self._syntax.wakes(text):
-            if stops.whole(cursor.unread() + text):
+        unread = cursor.unread()
+        if unread or self._syntax.wakes(text):
+            if stops.whole(unread + text):
                 return None
             cursor.append(text)
             text, _ = cursor.take_until(stops)
             cursor.commit()
+            unread = cursor.unread()
         ready = trimmer.take(text)
-        self.plain_text_kind = trimmer.kind if trimmer.flowing and cursor.exhausted else None
+        self.plain_text_kind = trimmer.kind if not unread and trimmer.flowing else None
         return ready
 
     def arguments_passer(self, *, may_emit: bool) -> Passer | None:
@@ -196,7 +198,8 @@ class Parser:
     def _boundary(self) -> Reading[bool]:
         """Read the markup that comes next, if any does."""
         cursor = self._cursor
-        self._content.write((yield from cursor.space(MAX_FRAME)))
+        if space := (yield from cursor.space(MAX_FRAME)):
+            self._content.write(space)
         cursor.commit()
         may_open, self._may_open = self._may_open, False
         last, self._last = self._last, _Last.OTHER
@@ -268,14 +271,17 @@ class Parser:
 
     def _answer(self) -> Reading[bool]:
         """Read content up to the next markup. False if the reply ends first."""
+        if self._cursor.ended and self._cursor.exhausted:
+            return False
         while marker := (yield from self._text(self._content, self._answer_stops())):
             if (yield from self._frame_in_text(marker)):
                 return True
-            is_stray = yield from self._is_stray(marker)
+            is_unopened = marker in self._unopened_closers
+            is_stray = (is_unopened or self._syntax.answer is not None) and (yield from self._is_stray(marker))
             if is_stray and (yield from self._frames.slipped_answer_closer()):
                 self._mark(_Last.BEFORE_CALLS)
                 return True
-            if self._sections is None or self.overflowed or self._text_only or marker in self._unopened_closers:
+            if self._sections is None or self._sections.overflowed or self._text_only or is_unopened:
                 self._pass_marker(self._content)
             elif (yield from self._sections.in_text(marker)):
                 self._mark(_Last.CALLS)
@@ -286,9 +292,7 @@ class Parser:
     def _is_stray(self, marker: str) -> Reading[bool]:
         """Whether a marker of the frames is next, and stands neither in code or quotes nor as a word of a sentence."""
         content = self._content
-        if not self._mends or not (self._syntax.answer or marker in self._unopened_closers):
-            return False
-        if content.code.fence or content.code.span or content.waiting.endswith(" "):
+        if not self._mends or content.code.in_code or content.waiting.endswith(" "):
             return False
         meant = yield from self._frames.marker_ahead()
         return meant is not None and not (meant == marker and (yield from self._is_quoted(content, marker)))
@@ -417,7 +421,7 @@ class Parser:
         while marker := (yield from self._text(self._thoughts, self._syntax.reasoning_stops[self._parses_calls])):
             if marker in self._syntax.reasoning.closers:
                 # Outside code a closer is hardly ever quoted, so it counts as real until the next character says not.
-                self.in_reasoning = bool(self._thoughts.code.fence or self._thoughts.code.span)
+                self.in_reasoning = self._thoughts.code.in_code
                 if (yield from self._is_quoted(self._thoughts, marker)):
                     self.in_reasoning = True
                     self._pass_marker(self._thoughts)

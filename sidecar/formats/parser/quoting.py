@@ -30,6 +30,11 @@ class CodeTracker:
         self._put_off: tuple[str, bool] | None = None  # a long piece, which is often the last
 
     @property
+    def in_code(self) -> bool:
+        """Whether the text ends in a span or a fence."""
+        return bool(self._fence) if self.is_idle else bool(self.fence or self.span)
+
+    @property
     def span(self) -> int:
         """How many backticks opened the span that the text ends in, or 0."""
         self._catch_up()
@@ -95,12 +100,12 @@ def is_quoted(cursor: Cursor, code: CodeTracker, marker: str) -> Reading[bool]:
     """Whether the marker that is next is only quoted. Code that does not close soon after it quotes nothing."""
     start, ran_out = cursor.position, cursor.ran_out
     cursor.skip(len(marker))
-    if code.fence:
-        quoted = yield from _fence_closes(cursor, code.fence, marker)
-    elif code.span:
-        quoted = yield from span_closes(cursor, code.span)
-    else:
+    if not code.in_code:
         quoted = yield from _quote_closes(cursor)
+    elif code.fence:
+        quoted = yield from _fence_closes(cursor, code.fence, marker)
+    else:
+        quoted = yield from span_closes(cursor, code.span)
     cursor.seek(start)
     cursor.ran_out = ran_out
     return quoted

@@ -34,6 +34,11 @@ class Syntax:
         self.call_openers = calls.openers if calls else ()
         # What interrupts the reasoning, by whether calls are parsed.
         self.reasoning_stops = {False: Markers(closers), True: Markers((*closers, *self.call_openers))}
+        # The ways to write calls, by whether slips are mended; and those of them that may follow some text.
+        self.layouts = {False: calls.layouts, True: (*calls.layouts, *calls.slips)} if calls else {}
+        self.layouts_in_text = {
+            mends: tuple(layout for layout in layouts if not layout.at_start) for mends, layouts in self.layouts.items()
+        }
         self._text_stops: dict[tuple[bool, bool, tuple[str, ...]], Markers] = {}
 
         starts = []
@@ -80,7 +85,7 @@ class Syntax:
             markers += self.answer.enders
         if not parses_calls or self.calls is None:
             return markers
-        for layout in (*self.calls.layouts, *(self.calls.slips if mends else ())):
+        for layout in self.layouts[mends]:
             if layout.after_text:
                 markers += layout.openers or (f'{{"{self.calls.name_key}"',)
             elif not layout.at_start:
@@ -96,7 +101,7 @@ class Syntax:
         if self.reasoning:
             markers += [slip.opener for slip in (*self.reasoning.slips, *self.reasoning.other_openers)]
         if self.calls:
-            layouts = (*self.calls.layouts, *self.calls.slips, *unmarked_layouts(self.calls))
+            layouts = (*self.layouts[True], *unmarked_layouts(self.calls))
             markers += [FENCE, *(mark for each in layouts for mark in _starts(each))]
         return markers
 

@@ -43,13 +43,15 @@ class WhitespaceTrimmer:
         if not self.code.is_idle or "`" in text or "~" in text:
             self.code.follow(text, not self.has_begun or "\n" in self.waiting)
         text = self.waiting + text
-        if self._after_marker and not self.has_begun and not self._exact:
+        if self._after_marker and not self.has_begun and not self._exact and text[:1] in WHITESPACE:
             text = _without_frame(text)
-        end = max(len(text.rstrip(WHITESPACE)), len(text) - MAX_FRAME)
-        self.waiting = text[end:]
-        if end:
+        ready = text.rstrip(WHITESPACE)
+        if len(text) - len(ready) > MAX_FRAME:
+            ready = text[:-MAX_FRAME]
+        self.waiting = text[len(ready) :]
+        if ready:
             self.has_begun, self._after_marker = True, False
-        return text[:end]
+        return ready
 
     def mark(self) -> None:
         """A marker did its job here."""

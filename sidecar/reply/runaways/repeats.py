@@ -53,7 +53,7 @@ class RepeatedCalls:
 
     def feed(self, events: list[ChoiceEvent]) -> list[ChoiceEvent]:
         for event in events:
-            if isinstance(event, Call | CallStart):
+            if isinstance(event, (Call, CallStart)):
                 self._end_call()
             if self.ran_away:
                 break
@@ -69,7 +69,7 @@ class RepeatedCalls:
         return self._take_ready()
 
     def _take(self, event: ChoiceEvent) -> None:
-        if isinstance(event, Call | CallStart):
+        if isinstance(event, (Call, CallStart)):
             self._open = _OpenCall(event.name, [arguments for name, arguments in self._recent if name == event.name])
             self._held.append([])
             self._held_text = 0

@@ -46,6 +46,8 @@ class Shortcut:
     def __init__(self, transport: asyncio.Transport) -> None:
         """`transport` is the client's."""
         self._transport = transport
+        self._path: FastPath | None = None
+        self._counts: CountsLayout | None = None
         self.fault: Exception | None = None
         """A bug that has shown here, for the relay to raise."""
         self.last_write = perf_counter()
@@ -54,11 +56,13 @@ class Shortcut:
 
     def expect(self, path: FastPath, counts: CountsLayout | None) -> bool:
         """Make the frame of the reads to come. False if they have none."""
+        if path is self._path and counts == self._counts:
+            return True
         before, after = path.before, path.after + EVENT_END
         if counts is None:
             frame = _literal(after)
             length_after = len(after)
-        elif path.after[1:].endswith(counts.after):
+        elif path.after.endswith(counts.after):
             middle, closing = path.after.removesuffix(counts.after) + USAGE_KEY, counts.after + EVENT_END
             frame = _literal(middle) + b"%b" + _literal(closing)
             length_after = len(middle) + counts.length + len(closing)
@@ -73,6 +77,7 @@ class Shortcut:
 
     def take(self, read: bytes) -> None:
         path, layout = self._path, self._counts
+        assert path is not None
         string = read[self._start + (len(read) > _LONGEST_WITH_TWO_DIGITS) : self._end]
         if layout is None:
             is_alike = read == self._frame % (self._size + len(string), string)
@@ -83,13 +88,13 @@ class Shortcut:
         if not (is_alike and path.room):
             return self.refuse(read)
         try:
-            text = string.decode()
+            text = read_string(string)
             if path.is_plain(text):
                 path.room -= 1
                 path.texts.append(text)
                 data: bytes | None = path.write_plain(text)
             else:
-                data = path.pass_on(read_string(b'"%b"' % string))
+                data = path.pass_on(text)
         except (msgspec.DecodeError, UnicodeError):
             data = None
         except Exception as fault:

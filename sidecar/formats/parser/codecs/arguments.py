@@ -127,7 +127,7 @@ def _without_repeats(text: str, schema: Schema) -> str:
 
 def _may_wrap(key: str, name: str, schema: Schema) -> bool:
     """Whether arguments that begin with this key may be a wrapper around the real ones."""
-    if key not in (*WRAPPER_KEYS, "name", name) or key in schema.declared:
+    if key in schema.declared or key not in (*WRAPPER_KEYS, "name", name):
         return False
     return bool(schema.required) or schema.lists_every_key
 
