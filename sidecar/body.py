@@ -75,7 +75,7 @@ class Body:
             except ValueError as error:
                 raise RequestError(f"{name} is not valid JSON: {error}", name) from None
         value = self._opened[name]
-        return value if kind is None else checked(value, kind, name)
+        return value if kind is None or type(value) is kind else checked(value, kind, name)
 
     def raw(self, name: str) -> Raw | None:
         """A field as JSON text, or None when it is absent or null."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import TypeVar
 
 import msgspec
@@ -69,17 +68,15 @@ def refused(member: str, cause: str) -> RequestError:
     return RequestError(f"{member}: {cause}", member)
 
 
-@dataclass(slots=True)
-class AssistantTurn:
+class AssistantTurn(msgspec.Struct):
     """One generation, which may have come as several messages or items."""
 
-    reasoning: list[Raw] = field(default_factory=list)
-    content: list[Piece] = field(default_factory=list)
-    calls: list[Json | Raw] = field(default_factory=list)
+    reasoning: list[Raw] = []
+    content: list[Piece] = []
+    calls: list[Json | Raw] = []
 
     def message(self, separator: bytes, reasoning_fields: Iterable[str]) -> Json:
-        content = [piece for piece in self.content if piece != EMPTY]
-        message: Json = {"role": "assistant", "content": as_one_text(content, separator)}
+        message: Json = {"role": "assistant", "content": as_one_text(without_empty(self.content), separator)}
         if self.reasoning:
             message.update(dict.fromkeys(reasoning_fields, joined(self.reasoning, LINE)))
         if self.calls:
@@ -89,6 +86,10 @@ class AssistantTurn:
 
 def tool_call(call_id: str, name: str, arguments: Raw | str) -> Json:
     return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def without_empty(pieces: list[Piece]) -> list[Piece]:
+    return [piece for piece in pieces if piece != EMPTY] if EMPTY in pieces else pieces
 
 
 def texts_in(pieces: list[Piece]) -> list[Raw]:

@@ -134,8 +134,8 @@ def _output_members(body: Body, turns: list[InputMessage], notes: set[str]) -> J
     if given := body.raw("output_config"):
         config = read(shapes.OUTPUT_CONFIG, given, "output_config")
     members: Json = {}
-    for each in (config, *(turn.output_config for turn in turns)):  # a system message may change the effort
-        if each is not None and each.effort:
+    for each in (config, *[turn.output_config for turn in turns if turn.output_config]):  # which may change the effort
+        if each.effort:
             members["reasoning_effort"] = each.effort
     if config.task_budget != NULL:
         notes.add("member_ignored")

@@ -1,13 +1,22 @@
 """A conversation's system prompt and turns as chat messages, and their blocks as chat content."""
 
-from msgspec import Raw
+from msgspec import DecodeError, Raw
 
 from sidecar import jsonio
 from sidecar.apis.messages.shapes import ARRAY, BLOCK, BLOCKS, MEMBERS, SOURCE, ContentBlock, InputMessage, MediaSource
 from sidecar.apis.messages.tools import Offer
 from sidecar.apis.sealed import unseal
 from sidecar.apis.strings import EMPTY, LINE, NULL, is_string, joined, left_out, literal, of_type, starts_with
-from sidecar.apis.translating import AssistantTurn, Piece, as_one_text, read, refused, texts_in, tool_call
+from sidecar.apis.translating import (
+    AssistantTurn,
+    Piece,
+    as_one_text,
+    read,
+    refused,
+    texts_in,
+    tool_call,
+    without_empty,
+)
 from sidecar.errors import RequestError
 from sidecar.jsonio import Json, as_object, as_text
 
@@ -47,7 +56,7 @@ class Transcriber:
             self.messages.append({"role": "system", "content": text})
 
     def add_turns(self, turns: list[InputMessage]) -> None:
-        last_user = max((position for position, turn in enumerate(turns) if turn.role == "user"), default=-1)
+        last_user = next((position for position in reversed(range(len(turns))) if turns[position].role == "user"), -1)
         for position, turn in enumerate(turns):
             member = f"messages[{position}].content"
             if turn.role == "user":
@@ -73,12 +82,13 @@ class Transcriber:
         pieces: list[Piece] = []
         has_results = False
         for position, block in enumerate(_blocks_in(content, member)):
-            where = f"{member}[{position}]"
-            if block.type == "tool_result":
-                pieces += self._add_result(block, where)
+            if block.type == "text" and is_string(block.text):
+                pieces.append(block.text)
+            elif block.type == "tool_result":
+                pieces += self._add_result(block, f"{member}[{position}]")
                 has_results = True
             else:
-                pieces += self._pieces(block, where)
+                pieces += self._pieces(block, f"{member}[{position}]")
         text = _chat_content(pieces)
         if text != EMPTY or not has_results:
             self.messages.append({"role": "user", "content": text})
@@ -115,15 +125,16 @@ class Transcriber:
     def _add_assistant(self, content: Raw, member: str) -> None:
         said = self._said = self._said or AssistantTurn()
         for position, block in enumerate(_blocks_in(content, member)):
-            where = f"{member}[{position}]"
-            if block.type == "tool_use" and block.name:
+            if block.type == "text" and is_string(block.text):
+                said.content.append(block.text)
+            elif block.type == "tool_use" and block.name:
                 said.calls.append(self._call(block, block.name))
             elif block.type == "thinking":
-                said.reasoning += _thoughts_in(block, where)
+                said.reasoning += _thoughts_in(block, f"{member}[{position}]")
             elif block.type == "tool_result":
-                said.content += self._result_pieces(block, where)
+                said.content += self._result_pieces(block, f"{member}[{position}]")
             else:
-                said.content += self._pieces(block, where)
+                said.content += self._pieces(block, f"{member}[{position}]")
 
     def _call(self, block: ContentBlock, name: str) -> Json:
         """An input that is no object is fitted with the chat."""
@@ -152,8 +163,8 @@ def _blocks_in(content: Raw, member: str) -> list[ContentBlock]:
     if is_string(content):
         return [ContentBlock("text", text=content)]
     try:
-        return read(BLOCKS, content, member)
-    except RequestError:
+        return BLOCKS.decode(content)
+    except (DecodeError, UnicodeError):
         blocks = read(ARRAY, content, member)
         return [_odd_block(block, f"{member}[{position}]") for position, block in enumerate(blocks)]
 
@@ -204,7 +215,7 @@ def _pieces_of(block: ContentBlock, member: str, notes: set[str]) -> list[Piece]
 
 def _chat_content(pieces: list[Piece]) -> Raw | list[Json]:
     """A string unless there is an image, since some templates print a list of parts as Python would."""
-    return as_one_text([piece for piece in pieces if piece != EMPTY], LINE)
+    return as_one_text(without_empty(pieces), LINE)
 
 
 def _other(block: ContentBlock, notes: set[str]) -> Raw:

@@ -45,7 +45,7 @@ class History:
         self._last_search_id = ""
 
     def add(self, item: Item, where: str) -> None:
-        match item.kind:
+        match item.type or item.kind:
             case "message":
                 self._add_message(item, where)
             case "agent_message":  # from one of Codex's agents to another
@@ -81,7 +81,8 @@ class History:
 
     def messages(self) -> list[Json]:
         self._end_turn()
-        self._tell_of_unread()
+        if self._unread:
+            self._tell_of_unread()
         return self._messages
 
     def _leave_out(self, kind: str) -> None:
@@ -100,7 +101,7 @@ class History:
             turn = self._assistant()
             turn.content += _read_pieces(item.content, f"{where}.content", self.notes, thoughts=turn.reasoning)
             turn.calls += item.tool_calls or ()
-            if is_string(item.reasoning_content):
+            if item.reasoning_content is not NULL and is_string(item.reasoning_content):
                 turn.reasoning.append(item.reasoning_content)
             return
         pieces = _read_pieces(item.content, f"{where}.content", self.notes)
@@ -148,20 +149,20 @@ class History:
 
     def _assistant(self) -> AssistantTurn:
         if self._turn is None:
-            self._tell_of_unread()
+            if self._unread:
+                self._tell_of_unread()
             self._turn = AssistantTurn()
         return self._turn
 
     def _append(self, message: Json) -> None:
         self._end_turn()
-        if message["role"] != "tool":
+        if self._unread and message["role"] != "tool":
             self._tell_of_unread()
         self._messages.append(message)
 
     def _tell_of_unread(self) -> None:
-        if self._unread:
-            self._messages.append({"role": "user", "content": joined(self._unread, LINE)})
-            self._unread = []
+        self._messages.append({"role": "user", "content": joined(self._unread, LINE)})
+        self._unread = []
 
     def _end_turn(self) -> None:
         if self._turn is not None:
@@ -218,12 +219,15 @@ def _read_pieces(
 
 def _only_texts(content: Raw) -> list[Piece] | None:
     """The usual content, in one pass over its text. None for any other."""
+    texts: list[Piece] = []
     try:
-        parts = TEXT_PARTS.decode(content)
+        for part in TEXT_PARTS.decode(content):
+            if not is_string(part.text):
+                return None
+            texts.append(part.text)
     except (DecodeError, UnicodeError):
         return None
-    texts: list[Piece] = [part.text for part in parts if is_string(part.text)]
-    return texts if len(texts) == len(parts) else None
+    return texts
 
 
 def _stand_in(what: str, notes: set[str]) -> Raw:

@@ -81,7 +81,11 @@ class ResponsesRequest:
 
     def references(self) -> dict[int, str]:
         """The ids that stand in for items, by their position in the input."""
-        return {index: item.id or "" for index, item in enumerate(self._read) if item.kind == "item_reference"}
+        return {
+            index: item.id or ""
+            for index, item in enumerate(self._read)
+            if (item.type or item.kind) == "item_reference"
+        }
 
     def resolve(self, earlier: Sequence[Raw], referenced: Mapping[int, Raw]) -> None:
         for index, item in referenced.items():

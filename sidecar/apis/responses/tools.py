@@ -1,6 +1,5 @@
 """Every kind of tool that the client runs, as one of chat's functions, and the way back from a function's name."""
 
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -31,7 +30,6 @@ LONGEST_NAMESPACE = 256
 
 _DEFAULT_NAMESPACE = "functions"  # where OpenAI's models find the tools that are in no other
 _TRUE, _FALSE = Raw(b"true"), Raw(b"false")
-_NAMED_KINDS = ("function", "custom")
 
 
 class ToolKind(Enum):
@@ -41,7 +39,10 @@ class ToolKind(Enum):
     BUILTIN = "builtin"
 
 
-class ToolName(NamedTuple):
+_NAMED_KINDS = {"function": ToolKind.FUNCTION, "custom": ToolKind.CUSTOM}
+
+
+class ToolName(msgspec.Struct, frozen=True):
     namespace: str | None
     name: str
 
@@ -61,8 +62,7 @@ _FORMAT = msgspec.json.Decoder(_Format | None)
 _OPTIONAL_STRING = msgspec.json.Decoder(str | None)
 
 
-@dataclass(slots=True)
-class OfferedTool:
+class OfferedTool(msgspec.Struct):
     kind: ToolKind
     known_as: ToolName
     entry: Json
@@ -144,7 +144,7 @@ class Offer:
         if kind == "namespace":
             return self._declare_namespace(tool, where)
         if kind in _NAMED_KINDS:
-            return [self._offer(ToolKind(kind), ToolName(None, _name(tool, where)), tool, where)]
+            return [self._offer(_NAMED_KINDS[kind], ToolName(None, _name(tool, where)), tool, where)]
         if kind == TOOL_SEARCH:
             if _text(tool, "execution", where) != "client":
                 return []
@@ -179,7 +179,7 @@ class Offer:
             if about:  # said once, since chat has no place for it
                 described = f"{_text(tool, 'description', place) or ''}\n\nAbout the {namespace} tools: {about}"
                 tool["description"] = literal(described.lstrip())
-            names.append(self._offer(ToolKind(kind), ToolName(namespace, _name(tool, place)), tool, place))
+            names.append(self._offer(_NAMED_KINDS[kind], ToolName(namespace, _name(tool, place)), tool, place))
         self._namespaces.setdefault(namespace, []).extend(names)
         return names
 

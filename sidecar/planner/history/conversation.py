@@ -1,6 +1,8 @@
 """The messages of a chat: what the planner may know of them, and the edits that it may ask for."""
 
 import re
+from itertools import repeat
+from operator import contains
 from typing import Any
 
 from msgspec import DecodeError, Raw, Struct
@@ -110,6 +112,10 @@ class Conversation:
         self.turns_with_calls_in_text: list[Message] = []
         self._syntax = syntax
 
+    def has(self, name: str) -> bool:
+        """Whether any message has this member. It is far quicker than a loop that then finds nothing to do."""
+        return any(map(contains, self.messages, repeat(name)))
+
     def note(self, note: str) -> None:
         """Something was changed that the client did not ask for."""
         self.changed = True
@@ -168,6 +174,8 @@ class Conversation:
         self.changed = True
 
     def _declared_tools(self) -> bytes | None:
+        if not self.has("tools"):
+            return None
         tools: list[Any] = []
         for message in self.messages:
             if "tools" in message and as_text(read(message, "role")).lower() in _DECLARING_ROLES:

@@ -64,7 +64,8 @@ def _fit_each_message(body: Body, conversation: Conversation, profile: Profile) 
     if "functions" in body and profile.syntax.calls:  # else no call could be given back in the old form
         offer_as_tools(body, conversation)
     if "assistant" in conversation.roles or "function" in conversation.roles:
-        rewrite_function_calls(conversation)
+        if "function" in conversation.roles or conversation.has("function_call"):
+            rewrite_function_calls(conversation)
         fit_arguments(conversation, engine.histories.taken)
     parts.replace_parts(conversation, engine.histories, spared=parts.place_of_question(conversation.roles))
     if Shape.THINKING_PART in engine.histories.unfit:
@@ -125,7 +126,7 @@ def _lift_inline_reasoning(conversation: Conversation, reasoning: ReasoningForma
 def _name_reasoning(conversation: Conversation, name: str) -> None:
     """Put each earlier turn's reasoning under one field; a client that got both names sends both back."""
     for other in REASONING_FIELDS:
-        if other == name:
+        if other == name or not conversation.has(other):
             continue
         for message in conversation.messages:
             if other in message:

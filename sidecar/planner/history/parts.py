@@ -3,6 +3,7 @@
 An agent sends its whole history with every request, so one such part would otherwise end its run for good.
 """
 
+from itertools import islice
 from typing import Any
 
 from sidecar.engines import Histories
@@ -33,7 +34,8 @@ def place_of_question(roles: list[str]) -> int | None:
 
     One that follows a result is not counted: the translated APIs put the result's pictures there.
     """
-    places = [place for place, role in enumerate(roles) if role not in ("system", "developer")]
+    from_the_end = (place for place in reversed(range(len(roles))) if roles[place] not in ("system", "developer"))
+    places = [*islice(from_the_end, 3)][::-1]
     if places and roles[places[-1]] == "assistant":
         places.pop()  # the start of the answer
     last_roles = [roles[place] for place in places[-2:]]

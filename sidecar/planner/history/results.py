@@ -22,6 +22,8 @@ class _Round:
 
 
 def fit_results(conversation: Conversation, unfit: frozenset[Shape]) -> None:
+    if "tool" not in conversation.roles:
+        return
     before: list[Message] = [{}, *conversation.messages]
     if all(has_calls(before[place]) for place, role in enumerate(conversation.roles) if role == "tool"):
         return  # no turn has two results, and each result has a call

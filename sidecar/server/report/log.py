@@ -9,7 +9,7 @@ import threading
 import time
 import traceback
 from collections import deque
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import quote
 
@@ -34,11 +34,22 @@ class RequestLine(logging.LogRecord):
     """A request's entry. Both styles of log render `fields`, in the writer's thread."""
 
     def __init__(self, level: int, request: Record) -> None:
-        super().__init__(_requests.name, level, "requests", 0, "request", None, None)
+        vars(self).update(_blank_entry(level))  # far cheaper than LogRecord's own `__init__`
+        self.created = time.time()
+        self.msecs = self.created % 1 * 1000
         self.fields = fields_of(request)
 
     def getMessage(self) -> str:
-        return "request " + " ".join([f"{name}={_as_text(value)}" for name, value in self.fields.items()])
+        fields = self.fields
+        if "notes" in fields:
+            fields = {**fields, "notes": ",".join(fields["notes"])}
+        pairs = [f"{name}={_as_text(value) if isinstance(value, str) else value}" for name, value in fields.items()]
+        return "request " + " ".join(pairs)
+
+
+@cache
+def _blank_entry(level: int) -> dict[str, Any]:
+    return vars(logging.LogRecord(_requests.name, level, "requests", 0, "request", None, None))
 
 
 def fields_of(request: Record) -> dict[str, Any]:
@@ -87,13 +98,10 @@ def _add_generation(fields: dict[str, Any], request: Record) -> None:
     fields["rules"] = request.rules
 
 
-def _as_text(value: object) -> object:
+@lru_cache(maxsize=256)
+def _as_text(value: str) -> str:
     """A field's value, quoted if it could pass for another field or line."""
-    if isinstance(value, list):
-        value = ",".join(value)
-    if isinstance(value, str) and not _BARE_VALUE.fullmatch(value):
-        return json.dumps(value)
-    return value
+    return value if _BARE_VALUE.fullmatch(value) else json.dumps(value)
 
 
 def log_request(level: int, request: Record) -> None:
