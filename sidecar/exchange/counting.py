@@ -14,6 +14,7 @@ def count_missing_tokens(plan: Plan, assembler: Assembler) -> Steps[None]:
     tally = assembler.tally
     if tally.lacks_usage and not tally.estimated_prompt:
         _estimate_prompt(plan, tally)
+        tally.longest_choice = plan.length or tally.longest_choice
     route = plan.parse_options.style.tokenize_route if plan.parse_options else None
     while what := assembler.uncounted():
         if route is None:

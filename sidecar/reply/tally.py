@@ -52,6 +52,8 @@ class Tally:
     estimated_prompt: int = 0
     longest_prompt: int = sys.maxsize
     """The engine was told to truncate the prompt to this."""
+    longest_choice: int = sys.maxsize
+    """The request's `max_tokens`."""
 
     @property
     def lacks_usage(self) -> bool:
@@ -125,7 +127,11 @@ class Tally:
         return tokens if completion is None else min(tokens, completion)
 
     def _measured(self) -> Json:
-        """A chunk holds a token at least, which bounds each figure from below."""
+        """A chunk holds a token at least, which bounds each figure from below.
+
+        A tokenizer may cut a text into more tokens than the model wrote it in, as it does a long run of dashes. If it
+        finds more than the request allowed, the chunks are the better guess.
+        """
         reasoning_chunks = sum(map(_reasoning_chunks, self.choices))
         other_chunks = sum(map(_chunks, self.choices)) - reasoning_chunks
         reasoning = max(self._measured_reasoning(), reasoning_chunks)
@@ -133,6 +139,8 @@ class Tally:
         if rest is None:
             rest = estimated_tokens(len(self.text_after_reasoning.encode(errors="replace")))
         completion = reasoning + max(rest, other_chunks)
+        if completion > self.longest_choice * len(self.choices):
+            reasoning, completion = reasoning_chunks, reasoning_chunks + other_chunks
         prompt = min(self.counted.get(Uncounted.PROMPT) or self.estimated_prompt, self.longest_prompt)
         usage = {"prompt_tokens": prompt, "completion_tokens": completion, "total_tokens": prompt + completion}
         return _with_reasoning(usage, reasoning) if reasoning else usage

@@ -109,3 +109,12 @@ def test_after_a_loop_the_cached_tokens_are_kept_if_the_engine_reports_them():
     assert bodies(exchange)[0]["stream_options"]["continuous_usage_stats"] is True
     assert "loop_closed" in exchange.notes
     assert [usage["prompt_tokens_details"] for usage in usages_in(data)] == [{"cached_tokens": 64}]
+
+
+def test_a_count_of_more_tokens_than_were_allowed_does_not_cost_the_answer():
+    """Here each token holds six words, and the tokenizer makes one token of each word."""
+    exchange = begin(plan(on=VLLM_BARE, max_tokens=300, **USAGE))
+    data = answer(exchange, *[chunk({"content": " Wait, let me check that again."})] * 290)
+    data += answer(exchange, stream("Hello", end=usage_chunk(counts(2)) + DONE)) + exchange.close()
+    assert read(data)[1] == "Hello"
+    assert [usage["completion_tokens"] for usage in usages_in(data)] == [192 + 2]
