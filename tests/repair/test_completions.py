@@ -58,7 +58,7 @@ shapes = pytest.mark.parametrize("shape", [completion, generated, batch, chat])
     ],
 )
 def test_a_reply_is_split(shape, text, finish, expected):
-    assert parts(shape, text, finish) == expected
+    assert parts(shape, text, finish, prompt="Q<think>") == expected
 
 
 @shapes
@@ -70,22 +70,26 @@ def test_a_reply_is_split(shape, text, finish, expected):
         (KIMI, {"request": {"chat_template_kwargs": {"thinking": False}}}, False),
         (KIMI, {"sidecar_details": {"generations": [{"message": {"content": "So"}}]}}, False),
         (KIMI, {"sidecar_details": {"generations": [{"text": "So"}]}}, False),
+        (KIMI, {}, False),
+        (KIMI, {"request": {"chat_template_kwargs": {"thinking": True}}}, True),
+        (KIMI, {"request": {"thinking": {"type": "enabled"}, "continue_final_message": True}}, False),
+        (QWEN, {"request": {"chat_template_kwargs": {"enable_thinking": True}}}, False),
         (QWEN, {}, False),
         ("hermes", {}, False),
         (QWEN, {"request": {"prompt": "Q<think>\n"}}, True),
     ],
 )
-def test_the_row_or_the_model_shows_whether_a_cut_text_is_thinking(shape, model, beside, is_thinking):
+def test_only_the_row_shows_whether_a_cut_text_is_thinking(shape, model, beside, is_thinking):
     assert parts(shape, "So", "length", model, **beside) == (("So", "") if is_thinking else (None, "So"))
 
 
 @pytest.mark.parametrize("order", [(generated, batch), (batch, generated)])
-def test_a_batch_may_be_a_line_and_a_guess_is_reported(tmp_path, order):
+def test_a_batch_may_be_a_line_and_an_unclear_cut_is_left_and_reported(tmp_path, order):
     (tmp_path / "in").write_text("".join(json.dumps(shape("Hm", "length")[0]) + "\n" for shape in order))
     warnings = []
     mender = Mender(Splitter.for_model(KIMI, RULES))
     counts = repair_file(tmp_path / "in", tmp_path / "out", mender, lambda *warning: warnings.append(warning))
 
-    assert (counts.reasoning, counts.unreadable) == (2, 0)
+    assert (counts.reasoning, counts.unclear, counts.unreadable) == (0, 2, 0)
     assert [line for line, _ in warnings] == [1, 2]
-    assert len([json.loads(line) for line in (tmp_path / "out").read_text().splitlines()]) == 2
+    assert (tmp_path / "out").read_bytes() == (tmp_path / "in").read_bytes()

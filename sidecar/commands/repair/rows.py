@@ -15,6 +15,7 @@ from sidecar.jsonio import as_objects
 
 _ASSISTANT = ("assistant", "gpt", "model")
 _CONVERSATIONS = ("messages", "conversations")
+_UNCLEAR_CUT = "left as it is: it was cut off, and only its prompt or request could show whether it is reasoning"
 
 
 @dataclass
@@ -102,7 +103,11 @@ class Mender:
 
         text = _text_of(turn.holder.get(turn.key)) or ""
         parts = split(text, reasoned, called)
-        if cut and not called and self._begins_in_reasoning(turn, text, row, findings):
+        began_inside = cut and not called and self._begins_in_reasoning(turn, text, row)
+        if began_inside is None:
+            findings.warnings.append(_UNCLEAR_CUT)
+            return
+        if began_inside:
             thinking = self.splitter.split_thinking(text, tools, first_index)
             parts = thinking if _filled(thinking.reasoning) else parts
         if parts is None:
@@ -117,18 +122,20 @@ class Mender:
             self._write(turn, parts, marks_split=cut and not reasoned)
             _record(parts, findings)
 
-    def _begins_in_reasoning(self, turn: SavedTurn, text: str, row: dict[str, Any], findings: Findings) -> bool:
-        """For a cut text with no reasoning markers. One beside a reasoning field, even an empty one, was split."""
+    def _begins_in_reasoning(self, turn: SavedTurn, text: str, row: dict[str, Any]) -> bool | None:
+        """For a cut text with no reasoning markers. None if it may well, but the row does not show it.
+
+        A text beside a reasoning field, even an empty one, was split.
+        """
         reasoning = self.splitter.syntax.reasoning
         is_split = any(turn.holder.get(name) is not None for name in REASONING_FIELDS if name != turn.key)
         if reasoning is None or is_split or not text.strip():
             return False
         if reasoning.opener.strip() in text or self.splitter.has_closer(text):
             return False
-        shown = began_by_thinking(row, reasoning)
+        shown = began_by_thinking(row, reasoning, self.splitter.begins_by_thinking)
         if shown is None and self.splitter.begins_by_thinking:
-            findings.warnings.append("cut off with no end of reasoning, so it is taken to begin inside the reasoning")
-            return True
+            return None
         return bool(shown)
 
     def _write(self, turn: SavedTurn, parts: Split, *, marks_split: bool) -> None:

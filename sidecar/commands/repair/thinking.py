@@ -14,6 +14,7 @@ WRAPPERS = ("request", "response", "body")
 
 _CUTS = ("length", "abort")
 _OFF = (False, "disabled", "none")
+_ON = (True, "enabled")
 
 
 def was_cut(holder: dict[str, Any]) -> bool:
@@ -22,10 +23,14 @@ def was_cut(holder: dict[str, Any]) -> bool:
     return (reason.get("type") if isinstance(reason, dict) else reason) in _CUTS
 
 
-def began_by_thinking(row: dict[str, Any], reasoning: ReasoningFormat) -> bool | None:
-    """None if the row does not show it. It does by the prompt's end, by the request's switch, or by its details."""
-    signs = [_shown_by_details(row), _shown_by_prompt(row, reasoning), _shown_by_switch(row)]
-    signs += [began_by_thinking(row[name], reasoning) for name in WRAPPERS if isinstance(row.get(name), dict)]
+def began_by_thinking(row: dict[str, Any], reasoning: ReasoningFormat, prompt_opens: bool) -> bool | None:
+    """None if the row does not show it. It does by the prompt's end, by the request's switch, or by its details.
+
+    `prompt_opens`: with thinking on, the model's prompt opens the block. Other models open it themselves.
+    """
+    signs = [_shown_by_details(row), _shown_by_prompt(row, reasoning), _shown_by_switch(row, prompt_opens)]
+    wrapped = [row[name] for name in WRAPPERS if isinstance(row.get(name), dict)]
+    signs += [began_by_thinking(each, reasoning, prompt_opens) for each in wrapped]
     return next((sign for sign in signs if sign is not None), None)
 
 
@@ -48,9 +53,11 @@ def _shown_by_prompt(request: dict[str, Any], reasoning: ReasoningFormat) -> boo
     return False if states == {"closed"} else None
 
 
-def _shown_by_switch(request: dict[str, Any]) -> bool | None:
-    """Only off says enough: with thinking on, some models open the block themselves."""
+def _shown_by_switch(request: dict[str, Any], prompt_opens: bool) -> bool | None:
     arguments = as_object(request.get(KWARGS))
     switches = [arguments.get(name) for name in THINKING_KWARGS]
     switches += [request.get("reasoning_effort"), as_object(request.get("thinking")).get("type")]
-    return False if any(switch in _OFF for switch in switches) else None
+    if any(switch in _OFF for switch in switches):
+        return False
+    may_continue = request.get("continue_final_message") or request.get("add_generation_prompt") is False
+    return True if prompt_opens and not may_continue and any(switch in _ON for switch in switches) else None
