@@ -89,7 +89,7 @@ class Responses:
         client.note(*translation.notes)
         plan = await client.plan(CHAT, translation.chat)
         store = self._store if _is_to_be_stored(request, plan) else None
-        if store and not store.has_room_for(request.items):
+        if store and not await _can_promise(store, request):
             client.note("not_stored")
             store = None
         api = client.api = ResponsesApi(request, translation, stored=store is not None)
@@ -145,6 +145,11 @@ def _is_to_be_stored(request: ResponsesRequest, plan: Plan) -> bool:
     if rule is None or (rule.by_default_rule and request.body.get("store", bool) is not None):
         return request.wants_store
     return rule.value is True
+
+
+async def _can_promise(store: ResponseStore, request: ResponsesRequest) -> bool:
+    """A stream's first event says `store`, so a stream that the store would probably fail is not stored at all."""
+    return store.has_room_for(request.items) and (not request.body.get("stream", bool) or await store.is_working())
 
 
 async def _save(

@@ -28,6 +28,9 @@ REST_SECONDS = 5.0
 """After a timeout nothing is saved for this long, so that a store which hangs does not hold up every reply."""
 SWEEP_SECONDS = 10.0
 _LEAST_SWEEP_SECONDS = 0.1
+_TRIAL_SECONDS = 0.5
+_TRIAL_KEY = Owner("").response_key("trial")  # no response has that id
+_TRIAL_VALUE = bytes(4096)
 _MOST_UNCONFIRMED = 10_000
 _PACKED_IN_A_THREAD = 2**20  # bytes
 
@@ -64,6 +67,20 @@ class ResponseStore:
     def has_room_for(self, items: Sequence[Raw]) -> bool:
         """False if a response to this input is sure to be too large."""
         return sum(map(len, items)) <= self._largest
+
+    async def is_working(self) -> bool:
+        """For a reply that has to say `store` before it is saved. After a failure, a trial entry must be written."""
+        if not self._failing:
+            return True
+        if time.monotonic() < self._rests_until:
+            return False
+        if _TRIAL_KEY not in self._unconfirmed:
+            self._unconfirmed.append(_TRIAL_KEY)  # so that a sweep erases it
+        try:
+            await asyncio.wait_for(self._backend.put(_TRIAL_KEY, _TRIAL_VALUE, {}), _TRIAL_SECONDS)
+        except (StoreError, TimeoutError):
+            return False
+        return True
 
     async def save(
         self, owner: Owner, response: Json, items: Sequence[Raw], reasoning: Sequence[Remembered] = ()

@@ -7,6 +7,7 @@ import aiohttp
 import pytest
 from openai import AsyncOpenAI
 
+from sidecar.store import StoreError
 from sidecar.store import responses as stored
 from sidecar.store.sqlite import SqliteBackend
 from tests.planner.planning import KIMI
@@ -174,6 +175,22 @@ async def test_a_stream_whose_input_is_too_large_says_so_from_its_first_event(en
     async with sidecar_for(engine.url, store_bytes=40_000) as client:
         reply = await client.ask(request(input="a" * 30_000, stream=True), ROUTE)
     assert {event["response"]["store"] for event in events_in(reply.data) if "response" in event} == {False}
+
+
+async def test_a_stream_promises_nothing_while_the_store_is_known_to_fail(engine, tmp_path, monkeypatch):
+    async def fail(*_):
+        raise StoreError("the disk is full")
+
+    async def promises():
+        events = events_in((await client.ask(request(stream=True), ROUTE)).data)
+        return [event["response"]["store"] for event in events if "response" in event]
+
+    async with sidecar_for(engine.url, store=f"sqlite:{tmp_path}/a.db") as client:
+        with monkeypatch.context() as patch:
+            patch.setattr(SqliteBackend, "put", fail)
+            assert await promises() == [True, True, False]
+            assert await promises() == [False, False, False]
+        assert await promises() == [True, True, True]
 
 
 async def test_a_request_that_ends_in_an_error_with_no_id_leaves_nothing_in_the_store(engine, tmp_path):
