@@ -9,7 +9,7 @@ from sidecar.errors import RequestError
 from sidecar.planner import CHAT, Amendments, plan_attempt, plan_request, unmatched_blocks, unmet_rules
 from sidecar.planner.plan import AdditionKind
 from sidecar.rules import parse_rules
-from tests.planner.planning import BARE, KIMI, TOOLS, decided, plan, sent
+from tests.planner.planning import BARE, KIMI, TOOLS, decided, engine, plan, sent
 
 SERVED = replace(BARE, roots={KIMI: "/srv/weights/k26"})
 HI = {"role": "user", "content": "Hi"}
@@ -137,10 +137,16 @@ def test_a_percentage_is_of_the_length_that_holds(rules, given, tokens):
     assert decided("thinking_budget", rules, **given) == tokens
 
 
-def test_with_no_length_a_percentage_sets_no_budget_and_that_is_noted():
-    made = plan("default thinking_budget 80%")
+@pytest.mark.parametrize("strength", ["default", "force", "limit"])
+def test_with_no_length_a_percentage_is_of_the_context(strength):
+    assert decided("thinking_budget", f"{strength} thinking_budget 80%", engine(context_length=1000)) == 800
+
+
+def test_a_percentage_of_nothing_known_is_an_unmet_rule():
+    made = plan("limit thinking_budget 80%", engine(assumed=False))
 
     assert (made.decisions["thinking_budget"].value, made.notes) == (None, ("budget_without_max_tokens",))
+    assert ["write `default max_tokens`" in line for line in made.unmet] == [True]
     assert plan("default thinking_budget 80%", thinking=False).notes == ()
 
 

@@ -73,14 +73,26 @@ def decide_budget(
 
 
 def _without_percentages(context: Context, policy: Policy, thinks: Mode | None, max_tokens: int | None) -> Policy:
-    """The policy with `thinking_budget 80%` turned into tokens."""
+    """The policy with `thinking_budget 80%` turned into tokens. A request with no length may fill the context."""
     if not any(map(_holds_share, (policy.default, policy.force, policy.limit))):
         return policy
-    if max_tokens is None and thinks != "off":
-        context.ledger.decide(SETTING, None, "a percentage needs a max_tokens, and this request has none")
-        context.ledger.notes.append("budget_without_max_tokens")
-    default, force, limit = (_in_tokens(rules, max_tokens) for rules in (policy.default, policy.force, policy.limit))
+    length = context.engine.context_length if max_tokens is None else max_tokens
+    if length is None and thinks != "off":
+        _report_percentages(context, policy)
+    default, force, limit = (_in_tokens(rules, length) for rules in (policy.default, policy.force, policy.limit))
     return replace(policy, default=default, force=force, limit=limit)
+
+
+def _report_percentages(context: Context, policy: Policy) -> None:
+    cause = f"a request has no max_tokens, and {context.engine.name} does not report its context length"
+    context.ledger.decide(SETTING, None, cause)
+    context.ledger.notes.append("budget_without_max_tokens")
+    if context.engine.assumed:
+        return
+    for rules in (policy.default, policy.force, policy.limit):
+        for budget in _budgets(rules):
+            if isinstance(budget.value, Share):
+                context.ledger.report(budget.origin, SETTING, f"{cause}: write `default max_tokens`")
 
 
 def _budgets(rules: Mapping[str, Ruled]) -> list[Ruled]:
