@@ -32,6 +32,7 @@ _MOST_WHEN_UNSET = {
     "temperature": 1,
     "top_p": 1,
 }
+_SET_BY_MODEL = ("temperature", "top_p", "top_k")
 _HOLDS_WHEN_UNSET = {"n": 1, "min_tokens": 0, "ignore_eos": False}
 
 Given = dict[str, Json]
@@ -101,7 +102,7 @@ def decide_sampling(context: Context, given: Given, arguments: Json, policy: Pol
         names = tuple(asked) or route.names(setting)[-1:]
         written = {name: decision.value for name in names if asked.get(name) != decision.value}
         sampling.members |= written
-        if decision.by_default_rule:
+        if decision.by_default_rule and not _upholds_limit(setting, policy):
             defaults |= written
 
     for setting in sorted(with_rules):
@@ -177,6 +178,11 @@ def overlong_lists(policy: Policy, engine: Engine) -> list[str]:
     return unmet
 
 
+def _upholds_limit(setting: str, policy: Policy) -> bool:
+    """Whether a `default` for it must stay: without one, the model's own would apply, and that is unknown."""
+    return setting in _SET_BY_MODEL and setting in policy.limit
+
+
 def _asked(setting: str, members: Json, *, strict: bool) -> Json:
     asked = {name: value for name, value in members.items() if value is not None}
     if strict and setting in _NUMBERS:
@@ -211,7 +217,9 @@ def _as_far_as_possible(context: Context, policy: Policy, route: RouteMembers) -
     if not route.has_template:
         unread = (*unread, KWARGS)
     ledger.unmet += overlong_lists(policy, engine)
-    default = {} if context.withholds(AdditionKind.DEFAULTS) else dict(policy.default)
+    default = dict(policy.default)
+    if context.withholds(AdditionKind.DEFAULTS):
+        default = {setting: rule for setting, rule in default.items() if _upholds_limit(setting, policy)}
     force = dict(policy.force)
     for strength, rules in (("default", default), ("force", force)):
         for setting, rule in tuple(rules.items()):

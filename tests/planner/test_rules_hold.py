@@ -5,7 +5,8 @@ import json
 import pytest
 
 from sidecar.formats import Start
-from sidecar.planner import ALIAS_ROUTES, plan_request, unmet_rules
+from sidecar.planner import ALIAS_ROUTES, Amendments, plan_attempt, plan_request, unmet_rules
+from sidecar.planner.plan import AdditionKind
 from sidecar.rules import parse_rules
 from tests.planner.planning import BARE, KIMI, PARSING, SMOL, VLLM_PARSING, decided, engine, plan, sent
 
@@ -146,3 +147,9 @@ def test_taking_out_a_prompt_switch_leaves_none_behind():
     messages = [{"role": "system", "content": "/no_" * 500 + "think" * 500}]
     text = sent("force thinking on", model=SMOL, messages=messages)["messages"][0]["content"]
     assert ("/no_think" in text, "/think" in text) == (False, False)
+
+
+def test_a_resend_keeps_the_default_that_stands_beside_a_limit():
+    first = plan("default temperature 0.2  limit temperature 0.9  default seed 1")
+    again = json.loads(plan_attempt(first.request, Amendments(without=frozenset({AdditionKind.DEFAULTS}))).body)
+    assert (again["temperature"], again.get("seed")) == (0.2, None)
