@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass
 
+from sidecar.formats import text_grammars
 from sidecar.planner.grammar.toolset import ToolSet
 from sidecar.schema.check import Check
 from sidecar.schema.walk import SchemaError
@@ -34,9 +35,13 @@ class Demands:
         called = f"the model called {name[:_LONGEST_NAME]!r}"
         if not self.allows(name):
             return f"{called}, which tool_choice does not allow"
-        if self.offered and name in self.strict_tools and (keyword := self.offered.broken_keyword(name, arguments)):
-            return f"{called} with arguments that break `{keyword}` in the tool's strict schema"
-        return None
+        if self.offered is None or name not in self.strict_tools:
+            return None
+        try:
+            keyword = self.offered.broken_keyword(name, arguments)
+        except text_grammars.UndecidedError:
+            return f"{called} with an input that is too long to check against the tool's grammar"
+        return keyword and f"{called} with arguments that break `{keyword}` in the tool's strict schema"
 
     def unmet_by_answer(self, text: str) -> str | None:
         """An engine's grammar knows nothing of a begun answer, so the text may be a whole one, or the rest of that."""

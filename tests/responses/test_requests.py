@@ -176,6 +176,7 @@ PAIR = 'start: CNAME "=" ESCAPED_STRING\n%import common (CNAME, ESCAPED_STRING, 
     [
         ("lark", 'start: "ls " /[a-zé😀]+/ "\\n"', "ls é😀\n", "ls a\n\n"),
         ("lark", SUMS, "((1+2)+3)", "(1-2)"),
+        ("lark", SUMS, "((1+2)+(3+4))", "((1+2)+(3-4))"),
         ("lark", PAIR, ' ab =\n"c\\"d" ;', 'a b="c"'),
         ("regex", r"a{2,3}|(b|)", "", "aaaa"),
         ("regex", r"(?=.*\d)\w+", "é1", "ab"),
@@ -191,6 +192,21 @@ def test_a_custom_tools_input_is_checked_whatever_the_engine_enforced(syntax, de
     assert "`grammar`" in unmet_by_call("run", json.dumps({"input": bad}))
 
 
+@pytest.mark.parametrize(
+    ("pattern", "given"),
+    [(r"(?:(a|aa)+\1b|a*c)", "a" * 99 + "c"), ("(?=a)a*", "a" * 5000), ("(a{1,999}){1,999}", "a" * 500)],
+    ids=range(3),
+)
+def test_an_input_that_cannot_be_checked_is_no_success(pattern, given):
+    demands = plan(**chat(tools=[custom("regex", pattern)])).parse_options.demands
+    assert "too long to check" in demands.unmet_by_call("run", json.dumps({"input": given}))
+
+
+def test_a_grammar_that_can_be_neither_enforced_nor_checked_is_refused():
+    with pytest.raises(RequestError, match="look-around"):
+        chat(tools=[custom("lark", "start: /(?!rm).+/")])
+
+
 def test_ignored_text_is_enforced_between_terminals_and_not_inside_them():
     assert not accepts(plan(**chat(tools=[custom("lark", PAIR)])).tag, "</think>" + calling("run", input='a b="c"'))
 
@@ -198,16 +214,14 @@ def test_ignored_text_is_enforced_between_terminals_and_not_inside_them():
 @pytest.mark.parametrize(
     ("syntax", "definition", "given"),
     [
-        ("regex", r"(?:(a|aa)+\1b|a*c)", "a" * 99 + "c"),
-        ("regex", r"(?=a)a*", "a" * 5000),
-        ("regex", r"(a{1,999}){1,999}", "a" * 50),
-        ("regex", r"(", "a"),
+        ("regex", r"(a{1,30} ?){1,50}", "a" * 500),
         ("lark", "start: r0\n" + "".join(f"r{n}: r{n + 1} r{n + 1}?\n" for n in range(60)) + 'r60: "a"', "aaa"),
     ],
-    ids=range(5),
+    ids=range(2),
 )
-def test_an_input_that_would_take_too_long_to_check_is_not_refused(syntax, definition, given):
+def test_a_grammar_that_is_vast_when_written_out_is_still_checked(syntax, definition, given):
     demands = plan(**chat(tools=[custom(syntax, definition)])).parse_options.demands
+    assert "`grammar`" in demands.unmet_by_call("run", json.dumps({"input": given + "b"}))
     assert demands.unmet_by_call("run", json.dumps({"input": given})) is None
 
 

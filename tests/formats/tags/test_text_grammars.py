@@ -3,13 +3,15 @@
 import json
 import random
 import re
+from itertools import product
 
 import pytest
 from lark import Lark, LarkError
 
+from sidecar.errors import RequestError
 from sidecar.formats import Call, Parser, Start, Tool
 from sidecar.formats.spec.text_grammars import MOST_CHARACTERS, GrammarReader
-from sidecar.formats.spec.text_grammars.matching import matches_grammar
+from sidecar.formats.spec.text_grammars.matching import UndecidedError, matches_grammar
 from sidecar.formats.tags import calls_tag
 from tests.formats.grammar import accepts, babble
 from tests.planner.planning import plan
@@ -103,23 +105,75 @@ def test_whatever_a_model_writes_under_the_tag_matches(name, pattern):
 
 
 @pytest.mark.parametrize(
-    ("kind", "definition"),
+    ("definition", "alphabet"),
     [
-        ("lark", 'start: "a"\n%ignore NOWHERE'),
-        ("lark", "start: A\n%import .secrets.A"),
-        ("lark", "start: nowhere"),
-        ("lark", 'begin: "a"'),
-        ("lark", 'start: "a"~5..2'),
-        ("lark", "start: " + "(" * 3000 + '"a"' + ")*" * 3000),
-        ("regex", "a(?=b)"),
-        ("regex", r"(a)\1"),
-        ("regex", r"\p{L}"),
-        ("regex", "[[:alpha:]]"),
-        ("regex", "a{99999}"),
-        ("regex", r"[^\s\S]"),
-        ("regex", "a" * (MOST_CHARACTERS + 1)),
+        ('start: ("(" start ")")*', "()"),
+        ('start: start "+" start | "(" start ")" | "a"', "a+()"),
+        ('start: "a" start "a" | "b" start "b" | gap gap\ngap: | "(" gap ")"', "ab()"),
+        ('start: item start?\nitem: "a"~2..3 | "(" start ")"', "a()"),
+        ('start: other "a" | "b"\nother: start "b" | other', "ab"),
+    ],
+)
+def test_a_recursive_grammar_is_checked_as_lark_reads_it(definition, alphabet):
+    grammar, oracle = GrammarReader().read("lark", definition), Lark(definition)
+    verdicts = set()
+    for text in (
+        "".join(letters) for size in range(7 - len(alphabet) // 2) for letters in product(alphabet, repeat=size)
+    ):
+        try:
+            is_valid = bool(oracle.parse(text))
+        except LarkError:
+            is_valid = False
+        assert matches_grammar(grammar, text) == is_valid, text
+        verdicts.add(is_valid)
+    assert verdicts == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("kind", "definition", "text"),
+    [
+        ("lark", EDITS, "BEGIN\n" + "add a.py\n+x = 1\n+y = 2\n" * 20_000 + "end"),
+        ("lark", 'start: item start?\nitem: "a" | "(" start ")"', "a(a)" * 1000),
+        ("lark", "start: " + " | ".join(f'"word{number}"' for number in range(1000)), "word999"),
+        ("regex", "a{2000}", "a" * 2000),
+    ],
+    ids=["a long patch", "a long list", "a long grammar", "a large count"],
+)
+def test_size_does_not_end_the_check(kind, definition, text):
+    grammar = GrammarReader().read(kind, definition)
+    assert matches_grammar(grammar, text)
+    assert not matches_grammar(grammar, text + ")")
+
+
+def test_a_large_count_is_left_to_the_check():
+    assert accepts(tag_for(syntax_of("hermes"), "regex", "a{2000}"), as_hermes("a"))
+
+
+def test_the_check_gives_up_aloud():
+    with pytest.raises(UndecidedError):
+        matches_grammar(GrammarReader().read("lark", 'start: start start | "a"'), "a" * 300)
+
+
+@pytest.mark.parametrize("pattern", ["a(?=b)", r"(a)\1", r"\p{L}", "[[:alpha:]]", r"a\b"])
+def test_a_regex_that_cannot_be_held_is_left_to_the_check(pattern):
+    assert GrammarReader().read("regex", pattern) is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "definition", "cause"),
+    [
+        ("lark", 'start: "a"\n%ignore NOWHERE', "a rule or terminal that it uses"),
+        ("lark", "start: A\n%import .secrets.A", "line 2"),
+        ("lark", 'begin: "a"', "lacks `start`"),
+        ("lark", 'start: "a"~5..2', "backwards"),
+        ("lark", "start: /a(?=b)/", "look-around"),
+        ("lark", "start: " + "(" * 3000 + '"a"' + ")*" * 3000, "nested"),
+        ("regex", "(a", "no valid regular expression"),
+        ("regex", "a(?=b)" * 100, "more than 256 characters"),
+        ("regex", "a" * (MOST_CHARACTERS + 1), "characters in all"),
     ],
     ids=lambda value: value[:20],
 )
-def test_what_cannot_be_held_is_left_free(kind, definition):
-    assert GrammarReader().read(kind, definition) is None
+def test_what_cannot_be_checked_either_is_refused_with_its_cause(kind, definition, cause):
+    with pytest.raises(RequestError, match=cause):
+        GrammarReader().read(kind, definition)

@@ -9,7 +9,7 @@ import re
 from functools import cache
 from importlib import resources
 
-from lark import Lark, LarkError, Token, Tree
+from lark import Lark, Token, Tree, UnexpectedInput
 
 from sidecar.formats.spec.text_grammars.regex_syntax import read_regex
 from sidecar.formats.spec.text_grammars.tree import (
@@ -86,7 +86,7 @@ class _LarkReader:
         scope = _COMMON if name.startswith(_COMMON) else ""
         definition = (_common() if scope else self._definitions).get(name.removeprefix(scope))
         if definition is None:
-            raise UnsupportedError
+            raise UnsupportedError("it lacks `start`, or a rule or terminal that it uses")
         if isinstance(definition, Reference):
             return self._reference(definition.name)
         node = self._node(definition, scope, skips=self._ignores and not name.isupper() and not scope)
@@ -130,15 +130,15 @@ def _text(string: str) -> str:
     try:
         text: str = json.loads(string.removesuffix("i"), strict=False)
     except ValueError:
-        raise UnsupportedError from None
+        raise UnsupportedError("a string has an escape that JSON lacks") from None
     return text
 
 
 def _definitions(source: str) -> Definitions:
     try:
         statements = _parser().parse(source + "\n").children
-    except LarkError:
-        raise UnsupportedError from None
+    except UnexpectedInput as error:
+        raise UnsupportedError(f"its line {error.line} is not valid, or uses a template or a directive") from None
     definitions: Definitions = {}
     ignored: list[Tree[Token] | Token] = []
     for statement in statements:

@@ -1,12 +1,12 @@
 """Checks a finished text against its grammar, which an engine may not have enforced.
 
-This runs on the event loop, so the grammar becomes one regular expression of bounded size, for Rust's matcher. Where a
-bound is met, the text passes: a text that the grammar allows is never refused.
+This is Earley's recogniser, which remembers its moves. So where no rule stands inside itself, a long text costs one
+look-up for each character. Lark's own parser is of no use here: it has no bound on its time, and this runs on the event
+loop.
 """
 
-import re
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Container
+from dataclasses import dataclass, field
 
 from sidecar.formats.spec.text_grammars.tree import (
     START,
@@ -18,81 +18,128 @@ from sidecar.formats.spec.text_grammars.tree import (
     Sequence,
     TextGrammar,
 )
-from sidecar.schema.patterns import backtracks
 
-_ANY_TEXT = r"[\x{0}-\x{10ffff}]*"
-_MOST_NODES = 2000
-_DEEPEST = 40
-_MOST_STEPS = 5_000_000  # the text's length times the pattern's, which bounds a match at its slowest
-_LONGEST_TEXT = 4096
-_LONGEST_BACKTRACKED = 256  # each look-around inside another multiplies the time by the text's length
-_MOST_BACKTRACKS = 10_000
-_MOST_REGEX_BYTES = 2**19
-_DIFFERS_BEYOND_ASCII = re.compile(r"\\[wWdDsSbB]")
+_FREE_STEPS = 50_000
+_STEPS_PER_CHARACTER = 30
+_MOST_STEPS = 400_000
+
+
+class UndecidedError(Exception):
+    """The text is too long for a grammar that can read it in so many ways."""
 
 
 def matches_grammar(grammar: TextGrammar, text: str) -> bool:
-    pattern, states = _pattern_of(grammar)
-    return len(text) * states > _MOST_STEPS or _matcher(pattern)(text)
-
-
-def matches_regex(pattern: str, text: str) -> bool:
-    """For one that is no TextGrammar, as with look-around, a back-reference or a Unicode class."""
-    longest = _LONGEST_BACKTRACKED if backtracks(pattern) else _LONGEST_TEXT
-    if len(text) > longest or (not text.isascii() and _DIFFERS_BEYOND_ASCII.search(pattern)):
-        return True
-    return _matcher(pattern)(text)
-
-
-@lru_cache(maxsize=16)
-def _matcher(pattern: str) -> Callable[[str], bool]:
-    import jsonschema_rs
-
-    options = jsonschema_rs.FancyRegexOptions(
-        backtrack_limit=_MOST_BACKTRACKS, size_limit=_MOST_REGEX_BYTES, dfa_size_limit=_MOST_REGEX_BYTES
-    )
+    """Raises UndecidedError."""
+    steps = min(_FREE_STEPS + _STEPS_PER_CHARACTER * len(text), _MOST_STEPS)
     try:
-        validator = jsonschema_rs.Draft202012Validator({"pattern": f"^(?:{pattern})$"}, pattern_options=options)
-    except ValueError:
-        return lambda text: True
-
-    def matches(text: str) -> bool:
-        try:
-            validator.validate(text)
-        except jsonschema_rs.ValidationError as error:  # the other kinds say that the matcher gave up
-            return not isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Pattern)
-        except ValueError:  # half a surrogate pair
-            pass
-        return True
-
-    return matches
+        return _Recogniser(grammar, grammar.nesting, steps).matches(text)
+    except UndecidedError:  # writing rules in place can double the work at every level
+        return _Recogniser(grammar, grammar.rules, steps).matches(text)
 
 
-@lru_cache(maxsize=16)
-def _pattern_of(grammar: TextGrammar) -> tuple[str, int]:
-    """With the number of its sets of characters, once every counted repeat is written out."""
-    nodes_left, states = _MOST_NODES, 0
+@dataclass(eq=False, slots=True)
+class _Rest:
+    """What is left of a rule: a node, of which `done` items or repeats have been read, and what follows it."""
 
-    def written(node: Node, inside: tuple[str, ...], depth: int, copies: int) -> str:
-        """A rule that stands inside itself becomes any text there."""
-        nonlocal nodes_left, states
-        nodes_left -= 1
+    node: Node
+    done: int
+    then: "_Rest | None"
+
+
+@dataclass(eq=False, slots=True)
+class _Call:
+    """One rule, begun at one place in the text."""
+
+    callers: list["_Item"] = field(default_factory=list)
+
+
+_Item = tuple[_Rest | None, _Call]
+
+
+@dataclass(eq=False, slots=True)
+class _State:
+    expected: list[tuple[Characters, _Item]] = field(default_factory=list)
+    may_end: bool = False
+    moves: dict[str, "_State"] = field(default_factory=dict)
+
+
+class _Recogniser:
+    def __init__(self, grammar: TextGrammar, called: Container[str], steps: int) -> None:
+        """Rules that are not `called` are read as if they were written in place, so that more states come again."""
+        self._called = called
+        self._grammar = grammar
+        self._steps_left = steps
+        self._whole = _Call()
+        self._rests: dict[tuple[int, int, _Rest | None], _Rest] = {}
+        self._states: dict[frozenset[_Item], _State] = {}
+
+    def matches(self, text: str) -> bool:
+        state = self._state([(self._rest(self._grammar.rules[START], None), self._whole)])
+        for character in text:
+            state = state.moves.get(character) or self._move(state, character)
+        return state.may_end
+
+    def _move(self, state: _State, character: str) -> _State:
+        self._spend(len(state.expected))
+        code = ord(character)
+        items = frozenset(item for characters, item in state.expected if code in characters)
+        if items not in self._states:
+            self._states[items] = self._state(list(items))
+        state.moves[character] = self._states[items]
+        return self._states[items]
+
+    def _state(self, pending: list[_Item]) -> _State:
+        """Follows the items as far as they go without reading a character."""
+        state = _State()
+        seen: set[_Item] = set()
+        begun: dict[str, _Call] = {}
+        while pending:
+            self._spend(1)
+            rest, call = item = pending.pop()
+            if item in seen:
+                continue
+            seen.add(item)
+            if rest is None:
+                pending += call.callers
+            elif isinstance(rest.node, Characters):
+                state.expected.append((rest.node, (rest.then, call)))
+            elif isinstance(rest.node, Reference) and rest.then and rest.node.name in self._called:
+                name = rest.node.name
+                if name not in begun:
+                    begun[name] = _Call()
+                    pending.append((self._rest(self._grammar.rules[name], None), begun[name]))
+                begun[name].callers.append((rest.then, call))
+                if (None, begun[name]) in seen:  # it has ended already, with no text
+                    pending.append((rest.then, call))
+            else:
+                pending += [(following, call) for following in self._unfolded(rest)]
+        state.may_end = (None, self._whole) in seen
+        return state
+
+    def _unfolded(self, rest: _Rest) -> list[_Rest | None]:
+        node, done, then = rest.node, rest.done, rest.then
         match node:
-            case _ if nodes_left < 0 or depth > _DEEPEST:
-                pass
-            case Characters(spans):
-                states += copies
-                return "[" + "".join(rf"\x{{{first:x}}}-\x{{{last:x}}}" for first, last in spans) + "]"
-            case Sequence(items):
-                return "".join(written(item, inside, depth + 1, copies) for item in items)
+            case Reference(name):
+                return [self._rest(self._grammar.rules[name], then)]
             case Alternatives(items):
-                return "(?:" + "|".join(written(item, inside, depth + 1, copies) for item in items) + ")"
-            case Repeat(item, least, most):
-                repeated = written(item, inside, depth + 1, copies * max(most or least, 1))
-                return f"(?:{repeated}){{{least},{'' if most is None else most}}}" if repeated else ""
-            case Reference(name) if name not in inside:
-                return written(grammar.rules[name], (*inside, name), depth + 1, copies)
-        states += copies
-        return _ANY_TEXT
+                return [self._rest(item, then) for item in items]
+            case Sequence(items) if done < len(items):
+                is_last = done == len(items) - 1
+                return [self._rest(items[done], then if is_last else self._rest(node, then, done + 1))]
+            case Repeat(item, least, most) if done != most:
+                count = min(done + 1, least) if most is None else done + 1
+                again = self._rest(item, then if count == most else self._rest(node, then, count))
+                return [again, then] if done >= least else [again]
+        return [then]
 
-    return written(Reference(START), (), 0, 1), states
+    def _rest(self, node: Node, then: _Rest | None, done: int = 0) -> _Rest:
+        """Equal ones are the same object, which is how a state is known again."""
+        key = (id(node), done, then)
+        if key not in self._rests:
+            self._rests[key] = _Rest(node, done, then)
+        return self._rests[key]
+
+    def _spend(self, steps: int) -> None:
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise UndecidedError

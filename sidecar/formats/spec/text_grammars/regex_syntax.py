@@ -29,12 +29,12 @@ _CATEGORIES = {
 
 def read_regex(pattern: str, flags: int = 0) -> Node:
     if "[:" in pattern and ":]" in pattern:  # a POSIX class, which Python would read as other characters
-        raise UnsupportedError
+        raise UnsupportedError("a regular expression has a POSIX class")
     try:
         with warnings.catch_warnings(action="error"):  # it warns of nested sets
             parsed = _parser.parse(pattern, flags)
     except (re.error, Warning, OverflowError, ValueError):
-        raise UnsupportedError from None
+        raise UnsupportedError(r"a regular expression is not valid, or has a \p class") from None
     return _sequence(parsed, parsed.state.flags)
 
 
@@ -59,9 +59,9 @@ def _step(operation: str, argument: Any, flags: int) -> Node:
             return _sequence(steps, (flags | added) & ~removed)
         case "MAX_REPEAT" | "MIN_REPEAT", (least, most, steps):
             return Repeat(_sequence(steps, flags), least, None if most == _parser.MAXREPEAT else most)
-        case "AT", _:
+        case "AT", place if "BOUNDARY" not in place.name:
             return Sequence(())
-    raise UnsupportedError
+    raise UnsupportedError("a regular expression has look-around, a word boundary, a back-reference or the like")
 
 
 @lru_cache(maxsize=512)
@@ -78,18 +78,18 @@ def _set(members: Any, flags: int) -> Characters:
         elif operation.name == "RANGE":
             spans.append(argument)
         else:
-            spans += _category(argument.name, is_negated)
+            spans += _category(argument.name, is_negated, flags)
     if is_negated:
         return Characters.of(spans).others()
     return _in_any_case(spans, flags)
 
 
-def _category(name: str, is_negated: bool) -> tuple[Span, ...]:
+def _category(name: str, is_negated: bool, flags: int) -> tuple[Span, ...]:
     """Digits and spaces are ASCII's. A character beyond ASCII may be a letter or not, so it is allowed either way."""
     characters = _CATEGORIES[name.rpartition("_")[2]]
     if "_NOT_" in name:
         characters = characters.others()
-    if not name.endswith("WORD"):
+    if flags & re.ASCII or not name.endswith("WORD"):
         return characters.spans
     if is_negated:
         return characters.without([_BEYOND_ASCII]).spans
@@ -110,5 +110,5 @@ def _in_any_case(spans: list[Span], flags: int) -> Characters:
 def _writable(characters: Characters) -> Characters:
     writable = characters.without([_SURROGATES])
     if not writable.spans:
-        raise UnsupportedError
+        raise UnsupportedError("a class has no characters")
     return writable

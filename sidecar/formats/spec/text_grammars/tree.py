@@ -1,11 +1,13 @@
 """A context-free grammar over characters."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 
 START = "start"
 LAST_CHARACTER = 0x10FFFF
-MOST_REPEATS = 1000
 DEEPEST = 40
 
 Span = tuple[int, int]
@@ -13,7 +15,7 @@ Span = tuple[int, int]
 
 
 class UnsupportedError(Exception):
-    """The source is not valid, or says something that no such grammar can."""
+    """The source is not valid, or says something that no such grammar can. The message says which."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,9 +63,8 @@ class Repeat:
     most: int | None
 
     def __post_init__(self) -> None:
-        most = self.least if self.most is None else self.most
-        if not self.least <= most <= MOST_REPEATS:
-            raise UnsupportedError
+        if self.most is not None and self.most < self.least:
+            raise UnsupportedError("a repeat's range runs backwards")
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +86,27 @@ class TextGrammar:
         for _ in range(DEEPEST):
             level = [child for node in level for child in children(node)]
         if level:
-            raise UnsupportedError
+            raise UnsupportedError(f"it is nested more than {DEEPEST} levels deep")
+
+    @cached_property
+    def nesting(self) -> frozenset[str]:
+        """The rules that stand inside themselves, or lead to one that does."""
+        needs = {name: set(_references(node)) for name, node in self.rules.items()}
+        order = TopologicalSorter(needs)
+        with suppress(CycleError):
+            order.prepare()
+        while flat := order.get_ready():
+            order.done(*flat)
+            for name in flat:
+                del needs[name]
+        return frozenset(needs)
+
+
+def _references(node: Node) -> Iterator[str]:
+    if isinstance(node, Reference):
+        yield node.name
+    for child in children(node):
+        yield from _references(child)
 
 
 def children(node: Node) -> tuple[Node, ...]:
