@@ -82,7 +82,7 @@ def _portable_set(text: str) -> str:
     return "".join(members)
 
 
-def whole_match(pattern: str) -> str:
+def whole_match(pattern: str, any_character: str = ".") -> str:
     """JSON Schema searches where xgrammar matches the whole string, so `^https://` would allow nothing after it."""
     alternatives: list[list[str]] = [[]]
     depth = 0
@@ -95,13 +95,14 @@ def whole_match(pattern: str) -> str:
             alternatives.append([])
         else:
             alternatives[-1].append(token)
-    return "|".join(map(_unanchored_ends_filled, alternatives))
+    return "|".join(_unanchored_ends_filled(tokens, f"{any_character}*") for tokens in alternatives)
 
 
-def _unanchored_ends_filled(tokens: list[str]) -> str:
-    anything = [".", "*"]
-    if "^" not in tokens and tokens[:2] != anything:
-        tokens = anything + tokens
-    if "$" not in tokens and tokens[-2:] != anything:
-        tokens = tokens + anything
-    return "".join(tokens)
+def _unanchored_ends_filled(tokens: list[str], filler: str) -> str:
+    before = "" if "^" in tokens else filler
+    after = "" if "$" in tokens else filler
+    if before and tokens[:2] == [".", "*"]:
+        tokens = tokens[2:]
+    if after and tokens[-2:] == [".", "*"]:
+        tokens = tokens[:-2]
+    return before + "".join(tokens) + after if tokens else filler

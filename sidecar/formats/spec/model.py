@@ -51,6 +51,8 @@ class Tool:
     enforcement: Enforcement = Enforcement.STRICT
     text_grammar: TextGrammar | None = None
     """For the text of its only argument, which is a string."""
+    exact: bool = False
+    """A strict string is held to its length, even where it can then hold no escape."""
 
     def schema(self) -> Schema:
         """The view remembers its answers, and a tool outlives a request, so one is shared where that is safe."""

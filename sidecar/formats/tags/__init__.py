@@ -4,6 +4,7 @@ from sidecar.formats.tags.arguments import held_in_any_order
 from sidecar.formats.tags.basic import basic_tag
 from sidecar.formats.tags.calls import answer_tag, calls_tag, free_text
 from sidecar.formats.tags.classify import without_reasoning
+from sidecar.formats.tags.escapes import with_escapes
 from sidecar.formats.tags.nodes import Node, any_text, json_schema, sequence
 from sidecar.formats.tags.reasoning import Cap, after_gate, with_reasoning
 from sidecar.formats.tags.values import forgets_required_keys
@@ -21,6 +22,7 @@ __all__ = [
     "held_in_any_order",
     "json_schema",
     "sequence",
+    "with_escapes",
     "with_reasoning",
     "without_reasoning",
 ]

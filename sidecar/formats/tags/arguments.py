@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from sidecar.formats.spec.model import CallFormat, Codec, Enforcement, Tool
 from sidecar.formats.spec.template import shared_start
 from sidecar.formats.tags.ebnf import Rules, either, literal
+from sidecar.formats.tags.escapes import with_escapes
 from sidecar.formats.tags.nodes import GAP, Node, json_schema, one_of, sequence
 from sidecar.formats.tags.notations import BareKeys, Elements, JsonText, Keywords, Notation, Pairs, Python
 from sidecar.formats.tags.texts import string_rule
@@ -61,7 +62,9 @@ class ArgumentsWriter:
         if holds_exactly(schema):
             return _fragment(either(map(self._in_order.write, _key_orders(calls, schema))))
         if codec in _JSON_CODECS:
-            return one_of(*map(json_schema, _key_orders(calls, schema)))
+            return one_of(*map(json_schema, _key_orders(calls, with_escapes(schema, exact=tool.exact))))
+        if codec is Codec.PAIRS:  # what an argument nests is JSON
+            schema = with_escapes(schema, exact=tool.exact, raw_levels=2)
         return _in_style(calls, schema)
 
 

@@ -18,11 +18,12 @@ from sidecar.formats.spec.text_grammars.tree import (
 )
 from sidecar.formats.tags.ebnf import EMPTY, Rules, either, literal
 
-_NEVER_BARE_IN_JSON = ((0x00, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
+NEVER_BARE_IN_JSON = ((0x00, 0x1F), (0x22, 0x22), (0x5C, 0x5C))
 _SHORT_ESCAPES = {'"': '"', "\\": "\\", "/": "/", "\b": "b", "\f": "f", "\n": "n", "\r": "r", "\t": "t"}
 _BEYOND_ASCII = Characters(((0x80, 0xD7FF), (0xE000, LAST_CHARACTER)))
-_HEX = "[0-9a-fA-F]"
-_HEX_BEYOND_ASCII = f'"00" [89a-fA-F] {_HEX} | "0" [1-9a-fA-F] {_HEX} {_HEX} | [1-9a-fA-F] {_HEX} {_HEX} {_HEX}'
+_HEX = "0-9a-fA-F"
+_HEX_BEYOND_ASCII = (("0", "0", "89a-fA-F", _HEX), ("0", "1-9a-fA-F", _HEX, _HEX), ("1-9a-fA-F", _HEX, _HEX, _HEX))
+_MOST_COUNTED = 128  # past that, a mask can take xgrammar a second, so the count is left to the check
 
 
 def string_rule(rules: Rules, grammar: TextGrammar, calls: CallFormat, codec: Codec | None) -> str | None:
@@ -64,6 +65,8 @@ class _RawText:
                 return either(map(self._written, items))
             case Sequence(items):
                 return self._sequence(items)
+            case Repeat(item, least, most) if max(least, most or 0) > _MOST_COUNTED:
+                return self._written(Repeat(item, min(least, 1), None))
             case Repeat(Characters() as characters, least, None) if least <= 1:
                 return self._run(characters, least)
             case Repeat(item, least, most):
@@ -100,35 +103,46 @@ class _JsonText(_RawText):
         return character.isascii() and character.isprintable() and character not in _SHORT_ESCAPES
 
     def _spellings(self, characters: Characters) -> list[str]:
-        bare = characters.without(_NEVER_BARE_IN_JSON)
+        bare = characters.without(NEVER_BARE_IN_JSON)
         spellings = [_character_class(bare)] if bare.spans else []
-        escapes = [literal(letter) for character, letter in _SHORT_ESCAPES.items() if ord(character) in characters]
-        escapes += [f'"u" {digits}' for digits in self._in_hex(characters)]
+        escapes = [literal(letter) for letter in short_escapes(characters)]
+        escapes += ['"u" ' + " ".join(f"[{digits}]" for digits in form) for form in hex_escapes(characters)]
+        match characters.spans:
+            case [(first, last)] if first == last and first in _BEYOND_ASCII:
+                escapes.append(literal(json.dumps(chr(first))[2:-1]))
         if escapes:
             spellings.append(rf'"\\" {self._rules.add(" | ".join(escapes))}')
         return spellings
 
-    def _in_hex(self, characters: Characters) -> list[str]:
-        """What may follow `\\u`. Of a set with only some characters beyond ASCII, those have to be written bare."""
-        forms = []
-        for high in range(8):
-            lows = "".join(f"{low:x}" for low in range(16) if high * 16 + low in characters)
-            if lows:
-                forms.append(f'"00{high}" [{"".join(dict.fromkeys(lows + lows.upper()))}]')
-        if not _BEYOND_ASCII.without(characters.spans).spans:
-            forms.append(self._rules.add(_HEX_BEYOND_ASCII))
-        match characters.spans:
-            case [(first, last)] if first == last and first in _BEYOND_ASCII:
-                forms.append(literal(json.dumps(chr(first))[3:-1]))
-        return forms
+
+def short_escapes(characters: Characters) -> list[str]:
+    """The letters that may follow a backslash in JSON."""
+    return [letter for character, letter in _SHORT_ESCAPES.items() if ord(character) in characters]
+
+
+def hex_escapes(characters: Characters) -> list[tuple[str, ...]]:
+    """The four classes of digits that may follow `\\u`. Characters beyond ASCII get these only if all are allowed."""
+    highs_by_lows: dict[str, str] = {}
+    for high in range(8):
+        if lows := "".join(f"{low:x}" for low in range(16) if high * 16 + low in characters):
+            highs_by_lows[lows] = f"{highs_by_lows.get(lows, '')}{high}"
+    forms: list[tuple[str, ...]] = [
+        ("0", "0", highs, "".join(dict.fromkeys(lows + lows.upper()))) for lows, highs in highs_by_lows.items()
+    ]
+    if not _BEYOND_ASCII.without(characters.spans).spans:
+        forms += _HEX_BEYOND_ASCII
+    return forms
+
+
+def ascii_exceptions(characters: Characters) -> Characters | None:
+    """All that a set lacks, if that is a few ASCII characters. xgrammar is quickest with a class that is written so."""
+    others = characters.others().without([(0xD800, 0xDFFF)])
+    return others if others.spans and others.spans[-1][1] < 0x80 else None
 
 
 def _character_class(characters: Characters) -> str:
-    """A class of all but a few ASCII characters is written so, as in the grammar of any other string."""
-    others = characters.others().without([(0xD800, 0xDFFF)])
-    if others.spans and others.spans[-1][1] < 0x80:
-        return f"[^{_spans(others)}]"
-    return f"[{_spans(characters)}]"
+    others = ascii_exceptions(characters)
+    return f"[^{_spans(others)}]" if others else f"[{_spans(characters)}]"
 
 
 def _spans(characters: Characters) -> str:

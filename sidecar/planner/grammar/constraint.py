@@ -8,7 +8,7 @@ from sidecar import jsonio
 from sidecar.body import Body, checked
 from sidecar.engines import Engine
 from sidecar.errors import RequestError
-from sidecar.formats.tags import json_schema
+from sidecar.formats.tags import json_schema, with_escapes
 from sidecar.jsonio import Json
 from sidecar.schema.patterns import portable, supports_pattern
 from sidecar.schema.relax import Relaxed, relax
@@ -67,7 +67,7 @@ class Constraint:
         if self.kind == "structural_tag":
             return tag_format(self.value, self.field)
         if self.kind == "json":
-            return json_schema(self._relaxed.schema)
+            return json_schema(with_escapes(self._relaxed.schema, exact=True))  # an answer is not written again
         if self.kind == "regex":
             return {"type": "regex", "pattern": portable(self.value)}
         if self.kind == "choice":

@@ -13,7 +13,7 @@ from msgspec import Raw
 from sidecar import jsonio
 from sidecar.body import checked
 from sidecar.errors import RequestError
-from sidecar.formats import Enforcement, Syntax, TextGrammar, Tool, grammars_of, text_grammars
+from sidecar.formats import Enforcement, Syntax, Tool, grammars_of, text_grammars
 from sidecar.formats.tags import forgets_required_keys, held_in_any_order
 from sidecar.jsonio import Json
 from sidecar.schema.any_backend import has_escaped_key
@@ -51,6 +51,7 @@ class ToolSet:
         self._by_name = {tool.name: tool for tool in self.tools}
         self.names = tuple(self._by_name)
         self.strict_names = frozenset(filter(self._is_strict, self.names))
+        self._text_grammars = grammars_of({name: self._by_name[name].parameters for name in self.strict_names})
         self.any_strict = bool(self.strict_names)
         self.has_odd_name = not all(map(_USUAL_NAME.fullmatch, self.names))
 
@@ -59,10 +60,6 @@ class ToolSet:
         """The entries with their schemas in the current draft; None if they are in it already."""
         entries = [_modernised(entry) for entry in self.entries]
         return None if entries == self.entries else entries
-
-    @cached_property
-    def _text_grammars(self) -> dict[str, TextGrammar]:
-        return grammars_of({tool.name: tool.parameters for tool in self.tools})
 
     @cached_property
     def _whole_checks(self) -> dict[str, Check]:
@@ -74,7 +71,8 @@ class ToolSet:
     ) -> list[Tool]:
         """The tools as `calls_tag` takes them. `enforce_all` holds even a tool with `strict: false` to its schema.
 
-        `exact` is for a second try: no required key can then be left out, though their order may be fixed.
+        `exact` is for a second try: no required key can then be left out, though their order may be fixed, and
+        a string keeps its length, though it may hold no escape.
         `undeclared_keys` lets a tool that is not strict take keys that its schema neither lists nor forbids. A
         declared key can then pass for one, with any value, which is left to the check.
         """
@@ -83,7 +81,8 @@ class ToolSet:
             if not self._has_schema(name, enforce_all):
                 tools.append(Tool(name, None))
             elif self._is_strict(name):
-                tools.append(Tool(name, self._plain_schema(name), Enforcement.STRICT, self._text_grammars.get(name)))
+                grammar = self._text_grammars.get(name)
+                tools.append(Tool(name, self._plain_schema(name), Enforcement.STRICT, grammar, exact))
             else:
                 enforcement = Enforcement.ALL_REQUIRED if exact else Enforcement.ANY_ORDER
                 schema = self._plain_schema(name)
@@ -138,7 +137,7 @@ class ToolSet:
             return True
 
     def broken_keyword(self, name: str, arguments: str) -> str | None:
-        """Of a tool's whole schema, whatever a grammar holds of it."""
+        """Of a tool's whole schema, whatever a grammar holds of it. Raises UndecidedError."""
         if text_grammars.breaks_grammar(self._by_name[name].parameters, self._text_grammars.get(name), arguments):
             return "grammar"
         try:
