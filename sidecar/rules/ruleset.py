@@ -122,7 +122,9 @@ class Scope:
         edits = [rule for rule, _ in self._rules if rule.edits_request]
         self.edits_request = bool(edits)
         self.edits_by_situation = any(rule.when is not None for rule in edits)
+        self._conditions = {rule.when for rule, _ in self._rules if rule.when is not None}
         self._policies: dict[Situation, Policy] = {}
+        self._policies_by_outcomes: dict[tuple[bool, ...], Policy] = {}
         self.options: Mapping[str, Ruled] = self._settle("option", Situation())
 
     def states(self, option: str) -> bool:
@@ -136,10 +138,12 @@ class Scope:
         # A word that no `when` can name counts as none, which also keeps a client's words out of the cache.
         given = zip(situation, CONDITIONS.values(), strict=True)
         situation = Situation(*(word if word in choice.words else None for word, choice in given))
-        if situation not in self._policies:
+        # Situations that no `when` tells apart have one Policy.
+        outcomes = tuple(situation in when for when in self._conditions)
+        if outcomes not in self._policies_by_outcomes:
             settled = (self._settle(strength, situation) for strength in ("default", "force", "limit", "drop"))
-            self._policies[situation] = Policy(*settled)
-        return self._policies[situation]
+            self._policies_by_outcomes[outcomes] = Policy(*settled)
+        return self._policies.setdefault(situation, self._policies_by_outcomes[outcomes])
 
     def overruled_for_caller(self) -> Iterator[tuple[Rule, Rule]]:
         """Each of the caller's own rules that loses to a rule for everyone, with that rule."""

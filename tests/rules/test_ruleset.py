@@ -106,6 +106,14 @@ def test_hints_count_only_for_built_in_rules_and_only_for_an_unknown_name():
     assert rule_set.scope("Qwen/Qwen3-8B", hints=(KIMI,)).options == rule_set.scope("Qwen/Qwen3-8B").options
 
 
+def test_situations_that_no_condition_tells_apart_share_a_policy():
+    scope = parse_rules({"a.rules": "default seed 1\nwhen effort low, high { default seed 2 }"}).scope("a")
+    assert scope.policy("on", "low") is scope.policy("off", "high", "auto")
+    assert scope.policy("on", "medium") is scope.policy()
+    assert scope.policy("on", "low").default["seed"].value == 2
+    assert scope.policy("on", "medium").default["seed"].value == 1
+
+
 def test_scopes_and_policies_are_cached_within_a_bound():
     rule_set = rules("default n 1")
     first = rule_set.scope("m")
