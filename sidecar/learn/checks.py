@@ -1,7 +1,7 @@
 """Whether a format reads the outputs back, and whether its tag accepts them."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from sidecar.formats import Call, Content, Enforcement, Event, Parser, Reasoning, Start, Syntax, Tool
 from sidecar.formats.tags import Node, answer_tag, any_text, calls_tag, with_reasoning
@@ -15,9 +15,10 @@ _TOOLS = [Tool(name, PARAMETERS) for name in (FIRST_TOOL, SECOND_TOOL)]
 _PLAIN_PARAMETERS = relax(PARAMETERS, strict=False, is_object=True).schema
 
 
-def reads_back(syntax: Syntax, prompt: str, outputs: Iterable[RenderedOutput]) -> bool:
+def reads_back(syntax: Syntax, prompt: str, outputs: Sequence[RenderedOutput]) -> bool:
     """Whether each output comes back exactly. A mend must neither be needed for that, nor spoil it."""
-    return all(_reads(syntax, prompt, output, mends) for output in outputs for mends in (False, True))
+    # Most formats fail at the first call, and so never build the patterns of their mends.
+    return all(_reads(syntax, prompt, output, mends) for mends in (False, True) for output in outputs)
 
 
 def tag_accepts(syntax: Syntax, prompt: str, outputs: Iterable[RenderedOutput]) -> bool:
