@@ -1,8 +1,8 @@
 """Drives a parser, and sums up its events so that how the text was split cannot matter."""
 
 import json
-from dataclasses import dataclass, field, replace
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 
 from sidecar.engines import assumed_engine
 from sidecar.formats import Call, CallArguments, CallStart, Catalog, Content, Parser, Reasoning, Start, Tool
@@ -77,9 +77,9 @@ def parse(syntax, pieces, start=Start.AFTER, tools=(WEATHER,), cut=False, **opti
     assert parser.held() == ""
     reply = reply_of(events)
     assert parser.calls == len(reply.written)
-    return replace(
-        reply, cut_off=parser.cut_off, malformed=parser.malformed, overflowed=parser.overflowed, mended=parser.mended
-    )
+    reply.cut_off, reply.malformed = parser.cut_off, parser.malformed
+    reply.overflowed, reply.mended = parser.overflowed, parser.mended
+    return reply
 
 
 def reply_of(events):
@@ -96,10 +96,20 @@ def reply_of(events):
     )
 
 
-def parse_any_split(syntax, text, start=Start.AFTER, **options):
+class _ToolWithOneView(Tool):
+    """A schema with a `$ref` is otherwise read anew for each reply, and here one reply is parsed hundreds of times."""
+
+    _view = cached_property(Tool.schema)
+
+    def schema(self):
+        return self._view
+
+
+def parse_any_split(syntax, text, start=Start.AFTER, tools=(WEATHER,), **options):
     """The reply, which must be the same whole, by character and split in two at any point."""
-    whole = parse(syntax, text, start, **options)
-    assert parse(syntax, list(text), start, **options) == whole
+    whole = parse(syntax, text, start, tools, **options)
+    assert parse(syntax, list(text), start, tools, **options) == whole
+    tools = tools and [_ToolWithOneView(tool.name, tool.parameters) for tool in tools]
     for at in range(1, len(text)):
-        assert parse(syntax, [text[:at], text[at:]], start, **options) == whole, at
+        assert parse(syntax, [text[:at], text[at:]], start, tools, **options) == whole, at
     return whole

@@ -16,6 +16,7 @@ import json
 from dataclasses import dataclass, field
 
 import httptools
+import msgspec
 
 GENERATION_ROUTES = {"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/generate"}
 DIE = object()
@@ -91,7 +92,7 @@ class Say:
     def _events(self, asked):
         def event(choices, **extra):
             chunk = {**_envelope(asked, "chat.completion.chunk", choices), **extra}
-            return b"data: %b\n\n" % json.dumps(chunk, separators=(",", ":"), ensure_ascii=False).encode()
+            return b"data: %b\n\n" % msgspec.json.encode(chunk)
 
         def deltas(finish=None, **delta):
             for index in range(asked.get("n") or 1):

@@ -1,5 +1,7 @@
 """Seeded properties of the call formats that have a writer, which between them use every codec."""
 
+from functools import cache
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -20,6 +22,11 @@ strings = st.lists(awkward | st.text(max_size=5), max_size=5).map("".join)
 scalars = strings | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.booleans() | st.none()
 values = st.recursive(scalars, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner), max_leaves=6)
 sizes = st.lists(st.integers(1, 12), min_size=1, max_size=5)
+
+
+@cache
+def texts(name):
+    return st.lists(st.sampled_from(fragments(name)), max_size=12).map("".join)
 
 
 def split(text, lengths):
@@ -59,8 +66,7 @@ def test_mends_change_nothing_in_a_valid_reply(name, arguments, lengths, increme
 @settings(seeded, max_examples=80)
 @given(st.data(), sizes, st.sampled_from(Start), st.booleans())
 def test_any_text_gives_one_result_and_loses_nothing(name, data, lengths, start, cut):
-    text = "".join(data.draw(st.lists(st.sampled_from(fragments(name)), max_size=12)))
-    check(name, split(text, lengths), start, cut)
+    check(name, split(data.draw(texts(name)), lengths), start, cut)
 
 
 @seeded
