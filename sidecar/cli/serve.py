@@ -11,12 +11,12 @@ import click
 
 from sidecar.cli.options import ENGINE_KIND, KEY_VARIABLE, PATH, THINKING, THINKING_MODE, api_key
 from sidecar.errors import SidecarError
-from sidecar.server import process, shared, workers
+from sidecar.server import Settings, process, shared, workers
 from sidecar.server.app import listen, url_of
 from sidecar.server.http.loops import refuse_own_upstream
 from sidecar.server.report import log as logs
 from sidecar.server.report.capture import prepare_folder
-from sidecar.server.settings import MB, Address, Settings
+from sidecar.server.settings import MB, Address
 from sidecar.server.watch.rules import WatchedRules
 
 log = logging.getLogger(__name__)

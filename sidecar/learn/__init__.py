@@ -8,6 +8,6 @@ An *output* is what the model would have written for a turn: the rendering, less
 
 from sidecar.learn.choice import learn
 from sidecar.learn.renderings import Render, collect
-from sidecar.learn.result import Learned
+from sidecar.learn.result import Learned, is_derived
 
-__all__ = ["Learned", "Render", "collect", "learn"]
+__all__ = ["Learned", "Render", "collect", "is_derived", "learn"]

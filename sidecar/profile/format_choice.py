@@ -10,7 +10,7 @@ from msgspec import structs
 
 from sidecar.engines import Engine
 from sidecar.formats import CallFormat, Catalog, ReasoningFormat
-from sidecar.learn.result import Learned, is_derived
+from sidecar.learn import Learned, is_derived
 from sidecar.profile.decisions import Decision, Ledger, ruled, strongest
 from sidecar.rules import ParserChoice, Scope
 from sidecar.rules.options import PARSERS

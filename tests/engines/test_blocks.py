@@ -2,7 +2,8 @@
 
 import pytest
 
-from sidecar.engines.blocks import ReasoningBlock, probe_blocks
+from sidecar.engines import ReasoningBlock
+from sidecar.engines.blocks import probe_blocks
 from sidecar.formats import Padding
 from tests.learn.templates import TEXT, THOUGHT, model, template
 from tests.support.templates.engine import TemplateEngine

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from enum import Enum
 from random import Random
 
-from sidecar.formats import BadCall, Parser, Start, Tool
-from sidecar.formats.spec.model import Codec
+from sidecar.formats import BadCall, Codec, Parser, Start, Tool
 from tests.formats.support import CATALOG, reply_of, syntax_of
 from tests.formats.wire import schema_for
 

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from sidecar import jsonio
 from sidecar.apis import messages, responses
 from sidecar.apis.base import Api
+from sidecar.apis.responses import EngineOnlyError
 from sidecar.apis.responses.resource import new_resource
-from sidecar.apis.responses.wire import EngineOnlyError
 from sidecar.body import Body
 from sidecar.engines import Engine, Refusal, assumed_engine
 from sidecar.errors import RequestError
 from sidecar.planner import CHAT, plan_request
-from sidecar.profile.profile import profile_for
+from sidecar.profile import profile_for
 from sidecar.rules import parse_rules
 from tests.fuzz import requests
 from tests.fuzz.campaign import Case

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from sidecar.formats import Call, Catalog, Content, Parser, Reasoning, Start, Syntax, Tool
-from sidecar.learn.result import is_derived
+from sidecar.learn import is_derived
 from tests.learn import templates as t
 from tests.learn.support import learned_from
 from tests.support.templates.model import TOOLS

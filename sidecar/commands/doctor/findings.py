@@ -11,7 +11,7 @@ from sidecar.commands.doctor.checks import CheckResult, Misplaced, Observation, 
 from sidecar.commands.doctor.subject import Subject, Trip
 from sidecar.engines import Engine
 from sidecar.formats import Part, ReasoningFormat, Syntax
-from sidecar.learn.result import is_derived
+from sidecar.learn import is_derived
 from sidecar.planner import unmet_rules
 from sidecar.profile import block_state, misreads
 

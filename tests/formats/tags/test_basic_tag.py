@@ -3,9 +3,8 @@
 import pytest
 
 from sidecar.formats import Start
-from sidecar.formats.tags import after_gate, calls_tag, with_reasoning
-from sidecar.formats.tags.basic import basic_tag
-from sidecar.formats.tags.nodes import any_text, json_schema, optional, sequence
+from sidecar.formats.tags import after_gate, any_text, basic_tag, calls_tag, json_schema, sequence, with_reasoning
+from sidecar.formats.tags.nodes import optional
 from tests.formats.grammar import accepts
 from tests.formats.support import WEATHER, syntax_of
 from tests.formats.wire import WRITERS

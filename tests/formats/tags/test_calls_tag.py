@@ -6,8 +6,7 @@ import jsonschema
 import pytest
 
 from sidecar.formats import Tool
-from sidecar.formats.tags import answer_tag, calls_tag
-from sidecar.formats.tags.nodes import json_schema
+from sidecar.formats.tags import answer_tag, calls_tag, json_schema
 from tests.formats.grammar import accepts, babble
 from tests.formats.support import WEATHER, parse, syntax_of
 from tests.formats.wire import WRITERS

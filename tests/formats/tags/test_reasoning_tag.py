@@ -4,8 +4,18 @@ import pytest
 from xgrammar import get_model_structural_tag
 
 from sidecar.formats import Padding, Start
-from sidecar.formats.tags import Cap, after_gate, answer_tag, calls_tag, with_reasoning, without_reasoning
-from sidecar.formats.tags.nodes import any_text, const, json_schema, one_of, regex, sequence
+from sidecar.formats.tags import (
+    Cap,
+    after_gate,
+    answer_tag,
+    any_text,
+    calls_tag,
+    json_schema,
+    sequence,
+    with_reasoning,
+    without_reasoning,
+)
+from sidecar.formats.tags.nodes import const, one_of, regex
 from tests.formats.grammar import accepts, generates
 from tests.formats.support import WEATHER, XGRAMMAR_NAMES, syntax_of
 from tests.formats.wire import WRITERS
