@@ -7,7 +7,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from tests.formats.grammar import accepts
-from tests.planner.planning import plan
+from tests.planner.planning import CLOSES, OPENS, kimi_call, plan, tool
 from tests.schema.support import NOTATIONS, STRING, an_object, broken, holding, takes
 
 AWKWARD = 'a "b"\\\né\t.'
@@ -59,6 +59,13 @@ def test_a_count_that_escapes_got_round_is_checked_and_the_second_try_holds_it(l
     schema = holding(STRING | limit)
     assert broken(schema, {"v": AWKWARD}) == next(iter(limit))
     assert not takes("kimi_k2", schema, {"v": AWKWARD}, strict=True, exact=True)
+
+
+@pytest.mark.parametrize(("rule", "is_left_to_check"), [("", True), ("on_bad_call pass", False)])
+def test_with_no_check_to_follow_the_first_try_holds_the_length(rule, is_left_to_check):
+    tools = [tool("f", holding(STRING | {"maxLength": 3}), strict=True)]
+    tag = plan(f"force thinking off  {rule}", tools=tools, tool_choice="required").tag
+    assert accepts(tag, OPENS + kimi_call("f", json.dumps({"v": "a\nbcd"})) + CLOSES) == is_left_to_check
 
 
 @pytest.mark.parametrize(

@@ -34,11 +34,12 @@ def build_tag(
     syntax, engine, enforce_all = profile.syntax, profile.engine, profile.options.tool_schema == "strict"
     toolset = choice.toolset if syntax.calls else None
     undeclared_keys = not exact and _allows_undeclared_keys(profile)
+    unchecked = profile.options.on_bad_call == "pass"
 
     def build() -> Raw:
         options = []
         if toolset:
-            tools = toolset.for_grammar(choice.names, enforce_all, exact, undeclared_keys)
+            tools = toolset.for_grammar(choice.names, enforce_all, exact, undeclared_keys, unchecked)
             required = choice.forced or answer is not None
             options.append(calls_tag(syntax, tools, required=required, parallel=choice.parallel, read_by=read_by))
         if answer:
@@ -52,7 +53,7 @@ def build_tag(
     if toolset is None or answer is not None:
         tag = build()
     else:
-        shape = (choice.names, choice.forced, choice.parallel, enforce_all, exact, undeclared_keys, read_by)
+        shape = (choice.names, choice.forced, choice.parallel, enforce_all, exact, undeclared_keys, unchecked, read_by)
         tag = toolset.tag((syntax, shape, section, engine.basic_tags_only), build)
     return None if tag is _NO_TAG else tag
 

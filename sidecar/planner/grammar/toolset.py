@@ -67,7 +67,12 @@ class ToolSet:
         return {tool.name: Check(tool.parameters or _NO_ARGUMENTS, checks_formats=False) for tool in self.tools}
 
     def for_grammar(
-        self, names: tuple[str, ...], enforce_all: bool, exact: bool = False, undeclared_keys: bool = False
+        self,
+        names: tuple[str, ...],
+        enforce_all: bool,
+        exact: bool = False,
+        undeclared_keys: bool = False,
+        unchecked: bool = False,
     ) -> list[Tool]:
         """The tools as `calls_tag` takes them. `enforce_all` holds even a tool with `strict: false` to its schema.
 
@@ -75,6 +80,7 @@ class ToolSet:
         a string keeps its length, though it may hold no escape.
         `undeclared_keys` lets a tool that is not strict take keys that its schema neither lists nor forbids. A
         declared key can then pass for one, with any value, which is left to the check.
+        `unchecked` says that a bad call would be delivered, so a string keeps its length from the first try.
         """
         tools = []
         for name in self._in_offered_order(names):
@@ -82,7 +88,7 @@ class ToolSet:
                 tools.append(Tool(name, None))
             elif self._is_strict(name):
                 grammar = self._text_grammars.get(name)
-                tools.append(Tool(name, self._plain_schema(name), Enforcement.STRICT, grammar, exact))
+                tools.append(Tool(name, self._plain_schema(name), Enforcement.STRICT, grammar, exact or unchecked))
             else:
                 enforcement = Enforcement.ALL_REQUIRED if exact else Enforcement.ANY_ORDER
                 schema = self._plain_schema(name)
