@@ -7,7 +7,7 @@ from sidecar.engines import Overflow, Refusal
 from sidecar.errors import RequestError
 from sidecar.exchange.attempt import Arrival, Attempt, Purpose, Steps
 from sidecar.exchange.fetching import AS_ASKED, Fetching
-from sidecar.exchange.opening import leaves_block_open
+from sidecar.exchange.opening import unexpected_block
 from sidecar.exchange.refusals import amended, named_additions
 from sidecar.planner import Amendments, Plan, plan_attempt
 
@@ -48,9 +48,12 @@ class Generation:
         return notes
 
     def start(self) -> Steps[Arrival]:
-        """Returns the first answer that is accepted, that breaks off, or whose refusal no resend can cure."""
-        if self.plan.doubted_block and not (yield from leaves_block_open(self.plan)):
-            self._plan_again(replace(self.amendments, opens_no_block=True))
+        """Returns the first answer that is accepted, that breaks off, or whose refusal no resend can cure.
+
+        Raises RequestError if the request's template arguments turn out to get round a rule on thinking.
+        """
+        if self.plan.doubted_block and (shown := (yield from unexpected_block(self.plan))):
+            self._plan_with(replace(self.amendments, shown_block=shown))
         while True:
             arrival = yield from self._send()
             if arrival.refusal is None:
@@ -96,14 +99,17 @@ class Generation:
 
     def _plan_again(self, amendments: Amendments) -> bool:
         """False if the request cannot be served like that."""
-        assert self.plan.request is not None
         try:
-            self.plan = plan_attempt(self.plan.request, amendments)
+            self._plan_with(amendments)
         except RequestError:
             return False
+        return True
+
+    def _plan_with(self, amendments: Amendments) -> None:
+        assert self.plan.request is not None
+        self.plan = plan_attempt(self.plan.request, amendments)
         self.amendments = amendments
         self.fetching = self._choose_fetching(self.plan)
-        return True
 
     def _fetch_as_asked(self) -> bool:
         """Ask as the client did, so that it gets the engine's verdict on that, in the shape that it expects."""

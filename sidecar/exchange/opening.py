@@ -1,4 +1,4 @@
-"""Has the engine render a sample chat, to see whether a request's own template arguments switch thinking off."""
+"""Has the engine render a sample chat, to see whether a request's own template arguments switch thinking."""
 
 import hashlib
 
@@ -10,6 +10,7 @@ from sidecar.engines import PROBE_TEXT
 from sidecar.exchange.attempt import Attempt, Purpose, Steps
 from sidecar.jsonio import Json, as_text
 from sidecar.planner import Plan
+from sidecar.planner.plan import BlockState
 from sidecar.profile import generation_prompt
 
 _SETTINGS = ("model", "thinking", "reasoning_effort", "chat_template", "chat_template_kwargs")
@@ -19,8 +20,8 @@ _prompt_ends: TTLCache[bytes, str] = TTLCache(maxsize=256, ttl=60)
 _LONGEST_END = 1024  # characters
 
 
-def leaves_block_open(plan: Plan) -> Steps[bool]:
-    """For a plan that has `doubted_block`. True also where the engine cannot say."""
+def unexpected_block(plan: Plan) -> Steps[BlockState | None]:
+    """For a plan that has `doubted_block`. None if the prompt ends as expected, or the engine cannot say."""
     assert plan.request is not None and plan.doubted_block is not None
     chat = Body(plan.prerender.body if plan.prerender else plan.body)
     settings: Json = {name: raw for name in _SETTINGS if (raw := chat.raw(name)) is not None}
@@ -30,10 +31,10 @@ def leaves_block_open(plan: Plan) -> Steps[bool]:
     if end is None:
         prompt = yield from _render(plan, sample)
         if PROBE_TEXT not in prompt:
-            return True
+            return None
         end = _prompt_ends[key] = generation_prompt(prompt)[-_LONGEST_END:]
-    _, opener, inside = end.rpartition(plan.doubted_block.opener.strip())
-    return bool(opener) and plan.doubted_block.closer.strip() not in inside
+    shown = BlockState.of(end, plan.doubted_block.reasoning)
+    return None if shown is plan.doubted_block.expected else shown
 
 
 def _render(plan: Plan, chat: bytes) -> Steps[str]:

@@ -6,9 +6,18 @@ from typing import Any
 from msgspec import Raw
 
 from sidecar.body import Body
-from sidecar.formats import ReasoningFormat
 from sidecar.formats.tags import Cap
-from sidecar.planner.plan import Addition, AdditionKind, Amendments, ParseOptions, Plan, Request, Retry, Upstream
+from sidecar.planner.plan import (
+    Addition,
+    AdditionKind,
+    Amendments,
+    DoubtedBlock,
+    ParseOptions,
+    Plan,
+    Request,
+    Retry,
+    Upstream,
+)
 from sidecar.profile import Decision, Ledger, Profile, RuleSource
 from sidecar.rules import Situation
 
@@ -28,7 +37,7 @@ class Context:
         self.store: Decision | None = None
         self.budget: Cap | None = None
         self.starts_in_reasoning = False
-        self.doubted_block: ReasoningFormat | None = None
+        self.doubted_block: DoubtedBlock | None = None
         if caller := profile.scope.caller:
             origin = caller.place.origin
             self.ledger.decisions["caller"] = Decision(caller.name, f"the caller at {origin}", RuleSource(origin))

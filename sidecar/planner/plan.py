@@ -160,6 +160,29 @@ class Request:
     """`body` with the reasoning that the client dropped. It is sent in its place, unless the engine refuses it."""
 
 
+class BlockState(Enum):
+    """What a template writes of a reasoning block after the last message."""
+
+    OPEN = auto()
+    CLOSED = auto()
+    ABSENT = auto()
+
+    @classmethod
+    def of(cls, prompt_end: str, reasoning: ReasoningFormat) -> "BlockState":
+        _, opener, rest = prompt_end.rpartition(reasoning.opener.strip())
+        if reasoning.closer.strip() in rest:
+            return cls.CLOSED
+        return cls.OPEN if opener else cls.ABSENT
+
+
+@dataclass(frozen=True, slots=True)
+class DoubtedBlock:
+    """The request has template arguments that may switch thinking in a way that we do not know."""
+
+    reasoning: ReasoningFormat
+    expected: BlockState
+
+
 @dataclass(frozen=True, slots=True)
 class Amendments:
     """How a later attempt differs from the first."""
@@ -168,8 +191,8 @@ class Amendments:
     omits_length: bool = False
     """The length was more than the prompt leaves of the context. With none, the engine takes what is left."""
     without: frozenset[AdditionKind] = frozenset()
-    opens_no_block: bool = False
-    """The request's own template arguments were seen to switch thinking off."""
+    shown_block: BlockState | None = None
+    """How the prompt was seen to end under the request's own template arguments, if that was not as expected."""
 
 
 class Streaming(Enum):
@@ -245,8 +268,7 @@ class Plan:
     """The thinking budget, whoever enforces it."""
     starts_in_reasoning: bool = False
     """Whether the prompt leaves the model inside a reasoning block."""
-    doubted_block: ReasoningFormat | None = None
-    """That block, if the request has template arguments that may switch thinking off in a way that we do not know."""
+    doubted_block: DoubtedBlock | None = None
     store: Decision | None = None
     """What a rule on `field.store` comes to."""
     uses_legacy_functions: bool = False

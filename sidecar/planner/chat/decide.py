@@ -149,7 +149,7 @@ def _decide_reasoning(context: Context, request: ChatRequest, pickup: Pickup) ->
     policy = select_policy(context, thinking, request.choice.kind, names_choice=request.names_choice)
     sampling = decide_sampling(context, request.sampling, asked.arguments, policy, CHAT_MEMBERS)
     if not request.brings_prompt:
-        doubt_opening(context, opening, (*asked.arguments, *sampling.arguments))
+        doubt_opening(context, thinking, opening, (*asked.arguments, *sampling.arguments))
     budget = decide_budget(context, asked, policy, opening.thinks, sampling.length)
 
     gate = armed_gate(context.profile, opening.thinks, spelling.effort)

@@ -2,14 +2,17 @@
 
 from collections.abc import Mapping
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from sidecar.errors import RequestError
 from sidecar.planner.context import Context
-from sidecar.planner.plan import AdditionKind
+from sidecar.planner.plan import AdditionKind, BlockState
 from sidecar.planner.thinking.efforts import exceeds
 from sidecar.planner.thinking.requested import Asked
-from sidecar.profile import Decision, Profile, RequestSource, claim, requested, ruled, strongest
-from sidecar.rules import ChoiceKind, Effort, Mode, Policy, Ruled, Situation, Strength
+from sidecar.profile import Decision, Profile, RequestSource, claim, generation_prompt, requested, ruled, strongest
+from sidecar.rules import KWARGS, ChoiceKind, Effort, Mode, Policy, Ruled, Situation, Strength
+
+SHOWN_BY_PROMPT = "the prompt under the request's template arguments"
 
 _MODES = ("off", "adaptive", "on")  # from the least thinking to the most
 _NO_RULES = Policy({}, {}, {})
@@ -42,6 +45,13 @@ def decide_thinking(context: Context, asked: Asked, override: Decision | None = 
     if not can_write_switch(context):
         asked, policy, flag, override = _unaided(asked, profile), _NO_RULES, None, None
 
+    if shown := shown_mode(context):
+        _refuse_way_round(shown, policy)
+        if shown == "on":  # so that the switches which the engine's gate and parser read agree with the prompt
+            asked = structs.replace(
+                asked, modes=[Decision(shown, SHOWN_BY_PROMPT, RequestSource(KWARGS)), *asked.modes]
+            )
+
     effort = _decide_effort(asked, policy)
     claims = _claims(asked, policy, effort, flag)
     if cap := _exceeded_cap(claims, profile.unasked, policy):
@@ -71,6 +81,29 @@ def decide_thinking(context: Context, asked: Asked, override: Decision | None = 
         effort=effort.value if effort else None,
         ruled=context.default_thinking is not None or profile.rules_thinking,
     )
+
+
+def shown_mode(context: Context) -> Mode | None:
+    """What an unexpected end of the prompt means."""
+    shown, reasoning = context.amendments.shown_block, context.profile.syntax.reasoning
+    if shown is None or reasoning is None:
+        return None
+    if shown is not BlockState.ABSENT:
+        return "on" if shown is BlockState.OPEN else "off"
+    usual = {BlockState.of(generation_prompt(prompt), reasoning) for prompt in context.engine.prompts.values()}
+    return "off" if BlockState.OPEN in usual else "on"
+
+
+def _refuse_way_round(shown: Mode, policy: Policy) -> None:
+    """No rule can overrule an argument whose name is unknown, and to drop them all would change the prompt."""
+    forced = _rule_claims(policy.force, "force")
+    if forced and forced[0].value not in (shown, "adaptive"):
+        rule: Decision | None = forced[0]
+    else:
+        rule = _exceeded_cap([Decision(shown, SHOWN_BY_PROMPT)], None, policy)
+    if rule and rule.value != "adaptive":
+        cause = f"an argument in {KWARGS} turns thinking {shown}, but this server's rules keep it {rule.value}"
+        raise RequestError(f"{cause}: remove that argument", KWARGS)
 
 
 def select_policy(context: Context, thinking: Thinking, kind: ChoiceKind, *, names_choice: bool) -> Policy:

@@ -8,9 +8,10 @@ from sidecar.engines import THINKING_KWARGS
 from sidecar.formats import Start
 from sidecar.planner.context import Context
 from sidecar.planner.history.conversation import Continuation, ConversationFacts
-from sidecar.planner.thinking.mode import Thinking
+from sidecar.planner.plan import BlockState, DoubtedBlock
+from sidecar.planner.thinking.mode import SHOWN_BY_PROMPT, Thinking, shown_mode
 from sidecar.planner.thinking.requested import effort_arguments
-from sidecar.profile import Profile, block_state
+from sidecar.profile import Profile, generation_prompt
 from sidecar.rules import Mode
 
 _STARTS_AFTER_TOOL = {"prompt": Start.INSIDE, "output": Start.BEFORE, "closed": Start.AFTER}
@@ -28,25 +29,27 @@ class Opening(Struct, frozen=True):
 
 
 def decide_opening(context: Context, thinking: Thinking, conversation: ConversationFacts) -> Opening:
-    if context.amendments.opens_no_block:
-        opening = Opening(
-            Start.BEFORE, "off", "the prompt under the request's template arguments", gate_would_wait=True
-        )
-    else:
+    shown = context.amendments.shown_block
+    if shown is None:
         opening = _opening(context.profile, thinking.acts or "on", conversation)
+    elif shown_mode(context) == "off":
+        opening = Opening(Start.BEFORE, "off", SHOWN_BY_PROMPT, gate_would_wait=True)
+    else:
+        start = Start.INSIDE if shown is BlockState.OPEN else Start.BEFORE
+        opening = _within(context.profile, Opening(start, "on", SHOWN_BY_PROMPT), conversation)
     context.starts_in_reasoning = opening.start is Start.INSIDE
     context.ledger.decide("starts_in_reasoning", context.starts_in_reasoning, opening.why)
     return opening
 
 
-def doubt_opening(context: Context, opening: Opening, arguments: Iterable[str]) -> None:
+def doubt_opening(context: Context, thinking: Thinking, opening: Opening, arguments: Iterable[str]) -> None:
     """`arguments` are the names that the template is given. Any that we do not know may be its thinking switch."""
-    profile, reasoning = context.profile, context.profile.syntax.reasoning
-    if opening.start is not Start.INSIDE or reasoning is None:
+    profile, amendments, reasoning = context.profile, context.amendments, context.profile.syntax.reasoning
+    if reasoning is None or amendments.shown_block or amendments.second_try or opening.thinks != thinking.acts:
         return
-    is_unknown = not {*THINKING_KWARGS, *effort_arguments(profile)}.issuperset(arguments)
-    if is_unknown and block_state(context.engine.prompts.get("on", ""), reasoning) == "open":
-        context.doubted_block = reasoning
+    prompt = context.engine.prompts.get(opening.thinks)
+    if prompt and not {*THINKING_KWARGS, *effort_arguments(profile)}.issuperset(arguments):
+        context.doubted_block = DoubtedBlock(reasoning, BlockState.of(generation_prompt(prompt), reasoning))
 
 
 def usual_start(profile: Profile, thinks: str | None) -> Start:
@@ -68,7 +71,13 @@ def _opening(profile: Profile, thinks: Mode, conversation: ConversationFacts) ->
     why = f"thinking {thinks}, reasoning_starts {profile.reasoning_starts}"
     if thinks == "off":
         return Opening(start, "off", why, gate_would_wait=profile.native_thinking == "never")
-    if reasoning.starts_after_tool and conversation.after_tool_result:
+    return _within(profile, Opening(start, thinks, why), conversation)
+
+
+def _within(profile: Profile, usual: Opening, conversation: ConversationFacts) -> Opening:
+    """`usual` is how a reply with thinking on begins after a user's message."""
+    reasoning, start, why = profile.syntax.reasoning, usual.start, usual.why
+    if reasoning and reasoning.starts_after_tool and conversation.after_tool_result:
         start = _STARTS_AFTER_TOOL[reasoning.starts_after_tool]
         why = f"the last message is a tool result, in the {reasoning.name} format"
 
@@ -79,7 +88,7 @@ def _opening(profile: Profile, thinks: Mode, conversation: ConversationFacts) ->
         holds_reasoning = continued.holds_closer or continued.has_reasoning_field
     if start is Start.AFTER:
         return Opening(start, "off", why, gate_would_wait=True, prompt_holds_reasoning=holds_reasoning)
-    return Opening(start, thinks, why)
+    return Opening(start, usual.thinks, why)
 
 
 def _after(continued: Continuation, start: Start, profile: Profile) -> Start:
