@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from sidecar.errors import RequestError
 from sidecar.formats import Start
 from sidecar.planner import ALIAS_ROUTES, Amendments, plan_attempt, plan_request, unmet_rules
 from sidecar.planner.plan import AdditionKind
@@ -153,3 +154,12 @@ def test_a_resend_keeps_the_default_that_stands_beside_a_limit():
     first = plan("default temperature 0.2  limit temperature 0.9  default seed 1")
     again = json.loads(plan_attempt(first.request, Amendments(without=frozenset({AdditionKind.DEFAULTS}))).body)
     assert (again["temperature"], again.get("seed")) == (0.2, None)
+
+
+@pytest.mark.parametrize("strength", ["force", "limit"])
+def test_asking_for_logprobs_does_not_lift_a_budget(strength):
+    rules = f"structural_tag off  {strength} thinking_budget 50"
+    with pytest.raises(RequestError, match="cap thinking at 50 tokens"):
+        plan(rules, PARSING, logprobs=True)
+    assert sent(rules, PARSING, logprobs=True, max_tokens=50)["logprobs"]
+    assert sent(rules, VLLM_PARSING, logprobs=True)["thinking_token_budget"] == 50

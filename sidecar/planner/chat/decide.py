@@ -123,7 +123,7 @@ def decide_chat(context: Context, request: ChatRequest) -> ChatDecisions:
         sampling=reasoning.sampling,
         length=decide_length(context, reasoning.sampling),
         budget=reasoning.budget,
-        engine_budget=decide_engine_budget(context, unheld_budget, reasoning.sampling, retry),
+        engine_budget=decide_engine_budget(context, request, unheld_budget, reasoning.sampling, retry),
         grammar=grammar,
         require_reasoning=_decide_require_reasoning(context, grammar),
         upstream=upstream,

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from sidecar.body import Body
 from sidecar.engines import Engine
+from sidecar.errors import RequestError
 from sidecar.formats.tags import Cap
 from sidecar.planner.chat.request import ChatRequest
 from sidecar.planner.context import Context
@@ -156,7 +157,7 @@ def needs_section_for_budget(
 
 
 def decide_engine_budget(
-    context: Context, budget: Budget | None, sampling: Sampling, retry: Retry | None
+    context: Context, request: ChatRequest, budget: Budget | None, sampling: Sampling, retry: Retry | None
 ) -> int | None:
     """`budget` is one that no tag holds."""
     if budget is None:
@@ -165,6 +166,12 @@ def decide_engine_budget(
         return give_to_engine(context, budget, _SLACK) if context.engine.has_budget else None
     if not context.engine.has_budget and not budget.can_bind(sampling.length):
         return None
+    sidecar_could = context.profile.syntax.reasoning is not None and not context.engine.has_budget
+    if budget.binding and sidecar_could and request.wants_token_details:
+        raise RequestError(
+            f"This server's rules cap thinking at {budget.tokens} tokens, which {context.engine.name} cannot "
+            "enforce in a request for logprobs or token ids. Leave those out, or keep max_tokens within the cap."
+        )
     return give_to_engine(context, budget)
 
 
