@@ -248,7 +248,7 @@ class Restoring:
     """Whether the history has any turn of the assistant's."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Plan:
     route: str
     body: bytes

@@ -15,10 +15,11 @@ class EventBuffer:
         pending = self.pending
         if not pending and data.endswith(b"\n\n"):
             return data
-        unsearched = max(len(pending) - 2, 0)
+        start, end = max(len(pending) - 2, 0), 0
         pending += data
-        found = ((pending.rfind(ending, unsearched), len(ending)) for ending in _ENDINGS)
-        end = max((position + length for position, length in found if position >= 0), default=0)
+        for ending in _ENDINGS:
+            if (position := pending.rfind(ending, start)) >= 0:
+                start, end = position, max(end, position + len(ending))
         whole = bytes(pending[:end])
         del pending[:end]
         return whole
@@ -33,7 +34,9 @@ def split_events(block: bytes) -> list[bytes]:
     """The events in a block, with plain line feeds inside them and none at their ends; some may be empty."""
     if b"\r" in block:
         block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    return block.split(b"\n\n")
+    lines = block.split(b"\n")  # a search for one byte is twice as quick as one for two
+    has_one_line_events = len(lines) % 2 and not any(lines[1::2])
+    return lines[::2] if has_one_line_events else block.split(EVENT_END)
 
 
 def take_data(event: bytes) -> tuple[bytes, bytes | None]:

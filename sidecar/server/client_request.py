@@ -91,12 +91,14 @@ class ClientRequest:
         return web.Response(status=status, headers=own, body=body)
 
     async def profile(self, body: Body) -> Profile:
-        await self._wait_for_probe()
+        if not self._services.watch.settled:
+            await self._wait_for_probe()
         return profile_for_request(body, self.rules, self._services.watch.engine, self._caller)
 
     async def plan(self, route: str, body: bytes) -> Plan:
         services, record = self._services, self.record
-        await self._wait_for_probe()
+        if not services.watch.settled:
+            await self._wait_for_probe()
         began = perf_counter()
         plan = self._plan = plan_request(
             route, body, self.rules, services.watch.engine, services.settings.default_thinking, self._caller
@@ -165,6 +167,4 @@ class ClientRequest:
         return self._recorded
 
     async def _wait_for_probe(self) -> None:
-        watch = self._services.watch
-        if not watch.settled:
-            await watch.settle(headers.authorization(self.http))
+        await self._services.watch.settle(headers.authorization(self.http))

@@ -73,11 +73,13 @@ class Forwarder:
                 if compressed := await self._make(attempt, target, exchange):
                     self._record.notes = (*self._record.notes, "compressed_reply")
                     return await self._pass_on(compressed)
-            last_bytes = self._timed(exchange.close)
+            began = perf_counter()
+            last_bytes = exchange.close()
+            self._record.overhead += perf_counter() - began
             if before_last_bytes:
                 last_bytes = await before_last_bytes(last_bytes)
             self._note_outcome(exchange)
-            return await self._respond(exchange, last_bytes)
+            return self._respond(exchange, last_bytes)
         except (ConnectionError, SidecarError):
             raise
         except Exception as fault:
@@ -104,7 +106,10 @@ class Forwarder:
         if self._relay:
             self._relay.hold()
         try:
-            reply = await self._send(head, attempt.body, exchange)
+            if exchange.plan.stream and exchange.client_head is None:
+                reply = await self._send_patiently(head, attempt.body, exchange)
+            else:
+                reply = await self._pool.send(head, attempt.body)
         except EngineError as error:
             self._end_attempt(exchange, attempt, str(error))
             return None
@@ -123,10 +128,8 @@ class Forwarder:
             await self._relay.start(self._stream_response())
         return None
 
-    async def _send(self, head: bytes, body: bytes, exchange: Exchange) -> Reply:
+    async def _send_patiently(self, head: bytes, body: bytes, exchange: Exchange) -> Reply:
         """SGLang sends a stream's head only with its first token, which a queue or a long prefill holds up."""
-        if not exchange.plan.stream or exchange.client_head is not None:
-            return await self._pool.send(head, body)
         beginning: list[asyncio.Task[None]] = []
         timer = asyncio.get_running_loop().call_later(
             HEAD_SECONDS, lambda: beginning.append(asyncio.create_task(self._begin_stream(exchange)))
@@ -155,9 +158,7 @@ class Forwarder:
         else:
             exchange.engine_head(status, streamed=False)
             exchange.feed(body)
-        written = self._timed(lambda: exchange.end_attempt(error))
-        if self._relay:
-            self._relay.write(written)
+        self._run_on(exchange, error)
 
     async def _feed_whole(self, reply: Reply, attempt: Attempt, exchange: Exchange) -> None:
         try:
@@ -176,13 +177,19 @@ class Forwarder:
             raise EngineError(error)  # the sidecar is stopping, which the client is told by a 503
         if broke_off:
             self._pool.suspect()
-        written = self._timed(lambda: exchange.end_attempt(error))
+        self._run_on(exchange, error)
         if error and broke_off and exchange.outcome == "engine_error":
             self._fail_for(error)
+
+    def _run_on(self, exchange: Exchange, error: str | None) -> None:
+        """To the exchange's next attempt, or to its end."""
+        began = perf_counter()
+        written = exchange.end_attempt(error)
+        self._record.overhead += perf_counter() - began
         if self._relay:
             self._relay.write(written)
 
-    async def _respond(self, exchange: Exchange, last_bytes: bytes) -> web.StreamResponse:
+    def _respond(self, exchange: Exchange, last_bytes: bytes) -> web.StreamResponse:
         if self._relay and self._relay.response is not None:
             self._relay.write(last_bytes)
             return self._relay.response
@@ -242,12 +249,6 @@ class Forwarder:
             raise
         finally:
             reply.close()
-
-    def _timed(self, work: Callable[[], bytes]) -> bytes:
-        began = perf_counter()
-        written = work()
-        self._record.overhead += perf_counter() - began
-        return written
 
     def _head(self, method: str, target: str) -> bytes:
         head = headers.for_engine(self._request, self._address, method, target, read=True)

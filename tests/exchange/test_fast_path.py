@@ -118,6 +118,14 @@ def test_plain_text_does_not_wake_the_parser_even_with_a_second_try_armed(monkey
     assert fed == ["So", "</think>", "It"]
 
 
+def test_quotes_and_inner_line_breaks_are_plain_text(monkeypatch):
+    reply = reply_for(plan(tools=TOOLS, stream=True), 10**6, True)
+    data = reply.feed(chunk({"content": "So"}))
+    monkeypatch.delattr(Parser, "pass_text")
+    data += b"".join(reply.feed(chunk({"content": text})) for text in (' "a"', "\nb", "\\"))
+    assert read(data)[0] == 'So "a"\nb\\'
+
+
 @pytest.mark.parametrize("tool_choice", ["auto", "required"])
 def test_the_inside_of_a_long_string_is_parsed_in_one_piece(monkeypatch, tool_choice):
     fed, feed = [], Parser.feed

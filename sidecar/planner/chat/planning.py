@@ -4,7 +4,7 @@ Agents send the same members again and again with other messages, and share a pl
 `ChatArguments` alone, and those are the cache's key, so the key cannot fall behind.
 """
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -32,9 +32,6 @@ _DECODED_TOOLS = 16  # bytes in memory for each byte of their JSON
 # What differs from one request of a client to the next. The planner never sees these.
 _PASSED = ("messages", "user", "safety_identifier", "prompt_cache_key")
 
-_FILLED = ("body", "passed_bytes", "parse_options", "decisions", "prerender", "request")
-_SHARED = tuple(field.name for field in fields(Plan) if field.name not in _FILLED)
-
 
 class ChatArguments(NamedTuple):
     profile: Profile
@@ -51,7 +48,6 @@ class CachedPlan:
     def __init__(self, plan: Plan, rendering: bytes | None, edits: MessageEdits | None, read_bytes: int) -> None:
         assert plan.parse_options is not None
         self._plan = plan
-        self._shared = {name: getattr(plan, name) for name in _SHARED}  # `replace` would gather them for each request
         self._rendering = rendering
         self.edits = edits
         self.names_tokens = rendering is not None
@@ -68,15 +64,17 @@ class CachedPlan:
         if self._rendering is not None:
             prerender = Prerender(_joined(passed, self._rendering), body, plan.upstream)
         has_both = bool(passed) and plan.body != b"{}"
-        return Plan(
+        filled = object.__new__(Plan)  # `replace` would set each of its thirty fields by a call
+        vars(filled).update(
+            vars(plan),
             body=body,
             passed_bytes=len(body) - len(plan.body) + 1 if has_both else 0,
             parse_options=parse_options,
             decisions=decisions,
             prerender=prerender,
             request=request,
-            **self._shared,
         )
+        return filled
 
 
 plans: FIFOCache[ChatArguments, CachedPlan] = FIFOCache(MAX_BYTES, getsizeof=attrgetter("size"))
