@@ -110,12 +110,11 @@ def run(plan, api, first, second, **options):
     exchange, written, used = Exchange(plan, api, **options), b"", 0
     try:
         while attempt := exchange.next_attempt():
-            body = json.loads(attempt.body)
             if not attempt.purpose.generates:
                 exchange.engine_head(200, streamed=False)
                 written += exchange.feed(b'{"count": 3, "tokens": [1, 2, 3]}') + exchange.end_attempt()
                 continue
-            is_first = attempt.purpose is Purpose.ANSWER
+            body, is_first = json.loads(attempt.body), attempt.purpose is Purpose.ANSWER
             assert 0 < (body.get("max_tokens") or body["max_completion_tokens"]) <= MAX_TOKENS - bool(used)
             sent, tokens = generate(exchange, body, first if is_first else second)
             written, used = written + sent, used + tokens
