@@ -1,4 +1,4 @@
-"""At least the canitoolcall score that docs/formats.md states, with fewer random splits than the benchmark."""
+"""At least the canitoolcall score that docs/correctness.md states, with fewer random splits than the benchmark."""
 
 from collections import Counter
 

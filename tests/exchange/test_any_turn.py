@@ -79,6 +79,11 @@ def any_request(api, chance):
     return plan_request(CHAT, json.dumps(asked).encode(), rules, engine), lambda: NATIVE
 
 
+@cache
+def _token_chunk(text):
+    return chunk({"content": text})
+
+
 def generate(exchange, body, generation):
     """Plays the engine for one attempt. Returns what the client is sent, and the tokens that were generated."""
     if generation.failure == "no connection":
@@ -94,7 +99,7 @@ def generate(exchange, body, generation):
     usage = {"prompt_tokens": 10, "completion_tokens": len(tokens) + 1, "total_tokens": len(tokens) + 11}
     reads = [whole(text, finish=finish, usage=usage, row=row)]
     if body.get("stream"):
-        reads = [chunk({"role": "assistant", "content": ""}), *(chunk({"content": token}) for token in tokens)]
+        reads = [chunk({"role": "assistant", "content": ""}), *map(_token_chunk, tokens)]
         reads += [chunk({}, finish, row=row), usage_chunk(usage), DONE]
     if generation.failure == "error event":
         reads, tokens = [b'data: {"error": {"message": "busy", "code": 503}}\n\n', DONE], []

@@ -1,9 +1,8 @@
 import copy
 import json
+import random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from sidecar.commands.repair import Mender, Splitter
 from sidecar.errors import SidecarError
@@ -225,12 +224,11 @@ def test_an_unknown_model_is_an_error_that_lists_the_formats():
 
 
 @pytest.mark.parametrize("name", sorted(RULES.catalog.formats))
-@settings(derandomize=True, deadline=None, max_examples=100)
-@given(st.data())
-def test_a_second_run_changes_nothing(name, data):
-    markers = Splitter.for_model(name, RULES).syntax.markers
-    pieces = st.sampled_from([*markers, HERMES_CALL, KIMI_CALL, "a", " ", "\n", "`"])
-    text = "".join(data.draw(st.lists(pieces, max_size=7)))
-    once = mended(response(assistant(text), data.draw(st.sampled_from(["stop", "length"]))), name)
+def test_a_second_run_changes_nothing(name):
+    chance = random.Random(name)
+    pieces = [*Splitter.for_model(name, RULES).syntax.markers, HERMES_CALL, KIMI_CALL, "a", " ", "\n", "`"]
+    for length in (0, *chance.choices(range(1, 8), k=120)):
+        text = "".join(chance.choices(pieces, k=length))
+        once = mended(response(assistant(text), chance.choice(["stop", "length"])), name)
 
-    assert mended(once, name) == once
+        assert mended(once, name) == once, text
