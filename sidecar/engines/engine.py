@@ -67,8 +67,6 @@ class Engine:
     """One short chat as its template renders it: "unasked", "on" and "off"."""
     endings: Mapping[tuple[int, ...], str] = field(default_factory=dict)
     """The fewest last tokens that tell that chat with thinking "on" from it with thinking "off"."""
-    offers_own_tag: bool = False
-    """Whether it has the quirk of that name for every format."""
     strict_thinking: bool = False
     """Whether it was started with its release's `budget_flags`."""
     tools_in_kwargs: bool = False

@@ -1,8 +1,7 @@
 """A format's description, and the two things made from it: a stream parser, and a structural tag (in `tags`)."""
 
 from sidecar.formats.catalog import FORMAT_SUFFIX, LEFT_TO_ENGINE, Catalog
-from sidecar.formats.parser.codecs.arguments import ArgumentStream, MendedCall, mend_call
-from sidecar.formats.parser.cursor import WHITESPACE
+from sidecar.formats.parser.codecs.arguments import ArgumentStream, mend_call
 from sidecar.formats.parser.events import BadCall, Call, CallArguments, CallStart, Content, Event, Mend, Reasoning
 from sidecar.formats.parser.parser import Parser
 from sidecar.formats.parser.passers import Passer, limited, pass_json_string
@@ -28,7 +27,6 @@ from sidecar.formats.spec.text_grammars import TextGrammar, grammars_of
 __all__ = [
     "FORMAT_SUFFIX",
     "LEFT_TO_ENGINE",
-    "WHITESPACE",
     "ArgumentStream",
     "BadCall",
     "Call",
@@ -42,7 +40,6 @@ __all__ = [
     "Event",
     "Format",
     "Mend",
-    "MendedCall",
     "Padding",
     "PairForm",
     "Parser",

@@ -14,6 +14,7 @@ from sidecar.jsonio import Json
 from sidecar.planner.chat.request import CHAT
 from sidecar.planner.context import Context, can_be_resent
 from sidecar.planner.history.conversation import Message, read
+from sidecar.planner.history.roles import INSTRUCTING
 from sidecar.planner.plan import AdditionKind, Amendments, Plan, Request
 from sidecar.planner.routes.raw_prompt import WRITTEN_BY_CLIENT, refuse_unless_exposed
 from sidecar.planner.sampling import settle
@@ -29,7 +30,6 @@ _PLACES = {
 }
 """By route, the member that holds the system prompt."""
 
-_SYSTEM_ROLES = ("system", "developer")
 _CLIENTS_OWN = "the client's own"
 
 _GENERATE = "/generate"
@@ -155,7 +155,7 @@ def _messages(body: Body, member: str) -> list[Message]:
 
 
 def _is_system(message: Message) -> bool:
-    return read(message, "role") in _SYSTEM_ROLES
+    return read(message, "role") in INSTRUCTING
 
 
 def _with_system_message(messages: list[Message], text: str) -> list[Message]:

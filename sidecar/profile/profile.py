@@ -120,7 +120,7 @@ class Profile:
 
     @cached_property
     def engine_offers_own_tag(self) -> bool:
-        return bool(self.engine.parses_tools) and (self.engine.offers_own_tag or self.quirks.offers_own_tag)
+        return bool(self.engine.parses_tools) and self.quirks.offers_own_tag
 
     @cached_property
     def takes_tags(self) -> bool:

@@ -65,7 +65,7 @@ def test_a_call_that_a_grammar_holds_streams(fields):
         {"tools": [tool(parameters=object_with(["k" * 70]))]},
         {"stop": "END", "rules": "stop_applies everywhere"},
         {"on": engine("sglang", "reasoning", reasoning_parser="gpt-oss")},
-        {"on": engine("vllm", "tools", offers_own_tag=True), "tool_choice": "auto", "tools": [STRICT]},
+        {"on": engine("vllm", "tools"), "model": "zai-org/GLM-4.7", "tool_choice": "auto", "tools": [STRICT]},
         {"rules": "tool_parser llama3_json", "tool_choice": "auto", "tools": [STRICT]},
     ],
 )

@@ -108,9 +108,7 @@ def test_magistrals_gate_on_sglang_needs_an_effort(effort, owner):
     assert made.decisions["reasoning_owner"].value == owner
 
 
-@pytest.mark.parametrize(
-    ("model", "on"), [(GLM, VLLM_PARSING), (QWEN, engine("vllm", "reasoning tools", offers_own_tag=True))]
-)
+@pytest.mark.parametrize(("model", "on"), [(GLM, VLLM_PARSING), ("zai-org/GLM-4.5", VLLM_PARSING)])
 def test_an_engine_that_offers_its_own_tag_sees_only_the_allowed_tools_and_their_strictness(model, on):
     tools = [tool(strict=True), tool("f")]
     allowed = {"type": "allowed_tools", "allowed_tools": ["get_weather"]}

@@ -16,6 +16,11 @@ def is_object_text(arguments: str) -> bool:
         return False
 
 
+def arguments_text(given: object) -> str:
+    """A call's arguments, which a client gives as text or as a value."""
+    return as_object_text(given if isinstance(given, str) else jsonio.dumps(given).decode())
+
+
 def as_object_text(arguments: str) -> str:
     """An object's text is returned as it is, and no other text is lost."""
     if is_object_text(arguments):

@@ -3,16 +3,22 @@
 import json
 from typing import Any
 
-from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.engines import REASONING_FIELDS, Shape
 from sidecar.formats import CallFormat
 from sidecar.jsonio import Json, as_object, as_objects, as_text
-from sidecar.planner.history.arguments import as_object_text
+from sidecar.planner.history.arguments import arguments_text
 from sidecar.planner.history.call_text import EarlierCall, before_calls, calls_text
-from sidecar.planner.history.conversation import Conversation, content_of, has_calls, has_parts, joined, read
-
-_THINKING_TYPES = ("thinking", "reasoning")
+from sidecar.planner.history.conversation import (
+    Conversation,
+    content_of,
+    has_calls,
+    has_parts,
+    joined,
+    read,
+    reasoning_of,
+)
+from sidecar.planner.history.parts import THINKING_TYPES
 
 
 def fit_arguments(conversation: Conversation, taken: frozenset[Shape]) -> None:
@@ -25,13 +31,9 @@ def fit_arguments(conversation: Conversation, taken: frozenset[Shape]) -> None:
             function = as_object(call.get("function"))
             given = function.get("arguments")
             shape = Shape.OBJECT_ARGUMENTS if isinstance(given, dict) else Shape.BROKEN_ARGUMENTS
-            if function and shape not in taken and (needed := _arguments_text(given)) != given:
+            if function and shape not in taken and (needed := arguments_text(given)) != given:
                 function["arguments"], message["tool_calls"] = needed, calls
                 conversation.note("arguments_fitted")
-
-
-def _arguments_text(given: Any) -> str:
-    return as_object_text(given if isinstance(given, str) else jsonio.dumps(given).decode())
 
 
 def write_calls_as_text(conversation: Conversation, syntax: CallFormat | None) -> None:
@@ -56,7 +58,7 @@ def _earlier_call(call: Json) -> EarlierCall | None:
     if not (name := as_text(function.get("name"))):
         return None
     try:
-        return EarlierCall(as_text(call.get("id")), name, json.loads(_arguments_text(function.get("arguments"))))
+        return EarlierCall(as_text(call.get("id")), name, json.loads(arguments_text(function.get("arguments"))))
     except ValueError:  # a number of thousands of digits
         return None
 
@@ -64,7 +66,7 @@ def _earlier_call(call: Json) -> EarlierCall | None:
 def write_reasoning_as_text(conversation: Conversation) -> None:
     """For a template that shows the text of a turn with calls as its reasoning, and not the reasoning field."""
     for message in filter(has_calls, conversation.messages):
-        thought = next(filter(None, (as_text(read(message, name)) for name in REASONING_FIELDS)), "")
+        thought = reasoning_of(message)
         if not thought:
             continue
         message["content"] = joined(thought, content_of(message))
@@ -98,7 +100,7 @@ def add_empty_reasoning(conversation: Conversation, field: str) -> None:
 
 
 def _is_thinking(part: Any) -> bool:
-    return as_object(part).get("type") in _THINKING_TYPES
+    return as_object(part).get("type") in THINKING_TYPES
 
 
 def _thought(part: Json) -> str:

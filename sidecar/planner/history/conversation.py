@@ -205,7 +205,7 @@ class Conversation:
         return Continuation(
             is_blank=not written,
             holds_closer=reasoning.closer in text,
-            has_reasoning_field=bool(_reasoning_of(last)) and not has_marker and not isinstance(content, list),
+            has_reasoning_field=bool(reasoning_of(last)) and not has_marker and not isinstance(content, list),
             open_from=frozenset(start for start in Start if self._ends_in_reasoning(text, start)),
             ends_in_text=ends_in_text,
         )
@@ -231,7 +231,7 @@ class Conversation:
         text = as_text(read(turn, "content"))
         if text and answer:
             text = answer.joiner + answer.openers[0].render() + text
-        turn["content"] = block.around(_reasoning_of(turn), closer) + text
+        turn["content"] = block.around(reasoning_of(turn), closer) + text
         for name in REASONING_FIELDS:
             turn.pop(name, None)
 
@@ -268,7 +268,7 @@ def has_parts(message: Message) -> bool:
     return isinstance(content, list)
 
 
-def _reasoning_of(message: Message) -> str:
+def reasoning_of(message: Message) -> str:
     return next(filter(None, (as_text(read(message, name)) for name in REASONING_FIELDS)), "")
 
 

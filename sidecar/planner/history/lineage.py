@@ -14,7 +14,7 @@ from sidecar import jsonio
 from sidecar.body import Body
 from sidecar.engines import REASONING_FIELDS, THINKING_KWARGS, TurnKind
 from sidecar.jsonio import Json, as_object, as_objects, as_text
-from sidecar.planner.history.arguments import as_object_text
+from sidecar.planner.history.arguments import arguments_text
 from sidecar.rules import KWARGS
 
 _MARK = "cache_control"
@@ -141,7 +141,7 @@ _write_sorted = msgspec.json.Encoder(order="sorted").encode
 
 
 def _arguments(given: Any) -> str:
-    text = as_object_text(given if isinstance(given, str) else jsonio.dumps(given).decode())
+    text = arguments_text(given)
     try:
         return _write_sorted(_read_arguments(text)).decode()
     except (ValueError, OverflowError, msgspec.MsgspecError):  # a number that is out of range

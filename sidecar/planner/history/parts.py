@@ -12,7 +12,7 @@ from sidecar.planner.history.conversation import Conversation, has_parts, read
 
 _NOUNS = {"image": "A picture", "audio": "A sound recording", "video": "A video", "file": "A file"}
 _LEFT_OUT = "[{} was left out here, because this model cannot take it.]"
-_THINKING = ("thinking", "reasoning")  # an assistant's go to its reasoning field
+THINKING_TYPES = ("thinking", "reasoning")  # an assistant's go to its reasoning field
 
 
 def replace_parts(conversation: Conversation, histories: Histories, *, spared: int | None = None) -> None:
@@ -50,7 +50,7 @@ def _is_taken(part: Any, role: str, histories: Histories) -> bool:
     names = _names_of(part)
     if not histories.refused_parts.isdisjoint(names):
         return False
-    if role == "assistant" and part.get("type") in _THINKING:
+    if role == "assistant" and part.get("type") in THINKING_TYPES:
         return True
     return not histories.known_parts or not histories.known_parts.isdisjoint(names)
 

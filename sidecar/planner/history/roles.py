@@ -3,12 +3,12 @@
 from sidecar.engines import Shape
 from sidecar.planner.history.conversation import Conversation, Message, content_of, has_calls, joined, merged, read
 
-_INSTRUCTING = ("system", "developer")
+INSTRUCTING = ("system", "developer")
 NOTE = "roles_fitted"
 
 
 def fit_roles(conversation: Conversation, unfit: frozenset[Shape]) -> None:
-    places = [place for place, role in enumerate(conversation.roles) if role in _INSTRUCTING]
+    places = [place for place, role in enumerate(conversation.roles) if role in INSTRUCTING]
     if not places or any("tools" in conversation.messages[place] for place in places):
         return  # the role and the place of a message that declares tools are part of its meaning
     _rename_developers(conversation, places, unfit)
@@ -59,7 +59,7 @@ def with_late_system_folded(messages: list[Message], roles: list[str]) -> list[M
 
 
 def _count_leading(roles: list[str]) -> int:
-    return next((place for place, role in enumerate(roles) if role not in _INSTRUCTING), len(roles))
+    return next((place for place, role in enumerate(roles) if role not in INSTRUCTING), len(roles))
 
 
 def _attach(fitted: list[Message], notes: list[str | list[object]]) -> None:

@@ -177,7 +177,7 @@ def _document(exchange: RecordedExchange, line: Json, now: datetime, keys: list[
         log=line,
         engine=request.engine.facts(),
         default_thinking=request.default_thinking,
-        decisions={name: f"{each.value} ({each.why})" for name, each in plan.decisions.items()},
+        decisions={name: str(each) for name, each in plan.decisions.items()},
         route=request.route,
         request=without_keys(json.loads(request.body), keys),
         attempts=[_attempt(recording, keys) for recording in exchange.recordings],
