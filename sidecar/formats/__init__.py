@@ -2,7 +2,17 @@
 
 from sidecar.formats.catalog import FORMAT_SUFFIX, LEFT_TO_ENGINE, Catalog
 from sidecar.formats.parser.codecs.arguments import ArgumentStream, mend_call
-from sidecar.formats.parser.events import BadCall, Call, CallArguments, CallStart, Content, Event, Mend, Reasoning
+from sidecar.formats.parser.events import (
+    BadCall,
+    Call,
+    CallArguments,
+    CallStart,
+    Content,
+    Event,
+    Mend,
+    Reasoning,
+    text_of,
+)
 from sidecar.formats.parser.parser import Parser
 from sidecar.formats.parser.passers import Passer, limited, pass_json_string
 from sidecar.formats.parser.syntax import Syntax
@@ -59,4 +69,5 @@ __all__ = [
     "pass_json_string",
     "shared_start",
     "text_grammars",
+    "text_of",
 ]

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from sidecar.formats import Call, Content, Enforcement, Event, Parser, Reasoning, Start, Syntax, Tool
+from sidecar.formats import Call, Content, Enforcement, Event, Parser, Reasoning, Start, Syntax, Tool, text_of
 from sidecar.formats.tags import Node, answer_tag, any_text, calls_tag, with_reasoning
 from sidecar.learn.markup import ends_with
 from sidecar.learn.matching import accepts
@@ -48,7 +48,7 @@ def _reads(syntax: Syntax, prompt: str, output: RenderedOutput, mends: bool) -> 
 
 
 def _joined(events: list[Event], kind: type[Reasoning] | type[Content]) -> str:
-    return "".join(event.text for event in events if isinstance(event, kind)).strip()
+    return text_of(events, kind).strip()
 
 
 def _start(syntax: Syntax, prompt: str, output: RenderedOutput) -> Start:

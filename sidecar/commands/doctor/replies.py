@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sidecar.engines import error_message
-from sidecar.formats import Call, Content, Parser, Reasoning, Start, Syntax, Tool
+from sidecar.formats import Call, Content, Parser, Reasoning, Start, Syntax, Tool, text_of
 from sidecar.jsonio import Json, as_object, as_objects, as_text, object_in
 from sidecar.reply.sse import split_events, take_data
 
@@ -100,8 +100,8 @@ def parsed(
     if finish in ("stop", "tool_calls"):
         finish = "tool_calls" if calls else "stop"
     return Output(
-        reasoning="".join(event.text for event in events if isinstance(event, Reasoning)),
-        content="".join(event.text for event in events if isinstance(event, Content)),
+        reasoning=text_of(events, Reasoning),
+        content=text_of(events, Content),
         calls=calls,
         finish=finish,
         stop_string=like.stop_string,

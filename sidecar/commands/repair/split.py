@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from sidecar.errors import SidecarError
-from sidecar.formats import Call, Content, Parser, Reasoning, Start, Syntax, Tool
+from sidecar.formats import Call, Content, Parser, Reasoning, Start, Syntax, Tool, text_of
 from sidecar.planner import parsers_for
 from sidecar.rules import RuleSet
 from sidecar.rules.source import did_you_mean, quoted
@@ -112,8 +112,8 @@ class Splitter:
         parser = Parser(self.syntax, start, tools, first_index=first_index, max_held=4 * len(text) + 1, mends=False)
         events = [*parser.feed(text), *parser.finish(cut)]
         return Split(
-            reasoning="".join(event.text for event in events if isinstance(event, Reasoning)),
-            content="".join(event.text for event in events if isinstance(event, Content)),
+            reasoning=text_of(events, Reasoning),
+            content=text_of(events, Content),
             calls=[event for event in events if isinstance(event, Call)],
             cut_off=parser.cut_off,
             malformed=parser.malformed,

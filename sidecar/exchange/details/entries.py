@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 
 from sidecar.exchange.details.recording import Generated
-from sidecar.formats import Call, Content, Reasoning, Start
+from sidecar.formats import Call, Content, Reasoning, Start, text_of
 from sidecar.jsonio import Json
 from sidecar.planner import ParseOptions
 from sidecar.planner.plan import ClientsPrompts
@@ -69,7 +69,7 @@ def _message(text: str, finish: Finish, parse_options: ParseOptions, notes: set[
     ]
     return {
         "role": "assistant",
-        "reasoning_content": "".join(event.text for event in events if isinstance(event, Reasoning)) or None,
-        "content": "".join(event.text for event in events if isinstance(event, Content)) or None,
+        "reasoning_content": text_of(events, Reasoning) or None,
+        "content": text_of(events, Content) or None,
         "tool_calls": calls or None,
     }

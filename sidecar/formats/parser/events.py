@@ -43,6 +43,10 @@ Event = Reasoning | Content | Call | CallStart | CallArguments
 _Text = Reasoning | Content | CallArguments
 
 
+def text_of(events: Iterable[object], kind: type[Reasoning | Content]) -> str:
+    return "".join([event.text for event in events if isinstance(event, kind)])
+
+
 def merged(events: Iterable[Event]) -> list[Event]:
     """The same events, with neighbouring texts of one kind joined."""
     result: list[Event] = []

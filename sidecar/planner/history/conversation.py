@@ -11,7 +11,7 @@ from msgspec.json import Decoder
 from sidecar import jsonio
 from sidecar.engines import REASONING_FIELDS
 from sidecar.errors import RequestError
-from sidecar.formats import Content, Padding, Parser, PromptSwitch, Start, Syntax
+from sidecar.formats import Content, Padding, Parser, PromptSwitch, Start, Syntax, text_of
 from sidecar.jsonio import Json, as_object, as_objects, as_text
 from sidecar.rules import Mode
 
@@ -148,7 +148,7 @@ class Conversation:
         start = Start.INSIDE if reasoning and reasoning.closer in text else Start.BEFORE
         parser = Parser(self._syntax, start, None, exact_answer=True)
         events = (*parser.feed(text), *parser.finish(cut=False))
-        return "".join(event.text for event in events if isinstance(event, Content))
+        return text_of(events, Content)
 
     def is_text(self) -> bool:
         for message in self.messages:

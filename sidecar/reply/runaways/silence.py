@@ -2,7 +2,7 @@
 
 import sys
 
-from sidecar.formats import Parser, Reasoning, Start
+from sidecar.formats import Parser, Reasoning, Start, text_of
 from sidecar.planner import ParseOptions
 from sidecar.reply.guarded_parser import GuardedParser
 from sidecar.reply.runaways.loops import WINDOW, repeated_unit
@@ -50,7 +50,7 @@ class SilenceWatch:
         """Reads the text as if the generation were ended here. True if it repeats calls."""
         parser = GuardedParser(self._parse_options, Start.INSIDE, sys.maxsize, marks_bad_calls=False)
         events = [*parser.feed(held), *parser.finish(cut=True)]
-        reasoning = "".join(event.text for event in events if isinstance(event, Reasoning))
+        reasoning = text_of(events, Reasoning)
         self.holds_loop = repeated_unit(reasoning[-WINDOW:]) is not None
         calls = RepeatedCalls()
         calls.feed([*events])
