@@ -39,6 +39,7 @@ class Reply:
     """Each call's name and arguments."""
     has_ended: bool
     """The turn ended by itself, and not for want of tokens."""
+    reasoning: str = field(default="", repr=False)
     others: tuple["Reply", ...] = ()
     """A chat's later choices."""
 
@@ -76,19 +77,24 @@ async def ask_chat(url, request, stream):
 
 def _whole(choice):
     calls = [(call.function.name, json.loads(call.function.arguments)) for call in choice.message.tool_calls or ()]
-    return Reply(choice.message.content or "", calls, choice.finish_reason != "length")
+    return Reply(choice.message.content or "", calls, choice.finish_reason != "length", _reasoning_in(choice.message))
+
+
+def _reasoning_in(message):
+    return getattr(message, "reasoning", None) or ""
 
 
 def _joined(pieces, index):
-    text, names, arguments, finish = "", {}, {}, None
+    text, reasoning, names, arguments, finish = "", "", {}, {}, None
     for choice in (choice for choice in pieces if choice.index == index):
         text += choice.delta.content or ""
+        reasoning += _reasoning_in(choice.delta)
         finish = choice.finish_reason or finish
         for call in choice.delta.tool_calls or ():
             names[call.index] = names.get(call.index, "") + (call.function.name or "")
             arguments[call.index] = arguments.get(call.index, "") + (call.function.arguments or "")
     calls = [(name, json.loads(arguments[number])) for number, name in names.items()]
-    return Reply(text, calls, finish not in (None, "length"))
+    return Reply(text, calls, finish not in (None, "length"), reasoning)
 
 
 async def ask_responses(url, request, stream):
@@ -134,7 +140,8 @@ async def ask_messages(url, request, stream):
             message = await client.messages.create(**fields, extra_body=extra)
     text = "".join(block.text for block in message.content if block.type == "text")
     calls = [(block.name, block.input) for block in message.content if block.type == "tool_use"]
-    return Reply(text, calls, message.stop_reason not in (None, "max_tokens"))
+    reasoning = "".join(block.thinking for block in message.content if block.type == "thinking")
+    return Reply(text, calls, message.stop_reason not in (None, "max_tokens"), reasoning)
 
 
 def _anthropic_tool(tool):
@@ -147,7 +154,9 @@ def _turn(message):
         return {"role": "user", "content": [result]}
     if "tool_calls" not in message:
         return message | {"role": message["role"].replace("developer", "system")}
-    blocks = [{"type": "text", "text": message["content"]}] if "content" in message else []
+    blocks = [{"type": "thinking", "thinking": message["reasoning"], "signature": ""}] if "reasoning" in message else []
+    if "content" in message:
+        blocks.append({"type": "text", "text": message["content"]})
     for call in message["tool_calls"]:
         name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
         blocks.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})

@@ -104,10 +104,12 @@ def two_calls(number):
 
 
 def with_result(request, reply, result):
-    """The next turn, as a client sends it that drops the reasoning."""
+    """The next turn, as a client sends it that keeps the reasoning."""
     ((name, arguments),) = reply.calls
     call = {"id": "call_1", "type": "function", "function": {"name": name, "arguments": json.dumps(arguments)}}
     turn = {"role": "assistant", "tool_calls": [call]} | ({"content": reply.text} if reply.text else {})
+    if reply.reasoning:
+        turn["reasoning"] = reply.reasoning
     return replace(
         request, messages=[*request.messages, turn, {"role": "tool", "tool_call_id": "call_1", "content": result}]
     )
@@ -176,7 +178,7 @@ KINDS = (
     Kind("An answer after a result", after_result()),
     Kind("The same, after a budget", after_result(budget=BUDGET)),
     Kind("The same, after a whole thought", after_result(96, budget=2 * BUDGET)),
-    Kind("The same, with restored reasoning", after_own_call, _NOT_RESPONSES),  # there the client says `store: false`
+    Kind("The same, after its own call", after_own_call, _NOT_RESPONSES),
     Kind("A stop before the required call", call(budget=BUDGET, tool_choice="required", members=_STOPS_EARLY), _CHAT),
     Kind("A stop before the answer", fact(budget=BUDGET, schema=ANSWER, members=_STOPS_EARLY), _CHAT),
     Kind("A broken call", call(members={"logit_bias": {ARGUMENTS: -100}}), _CHAT),

@@ -137,17 +137,6 @@ async def test_it_is_restored_only_where_the_template_shows_it():
         assert await sent(client, in_chat(1)) == [None]
 
 
-async def test_it_is_restored_before_a_call_that_the_sidecar_writes_as_text():
-    """This template shows neither calls nor the reasoning field, only a turn's text."""
-    template = "{% for m in messages %}<|im_{{ m.role }}|>{{ m.content }}<|im_end|>{% endfor %}"
-    template += "{% if add_generation_prompt %}<|im_assistant|><think>{% endif %}"
-    async with TemplateEngine(Model(template), KIMI) as engine, sidecar_for(engine.url) as client:
-        client.engine = engine
-        await sent(client, in_chat(0), say=calling("Look."))
-        await sent(client, in_chat(1))
-        assert engine.requests[-1].json["messages"][1]["content"].startswith("<think>Look.</think>I will look.")
-
-
 async def test_a_chat_without_tools_is_restored_but_a_turn_that_is_continued_is_not():
     messages = [ASK, {"role": "assistant", "content": "It is."}]
     async with serving() as client:

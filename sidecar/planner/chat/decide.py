@@ -241,16 +241,17 @@ def _decide_edits(
     if keeps_mode and reasoning.opening.prompt_holds_reasoning and continued and continued.has_reasoning_field:
         block = _block_to_inline(context)
     if keeps_mode and reasoning.thinking.acts == "on" and request.conversation.has_calls_in_text:
-        before_calls = block_before_calls(context.profile)
+        before_calls = _block_before_calls(context.profile)
 
     edits = MessageEdits(contradicts_prompt, turn, block, before_calls)
     return None if edits == MessageEdits() else edits
 
 
-def block_before_calls(profile: Profile) -> InlineBlock | None:
-    """For a template that shows an earlier turn just as the model wrote it, reasoning and all.
+def _block_before_calls(profile: Profile) -> InlineBlock | None:
+    """For a template that shows an earlier turn's text as it is, and never its reasoning field.
 
-    After a call with no block before it, SmolLM3 thinks its answer and calls again half of the time.
+    After a call with no block before it, SmolLM3 thinks its answer and calls again half of the time. After a block
+    whose reasoning a budget cut, it does worse still. So the block is empty.
     """
     if profile.block.keeps_field or not profile.block.opener_in_text:
         return None

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 
 from sidecar import jsonio
 from sidecar.body import Body
-from sidecar.engines import REASONING_FIELDS, Shape, TurnKind
+from sidecar.engines import REASONING_FIELDS, TurnKind
 from sidecar.jsonio import as_object
-from sidecar.planner.chat.decide import block_before_calls
 from sidecar.planner.chat.request import ChatRequest
 from sidecar.planner.estimates import estimated_prompt_tokens
 from sidecar.planner.history.conversation import Message
@@ -22,7 +21,6 @@ _SHOWING_ALL = {
 }
 """The arguments by which Qwen's, GLM's, DeepSeek's and Nemotron's templates show the reasoning of every turn."""
 
-_IN_THIS_LOOP = frozenset({TurnKind.OPEN_CALL, TurnKind.INTERRUPTED_CALL})
 _ROOM_TO_REPLY = 32768  # tokens, or a quarter of a context that is not four times as long
 
 
@@ -43,11 +41,8 @@ def _is_safe(body: Body, request: ChatRequest) -> bool:
 
 def _shown(body: Body, profile: Profile) -> frozenset[TurnKind]:
     histories, reasoning = profile.engine.histories, profile.syntax.reasoning
-    if reasoning and profile.options.fit_history == "on":  # which may put the reasoning into a turn's text
-        if histories.before_text_of_calls.endswith(reasoning.opener):
-            return _IN_THIS_LOOP
-        if Shape.CALL in histories.unfit and block_before_calls(profile):
-            return _IN_THIS_LOOP | {TurnKind.EARLIER_CALL}
+    if reasoning and profile.options.fit_history == "on" and histories.before_text_of_calls.endswith(reasoning.opener):
+        return frozenset({TurnKind.OPEN_CALL, TurnKind.INTERRUPTED_CALL})  # as the turn's text, where fitting puts it
     arguments = as_object(body.get(KWARGS))
     if histories.shows_reasoning and any(arguments.get(name) is value for name, value in _SHOWING_ALL.items()):
         return frozenset(TurnKind)

@@ -80,7 +80,7 @@ class MessageEdits(Struct, frozen=True):
     inline_reasoning: InlineBlock | None = None
     """Move the continued turn's reasoning field into its text, as a closed block."""
     block_before_calls: InlineBlock | None = None
-    """The same for each turn whose calls were written into its text, even if it has no reasoning."""
+    """An empty one for each turn whose calls were written into its text."""
 
 
 class Conversation:
@@ -165,12 +165,13 @@ class Conversation:
             self.messages.append({"role": "assistant", **edits.resume_after})
             self.roles.append("assistant")
         if edits.inline_reasoning is not None and reasoning:
-            self._inline_reasoning(self.messages[-1], edits.inline_reasoning, reasoning.closer)
+            last = self.messages[-1]
+            self._write_block(last, edits.inline_reasoning.around(reasoning_of(last), reasoning.closer))
         if edits.block_before_calls is not None and reasoning:
             for turn in self.turns_with_calls_in_text:
                 content = read(turn, "content")
                 if isinstance(content, str) and reasoning.closer not in content:
-                    self._inline_reasoning(turn, edits.block_before_calls, reasoning.closer)
+                    self._write_block(turn, edits.block_before_calls.around("", reasoning.closer))
         self.changed = True
 
     def _declared_tools(self) -> bytes | None:
@@ -226,12 +227,13 @@ class Conversation:
                 part["text"] = _without_switch(part["text"], switch)
         first["content"] = content
 
-    def _inline_reasoning(self, turn: Message, block: InlineBlock, closer: str) -> None:
+    def _write_block(self, turn: Message, block: str) -> None:
+        """In place of the turn's reasoning field."""
         answer = self._syntax.answer
         text = as_text(read(turn, "content"))
         if text and answer:
             text = answer.joiner + answer.openers[0].render() + text
-        turn["content"] = block.around(reasoning_of(turn), closer) + text
+        turn["content"] = block + text
         for name in REASONING_FIELDS:
             turn.pop(name, None)
 

@@ -56,12 +56,12 @@ def test_the_call_follows_the_turns_text(text, before):
     ("thinks", "turn", "before"),
     [
         (True, {}, "<think>\n\n</think>\n"),
-        (True, {"reasoning_content": "Hm."}, "<think>\nHm.\n</think>\n"),
+        (True, {"reasoning_content": "Hm."}, "<think>\n\n</think>\n"),
         (True, {"text": "<think>Hm.</think>"}, "<think>Hm.</think>\n"),
         (False, {}, ""),  # the template then writes an empty block itself
     ],
 )
-def test_a_thinking_models_call_follows_its_reasoning_as_in_training(thinks, turn, before):
+def test_a_thinking_models_call_follows_a_block_as_in_training(thinks, turn, before):
     block = ReasoningBlock(Padding("\n", "\n", "\n"), keeps_field=False, opener_in_text="<think>")
     verbatim = replace(serving(without_calls), roots={SMOL: SMOL}, blocks={"</think>": block})
     body = sent(on=verbatim, model=SMOL, messages=loop(**turn), chat_template_kwargs={"enable_thinking": thinks})
