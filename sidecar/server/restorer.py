@@ -8,7 +8,7 @@ from sidecar.body import Body
 from sidecar.engines import TurnKind
 from sidecar.errors import RequestError
 from sidecar.planner import Amendments, Plan, plan_attempt
-from sidecar.planner.chat.restoring import leaves_room_to_reply, with_reasoning
+from sidecar.planner.chat.restoring import leaves_room_to_reply, was_cut_by_budget, with_reasoning
 from sidecar.planner.history.lineage import Lineage, Turn
 from sidecar.server.report.record import Record
 from sidecar.store import Owner, ReasoningStore, Remembered
@@ -54,7 +54,7 @@ class Restorer:
 
     def remember(self, turn: Turn, reasoning: str) -> None:
         is_shown = turn.calls or TurnKind.ANSWER in self._restoring.shown
-        lineage = self._lineage if is_shown else None
+        lineage = self._lineage if is_shown and not was_cut_by_budget(reasoning, self._plan) else None
         if lineage is None or lineage.ends_with_assistant or not self.may_remember:
             return
         try:

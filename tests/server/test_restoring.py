@@ -226,3 +226,13 @@ async def test_with_no_length_it_is_not_restored_if_that_leaves_little_room_for_
         await sent(client, in_chat(0), say=calling(thought))
         assert await sent(client, in_chat(1)) == [None]
         assert await sent(client, in_chat(1) | {"max_tokens": 99}) == [thought]
+
+
+@pytest.mark.parametrize(
+    ("thought", "budget", "is_restored"),
+    [("I have a function that", 5, False), ("I will call it.", 5, True), ("I have a function that", 500, True)],
+)
+async def test_reasoning_that_a_budget_cut_in_mid_sentence_is_not_restored(thought, budget, is_restored):
+    async with serving() as client:
+        await sent(client, in_chat(0) | {"thinking_token_budget": budget}, say=calling(thought))
+        assert await sent(client, in_chat(1)) == [thought if is_restored else None]

@@ -21,6 +21,7 @@ _SHOWING_ALL = {
 }
 """The arguments by which Qwen's, GLM's, DeepSeek's and Nemotron's templates show the reasoning of every turn."""
 
+_SENTENCE_ENDS = (".", "!", "?", "。", "！", "？", "```")
 _ROOM_TO_REPLY = 32768  # tokens, or a quarter of a context that is not four times as long
 
 
@@ -67,3 +68,12 @@ def leaves_room_to_reply(restored: Plan) -> bool:
     if restored.length is not None or context is None:
         return True
     return estimated_prompt_tokens(restored.body) <= context - min(_ROOM_TO_REPLY, context // 4)
+
+
+def was_cut_by_budget(reasoning: str, plan: Plan) -> bool:
+    """Shown a thought that broke off in mid-sentence, SmolLM3 calls again instead of answering.
+
+    Neither a tag nor an engine says that it has cut one, so this goes by its end, and by a token to a byte at most.
+    """
+    may_have_reached_it = plan.budget is not None and len(reasoning.encode(errors="replace")) >= plan.budget.tokens
+    return may_have_reached_it and not reasoning.rstrip().endswith(_SENTENCE_ENDS)
