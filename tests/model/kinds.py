@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tests.model.asking import Reply, Request, ask_chat, ask_messages, ask_responses
 
 BUDGET = 24
+LOOP_IS_SEEN = 128  # tokens; after that, the answer has as much room as it has after a budget
 END_OF_TURN, ARGUMENTS, DASHES = "128012", "16774", "99574"  # in SmolLM3's vocabulary
 _MARKUP = re.compile(r"</?think>|</?tool_(call|response)>|<\|")
 
@@ -125,7 +126,7 @@ def looping(number):
     question, answer = FACTS[number]
     schema = ANSWER | {"properties": {"answer": {"enum": [each for _, each in FACTS]}}}
     members = {"logit_bias": {DASHES: 100}, "chat_template_kwargs": {"enable_thinking": True}}
-    return Case(Request([user(question)], 160, schema=schema, members=members), says_in_json(answer))
+    return Case(Request([user(question)], LOOP_IS_SEEN + 48, schema=schema, members=members), says_in_json(answer))
 
 
 def after_result(max_tokens=72, **fields):
