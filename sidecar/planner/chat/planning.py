@@ -51,6 +51,7 @@ class CachedPlan:
         self._rendering = rendering
         self.edits = edits
         self.names_tokens = rendering is not None
+        self.checks_answer = plan.parse_options.demands.answer is not None
         decoded = read_bytes * _DECODED_TOOLS if plan.parse_options.tools else read_bytes
         self.size = max(_LEAST_PLAN, decoded + 2 * len(plan.body) + len(rendering or b""))
 
@@ -115,7 +116,7 @@ def plan_chat(request: Request, body: Body, profile: Profile, amendments: Amendm
     if cached.names_tokens and not conversation.is_text():  # asked only now, because it opens every message
         text_only = amendments.without | {AdditionKind.TOKEN_IDS}
         cached = _cached_plan(arguments._replace(amendments=replace(amendments, without=text_only)))
-    begun_answer = conversation.begun_answer() if facts.continuation else ""
+    begun_answer = conversation.begun_answer() if facts.continuation and cached.checks_answer else ""
     if cached.edits:
         conversation.apply(cached.edits)
     if conversation.changed:
