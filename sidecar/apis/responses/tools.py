@@ -210,10 +210,8 @@ class Offer:
         if grammar := _grammar(tool, f"{where}.format"):
             description += f" That argument's description is the {grammar.syntax} grammar which the text must match."
             argument["description"] = grammar.definition
-            is_enforced = self._grammars.read(*grammar) is not None
-            if is_enforced or text_grammars.is_checked_as_regex(*grammar):
-                argument[text_grammars.KEYWORD], function["strict"] = grammar.syntax, True
-            if not is_enforced:
+            argument[text_grammars.KEYWORD], function["strict"] = grammar.syntax, True
+            if self._grammars.read(*grammar) is None:
                 self.notes.add("grammar_not_enforced")
         return {"type": "function", "function": function | {"description": description.lstrip()}}
 

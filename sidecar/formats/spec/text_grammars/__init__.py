@@ -21,7 +21,6 @@ __all__ = [
     "UndecidedError",
     "breaks_grammar",
     "grammars_of",
-    "is_checked_as_regex",
 ]
 
 KEYWORD = "x-description-grammar"
@@ -87,11 +86,6 @@ def breaks_grammar(schema: Json | None, grammar: TextGrammar | None, arguments: 
             if declared.syntax != "regex":
                 raise
     return not matches_regex(declared.definition, text)
-
-
-def is_checked_as_regex(syntax: str, definition: str) -> bool:
-    """Of a grammar that cannot be enforced."""
-    return syntax == "regex"
 
 
 class _Declared(NamedTuple):
