@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +21,8 @@ TEMPLATE = """
 {{ m.content }}{{ m.tool_call_id }}{{ m.tool_calls | default('') | tojson }}<|im_end|>{% endfor %}
 {% if add_generation_prompt %}<|im_assistant|><think>{% if thinking is false %}</think>{% endif %}{% endif %}"""
 IN_LOOP = "preserve_thinking or 'user' not in messages[loop.index:] | map(attribute='role')"
+# The template shows calls as JSON and not as Kimi writes them. Learning would change the format in mid-test.
+NO_LEARNING = "learn_format off\n"
 ASK = {"role": "user", "content": "Is it cold?"}
 
 
@@ -27,10 +31,13 @@ def engine_showing(shown):
 
 
 @contextlib.asynccontextmanager
-async def serving(shown="true", **settings):
-    async with engine_showing(shown) as engine, sidecar_for(engine.url, **settings) as client:
-        client.engine = engine
-        yield client
+async def serving(shown="true", rules=None, **settings):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "site.rules")
+        path.write_text(NO_LEARNING + (rules.read_text() if rules else ""))
+        async with engine_showing(shown) as engine, sidecar_for(engine.url, rules=path, **settings) as client:
+            client.engine = engine
+            yield client
 
 
 def calling(thought):
@@ -209,7 +216,9 @@ async def test_another_sidecar_on_the_same_store_restores_it(tmp_path, monkeypat
 
 async def test_workers_share_it(tmp_path):
     """Each request has a connection of its own, so either worker may get it."""
-    async with engine_showing("true") as engine, command(tmp_path, "--upstream", engine.url, "--workers", 2) as client:
+    (rules := tmp_path / "site.rules").write_text(NO_LEARNING)
+    flags = ("--rules", rules, "--workers", 2)
+    async with engine_showing("true") as engine, command(tmp_path, "--upstream", engine.url, *flags) as client:
         client.engine = engine
 
         async def is_restored_ten_times():
